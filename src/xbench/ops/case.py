@@ -1,0 +1,110 @@
+"""A case, and the declarations that it is made from."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from math import prod
+from typing import Any, Literal
+
+from xbench.ops.dtypes import DTYPES, ITEM_BYTES
+
+
+class Impossible(ValueError):
+    """These values describe no computation, such as a kernel larger than the padded input."""
+
+
+@dataclass(frozen=True)
+class Param:
+    """One parameter. Its flag, suite key and table column all follow from this."""
+
+    name: str
+    # A size is one length for every spatial axis, or one for each; a shape is taken as written.
+    kind: Literal["count", "size", "shape", "word", "dtype", "switch"]
+    default: str | None
+    help: str
+    words: tuple[str, ...] = ()
+    minimum: int = 1
+    cuda_default: str | None = None
+
+    @property
+    def flag(self) -> str:
+        return "--" + self.name.replace("_", "-")
+
+    def written(self, value: Any) -> Any:
+        """The value as results hold it: a square size is 7, any other '51x5'."""
+        if not isinstance(value, tuple):
+            return value
+        square = len(set(value)) == 1 if self.kind == "size" else len(value) == 1
+        return value[0] if square else by(value)
+
+
+DTYPE = Param("dtype", "dtype", "float32", "Element type.", DTYPES)
+DEPTH = Param("depth", "count", "1", "Layers in one run.")
+PASS = Param(
+    "pass",
+    "word",
+    "forward",
+    "backward is the forward plus the gradients of input and weights.",
+    ("forward", "backward"),
+)
+
+
+@dataclass(frozen=True)
+class Case:
+    """An operator with every parameter resolved. Read a parameter as `case.kernel`."""
+
+    operator: str
+    params: dict[str, Any]
+    # Parameters that followed from others, with the word for the rule: padding "same".
+    implied: dict[str, str] = field(default_factory=dict, compare=False)
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return self.__dict__["params"][name]
+        except KeyError:
+            raise AttributeError(name) from None
+
+    def __hash__(self) -> int:
+        return hash((self.operator, *self.params.values()))
+
+    @property
+    def backward(self) -> bool:
+        return self.params.get("pass") == "backward"
+
+    def to_json(self) -> dict[str, Any]:
+        return {"operator": self.operator, "params": self.params}
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> Case:
+        params = {k: tuple(v) if isinstance(v, list) else v for k, v in data["params"].items()}
+        return cls(data["operator"], params)
+
+
+@dataclass(frozen=True)
+class Spec:
+    """One operand or output. Images are NCHW and weights OIHW, whatever the target's layout."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: str
+    role: Literal["data", "weight", "bias", "host"] = "data"
+    groups: int = 1
+
+    @property
+    def size(self) -> int:
+        return prod(self.shape)
+
+    @property
+    def bytes(self) -> int:
+        return self.size * ITEM_BYTES[self.dtype]
+
+
+def by(lengths: tuple[int, ...]) -> str:
+    return "x".join(map(str, lengths))
+
+
+def per_axis(name: str, size: tuple[int, ...], dims: int) -> tuple[int, ...]:
+    if len(size) not in (1, dims):
+        flag = name.replace("_", "-")
+        raise Impossible(f"--{flag} {by(size)} has {len(size)} axes; give 1 or {dims}")
+    return size * (dims // len(size))

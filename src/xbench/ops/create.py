@@ -1,0 +1,55 @@
+"""Making a new vector."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from xbench.ops.base import Operator
+from xbench.ops.case import DTYPE, Case, Param, Spec
+from xbench.ops.dtypes import is_float
+from xbench.ops.values import Array, Positions
+
+OPS = ("zeros", "ones", "rand", "from-host")
+
+
+class Create(Operator):
+    params = (
+        Param("op", "word", ",".join(OPS), "What fills the vector.", OPS),
+        Param("size", "count", "64K", "Elements in the vector."),
+        DTYPE,
+    )
+    examples = ("--op zeros,rand --size 16,2K,64K --sync block", "--op from-host --size 1M")
+    bandwidth_bound = True
+
+    def resolve(self, chosen: dict[str, Any]) -> Case:
+        return Case(self.name, chosen)
+
+    def forward_operands(self, case: Case) -> list[Spec]:
+        return [Spec("input", (case.size,), case.dtype, "host")] if case.op == "from-host" else []
+
+    def result(self, case: Case) -> Spec:
+        return Spec("output", (case.size,), case.dtype)
+
+    def flops(self, case: Case) -> int:
+        return 0
+
+    def undefined(self, case: Case) -> str | None:
+        if case.op == "rand" and not is_float(case.dtype):
+            return "rand draws floats from 0 to 1, not integers"
+        if case.op == "from-host" and case.dtype == "bfloat16":
+            return "a NumPy array on the host cannot hold bfloat16"
+        return None
+
+    def is_random(self, case: Case) -> bool:
+        return bool(case.op == "rand")
+
+    def reference(
+        self, case: Case, inputs: list[Array], output: str, at: Positions
+    ) -> tuple[Array, Array]:
+        ones = np.ones(len(at[0]))
+        if case.op == "from-host":
+            return inputs[0][at].astype(np.float64), 0 * ones
+        centre, radius = {"zeros": (0, 0), "ones": (1, 0), "rand": (0.5, 0.5)}[case.op]
+        return centre * ones, radius * ones

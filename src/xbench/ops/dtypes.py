@@ -1,0 +1,44 @@
+"""The element types, and how they combine."""
+
+ITEM_BYTES = {
+    "float64": 8,
+    "float32": 4,
+    "float16": 2,
+    "bfloat16": 2,
+    "int64": 8,
+    "int32": 4,
+    "uint8": 1,
+    "bool": 1,
+}
+DTYPES = tuple(name for name in ITEM_BYTES if name != "bool")
+HALVES = ("float16", "bfloat16")
+
+ALIASES = {
+    **dict.fromkeys(("fp64", "f64", "double"), "float64"),
+    **dict.fromkeys(("fp32", "f32", "float"), "float32"),
+    **dict.fromkeys(("fp16", "f16", "half"), "float16"),
+    "bf16": "bfloat16",
+    **dict.fromkeys(("i64", "long"), "int64"),
+    **dict.fromkeys(("i32", "int"), "int32"),
+    "u8": "uint8",
+}
+
+# The gap between 1 and the next number.
+EPSILON = {"float64": 2.0**-52, "float32": 2.0**-23, "float16": 2.0**-10, "bfloat16": 2.0**-7}
+SMALLEST_NORMAL = {
+    "float64": 2.0**-1022,
+    "float32": 2.0**-126,
+    "float16": 2.0**-14,
+    "bfloat16": 2.0**-126,
+}
+
+
+def is_float(dtype: str) -> bool:
+    return dtype in EPSILON
+
+
+def promote(first: str, second: str) -> str:
+    """The type of a mixed result, as torch and JAX agree: any float beats any integer."""
+    if {first, second} == set(HALVES):
+        return "float32"
+    return min(first, second, key=DTYPES.index)
