@@ -1,0 +1,38 @@
+"""The backend interface, and one adapter for each framework.
+
+This file imports no framework: the xbench process reads it to learn which backends exist.
+"""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from xbench.backends.base import Backend, Unsupported
+
+__all__ = ["Backend", "Unsupported"]
+
+ENTRY_POINT_GROUP = "xbench.backends"
+
+# Each adapter in this folder, and the settings that it has beyond those that every backend has.
+BUILT_IN = {
+    "torch": ("layout", "compile", "autotune", "tf32", "mkldnn"),
+    "megengine": ("layout", "compile", "autotune", "tf32"),
+    "jax": ("layout", "autotune", "tf32"),
+    "onnxruntime": ("autotune", "tf32"),
+}
+
+
+def registered() -> dict[str, str]:
+    """Backends that installed packages offer, as name: 'module:Class'."""
+    from importlib.metadata import entry_points
+
+    found = entry_points(group=ENTRY_POINT_GROUP)
+    return {entry.name: entry.value for entry in found if entry.name not in BUILT_IN}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(name)
+    return getattr(import_module("xbench.backends.base"), name)

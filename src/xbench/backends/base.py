@@ -1,0 +1,135 @@
+"""What an adapter provides. It says how to compute one layer; the worker does all timing."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from xbench.ops import operator
+from xbench.ops.case import Case, Spec
+from xbench.ops.values import Array
+
+Tensor = Any  # whatever the framework calls one
+Layer = Callable[..., Tensor]
+
+
+class Unsupported(Exception):
+    """The framework cannot do exactly this work. The message is the cell's footnote."""
+
+
+@dataclass(frozen=True)
+class Settings:
+    device: str  # "cpu" or "cuda:N"
+    threads: int
+    autotune: bool
+    layout: str = "nchw"
+    compile: bool = False
+    tf32: bool = False
+    mkldnn: bool = True
+    allocator: str = "keep"
+    cache: str = "warm"
+
+    @property
+    def gpu(self) -> int | None:
+        return None if self.device == "cpu" else int(self.device.partition(":")[2])
+
+
+class Backend(ABC):
+    """One instance serves one cell, in a fresh process.
+
+    An operator is a method with the operator's name. It takes the case and returns a function
+    of the operands, which computes one layer. It never sees the data, so nothing can be folded.
+    """
+
+    framework: ClassVar[str]
+    version: ClassVar[str]
+    honours: ClassVar[tuple[str, ...]] = ()  # optional settings; any other is refused
+    nhwc_ranks: ClassVar[tuple[int, ...]] = (4, 5)
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.nhwc = settings.layout == "nhwc"
+        self.notes: list[str] = []
+
+    @abstractmethod
+    def upload(self, array: Array, spec: Spec) -> Tensor:
+        """A copy on the device, in the spec's dtype and the target's layout."""
+
+    @abstractmethod
+    def download(self, tensor: Tensor, spec: Spec) -> Array:
+        """The values in NCHW order, with bfloat16 widened to float32."""
+
+    @abstractmethod
+    def dtype(self, tensor: Tensor) -> str: ...
+
+    @abstractmethod
+    def sync(self, result: Tensor) -> None:
+        """Return once the device has finished all its work, of which `result` is the last."""
+
+    def build(self, case: Case) -> Layer:
+        layer = self.forward(case)
+        return self.differentiate(layer) if case.backward else layer
+
+    def forward(self, case: Case) -> Layer:
+        if not hasattr(self, case.operator):
+            raise Unsupported(f"this backend has no {case.operator}")
+        if self.nhwc:
+            definition = operator(case.operator)
+            specs = [*definition.operands(case), definition.result(case)]
+            ranks = {len(spec.shape) for spec in specs if spec.role != "bias"}
+            if len(ranks) > 1 or not ranks <= set(self.nhwc_ranks):
+                axes = " or ".join(map(str, self.nhwc_ranks))
+                raise Unsupported(f"layout=nhwc needs operands that all have {axes} axes")
+        layer: Layer = getattr(self, case.operator)(case)
+        return layer
+
+    def dwconv(self, case: Case) -> Layer:
+        return self.conv2d(case)
+
+    def conv2d(self, case: Case) -> Layer:
+        raise Unsupported(f"this backend has no {case.operator}")
+
+    def differentiate(self, layer: Layer) -> Layer:
+        """A function of the operands and an upstream gradient: the output, then each gradient."""
+        raise Unsupported(f"{self.framework} has no automatic differentiation")
+
+    def composed(self, how: str) -> None:
+        """Mark the cell as made of several native calls."""
+        self.notes.append(f"composed from {how}")
+
+    @classmethod  # noqa: B027
+    def preload(cls, settings: Settings, backward: bool) -> None:
+        """Import, once, what every fresh process would. No op may run here: it is then forked."""
+
+    def gpu_name(self) -> str:
+        """The card's name. Raises Unsupported, with the reason, if it cannot be used."""
+        raise Unsupported("this backend has no CUDA support")
+
+    def in_effect(self) -> dict[str, Any]:
+        """The settings that the framework can read back."""
+        return {}
+
+    def refusal(self, error: Exception) -> str | None:
+        """The reason, if the error is the framework declining a case rather than failing."""
+        return None
+
+    def consumed(self, tensor: Tensor) -> bool:
+        """Whether an in-place op took over this tensor's memory, leaving it unreadable."""
+        return False
+
+    def alternatives(self, case: Case) -> list[dict[str, Any]]:
+        """Changes of settings that keep the result the same, for --best to race."""
+        return [{"layout": "nhwc"}] if "layout" in self.honours else []
+
+    def kernel(self, case: Case, run: Callable[[], Tensor], operands: list[Tensor]) -> str | None:
+        """The name of the kernel that `run` uses, if the framework can tell."""
+        return None
+
+    def gpu_peak_bytes(self) -> int | None:
+        return None
+
+    def gpu_yardsticks(self) -> tuple[Layer, Layer] | None:
+        """A matrix product and a copy, from which a card's limits are measured."""
+        return None

@@ -1,0 +1,194 @@
+"""The adapter for torch."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import re
+from collections.abc import Callable
+from functools import partial
+from importlib import import_module
+from typing import Any
+
+import torch
+from torch.nn import functional
+
+from xbench.backends import BUILT_IN
+from xbench.backends.base import Backend, Layer, Settings, Tensor, Unsupported
+from xbench.ops import conv, elementwise, pool
+from xbench.ops.case import Case, Spec
+from xbench.ops.dtypes import HALVES
+from xbench.ops.values import Array
+
+CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
+
+ELEMENTWISE: dict[str, Layer] = {
+    "add": torch.add,
+    "sub": torch.sub,
+    "mul": torch.mul,
+    "div": torch.div,
+    "eq": torch.eq,
+    "gt": torch.gt,
+    "relu": torch.relu,
+    "gelu": functional.gelu,
+    "add-inplace": torch.Tensor.add_,
+    "add-alpha": lambda x, y: torch.add(x, y, alpha=elementwise.ALPHA),
+    "add-scalar": lambda x: torch.add(x, elementwise.SCALAR),
+}
+
+
+class TorchBackend(Backend):
+    framework = "torch"
+    version = str(torch.__version__)
+    honours = BUILT_IN["torch"]
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        self.device = torch.device(settings.device)
+        self.on_gpu = settings.gpu is not None
+        torch.set_num_threads(settings.threads)
+        torch.backends.mkldnn.enabled = settings.mkldnn  # type: ignore[assignment]
+        torch.backends.cudnn.benchmark = settings.autotune
+        torch.backends.cudnn.allow_tf32 = settings.tf32
+        torch.backends.cuda.matmul.allow_tf32 = settings.tf32
+
+    @classmethod
+    def preload(cls, settings: Settings, backward: bool) -> None:
+        if backward:  # autograd imports this, and sympy with it, at the first gradient
+            import_module("torch.fx.experimental.symbolic_shapes")
+        if settings.compile:
+            import_module("torch._inductor.compile_fx")
+
+    def gpu_name(self) -> str:
+        if not torch.backends.cuda.is_built():  # type: ignore[no-untyped-call]
+            raise Unsupported(f"torch {self.version} is a build without CUDA")
+        if (self.settings.gpu or 0) >= torch.cuda.device_count():
+            raise Unsupported(f"torch sees {torch.cuda.device_count()} CUDA devices")
+        torch.ones(1, device=self.device).add(1).item()  # fails if the build lacks this card
+        return str(torch.cuda.get_device_name(self.device))
+
+    def in_effect(self) -> dict[str, Any]:
+        return {
+            "threads": torch.get_num_threads(),
+            "mkldnn": torch.backends.mkldnn.is_available() and torch.backends.mkldnn.enabled,  # type: ignore[no-untyped-call]
+            "autotune": self.on_gpu and torch.backends.cudnn.benchmark,
+            "tf32": self.on_gpu and torch.backends.cudnn.allow_tf32,
+        }
+
+    def upload(self, array: Array, spec: Spec) -> Tensor:
+        order = CHANNELS_LAST.get(array.ndim) if self.nhwc else None
+        return torch.from_numpy(array).to(
+            self.device,
+            getattr(torch, spec.dtype),
+            copy=True,
+            memory_format=order or torch.contiguous_format,
+        )
+
+    def download(self, tensor: Tensor, spec: Spec) -> Array:
+        tensor = tensor.detach().cpu()
+        array: Array = (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy()
+        return array
+
+    def dtype(self, tensor: Tensor) -> str:
+        return str(tensor.dtype).removeprefix("torch.")
+
+    def sync(self, result: Tensor) -> None:
+        if self.on_gpu:
+            torch.cuda.synchronize(self.device)
+
+    def forward(self, case: Case) -> Layer:
+        layer = super().forward(case)
+        if not self.settings.compile:
+            return layer
+        if case.operator == "create":
+            raise Unsupported("compile=on does not apply to the creation of a tensor")
+        # Without fullgraph, code that cannot be compiled would quietly run eagerly.
+        return torch.compile(lambda *operands: layer(*operands), fullgraph=True, dynamic=False)
+
+    def differentiate(self, layer: Layer) -> Layer:
+        def step(*tensors: Tensor) -> Tensor:
+            operands = [tensor.requires_grad_() for tensor in tensors[:-1]]
+            output = layer(*operands)
+            gradients = torch.autograd.grad(output, operands, tensors[-1])
+            return output.detach(), *gradients
+
+        return step
+
+    def conv2d(self, case: Case) -> Layer:
+        shape = conv.geometry(case)
+        stride, padding, dilation, groups = case.stride, case.padding, case.dilation, shape.groups
+        if padding == "same" and max(stride) > 1:
+            self.composed("pad and conv2d, as torch pads unevenly only at stride 1")
+            sides = (shape.before[1], shape.after[1], shape.before[0], shape.after[0])
+            return lambda x, w, b=None: torch.conv2d(
+                functional.pad(x, sides), w, b, stride, 0, dilation, groups
+            )
+        return lambda x, w, b=None: torch.conv2d(x, w, b, stride, padding, dilation, groups)
+
+    def pool(self, case: Case) -> Layer:
+        function = getattr(functional, f"{case.op.replace('-', '_')}_pool{case.dims}d")
+        if case.op in ("max", "avg"):
+            kernel, stride, padding = case.kernel, case.stride, case.padding
+            return lambda x: function(x, kernel, stride, padding)
+        size = case.output_size
+        if case.op != "fractional-max":
+            return lambda x: function(x, size)
+        if case.dtype in HALVES and max(size) > 2:
+            raise Unsupported("torch places fractional windows in 16 bits, so they differ")
+        samples = torch.full((case.batch, case.channels, case.dims), pool.FRACTIONAL_SAMPLE)
+        samples = samples.to(self.device, getattr(torch, case.dtype))
+        return partial(function, kernel_size=case.kernel, output_size=size, _random_samples=samples)
+
+    def elementwise(self, case: Case) -> Layer:
+        return ELEMENTWISE[case.op]
+
+    def create(self, case: Case) -> Layer:
+        if case.op == "from-host":
+            return partial(torch.tensor, device=self.device)
+        dtype = getattr(torch, case.dtype)
+        return partial(getattr(torch, case.op), case.size, dtype=dtype, device=self.device)
+
+    def refusal(self, error: Exception) -> str | None:
+        missing = re.search(r'"\S+" not implemented for \S+', str(error))
+        return f"torch has no such kernel: {missing[0]}" if missing else None
+
+    def alternatives(self, case: Case) -> list[dict[str, Any]]:
+        changes = super().alternatives(case)
+        if not self.on_gpu and case.operator in ("dwconv", "conv2d"):
+            changes.append({"mkldnn": False})
+        return changes
+
+    def kernel(self, case: Case, run: Callable[[], Tensor], operands: list[Tensor]) -> str | None:
+        return (None if self.on_gpu else _onednn_kernels(run)) or self._profiled_kernels(run)
+
+    def _profiled_kernels(self, run: Callable[[], Tensor]) -> str | None:
+        with torch.profiler.profile() as profile:
+            self.sync(run())
+        events = list(profile.key_averages())
+        if self.on_gpu:
+            events = [event for event in events if event.device_type.name == "CUDA"]
+        busiest = max(
+            events,
+            key=lambda e: e.self_device_time_total if self.on_gpu else e.self_cpu_time_total,
+            default=None,
+        )
+        return str(busiest.key) if busiest else None
+
+    def gpu_peak_bytes(self) -> int | None:
+        return int(torch.cuda.max_memory_allocated(self.device))
+
+    def gpu_yardsticks(self) -> tuple[Layer, Layer] | None:
+        return torch.matmul, torch.clone
+
+
+def _onednn_kernels(run: Callable[[], Tensor]) -> str | None:
+    """oneDNN names its kernels only on descriptor 1, which in a worker is a file."""
+    if not torch.backends.mkldnn.is_available():  # type: ignore[no-untyped-call]
+        return None
+    start = os.fstat(1).st_size
+    with torch.backends.mkldnn.verbose(torch.backends.mkldnn.VERBOSE_ON):  # type: ignore[no-untyped-call]
+        run()
+    ctypes.CDLL(None).fflush(None)
+    log = os.pread(1, os.fstat(1).st_size - start, start).decode(errors="replace")
+    names = re.findall(r"exec,cpu,(?!reorder)\w+,([^,]+),", log)
+    return ", ".join(dict.fromkeys(names)) or None

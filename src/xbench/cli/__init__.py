@@ -1,0 +1,94 @@
+"""Parse arguments, show progress and choose the exit code."""
+
+from __future__ import annotations
+
+import io
+import os
+import signal
+import sys
+from importlib import import_module
+from typing import NoReturn
+
+import click
+
+from xbench import __version__
+from xbench.errors import XbenchError, suggest
+from xbench.ops import OPERATORS
+
+INTERRUPTED = 130
+CLOSED_PIPE = 141  # what a shell reports for a program that SIGPIPE ended
+
+# Name: (module, summary). Loaded on demand, so that `xbench --help` starts at once.
+COMMANDS = {
+    **{name: ("timing", summary) for name, (_, _, summary) in OPERATORS.items()},
+    "run": ("timing", "Time a built-in suite, a suite file or a layer list."),
+    "show": ("saved", "Print saved results in any format."),
+    "compare": ("saved", "Show what changed between two saved runs."),
+    "report": ("saved", "Write saved results as one HTML page."),
+    "list": ("machine", "List the suites, the backends and their settings."),
+    "doctor": ("machine", "Check this machine and every backend."),
+    "env": ("environments", "List, install or remove the frameworks' environments."),
+    "completion": ("machine", "Print the script for a shell's tab completion."),
+}
+
+
+class Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            if ctx.resilient_parsing:
+                return None
+            ctx.fail(f"No such command '{cmd_name}'. {suggest(cmd_name, COMMANDS)}")
+        module, summary = COMMANDS[cmd_name]
+        command: click.Command = import_module(f"{__name__}.{module}").command(cmd_name)
+        command.help = command.help or summary
+        command.short_help = summary
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, summary) for name, (_, summary) in COMMANDS.items()])
+
+
+@click.group(
+    cls=Commands,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    epilog="\b\nExamples:\n  xbench dwconv --kernel 7,17,27\n  xbench run resnet-50 -b torch,jax",
+)
+@click.version_option(__version__, prog_name="xbench", message="%(prog)s %(version)s")
+def xbench() -> None:
+    """Time one tensor operator in several frameworks, side by side."""
+
+
+def main() -> NoReturn:
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup
+            signal.signal(number, signal.default_int_handler)
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    # Bytes that are not UTF-8 can be opened as paths, but not saved as JSON.
+    words = [
+        word.encode(errors="surrogateescape").decode(errors="replace") for word in sys.argv[1:]
+    ]
+    try:
+        code = xbench.main(prog_name="xbench", standalone_mode=False, obj=words)
+        sys.stdout.flush()
+    except click.ClickException as error:
+        error.show()
+        code = error.exit_code
+    except XbenchError as error:
+        from xbench.cli.console import say
+
+        say(f"Error: {error}")
+        code = error.exit_code
+    except (click.Abort, KeyboardInterrupt):
+        code = INTERRUPTED
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or Python would try to flush again
+        code = CLOSED_PIPE if isinstance(error, BrokenPipeError) else 1
+        if code == 1:
+            print(f"Error: {error}", file=sys.stderr)
+    sys.exit(code or 0)

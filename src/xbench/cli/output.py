@@ -1,0 +1,117 @@
+"""Results on standard output, and in picture files."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import click
+import msgspec
+from rich.console import Console
+
+from xbench.cli.help import Option
+from xbench.errors import UsageError
+from xbench.report import flat, terminal
+from xbench.report.markdown import markdown
+from xbench.report.model import Report
+from xbench.report.tables import build_report
+from xbench.results import files
+from xbench.results.document import Document
+from xbench.results.records import Record, cell_records
+
+FORMATS = ("table", "csv", "json", "markdown", "benchstat")
+PLAIN = str.maketrans({"·": "|", "×": "x", "±": "~"})
+WIDTH_PER_EXTRA_COLUMN = 45
+
+
+def format_option(formats: tuple[str, ...] = FORMATS) -> Option:
+    return Option(
+        ["--format", "form"],
+        type=click.Choice(formats, case_sensitive=False),
+        default="table",
+        show_default=True,
+        metavar="NAME",
+        help=f"One of {', '.join(formats)}.",
+        section="Output",
+    )
+
+
+def plot_option() -> Option:
+    return Option(["--plot"], metavar="FILE", help="Also draw a .png or .svg.", section="Output")
+
+
+def check_plot(path: str | None) -> None:
+    if path is None:
+        return
+    if not path.lower().endswith((".png", ".svg")):
+        raise UsageError(f"--plot {path}: the name must end in .png or .svg")
+    files.check_writable(path, "--plot", may_exist=True)
+
+
+def write_plot(document: Document, path: str | None) -> None:
+    if path and document.cases:
+        from xbench.report.plots import picture  # matplotlib is slow to import
+
+        files.write_whole(path, picture(document, path[-3:].lower()))
+
+
+def print_document(document: Document, form: str) -> None:
+    if form == "json":
+        _write(files.encode(document).decode())
+    elif form == "benchstat":
+        _write(flat.as_benchstat(document))
+    else:
+        compared = max(map(len, document.groups().values()), default=1)
+        columns = compared if document.method.versus else len(document.targets)
+        print_any(
+            form, lambda: cell_records(document), lambda w: build_report(document, w), columns
+        )
+
+
+def print_any(
+    form: str,
+    records: Callable[[], list[Record]],
+    report: Callable[[int | None], Report],
+    columns: int = 2,
+) -> None:
+    if form == "csv":
+        _write(flat.as_csv(records()))
+    elif form == "json":
+        _write(msgspec.json.encode(records()).decode() + "\n")
+    elif form == "markdown":
+        _write(markdown(report(None)))
+    else:
+        width = _width(columns)
+        print_report(report(width), width)
+
+
+def print_report(report: Report, width: int | None = None) -> None:
+    console = Console(highlight=False, soft_wrap=True, no_color=bool(os.environ.get("NO_COLOR")))
+    is_utf = console.encoding.startswith("utf") and not _asks_for_ascii()
+    for line in terminal.lines(report, width or _width(2)):
+        line.plain = line.plain if is_utf else line.plain.translate(PLAIN)
+        if console.is_terminal and not console.no_color:
+            console.print(line)
+        else:
+            print(line.plain)
+
+
+def _asks_for_ascii() -> bool:
+    """Python writes UTF-8 even under LANG=C, where the terminal may not show it."""
+    chosen: Any = os.environ.get("LC_ALL") or os.environ.get("LANG")
+    return chosen in ("C", "POSIX")
+
+
+def _width(columns: int) -> int:
+    """In a pipe there is no edge, so a table of many columns is kept whole."""
+    roomy = 80 + WIDTH_PER_EXTRA_COLUMN * max(0, columns - 2)
+    return max(20, shutil.get_terminal_size((roomy, 24)).columns)
+
+
+def _write(text: str) -> None:
+    """Programs read these formats as UTF-8, whatever the locale."""
+    sys.stdout.flush()
+    sys.stdout.buffer.write(text.encode(errors="backslashreplace"))

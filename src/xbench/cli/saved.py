@@ -1,0 +1,111 @@
+"""The commands that read saved results. They need no framework."""
+
+from __future__ import annotations
+
+import os
+from functools import partial
+
+import click
+
+from xbench.cli import output
+from xbench.cli.console import say
+from xbench.cli.help import Command, Option
+from xbench.errors import UsageError
+from xbench.plan.options import naming, share
+from xbench.report.changes import comparison_report
+from xbench.results import files
+from xbench.results.compare import compare
+from xbench.results.document import Document
+from xbench.results.join import join
+from xbench.results.records import change_records
+
+REGRESSION = 3
+JOINING = (
+    "Files from one sweep join by rows. Files from different machines, or that hold the same "
+    "cases, stand side by side as columns."
+)
+
+
+def command(name: str) -> click.Command:
+    paths = click.Argument(["paths"], metavar="FILE...", nargs=-1, required=True, type=click.Path())
+    if name == "show":
+        return Command(
+            name,
+            params=[paths, output.format_option(), output.plot_option()],
+            callback=_show,
+            help=f"Print saved results in any format. {JOINING}",
+            examples=("show results.json --format markdown", "show intel.json amd.json"),
+        )
+    if name == "report":
+        page = Option(
+            ["-o", "--output", "page"],
+            metavar="FILE",
+            default="report.html",
+            show_default=True,
+            help="The page to write.",
+            section="Output",
+        )
+        return Command(
+            name,
+            params=[paths, page],
+            callback=_report,
+            help=f"Write saved results as one HTML page that works offline. {JOINING}",
+            examples=(
+                "report results.json -o page.html",
+                "report intel.json amd.json -o cpus.html",
+            ),
+        )
+    fail_over = Option(
+        ["--fail-over"],
+        metavar="PERCENT",
+        help="Exit 3 if a cell is surely slower by more than this, or stopped working.",
+        section="Verdict",
+    )
+    return Command(
+        name,
+        params=[
+            *(click.Argument([which], type=click.Path()) for which in ("old", "new")),
+            fail_over,
+            output.format_option(("table", "csv", "json", "markdown")),
+        ],
+        callback=_compare,
+        examples=("compare old.json new.json", "compare old.json new.json --fail-over 10%"),
+    )
+
+
+def _joined(paths: tuple[str, ...]) -> Document:
+    return join([(path, files.read(path)) for path in paths])
+
+
+def _show(paths: tuple[str, ...], form: str, plot: str | None) -> None:
+    output.check_plot(plot)
+    document = _joined(paths)
+    output.write_plot(document, plot)
+    if not document.complete and form not in ("table", "markdown"):
+        say("These results are from an unfinished run.")
+    output.print_document(document, form)
+
+
+def _report(paths: tuple[str, ...], page: str) -> None:
+    from xbench.report.page import page as render  # matplotlib is slow to import
+
+    files.check_writable(page, "--output", may_exist=True)
+    document = _joined(paths)
+    if os.path.exists(page) and any(os.path.samefile(page, path) for path in paths):
+        raise UsageError(f"--output {page}: that is one of the results files; choose another name")
+    files.write_whole(page, render(document).encode(errors="backslashreplace"))
+    say(f"Wrote {page}")
+
+
+def _compare(old: str, new: str, fail_over: str | None, form: str) -> int:
+    with naming("--fail-over", fail_over):
+        threshold = None if fail_over is None else share(fail_over)
+    comparison = compare(files.read(old), files.read(new), threshold)
+    changes = comparison.changes
+    report = partial(comparison_report, comparison, (old, new))
+    output.print_any(form, lambda: change_records(comparison), report)
+    if threshold is not None and any(change.regressed for change in changes):
+        return REGRESSION
+    if threshold is not None and not any(change.old and change.new for change in changes):
+        raise UsageError(f"{old} and {new} have no cell in common, so --fail-over checked nothing")
+    return 0

@@ -1,0 +1,195 @@
+"""The commands that time: one for each operator, and `run`. Flags follow from declarations."""
+
+from __future__ import annotations
+
+import signal
+from collections.abc import Iterable
+from functools import partial
+from typing import Any
+
+import click
+
+from xbench.cli import INTERRUPTED, output
+from xbench.cli.console import Terminal, say
+from xbench.cli.help import Command, Option
+from xbench.errors import UsageError, XbenchError
+from xbench.job import Job
+from xbench.ops import OPERATORS, operator
+from xbench.ops.case import PASS, Param
+from xbench.plan.options import OPTIONS, flag
+from xbench.plan.sources import BUILT_IN
+from xbench.plan.sweeps import every_param, params_of
+from xbench.report.tables import MOST_SKIPPED, listing_report
+from xbench.results import files
+from xbench.results.document import Document
+from xbench.results.records import case_records
+
+SWEEPS = (
+    "Each option under Cases takes a list, and the rows are their cross product: 7,17,27 or "
+    "3..31:2 or 16..256:x2. A size is 7 or 51x5, and 64K is 65536."
+)
+RUN = (
+    "SOURCE is a built-in suite (see `xbench list`), a suite file, a layer list in CSV, oneDNN "
+    "descriptors, an ONNX model, or - for standard input. Options override what it says."
+)
+
+
+def command(name: str) -> click.Command:
+    if name in OPERATORS:
+        params = {**params_of(name)}
+        own: list[click.Parameter] = [_case_option(param) for param in params.values()]
+        if PASS.name not in params:
+            forward = "Only forward exists here.  [default: forward]"
+            own.append(_list_option(PASS.name, "LIST", forward, "Cases"))
+        text = f"{OPERATORS[name][2]}\n\n{SWEEPS}"
+        examples = tuple(f"{name} {example}" for example in operator(name).examples)
+    else:
+        own = [
+            click.Argument(["source"], shell_complete=_complete_source),
+            _list_option("tag", "LIST", "Only the suite's sweeps that have such a tag.", "Cases"),
+            *(_case_option(param, overriding=True) for param in every_param().values()),
+        ]
+        text, examples = RUN, ("run large-kernel --batch 1 -b torch", "run layers.csv --batch 8")
+    return Command(
+        name,
+        params=[*own, *_shared_options(), *_output_options()],
+        callback=partial(_time, name),
+        help=text,
+        examples=examples,
+    )
+
+
+def _complete_source(ctx: click.Context, param: click.Parameter, typed: str) -> list[Any]:
+    from click.shell_completion import CompletionItem
+
+    suites = [name for name in BUILT_IN if name.startswith(typed)]
+    return suites or [CompletionItem(typed, type="file")]
+
+
+def _list_option(name: str, metavar: str, text: str, section: str, **settings: Any) -> Option:
+    names = [flag(name), f"{name}_", *(["-b"] if name == "backend" else [])]
+    return Option(names, multiple=True, metavar=metavar, help=text, section=section, **settings)
+
+
+def _case_option(param: Param, overriding: bool = False) -> Option:
+    text = param.help
+    if overriding:
+        users = [name for name in OPERATORS if param.name in params_of(name)]
+        text = f"For {', '.join(users)}."
+    else:
+        if param.kind in ("word", "dtype"):
+            text += f" Any of {', '.join(param.words)}."
+        cuda = f"; {param.cuda_default} on CUDA" if param.cuda_default else ""
+        text += f"  [default: {param.default}{cuda}]" if param.default else ""
+    words = param.words
+
+    def complete(ctx: click.Context, option: click.Parameter, typed: str) -> list[str]:
+        return [word for word in words if word.startswith(typed)]
+
+    bare = {"is_flag": False, "flag_value": "on"} if param.kind == "switch" else {}
+    metavar = "[LIST]" if bare else "LIST"
+    return _list_option(param.name, metavar, text, "Cases", shell_complete=complete, **bare)
+
+
+def _shared_options() -> Iterable[Option]:
+    for name, option in OPTIONS.items():
+        names = [flag(name), f"{name}_"]
+        text = option.help + (f"  [default: {option.default}]" if option.default else "")
+        if option.metavar is None:
+            yield Option(names, is_flag=True, help=option.help, section=option.section)
+        elif option.is_list:
+            yield _list_option(name, option.metavar, text, option.section)
+        else:
+            yield Option(names, metavar=option.metavar, help=text, section=option.section)
+
+
+def _output_options() -> list[Option]:
+    option = partial(Option, section="Output")
+    return [
+        output.format_option(),
+        option(["--save"], metavar="FILE", help="Save the results as JSON, after each case."),
+        option(["--force"], is_flag=True, help="Let --save replace an existing file."),
+        option(["--resume"], is_flag=True, help="Time only what the --save file lacks."),
+        output.plot_option(),
+        option(["--dry-run"], is_flag=True, help="List the cases, and time nothing."),
+    ]
+
+
+def _time(
+    name: str,
+    *,
+    form: str,
+    save: str | None,
+    force: bool,
+    resume: bool,
+    plot: str | None,
+    dry_run: bool,
+    source: str | None = None,
+    **flags: tuple[str, ...] | str | bool | None,
+) -> int:
+    given = {
+        key.removesuffix("_"): ",".join(value) if isinstance(value, tuple) else str(value)
+        for key, value in flags.items()
+        if value not in ((), None, False)
+    }
+    if resume and save is None:
+        raise UsageError("--resume needs --save FILE, the file to go on with")
+    words = _rerun_command(click.get_current_context().obj or [])
+    job = Job(name if source is None else source, given, words, is_operator=source is None)
+    if save is not None:
+        files.check_writable(save, "--save", may_exist=force or resume)
+    output.check_plot(plot)
+    for notice in job.source.notices:
+        say(notice)
+    if dry_run or form not in ("table", "markdown"):  # a table has these under it
+        for reason in job.plan.skipped[:MOST_SKIPPED]:
+            say(f"Skipped: {reason}")
+    if dry_run:
+        results, layers = job.listing()
+        listed = "table" if form == "benchstat" else form
+        output.print_any(
+            listed, lambda: case_records(results, layers), partial(listing_report, results)
+        )
+        return 0
+    return _run(job, form, save, resume, plot)
+
+
+def _run(job: Job, form: str, save: str | None, resume: bool, plot: str | None) -> int:
+    terminal = Terminal()
+    try:
+        try:
+            document = job.run(terminal, save, resume)
+        finally:
+            terminal.clear()
+    except (KeyboardInterrupt, XbenchError) as error:
+        signal.signal(signal.SIGINT, signal.SIG_IGN)  # a second Ctrl-C must not cut the rows
+        if job.document and job.document.cases:
+            output.print_document(job.document, form)
+        if isinstance(error, XbenchError):
+            raise
+        say("Interrupted.")
+        return INTERRUPTED
+    try:
+        output.print_document(document, form)
+    finally:
+        output.write_plot(document, plot)
+    return _exit_code(document)
+
+
+def _exit_code(document: Document) -> int:
+    statuses = {cell.status for _, cell in document.cells()}
+    if not statuses:
+        say("This shard has no cases.")
+    elif statuses == {"unsupported"}:
+        say("Nothing could be timed.")
+    return int(statuses == {"unsupported"} or bool(statuses - {"ok", "unsupported"}))
+
+
+def _rerun_command(words: list[str]) -> list[str]:
+    """Without what concerns only this run's files, so that anyone can paste it."""
+    kept, skip = [], False
+    for word in words:
+        if not skip and word.partition("=")[0] not in ("--save", "--plot", "--force", "--resume"):
+            kept.append(word)
+        skip = not skip and word in ("--save", "--plot")
+    return kept

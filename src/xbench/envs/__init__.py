@@ -1,0 +1,1 @@
+"""Find an interpreter that has a framework, or build an environment for it."""

@@ -1,0 +1,54 @@
+"""What each framework needs in order to import."""
+
+from __future__ import annotations
+
+import platform
+import re
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Recipe:
+    name: str
+    version: str  # installed when none is asked for
+    size: str
+    pythons: tuple[str, ...] = ("3.13", "3.12", "3.11", "3.10")
+    companions: tuple[str, ...] = ()
+    left_out: tuple[str, ...] = ()  # dependencies that it declares, and runs without
+    numpy_2_from: tuple[int, ...] = (0,)
+    processors: tuple[str, ...] = ()  # those that it has wheels for; none means all
+
+    def requirements(self, version: str) -> list[str]:
+        release = tuple(int(part) for part in re.findall(r"\d+", version)[:3])
+        numpy = "numpy" if release >= self.numpy_2_from else "numpy<2"
+        return [f"{self.name}=={version}", numpy, *self.companions]
+
+    def obstacle(self) -> str | None:
+        """Why it cannot be installed on this machine, if so."""
+        if self.processors and platform.machine() not in self.processors:
+            return f"{self.name} has no wheel for {platform.machine()} processors"
+        return None
+
+
+RECIPES = {
+    recipe.name: recipe
+    for recipe in (
+        Recipe("torch", "2.13.0", "up to 7 GB", numpy_2_from=(2, 3)),
+        Recipe(
+            "megengine",
+            "1.13.0",
+            "1.8 GB",
+            pythons=("3.10",),
+            # The headless OpenCV stands in for the one that needs libGL.
+            companions=(
+                "numpy==1.26.4",
+                "setuptools==80.10.2",
+                "opencv-python-headless==4.11.0.86",
+            ),
+            left_out=("opencv-python", "pyarrow"),
+            processors=("x86_64",),
+        ),
+        Recipe("jax", "0.10.2", "600 MB", numpy_2_from=(0, 4, 26)),
+        Recipe("onnxruntime", "1.32.0", "200 MB", companions=("onnx",), numpy_2_from=(1, 19)),
+    )
+}

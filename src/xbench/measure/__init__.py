@@ -1,0 +1,1 @@
+"""Drive the workers: rounds, interleaving and stopping. Nothing here prints or exits."""

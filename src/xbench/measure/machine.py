@@ -1,0 +1,118 @@
+"""What this machine is, and how much of it this process may use."""
+
+from __future__ import annotations
+
+import os
+import platform
+import re
+import shutil
+import subprocess
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+import psutil
+
+from xbench.results.document import Machine
+
+CGROUPS = Path("/sys/fs/cgroup")
+MEMBERSHIP = Path("/proc/self/cgroup")
+ASSUMED_CACHE = 32 << 20
+LARGEST_GPU_CACHE = 128 << 20
+
+
+def describe() -> Machine:
+    system = f"{platform.system()} {platform.release()} {platform.machine()}"
+    return Machine(_cpu_name(), allowed_cores(), system, list(gpus()))
+
+
+def _read(path: Path | str) -> str:
+    try:
+        return Path(path).read_text().strip()
+    except (OSError, ValueError):
+        return ""
+
+
+def _output(*command: str) -> str:
+    if shutil.which(command[0]):
+        with suppress(OSError, subprocess.SubprocessError):
+            return subprocess.run(
+                command, capture_output=True, text=True, timeout=20, check=True
+            ).stdout.strip()
+    return ""
+
+
+def _cpu_name() -> str:
+    if named := re.search(r"(?m)^model name\s*:\s*(.+)", _read("/proc/cpuinfo")):
+        return " ".join(re.sub(r"\((R|TM)\)", "", named[1]).split())
+    return _output("sysctl", "-n", "machdep.cpu.brand_string") or platform.machine()
+
+
+@cache
+def gpus() -> tuple[str, ...]:
+    return tuple(_output("nvidia-smi", "--query-gpu=name", "--format=csv,noheader").splitlines())
+
+
+def may_have_gpu() -> bool:
+    return bool(gpus()) or os.path.exists("/dev/nvidiactl")
+
+
+def allowed_cores() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def default_threads() -> int:
+    return max(1, int(min(allowed_cores(), cpu_limit() or allowed_cores())))
+
+
+def _cgroups(controller: str) -> Iterator[Path]:
+    """This process's cgroup and each one above it, in either version: any may set the limit."""
+    for line in _read(MEMBERSHIP).splitlines():
+        _, controllers, path = line.split(":", 2)
+        if not controllers or controller in controllers.split(","):
+            inner = Path(path.lstrip("/"))
+            root = CGROUPS / controller if controllers else CGROUPS
+            yield from (root / part for part in (inner, *inner.parents))
+
+
+def cpu_limit() -> float | None:
+    """The cores' worth of time that a cgroup allows."""
+    limits = []
+    for folder in _cgroups("cpu"):
+        first_version = [_read(folder / f"cpu.cfs_{name}_us") for name in ("quota", "period")]
+        quota, period = _read(folder / "cpu.max").split() or first_version
+        if quota.isdigit() and period.isdigit():
+            limits.append(int(quota) / int(period))
+    return min(limits, default=None)
+
+
+def free_memory() -> int:
+    free = [psutil.virtual_memory().available]
+    for folder in _cgroups("memory"):
+        limit = _read(folder / "memory.max") or _read(folder / "memory.limit_in_bytes")
+        if limit.isdigit():  # cached files give way, so only anonymous memory counts as used
+            used = re.findall(r"(?m)^(?:anon|total_rss) (\d+)", _read(folder / "memory.stat"))
+            free.append(int(limit) - sum(map(int, used)))
+    return max(0, int(min(free)))
+
+
+@cache
+def cache_bytes(device: str) -> int:
+    """The last-level cache, over all the instances that this process's cores reach."""
+    if device != "cpu":
+        return LARGEST_GPU_CACHE
+    instances = {}
+    for core in os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else ():
+        levels = sorted(Path(f"/sys/devices/system/cpu/cpu{core}/cache").glob("index*"))
+        if levels and (size := re.fullmatch(r"(\d+)K", _read(levels[-1] / "size"))):
+            instances[_read(levels[-1] / "shared_cpu_list")] = int(size[1]) << 10
+    return sum(instances.values()) or ASSUMED_CACHE
+
+
+def others_running() -> bool:
+    """Whether anything besides this process wants a core at this instant. True if unknown."""
+    running = re.search(r" (\d+)/", _read("/proc/loadavg"))
+    return not running or int(running[1]) > 1

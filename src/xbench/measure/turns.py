@@ -1,0 +1,75 @@
+"""Two runs at once would spoil each other's samples, so they take turns, a case at a time."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+# Not the user's own temporary folder: the other run may be another user's.
+FOLDER = "/tmp"
+# A run that is suspended in mid-case keeps its turn, so nobody waits for ever.
+LONGEST_WAIT = 60.0
+
+
+class Turns:
+    """Locks go by core, so that runs pinned to different cores do not wait for each other."""
+
+    def __init__(self, notice: Callable[[str], None]) -> None:
+        cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else {0}
+        self._cores = sorted(cores)
+        self._notice = notice
+        self._said = False
+        self._patience = LONGEST_WAIT
+        self.overlapped = False
+
+    @contextmanager
+    def turn(self) -> Iterator[None]:
+        descriptor = _open(os.path.join(os.environ.get("XBENCH_LOCK_DIR", FOLDER), "xbench.lock"))
+        try:
+            if descriptor is not None:
+                self._wait(descriptor)
+            yield
+        finally:
+            if descriptor is not None:
+                os.close(descriptor)
+
+    def _wait(self, descriptor: int) -> None:
+        # Byte 2n is the queue for core n. Whoever holds it is next, so neither run starves.
+        deadline = time.monotonic() + self._patience
+        for byte in [2 * core + part for part in (0, 1) for core in self._cores]:
+            while not _lock(descriptor, byte):
+                if not self._said:
+                    self._said = True
+                    self._notice("Another xbench is running on these cores; taking turns with it.")
+                if time.monotonic() > deadline:
+                    self._patience, self.overlapped = 0.0, True
+                    self._notice("The other xbench keeps its turn; going on beside it.")
+                    return
+                time.sleep(0.05)
+        for core in self._cores:
+            fcntl.lockf(descriptor, fcntl.LOCK_UN, 1, 2 * core)
+        self._patience, self.overlapped = LONGEST_WAIT, False
+
+
+def _open(path: str) -> int | None:
+    # In a shared folder, O_CREAT is refused on another user's file even if it is writable.
+    for flags in (0, os.O_CREAT | os.O_EXCL, 0):
+        with suppress(OSError):
+            descriptor = os.open(path, os.O_RDWR | os.O_NOFOLLOW | os.O_NONBLOCK | flags)
+            if flags:
+                os.fchmod(descriptor, 0o666)
+            return descriptor
+    return None
+
+
+def _lock(descriptor: int, byte: int) -> bool:
+    try:
+        fcntl.lockf(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, byte)
+    except (BlockingIOError, PermissionError):
+        return False
+    except OSError:  # a file system without locks
+        pass
+    return True

@@ -1,0 +1,1 @@
+"""Turn sweeps, targets, suites and layer lists into cases and targets."""

@@ -1,0 +1,1 @@
+"""Readers of layer lists: delimited text, oneDNN descriptors and ONNX models."""

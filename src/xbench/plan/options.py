@@ -1,0 +1,196 @@
+"""The options that every timing command shares. Flags, suite keys and the API read them here."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+from xbench.errors import UsageError, suggest
+from xbench.ops.case import Param
+from xbench.plan import values
+from xbench.plan.values import BadValue
+
+MOST_THREADS = 1024
+
+
+@contextmanager
+def naming(place: str, text: object) -> Iterator[None]:
+    """Turns a bad value into the message that names where it stood and what it was."""
+    try:
+        yield
+    except BadValue as error:
+        shown = str(text) if len(str(text)) <= 80 else f"{str(text)[:77]}..."
+        raise UsageError(f"{place} {shown}: {str(error)[:400]}") from None
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def one_of(*words: str) -> Callable[[str], str]:
+    def parse(text: str) -> str:
+        word = text.strip().lower()
+        if word not in words:
+            raise BadValue(f"'{text}' is unknown. {suggest(word, words)}")
+        return word
+
+    return parse
+
+
+def listed(parse: Callable[[str], Any]) -> Callable[[str], list[Any]]:
+    def parse_all(text: str) -> list[Any]:
+        items = text.replace(",", " ").split()
+        if not items:
+            raise BadValue("no value is given")
+        return list(dict.fromkeys(map(parse, items)))
+
+    return parse_all
+
+
+def device(text: str) -> str:
+    match = re.fullmatch(r"auto|cpu|cuda(:[0-9]{1,3})?", text.strip().lower())
+    if not match:
+        raise BadValue(f"'{text}' is not auto, cpu, cuda or cuda:N")
+    return "cuda:0" if match[0] == "cuda" else match[0]
+
+
+def thread_counts(text: str) -> list[int]:
+    counts = values.parse(Param("threads", "count", None, ""), text)
+    if max(counts) > MOST_THREADS:
+        raise BadValue(f"the most is {MOST_THREADS}")
+    return counts
+
+
+def share(text: str) -> float:
+    """'10%' or '0.1'. A bare 10 could be either, so it is refused."""
+    match = re.fullmatch(r"([0-9]*\.?[0-9]+) *(%?)", text.strip())
+    if not match or (not match[2] and float(match[1]) >= 1):
+        raise BadValue("write a percentage, such as 2%")
+    return float(match[1]) / (100 if match[2] else 1)
+
+
+def seconds(text: str) -> float:
+    match = re.fullmatch(r"([0-9]{0,9}\.?[0-9]{1,9}) *(ms|s|m|min|h|)", text.strip().lower())
+    if not match or float(match[1]) == 0:
+        raise BadValue("write a time above zero, such as 5, 500ms or 2m")
+    return float(match[1]) * {"ms": 1e-3, "m": 60, "min": 60, "h": 3600}.get(match[2], 1)
+
+
+def _seed(text: str) -> int:
+    seed = values.whole_number(text, 0)
+    if seed >= 2**32:
+        raise BadValue("a seed is below 2^32")
+    return seed
+
+
+def _shard(text: str) -> tuple[int, int]:
+    match = re.fullmatch(r" *([0-9]{1,9}) */ *([0-9]{1,9}) *", text)
+    if not match or not 1 <= int(match[1]) <= int(match[2]):
+        raise BadValue("write K/N with K from 1 to N, such as 2/8")
+    return int(match[1]), int(match[2])
+
+
+def key(text: str) -> str:
+    """An option's name, however it was spelt."""
+    return text.strip().lower().lstrip("-").replace("-", "_")
+
+
+@dataclass(frozen=True)
+class Option:
+    parse: Callable[[str], Any]
+    default: str | None
+    metavar: str | None  # None for a flag that takes no value
+    help: str
+    section: str
+    is_list: bool = False
+
+
+def _option(*arguments: Any, is_list: bool = False) -> Any:
+    return field(metadata={"option": Option(*arguments, is_list=is_list)})  # type: ignore[misc]
+
+
+@dataclass(frozen=True)
+class Options:
+    backend: str | None = _option(
+        str,
+        None,
+        "TARGET,...",
+        "NAME[==VERSION][:setting=value]... or a .py file. The first is the baseline.  "
+        "[default: torch,megengine]",
+        "Targets",
+        is_list=True,
+    )
+    device: list[str] = _option(
+        listed(device),
+        "auto",
+        "LIST",
+        "cpu, cuda[:N], or auto for CUDA if every target can use it.",
+        "Targets",
+        is_list=True,
+    )
+    threads: list[int] | None = _option(
+        thread_counts,
+        None,
+        "LIST",
+        "Threads for each target.  [default: the usable cores]",
+        "Targets",
+        is_list=True,
+    )
+    layout: list[str] = _option(
+        listed(one_of("nchw", "nhwc")), "nchw", "LIST", "nchw or nhwc.", "Targets", is_list=True
+    )
+    versus: str | None = _option(
+        key, None, "AXIS", "Put the values of a row axis side by side, such as dtype.", "Targets"
+    )
+    best: bool = _option(
+        values.switch, "off", None, "Race each target's settings and time the winner.", "Targets"
+    )
+    no_install: bool = _option(
+        values.switch, "off", None, "Never build an environment for a framework.", "Targets"
+    )
+    sync: str = _option(
+        one_of("run", "block"),
+        "run",
+        "run|block",
+        "Wait for the device after each run, or once after a block of runs.",
+        "Measurement",
+    )
+    precision: float = _option(
+        share, "1%", "PERCENT", "Stop a case once its ratios are known this well.", "Measurement"
+    )
+    max_time: float | None = _option(
+        seconds,
+        None,
+        "SECONDS",
+        "Stop a case after this long.  [default: 3 for each ratio]",
+        "Measurement",
+    )
+    timeout: float = _option(
+        seconds, "300", "SECONDS", "Give up a cell whose worker is silent so long.", "Measurement"
+    )
+    seed: int = _option(_seed, "0", "N", "Seed of the inputs and of the order.", "Measurement")
+    shard: tuple[int, int] = _option(
+        _shard, "1/1", "K/N", "Time only the K-th of N shares of the cases.", "Measurement"
+    )
+    explain: bool = _option(
+        values.switch,
+        "off",
+        None,
+        "Add kernels, rates, memory, crossovers and cliffs.",
+        "Measurement",
+    )
+
+    @classmethod
+    def parse(cls, given: Mapping[str, str]) -> Options:
+        parsed = {}
+        for name, option in OPTIONS.items():
+            text = given.get(name, option.default)
+            with naming(flag(name), text):
+                parsed[name] = None if text is None else option.parse(text)
+        return cls(**parsed)  # type: ignore[arg-type]
+
+
+OPTIONS: dict[str, Option] = {item.name: item.metadata["option"] for item in fields(Options)}

@@ -1,0 +1,111 @@
+"""Suite files: TOML, with a [[sweep]] for each sweep. Nothing in one is evaluated."""
+
+from __future__ import annotations
+
+import sys
+from dataclasses import replace
+from typing import Any
+
+from xbench.errors import UsageError, suggest
+from xbench.ops import OPERATORS
+from xbench.plan.options import OPTIONS, key, naming, one_of
+from xbench.plan.sweeps import Source, Sweep, every_param, params_of, parse_given
+from xbench.plan.targets import Catalogue, parse_targets
+from xbench.plan.values import BadValue, as_text
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
+
+FORMAT = 1
+# The others are the business of whoever runs the suite.
+SUITE_OPTIONS = [name for name in OPTIONS if name not in ("shard", "no_install")]
+COMMAND_LINE_ONLY = ("save", "resume", "force", "plot", "format", "dry_run", "shard", "no_install")
+
+
+def read_suite(text: str, name: str, catalogue: Catalogue) -> Source:
+    try:
+        document = _keyed(tomllib.loads(text), name)
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"{name} is not valid TOML: {error}") from None
+    if document.pop("version", FORMAT) != FORMAT:
+        raise UsageError(f"{name}, key 'version': this xbench reads version {FORMAT}; upgrade it")
+    title = str(document.pop("description", ""))
+    tables = document.pop("sweep", None)
+    shared = _texts(document, name, ["sweep", "description", "version", *every_param()])
+    if not isinstance(tables, list) or not tables or not all(isinstance(t, dict) for t in tables):
+        raise UsageError(f"{name} has no sweeps; start each with a line that reads [[sweep]]")
+    options: dict[str, str] = {}
+    sweeps = []
+    for number, table in enumerate(tables, 1):
+        place = f"{name}, sweep {number}"
+        own = _texts(_keyed(table, place), place, list(every_param()))
+        texts = shared | own
+        sweeps.append(_sweep(texts, own, place))
+        chosen = {option: texts[option] for option in SUITE_OPTIONS if option in texts}
+        if number > 1 and chosen != options:
+            differing = min(dict(chosen.items() ^ options.items()))
+            raise UsageError(
+                f"{place}, key '{differing}': it holds for the whole run, so every sweep must "
+                "agree; set it once, above the first [[sweep]]"
+            )
+        options = chosen
+    _check_options(options, name, catalogue)
+    return Source(sweeps, title, options)
+
+
+def _keyed(table: dict[str, Any], place: str) -> dict[str, Any]:
+    keyed = {key(name): value for name, value in table.items()}
+    if len(keyed) < len(table):
+        names = [key(name) for name in table]
+        twice = next(name for name in names if names.count(name) > 1)
+        raise UsageError(f"{place}, key '{twice}': it is given twice, in two spellings")
+    return keyed
+
+
+def _texts(table: dict[str, Any], place: str, also: list[str]) -> dict[str, str]:
+    texts, known = {}, ["operator", "tag", *also, *SUITE_OPTIONS]
+    for name, value in table.items():
+        if name in COMMAND_LINE_ONLY:
+            raise UsageError(f"{place}, key '{name}': give this option on the command line")
+        if name not in known:
+            raise _unknown_key(place, name, known)
+        with naming(f"{place}, key '{name}' =", value):
+            if isinstance(value, dict):
+                raise BadValue("write a number, a text or a list")
+            texts[name] = as_text(value)
+    return texts
+
+
+def _unknown_key(place: str, name: str, known: list[str]) -> UsageError:
+    spelt = [option.replace("_", "-") for option in known]
+    return UsageError(f"{place}: unknown key '{name}'. {suggest(name, spelt)}")
+
+
+def _sweep(texts: dict[str, str], own: dict[str, str], place: str) -> Sweep:
+    if "operator" not in texts:
+        raise UsageError(f"{place}: the key 'operator' is missing. {suggest('', OPERATORS)}")
+    with naming(f"{place}, key 'operator' =", texts["operator"]):
+        name = one_of(*OPERATORS)(texts["operator"])
+    known = ["operator", "tag", *params_of(name), "pass", *SUITE_OPTIONS]
+    for option in own:
+        if option not in known:
+            raise _unknown_key(f"{place} ({name})", option, known)
+    sweep = Sweep(name, parse_given(name, texts, place))
+    try:
+        sweep.axes(cuda=False)
+    except UsageError as error:
+        raise UsageError(f"{place}: {error}") from None
+    return replace(sweep, tags=tuple(texts.get("tag", "").lower().replace(",", " ").split()))
+
+
+def _check_options(options: dict[str, str], name: str, catalogue: Catalogue) -> None:
+    for option, text in options.items():
+        with naming(f"{name}, key '{option}' =", text):
+            OPTIONS[option].parse(text)
+    if "backend" in options:
+        try:
+            parse_targets(options["backend"], catalogue, trusted=False)
+        except UsageError as error:
+            raise UsageError(f"{name}, key 'backend': {error}") from None

@@ -1,0 +1,92 @@
+"""A sweep is an operator with a list of values for some of its parameters."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from itertools import product
+from math import prod
+from typing import Any
+
+from xbench.errors import UsageError
+from xbench.ops import OPERATORS, operator
+from xbench.ops.case import PASS, Impossible, Param
+from xbench.plan import values
+from xbench.plan.options import flag, naming
+
+
+@dataclass(frozen=True)
+class Listing:
+    """What a layer list says of a sweep, beyond its shapes."""
+
+    name: str
+    count: int
+    place: str  # file and line, for a message
+
+
+@dataclass(frozen=True)
+class Sweep:
+    operator: str
+    given: dict[str, list[Any]]
+    listing: Listing | None = None
+    tags: tuple[str, ...] = ()
+    fixed: dict[str, Any] = field(default_factory=dict)  # options that a reader already applied
+
+    def overridden(self, given: Mapping[str, list[Any]]) -> Sweep:
+        return replace(self, given={**self.given, **given})
+
+    def axes(self, cuda: bool) -> dict[str, list[Any]]:
+        """Every parameter's values: those given, else the default."""
+        definition = operator(self.operator)
+        try:
+            unused = definition.unused(set(self.given))
+        except Impossible as error:
+            raise UsageError(f"{self.prefix}{error}") from None
+        return {
+            param.name: self.given.get(param.name)
+            or values.parse(param, (cuda and param.cuda_default) or param.default or "")
+            for param in definition.params
+            if param.name not in unused
+        }
+
+    def size(self, cuda: bool) -> int:
+        return prod(map(len, self.axes(cuda).values()))
+
+    def combinations(self, cuda: bool) -> Iterator[dict[str, Any]]:
+        axes = self.axes(cuda)
+        return (dict(zip(axes, chosen, strict=True)) for chosen in product(*axes.values()))
+
+    @property
+    def prefix(self) -> str:
+        return f"{self.listing.place}: " if self.listing else ""
+
+
+@dataclass(frozen=True)
+class Source:
+    """A command's sweeps, whether from its flags, a suite or a layer list."""
+
+    sweeps: list[Sweep]
+    title: str = ""
+    options: dict[str, str] = field(default_factory=dict)  # a suite's timing options
+    notices: list[str] = field(default_factory=list)
+
+
+def params_of(name: str) -> dict[str, Param]:
+    return {param.name: param for param in operator(name).params}
+
+
+def every_param() -> dict[str, Param]:
+    """Each name that some operator has, with one of its declarations."""
+    return {name: param for op in OPERATORS for name, param in params_of(op).items()}
+
+
+def parse_given(name: str, texts: Mapping[str, str], place: str = "") -> dict[str, list[Any]]:
+    """The values of those texts that are the operator's parameters."""
+    params, given = params_of(name), {}
+    for key, text in texts.items():
+        with naming(f"{place}, key '{key}' =" if place else flag(key), text):
+            if key in params:
+                given[key] = values.parse(params[key], text)
+            elif key == PASS.name and values.parse(PASS, text) != ["forward"]:
+                raise values.BadValue(f"{name} has only a forward pass")
+    return given

@@ -1,0 +1,63 @@
+"""The formats that programs read: CSV, and Go's benchmark text."""
+
+from __future__ import annotations
+
+import csv
+import io
+import re
+from statistics import median
+
+from xbench.report.words import printable
+from xbench.results.document import Document
+from xbench.results.grid import Grid, Row
+from xbench.results.records import MEASURED, Record
+from xbench.results.setups import written
+
+
+def as_csv(records: list[Record]) -> str:
+    text = io.StringIO()
+    names = list(records[0]) if records else ["operator", *MEASURED]
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(names)
+    writer.writerows([_field(record.get(name)) for name in names] for record in records)
+    return text.getvalue()
+
+
+def _field(value: object) -> str:
+    if isinstance(value, float):
+        return f"{value:.6g}"
+    if isinstance(value, str):  # an apostrophe keeps a spreadsheet from running it
+        return re.sub(r"^(?=\s*[=+\-@]|'[=+\-@'])", "'", printable(value))
+    return "" if value is None else written(value)
+
+
+def as_benchstat(document: Document) -> str:
+    """One line for each round. What is the same in all of an operator's cases is configuration."""
+    lines = [f"cpu: {printable(document.machine.cpu)}"]
+    declared: dict[str, str] = {}
+    for operator in dict.fromkeys(result.operator for result in document.cases):
+        results = [result for result in document.cases if result.operator == operator]
+        rows = [Row(operator, result.params, result.implied, []) for result in results]
+        constant, varying = Grid(operator, [], rows).axes()
+        # The kernel names a benchmark even alone, so that files of single cases can be merged.
+        named = [
+            name for name in results[0].params if name in ("op", "kernel") and name in constant
+        ]
+        settings = {name: written(value) for name, value in constant.items() if name not in named}
+        declared = dict.fromkeys(declared, "") | settings
+        lines += [f"{name}: {_word(value)}".rstrip() for name, value in declared.items()]
+        for result in results:
+            axes = {k: written(v) for k, v in result.params.items() if k in (*named, *varying)}
+            for cell in result.cells:
+                parts = [f"{k}={_word(v)}" for k, v in {**axes, "target": cell.target}.items()]
+                name = "/".join([f"Benchmark{_word(operator).capitalize()}", *parts])
+                for round_ in cell.rounds:
+                    if kept := round_.kept():
+                        nanoseconds = median(kept.values()) * 1e6
+                        lines.append(f"{name} {len(kept) * round_.runs} {nanoseconds:.0f} ns/op")
+    return "\n".join(lines) + "\n"
+
+
+def _word(text: str) -> str:
+    """A space ends a name, a slash starts a key, and a final -8 would be read as a CPU count."""
+    return re.sub(r"[\s/]|-(?=\d+$)", "_", printable(text))

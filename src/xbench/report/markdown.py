@@ -1,0 +1,46 @@
+"""A report as Markdown, ready to paste into a bug report."""
+
+from __future__ import annotations
+
+import re
+
+from xbench.report.model import Report, Table
+from xbench.report.words import printable
+
+
+def escaped(text: str) -> str:
+    """Shown as typed: no markup, no HTML, no mathematics."""
+    return re.sub(
+        r"[\\`*\[\]<>|~$&#@]|(?<![a-zA-Z0-9])_|_(?![a-zA-Z0-9])", r"\\\g<0>", printable(text)
+    )
+
+
+def markdown(report: Report) -> str:
+    blocks = []
+    for number, table in enumerate(report.tables):
+        blocks += [f"**{escaped(table.heading)}**", *map(escaped, report.setup * (number == 0))]
+        blocks += [_table(table), *map(_sentence, table.remarks)]
+    blocks += map(_sentence, report.footnotes + report.remarks)
+    blocks.append("\n".join(f"- {_sentence(line)}" for line in report.details))
+    if report.command:
+        command = printable(report.command)
+        fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", command))])
+        blocks.append(f"{fence}sh\n{command}\n{fence}")
+    return "\n\n".join(filter(None, blocks)) + "\n"
+
+
+def _sentence(text: str) -> str:
+    """It may start with a label, which must not open a list."""
+    return re.sub(r"^(\d*)([-+.)=])", r"\1\\\2", escaped(text))
+
+
+def _table(table: Table) -> str:
+    if not table.columns:
+        return ""
+    rows = [
+        [escaped(column.title) for column in table.columns],
+        [":--" if column.left else "--:" for column in table.columns],
+        *([escaped(str(text)) for text in row] for row in table.rows),
+        *([f"**{escaped(str(text))}**" * bool(str(text)) for text in row] for row in table.totals),
+    ]
+    return "\n".join(f"| {' | '.join(row)} |" for row in rows)

@@ -1,0 +1,1 @@
+"""The results document: its statistics, saving, joining and comparing."""

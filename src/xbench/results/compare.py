@@ -1,0 +1,89 @@
+"""Two runs, cell by cell. They were not interleaved, so the machine itself may have changed."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from xbench.results import setups, stats
+from xbench.results.document import Cell, Document, Interval, Result, Target
+
+
+@dataclass(frozen=True)
+class Change:
+    result: Result
+    target: str
+    old: Cell | None
+    new: Cell | None
+    verdict: str  # a ratio's verdict, or added, missing, broke, fixed or untimed
+    ratio: Interval | None = None  # new over old
+    machine: float | None = None  # the same ratio for the reference workload
+    regressed: bool = False
+
+
+@dataclass(frozen=True)
+class Comparison:
+    changes: list[Change]
+    differences: list[str]
+    threshold: float | None
+
+
+def change_in_time(old: Interval, new: Interval, machine: float) -> Interval:
+    """An interval that holds whether the operator felt the machine's change fully or not at all."""
+    raw = stats.quotient(new, old)
+    return Interval(raw.value, raw.low / max(machine, 1), raw.high / min(machine, 1))
+
+
+def compare(old: Document, new: Document, threshold: float | None = None) -> Comparison:
+    pairs = _paired_targets(old.targets, new.targets)
+    label_now = {before.label: after.label for before, after in pairs}
+    earlier = {
+        (result.key, label_now.get(cell.target, cell.target)): (result, cell)
+        for result, cell in old.cells()
+    }
+    changes = []
+    for result, cell in new.cells():
+        before = earlier.pop((result.key, cell.target), None)
+        added = Change(result, cell.target, None, cell, "added")
+        changes.append(_changed(*before, result, cell, threshold) if before else added)
+    # Leaving a cell out on purpose is no regression. Failing to reach it is.
+    reached = {result.key for result in new.cases}
+    same_sweep = (old.plan, old.shard) == (new.plan, new.shard)
+    for (key, target), (result, cell) in earlier.items():
+        lost = target in new.left_out or (same_sweep and key not in reached)
+        regressed = lost and cell.status == "ok"
+        changes.append(Change(result, target, cell, None, "missing", regressed=regressed))
+    differences = setups.machine_changes(old, new)
+    differences += setups.method_changes(old, new, ("sync", "seed", "best"))
+    for before_target, after_target in pairs:
+        labels = ({"target": target.label} for target in (before_target, after_target))
+        differences += [
+            *setups.changes(*labels),
+            *setups.target_changes(before_target, after_target),
+        ]
+    return Comparison(changes, differences, threshold)
+
+
+def _changed(was: Result, old: Cell, result: Result, new: Cell, threshold: float | None) -> Change:
+    if not (old.time_ms and new.time_ms):
+        verdict = "broke" if old.time_ms else "fixed" if new.time_ms else "untimed"
+        return Change(result, new.target, old, new, verdict, regressed=verdict == "broke")
+    machine = None
+    if was.reference_ms and result.reference_ms:
+        machine = result.reference_ms.value / was.reference_ms.value
+    ratio = change_in_time(old.time_ms, new.time_ms, machine or 1)
+    verdict = stats.verdict(ratio)
+    regressed = threshold is not None and verdict == "slower" and ratio.low > 1 + threshold
+    return Change(result, new.target, old, new, verdict, ratio, machine, regressed)
+
+
+def _paired_targets(old: list[Target], new: list[Target]) -> list[tuple[Target, Target]]:
+    """By label, and then what is left by backend, as torch==2.12 and torch."""
+    pairs, old, new = [], list(old), list(new)
+    for attribute in ("label", "backend"):
+        for after in list(new):
+            alike = [t for t in old if getattr(t, attribute) == getattr(after, attribute)]
+            if alike:
+                pairs.append((alike[0], after))
+                old.remove(alike[0])
+                new.remove(after)
+    return pairs

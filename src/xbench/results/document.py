@@ -1,0 +1,170 @@
+"""What a results file holds. docs/results.md describes each field.
+
+Saved files must open in every later release: add fields with defaults, and change none.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from itertools import groupby
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct, field
+
+FORMAT = "xbench-results"
+VERSION = 1
+
+Value = int | str | bool
+Positive = Annotated[float, Meta(gt=0)]
+Count = Annotated[int, Meta(ge=1)]
+Status = Literal["ok", "unsupported", "wrong", "failed", "timeout"]
+Verdict = Literal["baseline", "faster", "slower", "same", "unclear"]
+
+
+class Interval(Struct, frozen=True):
+    """An estimate and its 95% interval."""
+
+    value: Positive
+    low: Positive
+    high: Positive
+
+    @property
+    def spread(self) -> float:
+        """The farther end's distance from the value, as a share of the smaller of the two."""
+        return max(self.high / self.value, self.value / self.low) - 1
+
+
+class Round(Struct):
+    """The n-th samples of one round's cells were taken next to each other, and form a pair."""
+
+    runs: Count  # in each sample
+    ms: list[Positive]  # each sample's time for one run
+    dropped: list[int] = []  # positions of the samples that were disturbed
+
+    def kept(self) -> dict[int, float]:
+        return {at: ms for at, ms in enumerate(self.ms) if at not in self.dropped}
+
+
+class Cell(Struct, omit_defaults=True):
+    target: str
+    status: Status
+    time_ms: Interval | None = None
+    ratio: Interval | None = None
+    verdict: Verdict | None = None
+    notes: list[str] = []
+    first_call_ms: float | None = None
+    best: dict[str, Value] | None = None
+    kernel: str | None = None
+    peak_bytes: int | None = None
+    rounds: list[Round] = []
+
+    def __post_init__(self) -> None:
+        if (self.status == "ok") != (self.time_ms is not None):
+            raise ValueError("a cell has a time if, and only if, its status is ok")
+
+    @property
+    def samples(self) -> int:
+        return sum(len(round_.kept()) for round_ in self.rounds)
+
+
+class Result(Struct, omit_defaults=True):
+    """One case. Work and bytes are those of a whole run."""
+
+    group: int
+    operator: str
+    params: dict[str, Value]
+    cells: list[Cell]
+    implied: dict[str, str] = {}
+    flops: int = 0
+    useful_flops: int = 0
+    bytes: int = 0
+    bandwidth_bound: bool = False
+    reference_ms: Interval | None = None
+
+    @property
+    def key(self) -> tuple[Any, ...]:
+        return (self.operator, *sorted(self.params.items()))
+
+    def cell(self, target: str) -> Cell | None:
+        return next((cell for cell in self.cells if cell.target == target), None)
+
+
+class Machine(Struct):
+    cpu: str
+    cores: int
+    os: str
+    gpus: list[str] = []
+
+    @property
+    def hardware(self) -> tuple[Any, ...]:
+        return (self.cpu, self.cores, *self.gpus)
+
+
+class Limits(Struct):
+    gflops: dict[str, Positive]
+    memory_gbps: Positive
+    cache_gbps: Positive | None
+    cache_bytes: int
+
+
+class Target(Struct, omit_defaults=True):
+    label: str
+    backend: str
+    framework: str
+    version: str
+    python: str
+    numpy: str
+    settings: dict[str, Value]
+    env: dict[str, str] = {}
+    gpu: str | None = None
+    limits: Limits | None = None
+    machine: Machine | None = None  # where files from several machines were joined
+
+
+class Layer(Struct):
+    name: str
+    count: Count
+    group: int
+    variant: str = ""
+
+
+class Method(Struct):
+    sync: str = "run"
+    precision: float = 0.01
+    max_time: float | None = None
+    seed: int = 0
+    versus: str | None = None
+    best: bool = False
+    explain: bool = False
+
+
+class Document(Struct, kw_only=True):
+    format: str = FORMAT
+    version: int = VERSION
+    complete: bool = False
+    xbench: str
+    command: list[str]
+    started: str
+    machine: Machine
+    method: Method = field(default_factory=Method)
+    plan: str  # a digest of every case of the command, whatever the shard
+    shard: tuple[int, int] = (1, 1)
+    planned: int  # groups in this shard
+    targets: list[Target]
+    left_out: dict[str, str] = {}  # default targets that could not run, with the reason
+    layers: list[Layer] = []
+    skipped: list[str] = []
+    notes: list[str] = []
+    cases: list[Result] = []
+
+    def __post_init__(self) -> None:
+        labels = {target.label for target in self.targets}
+        if not labels or any(cell.target not in labels for _, cell in self.cells()):
+            raise ValueError("a cell names a target that is not listed")
+
+    def cells(self) -> Iterator[tuple[Result, Cell]]:
+        return ((result, cell) for result in self.cases for cell in result.cells)
+
+    def groups(self) -> dict[int, list[Result]]:
+        ordered = sorted(self.cases, key=lambda result: result.group)
+        return {number: list(group) for number, group in groupby(ordered, lambda r: r.group)}

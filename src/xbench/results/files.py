@@ -1,0 +1,129 @@
+"""Results on disk: one JSON document, with a line for each group so that it can grow."""
+
+from __future__ import annotations
+
+import os
+import re
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+from msgspec import json
+from msgspec.structs import replace
+
+from xbench.errors import UsageError, XbenchError
+from xbench.results.document import FORMAT, VERSION, Document, Result
+
+TAIL = b"]}\n"
+UNFINISHED, FINISHED = b'"complete":false', b'"complete":true '  # of one length
+
+
+def encode(document: Document) -> bytes:
+    head = json.encode(replace(document, cases=[])).removesuffix(b"]}")
+    lines = [_line(group, first=not n) for n, group in enumerate(document.groups().values())]
+    return b"".join([head, b"\n", *lines, TAIL])
+
+
+def _line(group: list[Result], first: bool) -> bytes:
+    return (b"" if first else b",") + json.encode(group)[1:-1] + b"\n"
+
+
+def read(path: str | os.PathLike[str]) -> Document:
+    try:
+        data = Path(path).read_bytes()
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}") from None
+    if data.startswith((b"\xff\xfe", b"\xfe\xff")):  # as PowerShell's > writes it
+        data = data.decode("utf-16", errors="replace").encode()
+    data = data.removeprefix(b"\xef\xbb\xbf").strip()
+    try:
+        raw = json.decode(data)
+    except (ValueError, RecursionError):
+        raw = _salvage(data, path)
+    if not isinstance(raw, dict) or raw.get("format") != FORMAT:
+        raise UsageError(f"{path} is JSON, but not xbench's results. Make those with --save")
+    if isinstance(raw.get("version"), int) and raw["version"] > VERSION:
+        raise UsageError(
+            f"{path} has format {raw['version']}, and this xbench reads up to {VERSION}; upgrade it"
+        )
+    try:
+        return msgspec.convert(raw, Document)
+    except msgspec.ValidationError as error:
+        raise UsageError(f"{path} is damaged: {error}. Restore it, or run again") from None
+
+
+def _salvage(data: bytes, path: object) -> object:
+    """What a run that was killed in the middle of a write has left."""
+    if not re.match(rb'\{\s*"format":\s*"' + FORMAT.encode(), data):
+        raise UsageError(f"{path} is not a results file. Make one with --save FILE")
+    head, *lines = data.splitlines()
+    if UNFINISHED in head:
+        for whole in (lines, lines[:-1]):
+            with suppress(ValueError, RecursionError):
+                return json.decode(b"".join([head, *whole, TAIL]))
+    raise UsageError(f"{path} is cut off or damaged. Copy it again, or run again")
+
+
+def check_writable(path: str, option: str, may_exist: bool) -> None:
+    if os.path.lexists(path) and not os.path.isfile(path):
+        raise UsageError(f"{option} {path}: that is not a plain file; name one")
+    if os.path.exists(path) and not may_exist:
+        raise UsageError(f"{option} {path}: it exists. Add --force to replace it, or --resume")
+    try:
+        if not os.path.basename(path):
+            raise IsADirectoryError(21, "it names no file")
+        tempfile.TemporaryFile(dir=os.path.dirname(os.path.realpath(path))).close()
+    except OSError as error:
+        raise UsageError(
+            f"{option} {path}: cannot write there ({error.strerror}); choose or create a folder"
+        ) from None
+
+
+def write_whole(path: str, data: bytes) -> None:
+    """Replaces the file in one step, so that a failure leaves the old one."""
+    real = Path(os.path.realpath(path))
+    aside = real.with_name(f".xbench-{os.getpid()}.tmp")
+    try:
+        aside.write_bytes(data)
+        aside.replace(real)
+    except OSError as error:
+        raise XbenchError(f"cannot write {path}: {error.strerror}") from None
+    finally:
+        aside.unlink(missing_ok=True)
+
+
+class Saver:
+    """Appends each group in place of the closing brackets, at a cost that does not grow."""
+
+    def __init__(self, path: str, document: Document) -> None:
+        data = encode(replace(document, complete=False))
+        write_whole(path, data)
+        self._path = path
+        self._descriptor = os.open(path, os.O_RDWR)
+        self._flag_at = data.index(UNFINISHED)
+        self._end = len(data) - len(TAIL)
+        self._empty = not document.cases
+
+    def append(self, group: list[Result]) -> None:
+        line = _line(group, first=self._empty)
+        try:
+            data, at = line + TAIL, self._end
+            while data:
+                written = os.pwrite(self._descriptor, data, at)
+                data, at = data[written:], at + written
+        except OSError as error:
+            with suppress(OSError):
+                os.ftruncate(self._descriptor, self._end)
+                os.pwrite(self._descriptor, TAIL, self._end)
+            raise XbenchError(
+                f"cannot save to {self._path}: {error.strerror}. The earlier cases are in it; "
+                "make room, and run the same command with --resume"
+            ) from None
+        self._end, self._empty = self._end + len(line), False
+
+    def close(self, complete: bool) -> None:
+        with suppress(OSError):  # an unset flag loses nothing
+            if complete:
+                os.pwrite(self._descriptor, FINISHED, self._flag_at)
+        os.close(self._descriptor)

@@ -1,0 +1,59 @@
+"""What differs between the set-ups of two documents."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from msgspec.structs import asdict
+
+from xbench.results.document import Document, Target
+
+
+def written(value: object) -> str:
+    """A parameter's or a setting's value, as it would be typed."""
+    if isinstance(value, bool):
+        return "on" if value else "off"
+    if isinstance(value, list):
+        return ", ".join(map(str, value)) or "none"
+    return "none" if value is None else str(value)
+
+
+def changes(old: dict[str, Any], new: dict[str, Any], prefix: str = "") -> Iterator[str]:
+    for name in old | new:
+        if old.get(name) != new.get(name):
+            yield f"{prefix}{name} was {written(old.get(name))}, is {written(new.get(name))}"
+
+
+def target_changes(old: Target, new: Target) -> list[str]:
+    def facts(target: Target) -> dict[str, Any]:
+        names = ("backend", "version", "python", "numpy", "gpu")
+        env = {f"env.{name}": value for name, value in target.env.items()}
+        return {name: getattr(target, name) for name in names} | target.settings | env
+
+    return list(changes(facts(old), facts(new), f"{new.label}: "))
+
+
+def machine_changes(old: Document, new: Document) -> list[str]:
+    return list(changes(asdict(old.machine), asdict(new.machine), "machine: "))
+
+
+def method_changes(old: Document, new: Document, names: tuple[str, ...]) -> list[str]:
+    before, after = ({name: getattr(d.method, name) for name in names} for d in (old, new))
+    return list(changes(before, after, "--"))
+
+
+def obstacles_to_resuming(old: Document, new: Document) -> list[str]:
+    found = machine_changes(old, new)
+    found += method_changes(old, new, ("sync", "seed", "versus", "best", "explain"))
+    labels = [{"the list of targets": [target.label for target in d.targets]} for d in (old, new)]
+    found += list(changes(*labels)) or [
+        change
+        for before, after in zip(old.targets, new.targets, strict=True)
+        for change in target_changes(before, after)
+    ]
+    if old.shard != new.shard:
+        found.append("--shard was {}/{}, is {}/{}".format(*old.shard, *new.shard))
+    if old.plan != new.plan:
+        found.append(f"the cases differ from those of: xbench {' '.join(old.command)}")
+    return found

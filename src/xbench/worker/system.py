@@ -1,0 +1,75 @@
+"""What a worker asks of Linux and glibc. Each function does nothing where they are missing."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import re
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+_libc = ctypes.CDLL(None)
+
+PR_SET_PDEATHSIG = 1
+M_TRIM_THRESHOLD, M_MMAP_MAX, M_PERTURB, M_ARENA_MAX = -1, -4, -6, -8
+
+
+def _call(name: str, *arguments: int) -> int | None:
+    return int(getattr(_libc, name)(*arguments)) if hasattr(_libc, name) else None
+
+
+def die_with_parent(enabled: bool = True) -> None:
+    """A suspended process cannot notice that its parent died; the kernel can."""
+    _call("prctl", PR_SET_PDEATHSIG, signal.SIGKILL if enabled else 0, 0, 0, 0)
+
+
+def keep_freed_memory() -> bool:
+    """Otherwise each run pays for page faults, in a number that depends on what ran before."""
+    # A thread's own arena holds 64 MB at most, and maps anything larger afresh each time.
+    options = ((M_TRIM_THRESHOLD, -1), (M_MMAP_MAX, 0), (M_ARENA_MAX, 1))
+    return all(_call("mallopt", *option) for option in options)
+
+
+@contextmanager
+def scribbled_memory() -> Iterator[None]:
+    """Fill new memory with junk, so that an unwritten output cannot hold an old right answer."""
+    _call("mallopt", M_PERTURB, 0x9A)
+    try:
+        yield
+    finally:
+        _call("mallopt", M_PERTURB, 0)
+
+
+def run_queue_wait() -> int | None:
+    """Nanoseconds that this process's threads have spent ready to run, but without a core."""
+    total = None
+    with suppress(OSError):
+        for thread in os.listdir("/proc/self/task"):
+            with suppress(OSError), open(f"/proc/self/task/{thread}/schedstat", "rb", 0) as file:
+                total = (total or 0) + int(file.read(128).split()[1])
+    return total
+
+
+class PeakMemory:
+    """The most memory that was added since this was made, without mapped library code."""
+
+    def __init__(self) -> None:
+        _call("malloc_trim", 0)
+        self._start: dict[str, int] | None = None
+        with suppress(OSError):
+            Path("/proc/self/clear_refs").write_text("5")  # resets the high-water mark
+            self._start = self._status()
+
+    def bytes(self) -> int | None:
+        if self._start is None:
+            return None
+        now = self._status()
+        code = now["RssFile"] - self._start["RssFile"]
+        return max(0, now["VmHWM"] - self._start["VmRSS"] - code)
+
+    @staticmethod
+    def _status() -> dict[str, int]:
+        fields = re.findall(r"(\w+):\s+(\d+) kB", Path("/proc/self/status").read_text())
+        return {name: int(kilobytes) * 1024 for name, kilobytes in fields}
