@@ -52,7 +52,8 @@ def run(
     Options are the command line's, with underscores: `run("dwconv", kernel=[7, 17])`.
     Write `pass_` for --pass.
     """
-    what, given = os.fspath(what), {}
+    what = os.fspath(what)
+    given: dict[str, str] = {}
     known = [*(params_of(what) if what in OPERATORS else [*every_param(), "tag"]), "pass", *OPTIONS]
     for name, value in options.items():
         if name.rstrip("_") not in known:

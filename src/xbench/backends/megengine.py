@@ -13,6 +13,7 @@ from logging.handlers import BufferingHandler
 os.environ.setdefault("MGE_FASTRUN_CACHE_TYPE", "MEMORY")
 
 import megengine
+import numpy as np
 from megengine import amp, autodiff, functional, jit
 from megengine.core._imperative_rt import bfloat16
 from megengine.functional.inplace import _inplace_add_
@@ -84,7 +85,7 @@ class MegEngineBackend(Backend):
         return array if spec.role == "data" else array.reshape(spec.shape)
 
     def dtype(self, tensor: Tensor) -> str:
-        return "bfloat16" if tensor.dtype is bfloat16 else str(tensor.dtype.__name__).rstrip("_")
+        return "bfloat16" if tensor.dtype == bfloat16 else str(np.dtype(tensor.dtype).name)
 
     def sync(self, result: Tensor) -> None:
         megengine._full_sync()  # _sync() returns before the kernels finish

@@ -164,8 +164,8 @@ class Builder:
         if re.search(OFFLINE, text):
             return XbenchError(
                 f"cannot download {name} or its Python. Check the network, set UV_DEFAULT_INDEX "
-                f"to a mirror, or name an interpreter that has it: -b {name.framework}:python=PATH. "
-                + said
+                "to a mirror, or name an interpreter that has it: "
+                f"-b {name.framework}:python=PATH. {said}"
             )
         if "No solution found" in text:
             return NoSuchVersion(

@@ -15,12 +15,13 @@ class Recipe:
     pythons: tuple[str, ...] = ("3.13", "3.12", "3.11", "3.10")
     companions: tuple[str, ...] = ()
     left_out: tuple[str, ...] = ()  # dependencies that it declares, and runs without
+    numpy: str = "numpy"
     numpy_2_from: tuple[int, ...] = (0,)
     processors: tuple[str, ...] = ()  # those that it has wheels for; none means all
 
     def requirements(self, version: str) -> list[str]:
         release = tuple(int(part) for part in re.findall(r"\d+", version)[:3])
-        numpy = "numpy" if release >= self.numpy_2_from else "numpy<2"
+        numpy = self.numpy if release >= self.numpy_2_from else "numpy<2"
         return [f"{self.name}=={version}", numpy, *self.companions]
 
     def obstacle(self) -> str | None:
@@ -40,12 +41,9 @@ RECIPES = {
             "1.8 GB",
             pythons=("3.10",),
             # The headless OpenCV stands in for the one that needs libGL.
-            companions=(
-                "numpy==1.26.4",
-                "setuptools==80.10.2",
-                "opencv-python-headless==4.11.0.86",
-            ),
+            companions=("setuptools==80.10.2", "opencv-python-headless==4.11.0.86"),
             left_out=("opencv-python", "pyarrow"),
+            numpy="numpy==1.26.4",
             processors=("x86_64",),
         ),
         Recipe("jax", "0.10.2", "600 MB", numpy_2_from=(0, 4, 26)),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from contextlib import suppress
 from statistics import median
+from typing import Any
 
 from xbench.measure.contender import Contender
 from xbench.measure.rounds import Conditions, Contest
@@ -13,13 +14,13 @@ from xbench.results.stats import MARGIN
 
 def choose_best(contender: Contender, conditions: Conditions) -> None:
     """Sets the contender's changes. A setting that the user chose is left alone."""
-    options = []
+    options: list[dict[str, Any]] = []
     with suppress(Fault), contender.fork(conditions.timeout) as process:
         options = process.ask("alternatives", case=contender.case.to_json())
     pinned = set(contender.runner.target.settings)
     rivals = [
         Contender(contender.case, contender.runner, changes=changes)
-        for changes in [{}, *options]
+        for changes in [contender.changes, *options]
         if not pinned & set(changes)
     ]
     if len(rivals) == 1:

@@ -89,7 +89,7 @@ class Lineup:
         if not target.optional or isinstance(error, UsageError):
             raise error
         self.left_out[target.label] = str(error)
-        self._user.notice(f"Going on without {target.label}: {error}")
+        self._user.notice(f"{error}\nGoing on without {target.label}.")
         return None
 
     def _launch(self, target: Target, framework: str | None = None) -> Runner:

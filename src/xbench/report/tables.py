@@ -100,7 +100,7 @@ def _verdict(entry: Entry | None, report: Report) -> Text:
 def _layer_table(grid: Grid, report: Report, width: int | None) -> Table:
     present = Grid(grid.title, grid.columns, [row for row in grid.rows if row.params])
     constant = present.axes()[0] if present.rows else {}
-    shared = {name: constant[name] for name in ("batch", "dtype", "pass") if name in constant}
+    shared = {name: given for name, given in constant.items() if name in ("batch", "dtype", "pass")}
     count = sum(row.layer.count for row in grid.rows if row.layer)
     parts = [f"{count} layer{'s' * (count != 1)}", *words.phrases(shared)]
     parts += [part for part in grid.title.split(", ") if part and part.split()[0] not in shared]
@@ -128,7 +128,8 @@ def _layer_table(grid: Grid, report: Report, width: int | None) -> Table:
     ]
     table = Table(SEPARATOR.join(parts), keys + _value_columns(grid, False), rows, [total])
     if (width and table.width() > width) or not any(row[1].text for row in rows):
-        for cells in (table.columns, *rows, total):
+        del table.columns[1]
+        for cells in (*rows, total):
             del cells[1]
     table.remarks = [SUM_ONLY] + [
         _gap(grid, column)
@@ -151,7 +152,7 @@ def _remarks(document: Document) -> list[str]:
     remarks = [f"Skipped: {reason}" for reason in document.skipped[:MOST_SKIPPED]]
     if len(document.skipped) > MOST_SKIPPED:
         remarks.append(f"Skipped for {len(document.skipped) - MOST_SKIPPED} more such reasons.")
-    remarks += [f"Without {label}: {reason}" for label, reason in document.left_out.items()]
+    remarks += [f"Left out: {reason}" for reason in document.left_out.values()]
     remarks += document.notes
     if not document.complete:
         remarks.append(

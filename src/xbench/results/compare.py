@@ -54,12 +54,9 @@ def compare(old: Document, new: Document, threshold: float | None = None) -> Com
         changes.append(Change(result, target, cell, None, "missing", regressed=regressed))
     differences = setups.machine_changes(old, new)
     differences += setups.method_changes(old, new, ("sync", "seed", "best"))
-    for before_target, after_target in pairs:
-        labels = ({"target": target.label} for target in (before_target, after_target))
-        differences += [
-            *setups.changes(*labels),
-            *setups.target_changes(before_target, after_target),
-        ]
+    for was, now in pairs:
+        differences += setups.changes({"target": was.label}, {"target": now.label})
+        differences += setups.target_changes(was, now)
     return Comparison(changes, differences, threshold)
 
 

@@ -22,6 +22,10 @@ def _ends(interval: Interval | None) -> tuple[float | None, ...]:
     return (interval.value, interval.low, interval.high) if interval else (None,) * 3
 
 
+def _ms(cell: Cell | None) -> float | None:
+    return cell.time_ms.value if cell and cell.time_ms else None
+
+
 def _case(result: Result, names: list[str]) -> Record:
     return {"operator": result.operator, **{name: result.params.get(name) for name in names}}
 
@@ -85,8 +89,8 @@ def change_records(comparison: Comparison) -> list[Record]:
         _case(change.result, names)
         | {
             "target": change.target,
-            "old_ms": _ends(change.old and change.old.time_ms)[0],
-            "new_ms": _ends(change.new and change.new.time_ms)[0],
+            "old_ms": _ms(change.old),
+            "new_ms": _ms(change.new),
             **dict(zip(("ratio", "ratio_low", "ratio_high"), _ends(change.ratio), strict=True)),
             "machine_ratio": change.machine,
             "verdict": change.verdict,

@@ -46,8 +46,8 @@ def method_changes(old: Document, new: Document, names: tuple[str, ...]) -> list
 def obstacles_to_resuming(old: Document, new: Document) -> list[str]:
     found = machine_changes(old, new)
     found += method_changes(old, new, ("sync", "seed", "versus", "best", "explain"))
-    labels = [{"the list of targets": [target.label for target in d.targets]} for d in (old, new)]
-    found += list(changes(*labels)) or [
+    were, are = ({"the list of targets": [t.label for t in d.targets]} for d in (old, new))
+    found += list(changes(were, are)) or [
         change
         for before, after in zip(old.targets, new.targets, strict=True)
         for change in target_changes(before, after)

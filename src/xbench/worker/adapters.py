@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import sys
 from importlib import import_module, util
 from pathlib import Path
@@ -36,12 +35,13 @@ def _run_file(path: Path) -> ModuleType:
 def _defined_in(module: ModuleType) -> type[Backend]:
     found = [
         value
-        for _, value in inspect.getmembers(module, inspect.isclass)
-        if issubclass(value, Backend) and value.__module__ == module.__name__
+        for value in vars(module).values()
+        if Backend in getattr(value, "__mro__", ()) and value.__module__ == module.__name__
     ]
-    leaves = [cls for cls in found if not any(sub in found for sub in cls.__subclasses__())]
+    leaves = {cls for cls in found if not any(sub in found for sub in cls.__subclasses__())}
     if len(leaves) != 1:
         raise ImportError(
             f"it defines {len(leaves)} subclasses of xbench.backends.Backend; define exactly one"
         )
-    return leaves[0]
+    backend: type[Backend] = leaves.pop()
+    return backend

@@ -104,7 +104,7 @@ class Checker:
         spec = self.definition.result(self.case)
         draws = [self.backend.download(x, spec)[:65536].astype(float) for x in (first, second)]
         count = len(draws[0])
-        if count >= 8 and np.array_equal(*draws):
+        if count >= 8 and np.array_equal(draws[0], draws[1]):
             raise Wrong("two calls drew the same numbers")
         # Six standard errors of each moment of a uniform draw, and room for bfloat16's steps.
         allowed = 6 * 0.3 / count**0.5 + 0.01

@@ -152,7 +152,8 @@ class Reader:
 
     def _windowed(self, node: onnx.NodeProto) -> dict[str, Any]:
         dtype, (batch, channels, *size) = self._tensor(node, node.input[0])
-        given = {"dtype": dtype, "batch": batch, "channels": channels, "resolution": tuple(size)}
+        given: dict[str, Any] = {"dtype": dtype, "batch": batch, "channels": channels}
+        given["resolution"] = tuple(size)
         if node.op_type.startswith("Global"):
             return given | {"op": POOLS[node.op_type], "dims": len(size), "output_size": (1,)}
         _, (_, out_channels, *output) = self._tensor(node, node.output[0])

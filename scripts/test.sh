@@ -1,0 +1,9 @@
+#!/usr/bin/env bash
+# Runs the tests, after setting up .venv if need be. Arguments go to pytest.
+set -euo pipefail
+root=$(CDPATH='' cd -P -- "$(dirname -- "${BASH_SOURCE[0]}")/.." && pwd)
+source "$root/scripts/setup.sh"
+
+set_up "[dev,jax,onnxruntime]"
+cd "$root"
+exec "$venv/bin/pytest" "$@"
