@@ -30,6 +30,7 @@ class Settings:
     mkldnn: bool = True
     allocator: str = "keep"
     cache: str = "warm"
+    placement: str = "apart"
 
     @property
     def gpu(self) -> int | None:
@@ -47,6 +48,8 @@ class Backend(ABC):
     version: ClassVar[str]
     honours: ClassVar[tuple[str, ...]] = ()  # optional settings; any other is refused
     nhwc_ranks: ClassVar[tuple[int, ...]] = (4, 5)
+    # How the name starts of a thread that leads the computing, where the caller's does not.
+    lead_thread: str | None = None
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings

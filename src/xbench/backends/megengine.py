@@ -55,6 +55,7 @@ class MegEngineBackend(Backend):
                 os.environ["NVIDIA_TF32_OVERRIDE"] = "0"
         else:
             self.device = f"multithread{settings.threads}:0" if settings.threads > 1 else "cpu0"
+            self.lead_thread = "multithread" if settings.threads > 1 else "cpu"
         megengine.set_default_device(self.device)
         megengine.config.benchmark_kernel = settings.autotune
 

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from functools import cached_property
+from math import ceil
 from typing import Any
 
 from xbench.measure import machine, stopping
@@ -16,6 +18,9 @@ from xbench.results.document import Round
 DISTURBED = 0.05
 # After a switch the caches hold another process's data. A run this long refills them unnoticed.
 SELF_WARMING = 0.05  # seconds
+# A last-level cache admits new data slowly: times keep falling over some ten passes through it.
+REFILL_LAYERS, REFILL_RATE = 12, 2e9  # bytes a second
+SETTLING = 0.15  # seconds, at most
 
 
 @dataclass(eq=False)
@@ -27,10 +32,11 @@ class Contender:
     fault: Fault | None = None
     notes: list[str] = field(default_factory=list)
     rounds: list[Round] = field(default_factory=list)
-    losses: list[list[float]] = field(default_factory=list)  # for each sample, the share it waited
+    losses: list[list[float]] = field(default_factory=list)  # for each sample, the share it lost
     first_call_ms: float | None = None
     run_seconds: float = 0.0
     floor_seconds: float = 0.0
+    _waits: list[float] = field(default_factory=list)
 
     def fork(self, timeout: float) -> Process:
         return self.runner.fork(timeout, **self.changes)
@@ -48,28 +54,31 @@ class Contender:
         self._arm(process)
         if self.run_seconds > SELF_WARMING * 4:
             return
-        for _ in range(4):  # the guess came from a cold call, and may be far too long
-            runs = self.runs
-            reply = process.ask("sample", runs=runs, warm=0, block=block)
-            self.run_seconds = min(self.run_seconds * 4, reply["ns"] / 1e9 / runs)
-            if self.runs < 1.5 * runs:
-                break
+        # The guess came from a cold call, and may be far too long.
+        self.run_seconds = process.ask("settle", seconds=SETTLING) / 1e9
         if self.run_seconds < SELF_WARMING:
+            reply = process.ask("sample", runs=self.runs, warm=self.warm_runs, block=block)
+            self.run_seconds = min(self.run_seconds, reply["run_ns"] / 1e9)
             self.floor_seconds = process.ask("floor", block=block) / 1e9
 
-    def prepare(self, process: Process, seed: int, block: bool) -> None:
+    def prepare(self, process: Process, seed: int) -> None:
         """The start of a later round."""
         process.ask("prepare", case=self.case.to_json(), seed=seed, check=False)
         self._arm(process)
-        if self.runs > 1:
-            process.ask("sample", runs=self.runs, warm=0, block=block)
+        if self.run_seconds < SELF_WARMING:
+            process.ask("settle", seconds=SETTLING)
 
     def _arm(self, process: Process) -> None:
         process.ask("arm", cache_bytes=machine.cache_bytes(self.runner.device))
 
-    @property
+    @cached_property
     def depth(self) -> int:
         return operator(self.case.operator).depth(self.case)
+
+    @cached_property
+    def _cached_bytes(self) -> int:
+        touched = operator(self.case.operator).bytes(self.case)
+        return min(touched, machine.cache_bytes(self.runner.device))
 
     @property
     def runs(self) -> int:
@@ -77,7 +86,10 @@ class Contender:
 
     @property
     def warm_runs(self) -> int:
-        return 0 if self.run_seconds > SELF_WARMING else -(-self.runs // 3)
+        if self.run_seconds > SELF_WARMING:
+            return 0
+        refill = ceil(self._cached_bytes / REFILL_RATE / self.run_seconds)
+        return max(ceil(self.runs / 4), min(refill, ceil(REFILL_LAYERS / self.depth)))
 
     @property
     def sample_seconds(self) -> float:
@@ -86,35 +98,24 @@ class Contender:
     def open_round(self) -> None:
         self.rounds.append(Round(self.runs, []))
         self.losses.append([])
+        self._waits = []
 
-    def sample(self, process: Process, block: bool) -> bool:
-        """Takes one, and says whether it was left in peace."""
+    def sample(self, process: Process, block: bool) -> None:
         current = self.rounds[-1]
-        crowded = machine.others_running()
         reply = process.ask("sample", runs=current.runs, warm=self.warm_runs, block=block)
-        current.ms.append(float(f"{reply['ns'] / current.runs / 1e6:.6g}"))
-        self.losses[-1].append(lost_share(reply, machine.allowed_cores(), crowded))
-        if self.losses[-1][-1] > DISTURBED:
-            current.dropped.append(len(current.ms) - 1)
-        return self.losses[-1][-1] <= DISTURBED
+        current.ms.append(float(f"{reply['run_ns'] / 1e6:.6g}"))
+        self._waits.append(waiting_share(reply, machine.allowed_cores()))
 
-    def spoil_last_sample(self) -> None:
-        current = self.rounds[-1]
-        self.losses[-1][-1] = 1.0
-        current.dropped = sorted({*current.dropped, len(current.ms) - 1})
+    def judge(self, neighbours: float, spoilt: set[int]) -> set[int]:
+        """Drops this round's disturbed samples, given the share of a core that others took."""
+        self.losses[-1] = [
+            1.0 if at in spoilt else min(wait, neighbours) for at, wait in enumerate(self._waits)
+        ]
+        self.rounds[-1].dropped = [at for at, x in enumerate(self.losses[-1]) if x > DISTURBED]
+        return set(self.rounds[-1].dropped)
 
 
-def lost_share(reply: dict[str, int], cores: int, crowded: bool) -> float:
-    """Threads that outnumber the cores also wait for each other, and that is no disturbance."""
-    unused = cores * reply["ns"] - reply["cpu_ns"]
-    import os
-
-    if os.environ.get("XB_DEBUG"):
-        print(
-            "DBG",
-            reply["ns"],
-            round(reply["cpu_ns"] / reply["ns"], 2),
-            round(reply["waited_ns"] / reply["ns"], 3),
-            crowded,
-        )
-    return max(0, min(reply["waited_ns"], unused)) / reply["ns"]
+def waiting_share(reply: dict[str, int], cores: int) -> float:
+    """Threads that outnumber the cores also wait for each other, while the cores stay theirs."""
+    unused = cores * reply["wall_ns"] - reply["ran_ns"]
+    return max(0, min(reply["waited_ns"], unused)) / reply["wall_ns"]

@@ -6,9 +6,10 @@ import os
 import sys
 from collections.abc import Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
+from xbench.backends.base import Settings
 from xbench.envs import pythons
 from xbench.envs.build import User, provide
 from xbench.envs.recipes import RECIPES
@@ -20,8 +21,6 @@ from xbench.measure.workers import LOAD_TIMEOUT, Fault, Process, Worker
 from xbench.plan.targets import SETTINGS, Target, lacking
 from xbench.results import document
 from xbench.results.setups import written
-
-DEFAULTS = {"layout": "nchw", "compile": False, "tf32": False, "mkldnn": True, "cache": "warm"}
 
 
 @dataclass
@@ -42,8 +41,8 @@ class Runner:
 
 
 def _settings(target: Target, device: str) -> dict[str, Any]:
-    usual = {"threads": machine.default_threads(), "autotune": device != "cpu", **DEFAULTS}
-    return usual | target.settings | {"device": device}
+    usual = Settings(device, machine.default_threads(), autotune=device != "cpu")
+    return asdict(usual) | target.settings | {"device": device}
 
 
 class Lineup:

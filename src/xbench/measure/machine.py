@@ -110,9 +110,3 @@ def cache_bytes(device: str) -> int:
         if levels and (size := re.fullmatch(r"(\d+)K", _read(levels[-1] / "size"))):
             instances[_read(levels[-1] / "shared_cpu_list")] = int(size[1]) << 10
     return sum(instances.values()) or ASSUMED_CACHE
-
-
-def others_running() -> bool:
-    """Whether anything besides this process wants a core at this instant. True if unknown."""
-    running = re.search(r" (\d+)/", _read("/proc/loadavg"))
-    return not running or int(running[1]) > 1

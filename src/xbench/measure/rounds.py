@@ -6,11 +6,13 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
+from itertools import count
 from random import Random
 
 from xbench.measure import stopping
 from xbench.measure.clock import Clock
 from xbench.measure.contender import Contender
+from xbench.measure.neighbours import Neighbours
 from xbench.measure.reference import reference_ms
 from xbench.measure.stopping import Progress, Rule
 from xbench.measure.workers import Fault, Process
@@ -81,7 +83,7 @@ class Contest:
     def _start(self, contender: Contender, process: Process, first: bool) -> None:
         conditions = self.conditions
         if not first:
-            contender.prepare(process, conditions.seed, conditions.block)
+            contender.prepare(process, conditions.seed)
             return
         contender.check(process, conditions.seed)
         run = contender.run_seconds
@@ -101,19 +103,22 @@ class Contest:
         for contender in self.live:
             contender.open_round()
         self.reference.append(Round(1, []))
-        while self.live and wanted:
-            pauses, peaceful = clock.pauses, True
-            self.reference[-1].ms.append(reference_ms())
+        neighbours = Neighbours(processes[contender].pid for contender in self.live)
+        interrupted: set[int] = set()
+        for number in count():
+            pauses = clock.pauses
+            if number % 4 == 0:
+                self.reference[-1].ms.append(reference_ms())
             for contender in self._shuffled():
                 with at_fault(contender):
-                    peaceful &= contender.sample(processes[contender], self.conditions.block)
-            if clock.pauses != pauses:
-                for contender in self.live:
-                    contender.spoil_last_sample()
-            elif clock.now() + pass_seconds > deadline:
+                    contender.sample(processes[contender], self.conditions.block)
+            interrupted |= {number} if clock.pauses != pauses else set()
+            if number + 1 < wanted and clock.now() < deadline and self.live:
+                continue
+            share = neighbours.share()
+            dropped = set().union(*(c.judge(share, interrupted) for c in self.live))
+            if number + 1 - len(dropped) >= wanted or clock.now() + pass_seconds > deadline:
                 break
-            else:
-                wanted -= peaceful
 
     def _shuffled(self) -> list[Contender]:
         return self._order.sample(self.live, len(self.live))

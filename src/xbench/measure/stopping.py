@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from dataclasses import dataclass
 
 SECONDS_PER_RATIO = 3.0
@@ -14,9 +15,11 @@ ROUNDS_WANTED, ROUNDS_NEEDED = 3, 2
 OVERRUN = 4
 LEAST_PATIENCE = 5.0  # seconds
 
-SAMPLE_SECONDS = 0.004  # long beside the timer and the sync, short beside a neighbour's burst
-ROUND_SECONDS = 0.12  # about twice what the fresh processes cost
-MOST_PASSES = 8
+SAMPLE_SECONDS = float(
+    os.environ.get("XB_S", 0.002)
+)  # long beside the timer and the sync, short beside a neighbour's burst
+ROUND_SECONDS = float(os.environ.get("XB_R", 0.1))  # about twice what the fresh processes cost
+MOST_PASSES = 32
 
 
 @dataclass(frozen=True)

@@ -43,6 +43,9 @@ SETTINGS = {
     "threads": Setting(_threads, "N", "CPU threads.", True),
     "allocator": Setting(one_of("keep", "system"), "keep, system", "Keep freed memory.", True),
     "cache": Setting(one_of("warm", "cold"), "warm, cold", "cold rotates the inputs.", True),
+    "placement": Setting(
+        one_of("apart", "system"), "apart, system", "Keep busy threads on separate cores.", True
+    ),
     "layout": Setting(one_of("nchw", "nhwc"), "nchw, nhwc", "Order of axes in memory."),
     "compile": Setting(values.switch, "off, on", "torch.compile, or MegEngine's trace."),
     "autotune": Setting(values.switch, "off, on", "Try the algorithms; on for CUDA."),

@@ -14,6 +14,7 @@ USUAL: dict[str, Value] = {
     "mkldnn": True,
     "allocator": "keep",
     "cache": "warm",
+    "placement": "system",
 }
 SYNC = {"run": "sync after each run", "block": "sync after each block of runs"}
 
@@ -43,11 +44,13 @@ def heading(document: Document) -> list[str]:
     parts += [
         f"{name} {written(value)}"
         for name, value in settings[0].items()
-        if name not in (*differing, "device", "threads") and USUAL.get(name) != value
+        if name not in (*differing, "device", "threads", "placement") and USUAL.get(name) != value
     ]
     parts += ["outputs checked", SYNC.get(document.method.sync, document.method.sync)]
     if all(own["allocator"] == "keep" for own in settings):
         parts.append("freed memory kept")
+    if all(own["placement"] == "apart" for own in settings):
+        parts.append("threads kept apart")
     if document.method.best:
         parts.append("best settings for each case")
     lines = [SEPARATOR.join(parts)]

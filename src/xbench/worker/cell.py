@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import gc
-from time import perf_counter_ns, process_time_ns
+from time import perf_counter_ns
 from typing import Any
 
 from numpy.random import RandomState
@@ -16,9 +16,12 @@ from xbench.worker import limits, system
 from xbench.worker.check import Checker, Wrong
 from xbench.worker.faults import failure
 from xbench.worker.protocol import Channel, Message
-from xbench.worker.runs import Run, make_run, rotating, time_runs
+from xbench.worker.runs import Run, make_run, median_run, rotating, time_runs
+from xbench.worker.threads import Threads, can_place
 
 MOST_COPIES = 20_000  # for cache=cold; more would take seconds to make in every round
+# glibc's heap grows by fits and starts over the first dozen or so aligned allocations.
+CALM_RUNS, STRAY_FAULTS = 6, 8
 
 for _name in OPERATORS:  # before the fork, once
     operator(_name)
@@ -40,7 +43,13 @@ class Cell:
 
     def answer(self, request: Message) -> Message:
         try:
-            return {"value": getattr(self, request.pop("do"))(**request)}
+            do = request.pop("do")
+            if do != "configure":
+                self.threads.release()
+            value = getattr(self, do)(**request)
+            if do != "configure":  # threads that are yet to start would inherit the one core
+                self.threads.part()
+            return {"value": value}
         except Unsupported as error:
             return {"status": "unsupported", "note": str(error)}
         except Wrong as error:
@@ -52,11 +61,15 @@ class Cell:
             return failure(error, self.backend_class.__module__)
 
     def configure(self, settings: dict[str, Any]) -> None:
-        self.backend = self.backend_class(Settings(**settings))
+        own = Settings(**settings)
+        self.backend = self.backend_class(own)
+        self.placed = own.placement == "apart" and own.gpu is None and can_place(own.threads)
+        self.threads = Threads(self.placed, self.backend.lead_thread)
 
     def describe(self) -> dict[str, Any]:
         gpu = None if self.backend.settings.gpu is None else self.backend.gpu_name()
-        return {"gpu": gpu, "settings": self.backend.in_effect()}
+        placement = {"placement": "apart" if self.placed else "system"}
+        return {"gpu": gpu, "settings": placement | self.backend.in_effect()}
 
     def alternatives(self, case: Message) -> list[dict[str, Any]]:
         return self.backend.alternatives(Case.from_json(case))
@@ -124,14 +137,25 @@ class Cell:
         self.run = rotating(runs) if len(runs) > 1 else runs[0]
         gc.disable()
 
+    def settle(self, seconds: float) -> float:
+        """Run until the heap has stopped growing. Returns about how long a run then takes."""
+        times: list[int] = []
+        calm, deadline = 0, perf_counter_ns() + seconds * 1e9
+        while calm < CALM_RUNS and perf_counter_ns() < deadline:
+            faults = system.page_faults()
+            times.append(time_runs(self.run, self.backend.sync, 1, False))
+            grew = system.page_faults() - faults > STRAY_FAULTS
+            calm = 0 if grew and self.backend.settings.allocator == "keep" else calm + self.depth
+        return min(times)
+
     def sample(self, runs: int, warm: int, block: bool) -> dict[str, Any]:
         if warm:
             time_runs(self.run, self.backend.sync, warm, block)
-        waited, used = system.run_queue_wait(), process_time_ns()
-        elapsed = time_runs(self.run, self.backend.sync, runs, block)
-        used = process_time_ns() - used
-        waited = (system.run_queue_wait() or 0) - (waited or 0)
-        return {"ns": elapsed, "cpu_ns": used, "waited_ns": waited}
+        before, start = self.threads.usage(), perf_counter_ns()
+        run_ns = median_run(self.run, self.backend.sync, runs, block)
+        wall, after = perf_counter_ns() - start, self.threads.usage()
+        ran, waited = (sum(after[t][n] - before[t][n] for t in after) for n in (0, 1))
+        return {"run_ns": run_ns, "wall_ns": wall, "ran_ns": ran, "waited_ns": waited}
 
     def floor(self, block: bool) -> float:
         """Nanoseconds that the loop and the sync add to each run, with no work to wait for."""
@@ -163,10 +187,12 @@ class Cell:
     def _upload(self, inputs: list[Array]) -> list[Tensor]:
         operands = []
         for array, spec in zip(inputs, self.definition.operands(self.case), strict=True):
+            system.shift_heap()
             operand = array.copy() if spec.role == "host" else self.backend.upload(array, spec)
             if spec.role != "host":
                 self.backend.sync(operand)
             operands.append(operand)
+        system.shift_heap()
         return operands
 
     def _download_input(self, tensor: Tensor) -> Array:

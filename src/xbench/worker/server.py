@@ -12,7 +12,7 @@ from contextlib import suppress
 from importlib import import_module
 from typing import Any
 
-from xbench.worker import system
+from xbench.worker import system, threads
 from xbench.worker.protocol import Channel, Message
 
 
@@ -55,7 +55,7 @@ def _load(channel: Channel, request: Message) -> Any:
         "python": sys.version.split()[0],
         "numpy": sys.modules["numpy"].__version__,
         "allocator": "keep" if kept else "system",
-        "sees_waiting": system.run_queue_wait() is not None,
+        "sees_waiting": threads.sees_waiting(),
     }
     channel.send({"value": value})
     return backend

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import os
 import re
+import resource
 import signal
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -42,14 +43,16 @@ def scribbled_memory() -> Iterator[None]:
         _call("mallopt", M_PERTURB, 0)
 
 
-def run_queue_wait() -> int | None:
-    """Nanoseconds that this process's threads have spent ready to run, but without a core."""
-    total = None
-    with suppress(OSError):
-        for thread in os.listdir("/proc/self/task"):
-            with suppress(OSError), open(f"/proc/self/task/{thread}/schedstat", "rb", 0) as file:
-                total = (total or 0) + int(file.read(128).split()[1])
-    return total
+def shift_heap() -> None:
+    """Move what is allocated next. Addresses decide cache conflicts, and every process that a
+    worker forks would otherwise inherit the same luck.
+    """
+    for limit in (1 << 10, 1 << 13, 1 << 17):
+        _call("malloc", 1 + int.from_bytes(os.urandom(3), "little") % limit)
+
+
+def page_faults() -> int:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_minflt
 
 
 class PeakMemory:
