@@ -8,11 +8,12 @@ from typing import Any
 
 from xbench.measure.contender import Contender
 from xbench.measure.rounds import Conditions, Contest
+from xbench.measure.stopping import Rule
 from xbench.measure.workers import Fault
 from xbench.results.stats import MARGIN
 
 
-def choose_best(contender: Contender, conditions: Conditions) -> None:
+def choose_best(contender: Contender, conditions: Conditions, rule: Rule) -> None:
     """Sets the contender's changes. A setting that the user chose is left alone."""
     options: list[dict[str, Any]] = []
     with suppress(Fault), contender.fork(conditions.timeout) as process:
@@ -25,7 +26,7 @@ def choose_best(contender: Contender, conditions: Conditions) -> None:
     ]
     if len(rivals) == 1:
         return
-    race = Contest(rivals, conditions)
+    race = Contest(rivals, conditions, rule)
     race.round()
     if len(race.live) > 1 and _is_close(race.live):
         race.round()

@@ -16,10 +16,10 @@ from xbench.results.document import Round
 
 # A sample is disturbed if its threads waited for a core for more than this share of its time.
 DISTURBED = 0.05
-# After a switch the caches hold another process's data. A run this long refills them unnoticed.
-SELF_WARMING = 0.05  # seconds
-# A last-level cache admits new data slowly: times keep falling over some ten passes through it.
+# After a switch the caches hold another process's data, and a last-level cache admits new data
+# slowly: times keep falling over some ten passes through it.
 REFILL_LAYERS, REFILL_RATE = 12, 2e9  # bytes a second
+SELF_WARMING = 0.015  # seconds; a run this long does not notice waking up
 SETTLING = 0.15  # seconds, at most
 
 
@@ -52,11 +52,11 @@ class Contender:
         if self.depth > 1:
             process.ask("check_run")
         self._arm(process)
-        if self.run_seconds > SELF_WARMING * 4:
+        if self.run_seconds > SETTLING:
             return
         # The guess came from a cold call, and may be far too long.
         self.run_seconds = process.ask("settle", seconds=SETTLING) / 1e9
-        if self.run_seconds < SELF_WARMING:
+        if self.warm_runs:
             reply = process.ask("sample", runs=self.runs, warm=self.warm_runs, block=block)
             self.run_seconds = min(self.run_seconds, reply["run_ns"] / 1e9)
             self.floor_seconds = process.ask("floor", block=block) / 1e9
@@ -65,7 +65,7 @@ class Contender:
         """The start of a later round."""
         process.ask("prepare", case=self.case.to_json(), seed=seed, check=False)
         self._arm(process)
-        if self.run_seconds < SELF_WARMING:
+        if self.warm_runs:
             process.ask("settle", seconds=SETTLING)
 
     def _arm(self, process: Process) -> None:
@@ -86,10 +86,10 @@ class Contender:
 
     @property
     def warm_runs(self) -> int:
-        if self.run_seconds > SELF_WARMING:
+        refill = self._cached_bytes / REFILL_RATE / self.run_seconds
+        if self.run_seconds > SELF_WARMING and refill < 0.1:
             return 0
-        refill = ceil(self._cached_bytes / REFILL_RATE / self.run_seconds)
-        return max(ceil(self.runs / 4), min(refill, ceil(REFILL_LAYERS / self.depth)))
+        return max(ceil(self.runs / 4), ceil(min(refill, REFILL_LAYERS / self.depth)))
 
     @property
     def sample_seconds(self) -> float:

@@ -11,7 +11,7 @@ from xbench.measure.best import choose_best
 from xbench.measure.contender import Contender
 from xbench.measure.lineup import Lineup, Runner
 from xbench.measure.rounds import Conditions, Contest, shrinking_option
-from xbench.measure.stopping import SECONDS_PER_RATIO, Rule
+from xbench.measure.stopping import Rule
 from xbench.measure.workers import Fault
 from xbench.ops import operator
 from xbench.ops.case import Case
@@ -39,11 +39,12 @@ def measure_group(
             contender.baseline = None if baseline is contender else baseline
     contenders = [contender for case_row in table for contender in case_row]
     fits = _refuse_hopeless(contenders)
-    contest = Contest(contenders, conditions)
-    for contender in contest.live if options.best else ():
-        choose_best(contender, conditions)
     ratios = sum(contender.baseline is not None for contender in contenders)
-    contest.run(Rule(options.precision, options.max_time or SECONDS_PER_RATIO * max(1, ratios)))
+    rule = Rule.of(options.precision, options.max_time, ratios)
+    contest = Contest(contenders, conditions, rule)
+    for contender in contest.live if options.best else ():
+        choose_best(contender, conditions, rule)
+    contest.run()
     results = []
     for case, case_row in zip(group, table, strict=True):
         result, definition = bare_result(number, case), operator(case.operator)

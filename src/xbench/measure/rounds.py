@@ -43,31 +43,36 @@ def at_fault(contender: Contender) -> Iterator[None]:
 
 
 class Contest:
-    def __init__(self, contenders: list[Contender], conditions: Conditions) -> None:
-        self.contenders, self.conditions = contenders, conditions
+    def __init__(self, contenders: list[Contender], conditions: Conditions, rule: Rule) -> None:
+        self.contenders, self.conditions, self.rule = contenders, conditions, rule
         self.reference: list[Round] = []
         self._order = Random(f"{conditions.seed} {contenders[0].case.to_json()}")
+        self._starting_order: list[Contender] = []
+        self._peaceful_share = 0.0  # of the last round's passes
         self._warned = False
 
     @property
     def live(self) -> list[Contender]:
         return [contender for contender in self.contenders if contender.fault is None]
 
-    def run(self, rule: Rule) -> None:
+    def run(self) -> None:
         clock = self.conditions.clock
-        start = clock.now()
+        start, lost = clock.now(), 0.0
         while self.live:
             before = clock.now()
             self.round()
-            now = clock.now()
-            if stopping.finished(self._progress(now - start, now - before), rule):
+            lost += (clock.now() - before) * (1 - self._peaceful_share)
+            if stopping.finished(self._progress(clock.now() - start, lost), self.rule):
                 break
 
     def round(self) -> None:
         first = not self.reference
+        # Who starts first gets other pages of memory, so every second round reverses the order.
+        reverse = [c for c in reversed(self._starting_order) if c.fault is None]
+        self._starting_order = reverse if len(self.reference) % 2 else self._shuffled()
         with ExitStack() as stack:
             processes = {}
-            for contender in self._shuffled():
+            for contender in self._starting_order:
                 with at_fault(contender):
                     process = stack.enter_context(contender.fork(self.conditions.timeout))
                     processes[contender] = process
@@ -98,7 +103,7 @@ class Contest:
     def _sample(self, processes: dict[Contender, Process]) -> None:
         clock = self.conditions.clock
         pass_seconds = sum(contender.sample_seconds for contender in self.live)
-        wanted = stopping.passes_per_round(pass_seconds, len(self.live))
+        wanted = stopping.passes_per_round(pass_seconds, len(self.live), self.rule.budget)
         deadline = clock.now() + 3 * wanted * pass_seconds
         for contender in self.live:
             contender.open_round()
@@ -117,13 +122,14 @@ class Contest:
                 continue
             share = neighbours.share()
             dropped = set().union(*(c.judge(share, interrupted) for c in self.live))
+            self._peaceful_share = 1 - len(dropped) / (number + 1)
             if number + 1 - len(dropped) >= wanted or clock.now() + pass_seconds > deadline:
                 break
 
     def _shuffled(self) -> list[Contender]:
         return self._order.sample(self.live, len(self.live))
 
-    def _progress(self, spent: float, round_cost: float) -> Progress:
+    def _progress(self, spent: float, lost: float) -> Progress:
         paired = [(c, c.baseline) for c in self.live if c.baseline and not c.baseline.fault]
         if paired:
             usable = [len(stats.round_ratios(c.rounds, base.rounds)) for c, base in paired]
@@ -132,7 +138,7 @@ class Contest:
             usable = [sum(bool(round_.kept()) for round_ in c.rounds) for c in self.live]
             intervals = [stats.time_of(c.rounds) for c in self.live]
         widest = max((i.spread if i else float("inf") for i in intervals), default=0)
-        return Progress(len(self.reference), min(usable, default=0), widest, spent, round_cost)
+        return Progress(len(self.reference), min(usable, default=0), widest, spent, lost)
 
     def _still_waiting(self, contender: Contender, seconds: float) -> None:
         if seconds > LONG_CALL:

@@ -159,13 +159,13 @@ class Options:
         "Measurement",
     )
     precision: float = _option(
-        share, "1%", "PERCENT", "Stop a case once its ratios are known this well.", "Measurement"
+        share, "2%", "PERCENT", "Stop a case once its ratios are known this well.", "Measurement"
     )
     max_time: float | None = _option(
         seconds,
         None,
         "SECONDS",
-        "Stop a case after this long.  [default: 3 for each ratio]",
+        "Stop a case after this long.  [default: 2 for each ratio]",
         "Measurement",
     )
     timeout: float = _option(

@@ -20,8 +20,8 @@ from xbench.worker.runs import Run, make_run, median_run, rotating, time_runs
 from xbench.worker.threads import Threads, can_place
 
 MOST_COPIES = 20_000  # for cache=cold; more would take seconds to make in every round
-# glibc's heap grows by fits and starts over the first dozen or so aligned allocations.
-CALM_RUNS, STRAY_FAULTS = 6, 8
+# A heap grows by fits and starts. It has settled after this many layers without new pages.
+CALM_LAYERS, STRAY_FAULTS = 4, 8
 
 for _name in OPERATORS:  # before the fork, once
     operator(_name)
@@ -44,7 +44,7 @@ class Cell:
     def answer(self, request: Message) -> Message:
         try:
             do = request.pop("do")
-            if do != "configure":
+            if do not in ("configure", "sample"):
                 self.threads.release()
             value = getattr(self, do)(**request)
             if do != "configure":  # threads that are yet to start would inherit the one core
@@ -123,6 +123,7 @@ class Cell:
 
     def arm(self, cache_bytes: int) -> None:
         """Make the run, and let the allocator reach the size that it needs."""
+        system.fill_small_bins()
         if self.depth > 1:
             few = min(self.depth, 2)
             operands = self._upload(self.inputs) if self.in_place else self.operands
@@ -141,7 +142,7 @@ class Cell:
         """Run until the heap has stopped growing. Returns about how long a run then takes."""
         times: list[int] = []
         calm, deadline = 0, perf_counter_ns() + seconds * 1e9
-        while calm < CALM_RUNS and perf_counter_ns() < deadline:
+        while not times or (calm < CALM_LAYERS and perf_counter_ns() < deadline):
             faults = system.page_faults()
             times.append(time_runs(self.run, self.backend.sync, 1, False))
             grew = system.page_faults() - faults > STRAY_FAULTS
@@ -151,6 +152,7 @@ class Cell:
     def sample(self, runs: int, warm: int, block: bool) -> dict[str, Any]:
         if warm:
             time_runs(self.run, self.backend.sync, warm, block)
+        self.threads.release()
         before, start = self.threads.usage(), perf_counter_ns()
         run_ns = median_run(self.run, self.backend.sync, runs, block)
         wall, after = perf_counter_ns() - start, self.threads.usage()
@@ -193,6 +195,7 @@ class Cell:
                 self.backend.sync(operand)
             operands.append(operand)
         system.shift_heap()
+        system.fill_small_bins()
         return operands
 
     def _download_input(self, tensor: Tensor) -> Array:

@@ -51,6 +51,15 @@ def shift_heap() -> None:
         _call("malloc", 1 + int.from_bytes(os.urandom(3), "little") % limit)
 
 
+def fill_small_bins() -> None:
+    """Aligning a tensor leaves scraps. While glibc's cache of small blocks has room, they stay
+    there and fence in the freed tensor, so that each of the next seven runs takes new memory.
+    """
+    malloc = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_size_t)(("malloc", _libc))
+    for block in [malloc(size) for size in range(24, 200, 16) for _ in range(8)]:
+        _libc.free(ctypes.c_void_p(block))
+
+
 def page_faults() -> int:
     return resource.getrusage(resource.RUSAGE_SELF).ru_minflt
 

@@ -1,0 +1,68 @@
+"""The other ways to time an operator. Each measurement gets a fresh process, as a script has."""
+
+import json
+import os
+import subprocess
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+
+from xbench.envs.recipes import RECIPES
+from xbench.envs.store import Environment
+
+PLAIN = Path(__file__).with_name("plain.py")
+PYTHONS = {
+    "torch": sys.executable,
+    "megengine": str(Environment("megengine", RECIPES["megengine"].version).python),
+}
+PEERS = ("blocked_autorange", "adaptive_autorange", "trimmed_mean")
+KEEP_FREED_MEMORY = {"MALLOC_TRIM_THRESHOLD_": str(1 << 40), "MALLOC_MMAP_MAX_": "0"}
+
+
+class Plain:
+    """Drives plain.py under the framework's interpreter."""
+
+    def __init__(self, framework, variables=None):
+        self.framework = framework
+        self.process = subprocess.Popen(
+            [PYTHONS[framework], PLAIN, framework],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            env=os.environ | (variables or {}),
+            text=True,
+            bufsize=1,
+        )
+        self.seconds({"operator": "create", "op": "ones", "size": 1}, "trimmed_mean")
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.process.communicate()
+
+    def ask(self, *request):
+        print(json.dumps(request) if request else "", file=self.process.stdin)
+        return float(self.process.stdout.readline())
+
+    @contextmanager
+    def fresh(self, case):
+        print(json.dumps(case), file=self.process.stdin)
+        yield
+        self.ask()
+
+    def seconds(self, case, method):
+        with self.fresh(case):
+            if not method.endswith("autorange"):
+                return self.ask(method)
+            if self.framework == "torch":
+                return self.ask("autorange", method)
+            return getattr(self._remote_timer(), method)().median
+
+    def _remote_timer(self):
+        """MegEngine's Python has no torch. So the Timer decides here, and its loops run there."""
+        from torch.utils.benchmark import Timer
+
+        timer = Timer()
+        timer._timeit = lambda number: max(self.ask("loop", number), 1e-9)
+        return timer
