@@ -189,12 +189,12 @@ class Cell:
     def _upload(self, inputs: list[Array]) -> list[Tensor]:
         operands = []
         for array, spec in zip(inputs, self.definition.operands(self.case), strict=True):
-            system.shift_heap()
+            system.shift_heap(spec.bytes)
             operand = array.copy() if spec.role == "host" else self.backend.upload(array, spec)
             if spec.role != "host":
                 self.backend.sync(operand)
             operands.append(operand)
-        system.shift_heap()
+        system.shift_heap(self.definition.result(self.case).bytes)
         system.fill_small_bins()
         return operands
 

@@ -10,6 +10,7 @@ import signal
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from random import SystemRandom
 
 _libc = ctypes.CDLL(None)
 
@@ -43,12 +44,13 @@ def scribbled_memory() -> Iterator[None]:
         _call("mallopt", M_PERTURB, 0)
 
 
-def shift_heap() -> None:
-    """Move what is allocated next. Addresses decide cache conflicts, and every process that a
+def shift_heap(size: int) -> None:
+    """Move the next block of this size. Addresses decide cache conflicts, and every process that a
     worker forks would otherwise inherit the same luck.
     """
-    for limit in (1 << 10, 1 << 13, 1 << 17):
-        _call("malloc", 1 + int.from_bytes(os.urandom(3), "little") % limit)
+    # A spacer at least as large comes from the same part of the heap. It is never touched.
+    size = min(size, 64 << 20)
+    _call("malloc", size + SystemRandom().randrange(max(4096, size // 4)))
 
 
 def fill_small_bins() -> None:
