@@ -1,0 +1,59 @@
+"""Elementwise addition in NumPy. With FAULT set, it misbehaves on vectors of 13 elements."""
+
+import ctypes
+import os
+import signal
+import time
+from pathlib import Path
+
+import numpy as np
+
+from xbench.backends import Backend
+
+
+def flood():
+    while True:
+        os.write(1, b"chatter\n" * 100_000)
+
+
+def hang():
+    Path("hanging").write_text(str(os.getpid()))
+    time.sleep(600)
+
+
+FAULTS = {
+    "segfault": lambda: ctypes.string_at(0),
+    "out-of-memory": lambda: os.kill(os.getpid(), signal.SIGKILL),
+    "worker-killed": lambda: os.kill(os.getppid(), signal.SIGKILL) or time.sleep(600),
+    "exit": lambda: print("giving up") or os._exit(7),
+    "raise": lambda: 1 / 0,
+    "flood": flood,
+    "hang": hang,
+}
+
+
+class Faulty(Backend):
+    framework = "numpy"
+    version = os.environ.get("FAULTY_VERSION", "1")
+
+    def upload(self, array, spec):
+        return array.copy()
+
+    def download(self, tensor, spec):
+        return tensor
+
+    def dtype(self, tensor):
+        return tensor.dtype.name
+
+    def sync(self, result):
+        pass
+
+    def elementwise(self, case):
+        fault = FAULTS.get(os.environ.get("FAULT")) if case.size == 13 else None
+
+        def add(x, y):
+            if fault:
+                fault()
+            return np.add(x, y)
+
+        return add

@@ -1,0 +1,60 @@
+import os
+import platform
+from contextlib import ExitStack
+
+import pytest
+from hypothesis import HealthCheck, settings
+from support import Quiet
+
+from xbench.job import backend_sources, catalogue
+from xbench.measure import machine
+from xbench.measure.lineup import Lineup
+from xbench.plan.targets import parse_targets
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not machine.may_have_gpu():
+        pytest.skip("there is no NVIDIA GPU")
+    # Where it has a wheel, a MegEngine that cannot be had is a failure.
+    has_wheel = (platform.system(), platform.machine()) == ("Linux", "x86_64")
+    if "megengine" in item.name and not has_wheel:
+        pytest.skip("MegEngine has no wheel for this platform")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_surroundings(tmp_path_factory):
+    os.environ["XBENCH_LOCK_DIR"] = str(tmp_path_factory.mktemp("lock"))
+    os.environ["COLUMNS"] = "80"
+    for name in ("LANG", "LC_ALL"):
+        os.environ[name] = "C.UTF-8"
+
+
+@pytest.fixture(autouse=True)
+def in_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def runner():
+    """Gives the worker for a -b target. Each is started once."""
+    started = {}
+
+    def runner_for(spec):
+        if spec not in started:
+            lineup = Lineup(stack, Quiet(), backend_sources(), may_install=True)
+            device = "" if "device=" in spec else ":device=cpu"
+            lineup.start(parse_targets(spec + device, catalogue()), backward=True)
+            started[spec] = lineup.runners[0]
+        return started[spec]
+
+    with ExitStack() as stack:
+        yield runner_for

@@ -1,0 +1,121 @@
+"""Ways to run xbench, and to check one cell without timing it."""
+
+import csv
+import io
+import os
+import shlex
+import signal
+import subprocess
+import sys
+from contextlib import nullcontext, redirect_stderr, redirect_stdout
+from pathlib import Path
+from typing import NamedTuple
+from unittest.mock import patch
+
+from xbench.cli import main
+from xbench.job import Job
+from xbench.measure.contender import Contender
+from xbench.measure.workers import Fault
+from xbench.ops import operator
+
+ROOT = Path(__file__).parent.parent
+DATA = ROOT / "tests" / "data"
+PROGRAM = str(Path(sys.executable).with_name("xbench"))
+FRAMEWORKS = ("torch", "megengine", "jax", "onnxruntime")
+
+# Enough for a time, and no more. One thread leaves a core to the tests.
+QUICK = "--device cpu --threads 1 --max-time 1ms"
+# A backend that starts at once, and breaks when told to.
+FAULTY = shlex.quote(str(ROOT / "tests" / "backends" / "faulty.py"))
+
+
+class Outcome(NamedTuple):
+    code: int
+    out: str
+    err: str
+
+    @property
+    def rows(self):
+        return list(csv.DictReader(io.StringIO(self.out)))
+
+    def column(self, name):
+        return [row[name] for row in self.rows]
+
+    @property
+    def text(self):
+        """Everything that it printed, unwrapped."""
+        return " ".join(f"{self.out} {self.err}".split())
+
+
+def xbench(command, stdin=b""):
+    """Runs a command line in this process."""
+    out, err = (io.TextIOWrapper(io.BytesIO(), "utf-8", write_through=True) for _ in range(2))
+    handlers = {n: signal.getsignal(n) for n in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)}
+    given = {"argv": ["xbench", *shlex.split(command)], "stdin": io.TextIOWrapper(io.BytesIO(stdin))}
+    try:
+        with patch.multiple(sys, **given), redirect_stdout(out), redirect_stderr(err):
+            main()
+    except SystemExit as end:
+        return Outcome(end.code, out.buffer.getvalue().decode(), err.buffer.getvalue().decode())
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+
+
+def shell(command, **variables):
+    """Runs a shell command, in which `xbench` is the installed program."""
+    path = f"{os.path.dirname(PROGRAM)}{os.pathsep}{os.environ['PATH']}"
+    done = subprocess.run(
+        ["bash", "-o", "pipefail", "-c", command],
+        env=os.environ | {"PATH": path} | variables,
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+    )
+    return Outcome(done.returncode, done.stdout, done.stderr)
+
+
+def listed(command, stdin=b""):
+    """The cases of a command, as rows of CSV."""
+    outcome = xbench(f"{command} --dry-run --format csv", stdin)
+    assert outcome.code == 0, outcome.err
+    return outcome.rows
+
+
+def refusal(command, stdin=b""):
+    """The message with which bad input is refused."""
+    outcome = xbench(command, stdin)
+    assert (outcome.code, outcome.out) == (2, ""), outcome
+    return outcome.text
+
+
+def cases(text):
+    """The cases of an operator and its options, such as 'pool --op max --kernel 2,3'."""
+    name, *words = text.split()
+    given = {k[2:].replace("-", "_"): v for k, v in zip(words[::2], words[1::2], strict=True)}
+    return [case for (case,) in Job(name, given, [], is_operator=True).plan.groups]
+
+
+def checked(runner, case, seed=0, **settings):
+    """A cell's status and notes, after every check that a timed cell gets."""
+    if reason := operator(case.operator).undefined(case):
+        return "unsupported", [reason]
+    contender = Contender(case, runner, changes=settings)
+    try:
+        with contender.fork(300) as process:
+            contender.check(process, seed)
+            process.ask("check_run")
+    except Fault as fault:
+        return fault.status, [fault.note]
+    return "ok", contender.notes
+
+
+class Quiet:
+    def notice(self, text):
+        pass
+
+    def confirm(self, question):
+        return True
+
+    def waiting(self, text):
+        return nullcontext(lambda text: None)

@@ -1,0 +1,178 @@
+"""Every operator on every backend, against the reference."""
+
+import os
+
+import pytest
+from hypothesis import assume, given, settings
+from hypothesis import strategies as st
+from support import FRAMEWORKS, cases, checked
+
+from xbench.errors import UsageError
+from xbench.ops import OPERATORS, create, elementwise, pool
+from xbench.ops.dtypes import DTYPES
+
+DTYPE = st.sampled_from(DTYPES) | st.just("float32")
+PASS = st.sampled_from(["forward", "backward"])
+
+
+def size(low, high, dims=2):
+    return st.lists(st.integers(low, high).map(str), min_size=dims, max_size=dims).map("x".join)
+
+
+def options(**strategies):
+    flags = {f"--{name.strip('_').replace('_', '-')}": each for name, each in strategies.items()}
+    return st.fixed_dictionaries(flags).map(lambda d: " ".join(f"{k} {v}" for k, v in d.items()))
+
+
+def convolution(**own):
+    return options(
+        batch=st.integers(1, 3),
+        resolution=size(1, 12),
+        kernel=size(1, 9),
+        stride=size(1, 3) | st.just(1),
+        padding=size(0, 4) | st.just("same"),
+        dilation=size(1, 2),
+        bias=st.sampled_from(["on", "off"]),
+        depth=st.integers(1, 3),
+        dtype=DTYPE,
+        pass_=PASS,
+        **own,
+    )
+
+
+def pooling(dims):
+    return options(
+        op=st.sampled_from(pool.OPS),
+        dims=st.just(dims),
+        batch=st.integers(1, 2),
+        channels=st.integers(1, 5),
+        resolution=size(3, 11, dims),
+        kernel=size(2, 4, dims),
+        stride=size(1, 3, dims),
+        padding=size(0, 1, dims),
+        output_size=size(1, 4, dims),
+        depth=st.integers(1, 2),
+        dtype=DTYPE,
+        pass_=PASS,
+    )
+
+
+SWEEPS = {
+    "dwconv": convolution(channels=st.integers(1, 9)),
+    "conv2d": st.integers(1, 3).flatmap(
+        lambda groups: convolution(
+            groups=st.just(groups),
+            channels=st.integers(1, 3).map(lambda n: n * groups),
+            out_channels=st.integers(1, 3).map(lambda n: n * groups),
+        )
+    ),
+    "pool": st.integers(1, 3).flatmap(pooling),
+    "elementwise": options(
+        op=st.sampled_from(list(elementwise.DEFINITIONS)),
+        shape=st.sampled_from(["7", "1x7", "5x7", "3x5x1", "2x3x5x7"]),
+        other_shape=st.sampled_from(["shape", "1", "7", "5x1"]),
+        depth=st.integers(1, 3),
+        dtype=DTYPE,
+        other_dtype=DTYPE | st.just("dtype"),
+    ),
+    "create": options(op=st.sampled_from(create.OPS), size=st.integers(1, 5000), dtype=DTYPE),
+}
+
+
+def conforms(runner, name, text, seed, layout):
+    try:
+        [case] = cases(f"{name} {text}")
+    except UsageError:
+        assume(False)
+    nhwc = layout and "layout" in runner.worker.facts()["honours"]
+    status, notes = checked(runner, case, seed, layout="nhwc" if nhwc else "nchw")
+    assert status in ("ok", "unsupported"), notes
+    # Giving up is no way to pass: plain float32 must work everywhere.
+    if {case.dtype, case.params.get("other_dtype", "float32")} == {"float32"} and not nhwc:
+        assert status == "ok" or (case.backward and runner.target.backend == "onnxruntime"), notes
+
+
+def drawn(examples):
+    def decorate(test):
+        layout = st.sampled_from([False, False, False, True])
+        strategies = {"data": st.data(), "seed": st.integers(0, 1000), "layout": layout}
+        return settings(max_examples=examples)(given(**strategies)(test))
+
+    return decorate
+
+
+@pytest.mark.parametrize("name", OPERATORS)
+@pytest.mark.parametrize("backend", FRAMEWORKS)
+@drawn(int(os.environ.get("XBENCH_TEST_EXAMPLES", 12)))
+def test_any_case_is_right_or_unsupported(runner, backend, name, data, seed, layout):
+    conforms(runner(backend), name, data.draw(SWEEPS[name]), seed, layout)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", OPERATORS)
+@drawn(12)
+def test_any_case_on_cuda(runner, name, data, seed, layout):
+    conforms(runner("torch:device=cuda"), name, data.draw(SWEEPS[name]), seed, layout)
+
+
+TRAPS = [
+    "dwconv --channels 4 --resolution 6 --kernel 4,13,51x5 --depth 2",
+    "pool --op adaptive-max --channels 2 --resolution 32,2 --output-size 3",
+    "pool --op avg --channels 2 --resolution 8 --kernel 3 --stride 1 --padding 1 --depth 3",
+    "pool --op fractional-max --channels 2 --resolution 16 --kernel 3 --output-size 6",
+    "pool --op max --channels 2 --resolution 6x7x8 --kernel 3x2x3 --stride 2",
+]
+
+
+@pytest.mark.parametrize("backend", FRAMEWORKS)
+def test_what_a_framework_would_quietly_get_wrong_is_composed_exactly(runner, backend):
+    for case in (case for text in TRAPS for case in cases(text)):
+        status, notes = checked(runner(backend), case)
+        assert status == "ok", (case, notes)
+
+
+@pytest.mark.parametrize(
+    ("text", "reason"),
+    [
+        ("pool --op max --kernel 3 --stride 2 --dtype float16", "a MegEngine bug"),
+        ("elementwise --op add --dtype float64", "no float64"),
+        ("elementwise --op add --other-dtype int64", "no int64"),
+        ("dwconv --kernel 3 --resolution 8 --dtype bfloat16", "no bfloat16 convolution"),
+    ],
+)
+def test_megengine_declines_what_it_would_fake(runner, text, reason):
+    status, [note] = checked(runner("megengine"), cases(text)[0])
+    assert (status, reason in note) == ("unsupported", True)
+
+
+def test_megengine_marks_composed_pooling(runner):
+    [case] = cases("pool --op max --dims 3 --channels 2 --resolution 8 --kernel 2")
+    assert checked(runner("megengine"), case)[1][0].startswith("composed from two 2-D poolings")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "dwconv --channels 4 --resolution 12 --kernel 7 --depth 500 --bias on",
+        "dwconv --channels 4 --resolution 12 --kernel 3 --depth 200 --dtype float16",
+        "conv2d --channels 4 --resolution 12 --kernel 3 --depth 500",
+        "elementwise --op mul,div,gelu,add-inplace --size 64 --depth 3000 --dtype float16",
+        "pool --op avg --channels 1 --resolution 4 --kernel 3 --stride 1 --padding 1 --depth 900",
+    ],
+)
+def test_values_stay_normal_and_finite_at_any_depth(text):
+    import numpy as np
+
+    from xbench.backends.base import Settings
+    from xbench.backends.torch import TorchBackend
+    from xbench.ops import operator
+    from xbench.ops.dtypes import SMALLEST_NORMAL
+    from xbench.worker.runs import make_run
+
+    for case in cases(text):
+        definition, backend = operator(case.operator), TorchBackend(Settings("cpu", 1, False))
+        arrays = definition.inputs(case, np.random.RandomState(0))
+        operands = list(map(backend.upload, arrays, definition.operands(case)))
+        output = make_run(case, backend.build(case), operands, case.depth)().double().abs()
+        assert output.isfinite().all()
+        assert (output >= SMALLEST_NORMAL[case.dtype]).double().mean() > 0.97
