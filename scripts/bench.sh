@@ -1,0 +1,51 @@
+#!/usr/bin/env bash
+# Times five workloads, and saves one results file for each. Copy it as a start for your own sweep.
+set -uo pipefail
+xbench=$(dirname -- "${BASH_SOURCE[0]}")/run.sh
+
+full=false folder="" options=()
+for word in "$@"; do
+  if [[ $word == --full ]]; then
+    full=true
+  elif [[ -z $folder && ${#options[@]} == 0 && $word != -* ]]; then
+    folder=$word
+  else
+    options+=("$word")
+  fi
+done
+if [[ -z $folder ]]; then
+  echo "Usage: bench.sh FOLDER [--full] [xbench options]" >&2
+  echo "--full times the original sizes, which are meant for a GPU." >&2
+  exit 2
+fi
+mkdir -p -- "$folder" || exit 2
+
+failed=()
+bench() {  # SUITE, then pairs of an option and its value that cut it down to size
+  local suite=$1 smaller=()
+  shift
+  while (($#)); do
+    # A repeated option adds to its list, so one that you give replaces ours here.
+    $full || [[ " ${options[*]-} " == *" $1"[\ =]* ]] || smaller+=("$1" "$2")
+    shift 2
+  done
+  "$xbench" run "$suite" --save "$folder/$suite.json" \
+    ${smaller[@]+"${smaller[@]}"} ${options[@]+"${options[@]}"}
+  case $? in
+    0) ;;
+    130) exit 130 ;;
+    *) failed+=("$suite") ;;
+  esac
+  echo
+}
+
+bench large-kernel --batch 1 --channels 64
+bench edge-conv --batch 2
+bench pooling --tag short
+bench broadcast --size 1M
+bench basic-ops --size 16,64K
+
+if ((${#failed[@]})); then
+  echo "Failed: ${failed[*]}" >&2
+  exit 1
+fi

@@ -1,0 +1,119 @@
+"""From a command line to its cases."""
+
+import pytest
+from support import listed, refusal, shell, xbench
+
+
+def column(command, name):
+    return [row[name] for row in listed(command)]
+
+
+@pytest.mark.parametrize(
+    ("text", "kernels"),
+    [
+        ("7,17,27", "7 17 27"),
+        ("3..9:2", "3 5 7 9"),
+        ("3..5", "3 4 5"),
+        ("2..20:x2", "2 4 8 16"),
+        ("51x5,5X51,7x7", "51x5 5x51 7"),
+        ("' 7 , 9, '", "7 9"),
+        ("3 --kernel 5 --kernel 3", "3 5"),
+    ],
+)
+def test_sweep_syntax(text, kernels):
+    assert column(f"dwconv --resolution 16 --kernel {text}", "kernel") == kernels.split()
+
+
+def test_units_are_powers_of_two():
+    assert column("create --op ones --size 64k,1M", "size") == ["65536", "1048576"]
+
+
+def test_dtypes_go_by_their_usual_names():
+    found = column("create --op ones --dtype FP32,f32,float,half,double,bf16,int,uint8", "dtype")
+    assert found == ["float32", "float16", "float64", "bfloat16", "int32", "uint8"]
+
+
+def test_the_defaults_of_dwconv():
+    rows = listed("dwconv")
+    assert [(r["resolution"], r["kernel"], r["padding"]) for r in rows] == [
+        (resolution, kernel, padding)
+        for resolution in ("16", "32")
+        for kernel, padding in (("7", "3"), ("17", "8"), ("27", "13"))
+    ]
+    assert {(r["batch"], r["channels"], r["depth"], r["dtype"]) for r in rows} == {
+        ("1", "64", "12", "float32")
+    }
+    assert {(r["batch"], r["channels"]) for r in listed("dwconv --device cuda")} == {("64", "256")}
+
+
+def test_a_pools_stride_follows_its_kernel():
+    [row] = listed("pool --op max --kernel 3x2")
+    assert (row["stride"], row["padding"]) == ("3x2", "0")
+
+
+def test_options_that_an_op_ignores_do_not_repeat_its_case():
+    assert len(listed("pool --op adaptive-avg --kernel 2,3,4")) == 1
+
+
+def test_an_impossible_combination_is_noted_and_the_rest_stay():
+    outcome = xbench("dwconv --resolution 8 --kernel 3,9 --padding 0 --dry-run --format csv")
+    assert (outcome.code, outcome.column("kernel")) == (0, ["3"])
+    assert "--kernel 9 is larger than --resolution 8" in outcome.err
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("dwconv --kernel 0", "--kernel 0: 0 is too small"),
+        ("dwconv --kernel abc", "--kernel abc: 'abc' is not a whole number"),
+        ("dwconv --kernel 9..3", "--kernel 9..3: the range runs backward; write 3..9"),
+        ("dwconv --kernel 3..9:0", "--kernel 3..9:0"),
+        ("dwconv --kernel ''", "--kernel : no value"),
+        ("dwconv --kernel 3x3x3", "--kernel 3x3x3 has 3 axes"),
+        ("dwconv --kernel 9 --resolution 4 --padding 0", "--kernel 9 is larger than"),
+        ("dwconv --kernel 1..1000000000000", "the most is 100,000"),
+        ("dwconv --kernel 1..1000 --resolution 1..1000", "1,000,000 cases"),
+        ("dwconv --dtype flaot32", "Did you mean 'float32'?"),
+        ("dwconv --threads 0", "--threads 0"),
+        ("dwconv --precision 5", "--precision 5: write a percentage"),
+        ("dwconv --max-time 0", "--max-time 0"),
+        ("dwconv --shard 3/2", "--shard 3/2"),
+        ("dwconv --device tpu", "--device tpu"),
+        ("dwconv --versus colour", "--versus colour: no such axis"),
+        ("dwconv --versus dtype", "needs two or more values"),
+        ("dwconv --resume", "--resume needs --save"),
+        ("dwconv --plot plot.pdf", "must end in .png or .svg"),
+        ("dwconv --save missing/results.json", "cannot write there"),
+        ("conv2d --groups 5", "--groups 5 does not divide --channels 64"),
+        ("pool --op fractional-max --dims 1", "not --dims 1"),
+        ("elementwise --op add --size 4 --shape 4", "both set the operands' shapes"),
+        ("elementwise --op add --shape 4x3 --other-shape 2", "does not broadcast"),
+        ("elementwise --op '__import__(1)'", "is unknown"),
+        ("create --pass backward", "create has only a forward pass"),
+        ("dwconf", "Did you mean 'dwconv'?"),
+        ("dwconv -b troch", "--backend troch: no such backend. Did you mean 'torch'?"),
+        ("dwconv -b torch:layuot=nhwc", "Did you mean 'layout'?"),
+        ("dwconv -b jax:mkldnn=off", "jax has no setting 'mkldnn'"),
+        ("dwconv -b onnxruntime --layout nhwc", "onnxruntime has no setting 'layout'"),
+        ("dwconv -b torch:label=a,jax:label=a", "two targets have the label 'a'"),
+        ("dwconv -b torch==--index-url", "is not a version"),
+        ("dwconv -b torch:python=nowhere", "'nowhere' is not a program"),
+        ("dwconv -b absent.py", "there is no file"),
+    ],
+)
+def test_bad_input_gets_one_message_and_starts_no_worker(command, message, monkeypatch):
+    monkeypatch.setattr("xbench.measure.lineup.Worker", None)
+    assert message in refusal(command)
+
+
+def test_shards_share_out_every_case_once():
+    command = "dwconv --kernel 3..21:2"
+    shards = [listed(f"{command} --shard {k}/3") for k in (1, 2, 3)]
+    assert [len(shard) for shard in shards] == [7, 7, 6]
+    together = [row for shard in shards for row in shard]
+    assert sorted(map(str, together)) == sorted(map(str, listed(command)))
+
+
+def test_a_closed_pipe_gives_no_traceback():
+    outcome = shell("xbench create --size 1..5000 --dry-run --format csv | head -1")
+    assert outcome == (141, "operator,op,size,dtype\n", "")

@@ -1,0 +1,52 @@
+"""The -b syntax, and the flags that multiply the columns."""
+
+import sys
+
+import pytest
+
+from xbench.job import catalogue
+from xbench.plan.options import Options
+from xbench.plan.targets import plan_targets
+
+
+def targets(**given):
+    return plan_targets(Options.parse(given), catalogue())
+
+
+@pytest.mark.parametrize(
+    ("given", "labels"),
+    [
+        ({}, ["torch", "megengine"]),
+        ({"backend": " Torch, jax,"}, ["torch", "jax"]),
+        ({"backend": "torch,torch,torch"}, ["torch", "torch#2", "torch#3"]),
+        ({"backend": "torch,torch:layout=nhwc"}, ["torch", "torch:layout=nhwc"]),
+        ({"backend": "onnxruntime==1.22.0,onnxruntime"}, ["onnxruntime==1.22.0", "onnxruntime"]),
+        ({"backend": r"torch:label=a\,b"}, ["a,b"]),
+        ({"backend": "torch", "threads": "1,2"}, ["torch:threads=1", "torch:threads=2"]),
+        ({"backend": "torch", "threads": "2"}, ["torch"]),
+        ({"backend": "jax", "layout": "nchw,nhwc"}, ["jax:layout=nchw", "jax:layout=nhwc"]),
+    ],
+)
+def test_labels(given, labels):
+    assert [target.label for target in targets(**given)] == labels
+
+
+def test_a_targets_own_setting_beats_the_flag():
+    found = targets(backend="torch:threads=1:device=cuda:1,torch", threads="4", device="cpu")
+    assert [target.settings for target in found] == [
+        {"threads": 1, "device": "cuda:1"},
+        {"threads": 4, "device": "cpu"},
+    ]
+
+
+def test_an_interpreters_link_is_not_resolved(tmp_path):
+    link = tmp_path / "nightly" / "bin" / "python"
+    link.parent.mkdir(parents=True)
+    link.symlink_to(sys.executable)
+    [target] = targets(backend="torch:python=nightly/bin/python:label=nightly:env.A_b=x=1")
+    assert (target.python, target.label, target.env) == (str(link), "nightly", {"A_b": "x=1"})
+
+
+def test_only_an_unnamed_second_target_may_be_left_out():
+    assert [target.optional for target in targets()] == [False, True]
+    assert [target.optional for target in targets(backend="torch,megengine")] == [False, False]
