@@ -1,0 +1,118 @@
+"""Environments: building one for real, and everything that can go wrong around that."""
+
+import shutil
+import socket
+import sys
+import venv
+from pathlib import Path
+
+import pytest
+from support import QUICK, refusal, shell, xbench
+
+from xbench.envs import pythons
+from xbench.envs.store import Environment
+
+OLD = "onnxruntime==1.22.0"  # a small download
+ONES = f"create --op ones {QUICK}"
+
+
+@pytest.fixture(autouse=True)
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("XBENCH_CACHE_DIR", str(tmp_path / "my cäche"))
+    return tmp_path / "my cäche"
+
+
+def failure(command):
+    outcome = xbench(command)
+    assert (outcome.code, outcome.out) == (1, "")
+    return outcome.text
+
+
+def test_an_environment_from_its_build_to_its_removal(cache):
+    environment = Environment(*OLD.split("=="))
+    abandoned = cache / "envs" / f".{environment.folder.name}.building-killed"
+    abandoned.mkdir(parents=True)
+    both = shell(f"xbench env install {OLD} & xbench env install {OLD} && wait $!")
+    assert both.code == 0, both.err
+    assert both.err.count(f"Installing {OLD}, numpy") == 1
+    assert not abandoned.exists()
+    assert any(environment.folder.glob("lib/*/site-packages/numpy/__pycache__/*.pyc"))
+    assert OLD in xbench("env list").out
+
+    outcome = xbench(f"{ONES} -b {OLD},onnxruntime --no-install")
+    assert outcome.code == 0
+    assert outcome.text.count("· onnxruntime 1.") + outcome.text.count("\nonnxruntime 1.") >= 1
+    assert "onnxruntime 1.22.0" in outcome.text and f"vs {OLD}" in outcome.text
+
+    shutil.rmtree(next(environment.folder.glob("lib/*/site-packages/numpy/_core")))
+    assert f"xbench env install --force {OLD}" in failure(f"{ONES} -b {OLD}")
+    environment.python.unlink()
+    assert "is damaged, and --no-install" in failure(f"{ONES} -b {OLD} --no-install")
+
+    mine = cache / "envs" / "jax-1.0" / "notes.txt"
+    mine.parent.mkdir()
+    mine.write_text("mine")
+    assert xbench("env remove --all").code == 0
+    assert (environment.folder.exists(), mine.read_text()) == (False, "mine")
+    assert "built no such jax" in refusal("env remove jax")
+
+
+def test_a_version_that_does_not_exist(cache):
+    assert "onnxruntime==0.0.404 does not exist" in failure(f"{ONES} -b onnxruntime==0.0.404")
+    assert not any(path.is_dir() for path in (cache / "envs").iterdir())
+
+
+def test_no_network(monkeypatch):
+    with socket.socket() as closed:  # bound, so that it is ours, and never listening
+        closed.bind(("127.0.0.1", 0))
+        for name in ("UV_DEFAULT_INDEX", "UV_INDEX_URL"):
+            monkeypatch.setenv(name, f"http://127.0.0.1:{closed.getsockname()[1]}/simple")
+        monkeypatch.setenv("UV_HTTP_RETRIES", "0")
+        assert "Check the network" in failure(f"env install {OLD}")
+
+
+def test_a_cache_folder_that_cannot_be_written(cache):
+    cache.write_text("a file")
+    assert "Set XBENCH_CACHE_DIR to a writable folder" in failure(f"{ONES} -b {OLD}")
+
+
+def test_no_install_refuses_and_a_terminal_is_asked(cache, monkeypatch):
+    assert f"Run: xbench env install {OLD}" in failure(f"{ONES} -b {OLD} --no-install")
+    monkeypatch.setattr("xbench.cli.console.Terminal.confirm", lambda *_: False)
+    assert f"in {cache}/envs/onnxruntime-1.22.0 (200 MB)" in failure(f"{ONES} -b {OLD}")
+    assert not cache.exists()
+
+
+def test_on_arm_the_default_run_goes_on_with_torch(monkeypatch):
+    monkeypatch.setattr("platform.machine", lambda: "aarch64")
+    monkeypatch.setattr(pythons, "has_here", lambda name, version: name == "torch")
+    outcome = xbench(f"{ONES} --format csv")
+    assert (outcome.code, outcome.column("target")) == (0, ["torch"])
+    assert "megengine has no wheel for aarch64" in outcome.err
+    assert "no wheel" in failure(f"{ONES} -b megengine")
+
+
+def test_a_python_that_is_none_or_lacks_the_framework():
+    assert "is not a working Python" in failure(f"{ONES} -b torch:python=true")
+    venv.create("bare", symlinks=True)
+    assert "bare/bin/python, or drop python=" in failure(f"{ONES} -b torch:python=bare")
+
+
+def test_a_dead_pyenv_shim_is_passed_over_for_the_real_python(monkeypatch):
+    for path, body in (("shims", "exit 127"), ("versions/3.9.1/bin", "echo cpython 3.9")):
+        program = Path("pyenv", path, "python3.9").absolute()
+        program.parent.mkdir(parents=True)
+        program.write_text(f"#!/bin/sh\n{body}\n")
+        program.chmod(0o755)
+    monkeypatch.setenv("PATH", str(Path("pyenv/shims").absolute()))
+    monkeypatch.setenv("PYENV_ROOT", "absent")
+    assert pythons.find_python("3.9") == str(program)
+    assert pythons.find_python("{}.{}".format(*sys.version_info)) == sys.executable
+
+
+def test_doctor_says_what_runs_and_what_to_install(cache, monkeypatch):
+    monkeypatch.setattr(pythons, "has_here", lambda name, version=None: name == "onnxruntime")
+    outcome = xbench("doctor")
+    assert (outcome.code, cache.exists()) == (0, False)
+    assert "run: xbench env install jax" in outcome.out
+    assert "ok onnxruntime 1." in outcome.text

@@ -1,0 +1,125 @@
+"""--save, --resume, and files that are not what they should be."""
+
+import getpass
+import json
+import socket
+from pathlib import Path
+
+import pytest
+from documents import document, saved
+from support import DATA, FAULTY, QUICK, refusal, shell, xbench
+
+from xbench.errors import UsageError
+from xbench.results import files
+
+ADD = f"elementwise --op add --size 11,12,13 -b {FAULTY} {QUICK}"
+TIMES = {3: (1, 2), 5: (3, 4), 7: (5, 6)}
+
+
+def test_a_saved_run_shows_as_it_was_printed_and_holds_nothing_personal(monkeypatch):
+    monkeypatch.setenv("SOME_TOKEN", "hunter2")
+    outcome = xbench(f"{ADD} --save results.json")
+    assert outcome == xbench("show results.json")
+    text = Path("results.json").read_text()
+    data = json.loads(text)
+    assert (data["version"], data["complete"], len(data["cases"])) == (1, True, 3)
+    assert data["targets"][0]["settings"]["threads"] == 1
+    assert len(data["cases"][0]["cells"][0]["rounds"]) >= 2
+    assert json.loads(xbench("show results.json --format json").out) == data
+    for private in ("hunter2", f"{Path.home()}/", f'"{getpass.getuser()}"', socket.gethostname() + '"'):
+        assert private not in text
+
+
+def test_an_existing_file_needs_force():
+    Path("results.json").write_text("mine")
+    assert "it exists. Add --force" in refusal(f"{ADD} --save results.json")
+    assert "not a results file" in refusal(f"{ADD} --save results.json --resume")
+    assert Path("results.json").read_text() == "mine"
+    assert xbench(f"{ADD} --size 11 --save results.json --force").code == 0
+
+
+def test_resume_times_only_what_is_missing_and_refuses_a_changed_set_up(monkeypatch):
+    xbench(f"{ADD} --save results.json")
+    earlier = files.read("results.json")
+    earlier.complete, earlier.cases = False, earlier.cases[:2]
+    before = Path(saved("results.json", earlier)).read_bytes()
+    resume = f"{ADD} --save results.json --resume"
+    assert "the cases differ" in refusal(f"{resume} --size 14")
+    assert "--sync was run, is block" in refusal(f"{resume} --sync block")
+    with monkeypatch.context() as changed:
+        changed.setenv("FAULTY_VERSION", "2")
+        changed.setattr("xbench.measure.machine._cpu_name", lambda: "Other")
+        message = refusal(resume)
+    assert "faulty: version was 1, is 2" in message
+    assert "machine: cpu was" in message
+    assert Path("results.json").read_bytes() == before
+    assert xbench(resume).code == 0
+    later = files.read("results.json")
+    assert (later.complete, later.cases[:2], len(later.cases)) == (True, earlier.cases, 3)
+
+
+def test_a_kill_at_any_byte_of_a_write_loses_only_the_case_in_hand():
+    whole = document(TIMES)
+    saver, states = files.Saver("results.json", document({}, plan="")), []
+    for result in whole.cases:
+        states.append(Path("results.json").read_bytes())
+        saver.append([result])
+    before, after = states[-1], Path("results.json").read_bytes()
+    saver.close(complete=False)
+    for written in range(len(before) - len(files.TAIL), len(after)):
+        Path("killed.json").write_bytes(after[:written] + before[written:])
+        assert files.read("killed.json").cases in (whole.cases[:2], whole.cases)
+
+
+def test_saving_writes_only_the_new_case(monkeypatch):
+    sizes, write = [], files.os.pwrite
+    monkeypatch.setattr(files.os, "pwrite", lambda *a: sizes.append(len(a[1])) or write(*a))
+    saver = files.Saver("results.json", document(TIMES))
+    for _ in range(50):
+        saver.append(document(TIMES).cases[:1])
+    saver.close(complete=False)
+    assert len(set(sizes)) == 1
+    assert len(files.read("results.json").cases) == 53
+
+
+def test_a_full_disk_keeps_the_earlier_cases():
+    outcome = shell(f"ulimit -f 3; xbench {ADD} --size 1..10 --save results.json")
+    assert outcome.code == 1
+    assert "run the same command with --resume" in outcome.text
+    assert 0 < len(json.loads(Path("results.json").read_text())["cases"]) < 10
+    assert "Unfinished" in xbench("show results.json").out
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda text: text.replace('"version":1', '"version":2'), "has format 2"),
+        (lambda text: text[:-200], "is cut off or damaged"),
+        (lambda text: text[:60], "is cut off or damaged"),
+        (lambda text: '{"benchmarks": []}', "is JSON, but not xbench's results"),
+        (lambda text: "[1]", "is JSON, but not xbench's results"),
+        (lambda text: "", "is not a results file"),
+        (lambda text: text.replace('"runs":4', '"runs":"4"'), "is damaged"),
+        (lambda text: text.replace('"status":"ok"', '"status":"wrong"'), "is damaged"),
+    ],
+)
+def test_other_files_get_a_clear_message(change, message):
+    Path("odd.json").write_text(change(files.encode(document(TIMES)).decode()))
+    assert message in refusal("show odd.json")
+
+
+def test_a_missing_file_is_named():
+    with pytest.raises(UsageError, match=r"cannot read absent\.json"):
+        files.read("absent.json")
+
+
+@pytest.mark.parametrize("name", ["results-format-1", "results-format-1-layers"])
+def test_format_1_files_open_whole(name):
+    """These files, and the CSV beside them, are never edited."""
+    path = DATA / f"{name}.json"
+    assert json.loads(xbench(f"show '{path}' --format json").out) == json.loads(
+        path.read_text()
+    )
+    assert xbench(f"show '{path}' --format csv").out == (DATA / f"{name}.csv").read_text()
+    for command in (f"show '{path}'", f"compare '{path}' '{path}' --fail-over 10%"):
+        assert xbench(command).code == 0
