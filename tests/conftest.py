@@ -3,7 +3,7 @@ import platform
 from contextlib import ExitStack
 
 import pytest
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 from support import Quiet
 
 from xbench.job import backend_sources, catalogue
@@ -16,6 +16,7 @@ settings.register_profile(
     derandomize=True,
     database=None,
     deadline=None,
+    phases=[Phase.generate],  # shrinking would start hundreds of processes
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")

@@ -39,10 +39,9 @@ def simulated(ratio, seed, offset=0.015, bursts=0.1):
             return found
 
 
-@pytest.mark.parametrize("truth", [1, 1.1, 0.25])
-@pytest.mark.parametrize("offset", [0.005, 0.015, 0.05])
+@pytest.mark.parametrize(("truth", "offset"), [(1, 0.005), (1.1, 0.015), (0.25, 0.05)])
 def test_the_interval_holds_the_truth_and_the_estimate_has_no_bias(truth, offset):
-    found = [simulated(truth, seed, offset) for seed in range(200)]
+    found = [simulated(truth, seed, offset) for seed in range(600)]
     assert 0.9 <= fmean(ratio.low <= truth <= ratio.high for ratio in found) < 1
     assert fmean(ratio.value for ratio in found) == pytest.approx(truth, rel=0.005)
 

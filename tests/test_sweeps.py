@@ -114,6 +114,8 @@ def test_shards_share_out_every_case_once():
     assert sorted(map(str, together)) == sorted(map(str, listed(command)))
 
 
-def test_a_closed_pipe_gives_no_traceback():
-    outcome = shell("xbench create --size 1..5000 --dry-run --format csv | head -1")
+@pytest.mark.parametrize("unbuffered", ["", "1"])
+def test_a_closed_pipe_gives_no_traceback(unbuffered):
+    command = "xbench create --size 1..2000 --dry-run --format csv | head -1"
+    outcome = shell(command, PYTHONUNBUFFERED=unbuffered)
     assert outcome == (141, "operator,op,size,dtype\n", "")

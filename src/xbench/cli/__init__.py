@@ -47,6 +47,12 @@ class Commands(click.Group):
         command.short_help = summary
         return command
 
+    def invoke(self, ctx: click.Context) -> object:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:  # click would exit 1, which here means a failed cell
+            return _closed_output(CLOSED_PIPE)
+
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):
             formatter.write_dl([(name, summary) for name, (_, summary) in COMMANDS.items()])
@@ -86,9 +92,14 @@ def main() -> NoReturn:
         code = error.exit_code
     except (click.Abort, KeyboardInterrupt):
         code = INTERRUPTED
+    except BrokenPipeError:
+        code = _closed_output(CLOSED_PIPE)
     except OSError as error:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or Python would try to flush again
-        code = CLOSED_PIPE if isinstance(error, BrokenPipeError) else 1
-        if code == 1:
-            print(f"Error: {error}", file=sys.stderr)
+        print(f"Error: {error}", file=sys.stderr)
+        code = _closed_output(1)
     sys.exit(code or 0)
+
+
+def _closed_output(code: int) -> int:
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or Python would try to flush again
+    return code

@@ -114,4 +114,6 @@ def _width(columns: int) -> int:
 def _write(text: str) -> None:
     """Programs read these formats as UTF-8, whatever the locale."""
     sys.stdout.flush()
-    sys.stdout.buffer.write(text.encode(errors="backslashreplace"))
+    data = memoryview(text.encode(errors="backslashreplace"))
+    while data:  # under PYTHONUNBUFFERED, a write may take only a part
+        data = data[sys.stdout.buffer.write(data) :]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from xbench.report import words
-from xbench.report.model import Column, Table, Text
+from xbench.report.model import GAP, Column, Table, Text
 from xbench.report.words import SEPARATOR
 from xbench.results.grid import Grid, Row
 
@@ -14,7 +14,11 @@ def fitted(grid: Grid, make: Callable[[Grid], Table], width: int | None) -> list
     table, varying = make(grid), grid.axes()[1]
     if width is None or table.width() <= width or len(varying) < 2:
         return [table]
-    return [table for part in grid.split(varying[:1]) for table in fitted(part, make, width)]
+    parts = [table for part in grid.split(varying[:1]) for table in fitted(part, make, width)]
+    keys = sum(table.widths(n)[0] + GAP for n, column in enumerate(table.columns) if column.is_key)
+    # Where even the parts are too wide, one table in blocks reads better, if its keys leave room.
+    helps = keys > width / 2 or all(part.width() <= width for part in parts)
+    return parts if helps else [table]
 
 
 def keyed(grid: Grid) -> tuple[str, list[Column], list[list[Text]]]:

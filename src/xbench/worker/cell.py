@@ -80,11 +80,13 @@ class Cell:
     def prepare(self, case: Message, seed: int, check: bool) -> dict[str, Any]:
         """Build the layer and call it once. Any compilation or tuning happens here."""
         self._load(case, seed)
+        start = perf_counter_ns()
+        self.layer = self.backend.build(self.case)  # first, as it may decline what upload cannot do
+        building = perf_counter_ns() - start
         operands = self._upload(self.inputs)
         start = perf_counter_ns()
-        self.layer = self.backend.build(self.case)
         result = self._call(operands)
-        first_call = perf_counter_ns() - start
+        first_call = building + perf_counter_ns() - start
         if check:
             self.checker.outputs(self.inputs, result)
         self.operands = self._upload(self.inputs) if self.in_place else operands
