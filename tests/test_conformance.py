@@ -120,6 +120,7 @@ TRAPS = [
     "pool --op adaptive-max --channels 2 --resolution 32,2 --output-size 3",
     "pool --op avg --channels 2 --resolution 8 --kernel 3 --stride 1 --padding 1 --depth 3",
     "pool --op fractional-max --channels 2 --resolution 16 --kernel 3 --output-size 6",
+    "elementwise --op add-inplace --shape 5x7 --other-shape 7 --depth 2",
     "pool --op max --channels 2 --resolution 6x7x8 --kernel 3x2x3 --stride 2",
 ]
 

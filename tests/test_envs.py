@@ -1,9 +1,11 @@
 """Environments: building one for real, and everything that can go wrong around that."""
 
+import re
 import shutil
 import socket
 import sys
 import venv
+from importlib import metadata
 from pathlib import Path
 
 import pytest
@@ -41,8 +43,8 @@ def test_an_environment_from_its_build_to_its_removal(cache):
 
     outcome = xbench(f"{ONES} -b {OLD},onnxruntime --no-install")
     assert outcome.code == 0
-    assert outcome.text.count("· onnxruntime 1.") + outcome.text.count("\nonnxruntime 1.") >= 1
-    assert "onnxruntime 1.22.0" in outcome.text and f"vs {OLD}" in outcome.text
+    versions = re.findall(r"onnxruntime (1\S+)", outcome.text)
+    assert versions == ["1.22.0", metadata.version("onnxruntime")]
 
     shutil.rmtree(next(environment.folder.glob("lib/*/site-packages/numpy/_core")))
     assert f"xbench env install --force {OLD}" in failure(f"{ONES} -b {OLD}")

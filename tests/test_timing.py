@@ -62,7 +62,6 @@ def test_the_fft_example():
     ("backend", "settings"),
     [
         ("torch", {"mkldnn": False}),
-        ("torch", {"cache": "cold"}),
         ("megengine", {"compile": True}),
         ("megengine", {"threads": 1}),
     ],

@@ -203,7 +203,11 @@ class MegEngineBackend(Backend):
             return lambda x, y: functional.add(x, functional.mul(y, alpha))
         if case.op == "add-inplace":  # `+=` would allocate
             one = constant(1, "float32")
-            return lambda x, y: _inplace_add_(x, y, one, one)
+            first, second = (spec.shape for spec in operator(case.operator).operands(case))
+            if first == second:
+                return lambda x, y: _inplace_add_(x, y, one, one)
+            self.composed("a broadcast view and an in-place addition")
+            return lambda x, y: _inplace_add_(x, functional.broadcast_to(y, first), one, one)
         return ELEMENTWISE[case.op]
 
     def create(self, case: Case) -> Layer:

@@ -112,7 +112,8 @@ class Builder:
         for minor in minors:
             try:
                 if len(minors) > 1:
-                    self._uv("pip", "compile", "--python-version", minor, *limits, "wanted.txt")
+                    only_resolve = ("--no-python-downloads", "--python-version", minor)
+                    self._uv("pip", "compile", *only_resolve, *limits, "wanted.txt")
             except NoSuchVersion as error:
                 refusal = refusal or error
                 continue

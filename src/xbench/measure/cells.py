@@ -78,7 +78,7 @@ def _cautions(contender: Contender, cell: Cell, time: Interval) -> list[str]:
             "an idle machine gives a narrower interval"
         )
     elif cell.samples < FEW_SAMPLES and len(cell.rounds) < ROUNDS_FOR_PRECISION:
-        notes.append(f"a slow case, with under {FEW_SAMPLES} samples; raise --max-time for more")
+        notes.append(f"under {FEW_SAMPLES} samples fit in the time; raise --max-time for more")
     if contender.floor_seconds * 1000 > NEAR_FLOOR * time.value:
         notes.append(
             f"the timing loop and the sync alone take over {NEAR_FLOOR:.0%} of this time; "
