@@ -51,7 +51,10 @@ def xbench(command, stdin=b""):
     """Runs a command line in this process."""
     out, err = (io.TextIOWrapper(io.BytesIO(), "utf-8", write_through=True) for _ in range(2))
     handlers = {n: signal.getsignal(n) for n in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)}
-    given = {"argv": ["xbench", *shlex.split(command)], "stdin": io.TextIOWrapper(io.BytesIO(stdin))}
+    given = {
+        "argv": ["xbench", *shlex.split(command)],
+        "stdin": io.TextIOWrapper(io.BytesIO(stdin)),
+    }
     try:
         with patch.multiple(sys, **given), redirect_stdout(out), redirect_stderr(err):
             main()

@@ -121,6 +121,7 @@ TRAPS = [
     "pool --op avg --channels 2 --resolution 8 --kernel 3 --stride 1 --padding 1 --depth 3",
     "pool --op fractional-max --channels 2 --resolution 16 --kernel 3 --output-size 6",
     "elementwise --op add-inplace --shape 5x7 --other-shape 7 --depth 2",
+    "elementwise --op div --size 9 --dtype int32 --other-dtype uint8",
     "pool --op max --channels 2 --resolution 6x7x8 --kernel 3x2x3 --stride 2",
 ]
 
@@ -138,6 +139,7 @@ def test_what_a_framework_would_quietly_get_wrong_is_composed_exactly(runner, ba
         ("pool --op max --kernel 3 --stride 2 --dtype float16", "a MegEngine bug"),
         ("elementwise --op add --dtype float64", "no float64"),
         ("elementwise --op add --other-dtype int64", "no int64"),
+        ("elementwise --op add-inplace --dtype int32", "takes only float32"),
         ("dwconv --kernel 3 --resolution 8 --dtype bfloat16", "no bfloat16 convolution"),
     ],
 )

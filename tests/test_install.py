@@ -33,7 +33,9 @@ def test_torch_and_megengine_run_from_an_install(package):
     assert outcome.column("status") == ["ok"] * 12
     megengine = json.loads(Path("main.json").read_text())["targets"][1]
     assert (megengine["framework"], megengine["numpy"][:2]) == ("megengine", "1.")
-    succeeds(*xbench, "run", "edge-conv", "--batch", "1", "--max-time", "0.5", "--save", "edge.json")
+    succeeds(
+        *xbench, "run", "edge-conv", "--batch", "1", "--max-time", "0.5", "--save", "edge.json"
+    )
     succeeds(*xbench, "run", "resnet-50", "--dry-run")
     succeeds(*xbench, "report", "main.json", "edge.json", "-o", "page.html")
     assert "Who wins where" in Path("page.html").read_text()

@@ -36,7 +36,9 @@ def exported(*dynamic):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         image = (torch.ones(1, 3, 32, 32),)
-        torch.onnx.export(Net(), image, file, input_names=["image"], dynamic_axes=axes, dynamo=False)
+        torch.onnx.export(
+            Net(), image, file, input_names=["image"], dynamic_axes=axes, dynamo=False
+        )
     return file.getvalue()
 
 

@@ -107,7 +107,7 @@ def test_a_numeric_axis_gets_lines_bands_and_a_log_scale_where_needed():
 
 
 def test_words_get_bars_and_a_further_axis_gets_panels():
-    made = document({kernel: (1, 2) for kernel in range(1, 7)})
+    made = document(dict.fromkeys(range(1, 7), (1, 2)))
     for number, result in enumerate(made.cases):
         result.params |= {"kernel": 1 + number % 3, "resolution": 16 << number // 3}
     assert [axes.get_title() for axes in drawn(made)] == ["resolution 16", "resolution 32"]

@@ -26,7 +26,12 @@ def test_a_saved_run_shows_as_it_was_printed_and_holds_nothing_personal(monkeypa
     assert data["targets"][0]["settings"]["threads"] == 1
     assert len(data["cases"][0]["cells"][0]["rounds"]) >= 2
     assert json.loads(xbench("show results.json --format json").out) == data
-    for private in ("hunter2", f"{Path.home()}/", f'"{getpass.getuser()}"', socket.gethostname() + '"'):
+    for private in (
+        "hunter2",
+        f"{Path.home()}/",
+        f'"{getpass.getuser()}"',
+        socket.gethostname() + '"',
+    ):
         assert private not in text
 
 
@@ -117,9 +122,7 @@ def test_a_missing_file_is_named():
 def test_format_1_files_open_whole(name):
     """These files, and the CSV beside them, are never edited."""
     path = DATA / f"{name}.json"
-    assert json.loads(xbench(f"show '{path}' --format json").out) == json.loads(
-        path.read_text()
-    )
+    assert json.loads(xbench(f"show '{path}' --format json").out) == json.loads(path.read_text())
     assert xbench(f"show '{path}' --format csv").out == (DATA / f"{name}.csv").read_text()
     for command in (f"show '{path}'", f"compare '{path}' '{path}' --fail-over 10%"):
         assert xbench(command).code == 0

@@ -103,6 +103,7 @@ def test_students_t(freedom, t):
         (Progress(9, 9, 0.1, 2.5, 1.5), 2, True),  # but not past the user's limit
         (Progress(1, 1, float("inf"), 600, 0), None, False),  # one round has no interval
         (Progress(2, 2, 0.9, 600, 0), None, True),  # a slow case
+        (Progress(2, 1, float("inf"), 600, 300), None, False),  # and one that was disturbed
         (Progress(40, 0, float("inf"), 9, 9), None, True),  # never a quiet moment
     ],
 )

@@ -33,7 +33,9 @@ def test_torch_against_megengine_from_a_folder_that_holds_a_torch_py():
 
 def test_explain_names_the_kernels_of_torch_megengine_and_onnxruntime():
     targets = "-b torch,megengine,onnxruntime,jax"
-    outcome = xbench(f"dwconv --kernel 3 --depth 2 --resolution 32 {targets} {QUICK} --explain --format csv")
+    outcome = xbench(
+        f"dwconv --kernel 3 --depth 2 --resolution 32 {targets} {QUICK} --explain --format csv"
+    )
     assert outcome.column("status") == ["ok"] * 4
     assert [bool(name) for name in outcome.column("kernel_name")] == [True, True, True, False]
     assert outcome.rows[2]["kernel_name"] == "Conv"

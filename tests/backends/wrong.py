@@ -62,7 +62,9 @@ def no_work(layer):
 
 def cached(layer):
     answers = []
-    return lambda *operands: answers[0] if answers else answers.append(layer(*operands)) or answers[0]
+    return lambda *operands: (
+        answers[0] if answers else answers.append(layer(*operands)) or answers[0]
+    )
 
 
 def wrong_later(layer):

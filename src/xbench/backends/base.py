@@ -96,7 +96,7 @@ class Backend(ABC):
 
     def differentiate(self, layer: Layer) -> Layer:
         """A function of the operands and an upstream gradient: the output, then each gradient."""
-        raise Unsupported(f"{self.framework} has no automatic differentiation")
+        raise Unsupported(f"{self.framework} has no backward pass")
 
     def composed(self, how: str) -> None:
         """Mark the cell as made of several native calls."""

@@ -139,13 +139,7 @@ class MegEngineBackend(Backend):
         # Its adaptive pooling is a plain one with a fixed window, so it is used only as that.
         sliding = pool.sliding(case)
         if sliding is None:
-            self.composed(compose.BY_SLICES)
-            reduction = functional.max if pool.is_max(case) else functional.mean
-            return compose.pool_by_slices(
-                case,
-                lambda x, axis, *span: reduction(x[compose.along(axis, *span)], axis, True),
-                functional.concat,
-            )
+            return self._pool_by_slices(case)
         kernel, stride, padding = sliding.kernel, sliding.stride, sliding.padding
         n, c, size = case.batch, case.channels, pool.output_size(case)
         if case.dims == 2:
@@ -161,6 +155,21 @@ class MegEngineBackend(Backend):
         return lambda x: across(within(x.reshape(n, -1, *plane)).reshape(n, c, depth, -1)).reshape(
             n, c, *size
         )
+
+    def _pool_by_slices(self, case: Case) -> Layer:
+        if self.nhwc and case.backward:
+            raise Unsupported("a MegEngine bug: the gradient of a concatenation fails in NHWC")
+        self.composed(compose.BY_SLICES)
+        reduction = functional.max if pool.is_max(case) else functional.mean
+        layer = compose.pool_by_slices(
+            case,
+            lambda x, axis, *span: reduction(x[compose.along(axis, *span)], axis, True),
+            functional.concat,
+        )
+        if pool.is_max(case) or case.dtype not in HALVES:
+            return layer
+        native = _native(case.dtype)  # its mean is float32 whatever it is given
+        return lambda x: layer(x.astype("float32")).astype(native)
 
     def _pool2d(
         self, case: Case, kernel: tuple[int, ...], stride: tuple[int, ...], padding: tuple[int, ...]
@@ -181,7 +190,8 @@ class MegEngineBackend(Backend):
         dtype = elementwise.compute_dtype(case)
         function = self._same_dtype_function(case, dtype)
         dtypes = {case.dtype, case.params.get("other_dtype", case.dtype)}
-        if dtypes == {dtype} or (dtype == "float32" and case.op in ("add", "sub", "mul", "div")):
+        promotes = "float32" in dtypes and case.op in ("add", "sub", "mul", "div")
+        if dtypes == {dtype} or promotes:
             return function
         self.composed(f"a cast to {dtype} and the op")
         native = _native(dtype)
@@ -202,7 +212,9 @@ class MegEngineBackend(Backend):
             alpha = constant(elementwise.ALPHA, dtype)
             return lambda x, y: functional.add(x, functional.mul(y, alpha))
         if case.op == "add-inplace":  # `+=` would allocate
-            one = constant(1, "float32")
+            if dtype != "float32":
+                raise Unsupported("MegEngine's in-place addition takes only float32")
+            one = constant(1, dtype)
             first, second = (spec.shape for spec in operator(case.operator).operands(case))
             if first == second:
                 return lambda x, y: _inplace_add_(x, y, one, one)

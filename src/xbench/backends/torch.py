@@ -149,6 +149,10 @@ class TorchBackend(Backend):
         return partial(getattr(torch, case.op), case.size, dtype=dtype, device=self.device)
 
     def refusal(self, error: Exception) -> str | None:
+        if "numeric_limits<integer_t>" in str(error):
+            return (
+                "torch indexes this kernel with integers as narrow as the data, and they overflow"
+            )
         missing = re.search(r'"\S+" not implemented for \S+', str(error))
         return f"torch has no such kernel: {missing[0]}" if missing else None
 

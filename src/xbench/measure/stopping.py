@@ -12,6 +12,7 @@ GRACE = 4
 ROUNDS_FOR_PRECISION = 6
 # Two rounds give an interval, but one three times as wide as three do.
 ROUNDS_WANTED, ROUNDS_NEEDED = 3, 2
+ROUNDS_TO_GIVE_UP = 5  # one burst must not cost a slow case its time
 LEAST_PATIENCE = 5.0  # seconds that any case may wait for a third round, or for a quiet spell
 
 SAMPLE_SECONDS = 0.003  # long beside the timer and the sync, short beside a neighbour's burst
@@ -47,7 +48,8 @@ def finished(progress: Progress, rule: Rule) -> bool:
         after_another = (progress.rounds + 1) / progress.rounds
         useful = progress.spent - progress.lost
         return useful * after_another > rule.budget or progress.spent * after_another > rule.limit
-    return progress.rounds >= ROUNDS_NEEDED and progress.spent > max(rule.limit, LEAST_PATIENCE)
+    enough = progress.usable_rounds >= ROUNDS_NEEDED or progress.rounds >= ROUNDS_TO_GIVE_UP
+    return enough and progress.spent > max(rule.limit, LEAST_PATIENCE)
 
 
 def runs_per_sample(run_seconds: float) -> int:
