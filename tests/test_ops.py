@@ -16,7 +16,8 @@ IMAGE = "--batch 2 --channels 4 --resolution 5"
         (f"dwconv {IMAGE} --kernel 4", (2, 4, 5, 5), 2 * 200 * 16, 2 * 8 * 16**2, 4 * (400 + 64)),
         (f"dwconv {IMAGE} --kernel 31", (2, 4, 5, 5), 400 * 961, 2 * 8 * 25**2, 4 * (400 + 3844)),
         (
-            f"conv2d {IMAGE} --kernel 3 --out-channels 6 --groups 2 --stride 2 --padding 0 --bias on",
+            f"conv2d {IMAGE} --kernel 3 --out-channels 6 --groups 2 "
+            "--stride 2 --padding 0 --bias on",
             (2, 6, 2, 2),
             48 * (2 * 18 + 1),
             48 * (2 * 18 + 1),
