@@ -79,6 +79,8 @@ def _cautions(contender: Contender, cell: Cell, time: Interval) -> list[str]:
         )
     elif cell.samples < FEW_SAMPLES and len(cell.rounds) < ROUNDS_FOR_PRECISION:
         notes.append(f"under {FEW_SAMPLES} samples fit in the time; raise --max-time for more")
+    if contender.faulting_samples > taken / 4:
+        notes.append("its runs kept taking new memory, so this time includes page faults")
     if contender.floor_seconds * 1000 > NEAR_FLOOR * time.value:
         notes.append(
             f"the timing loop and the sync alone take over {NEAR_FLOOR:.0%} of this time; "

@@ -36,6 +36,7 @@ class Contender:
     first_call_ms: float | None = None
     run_seconds: float = 0.0
     floor_seconds: float = 0.0
+    faulting_samples: int = 0  # those that still took new memory
     _waits: list[float] = field(default_factory=list)
 
     def fork(self, timeout: float) -> Process:
@@ -104,6 +105,7 @@ class Contender:
         current = self.rounds[-1]
         reply = process.ask("sample", runs=current.runs, warm=self.warm_runs, block=block)
         current.ms.append(float(f"{reply['run_ns'] / 1e6:.6g}"))
+        self.faulting_samples += reply["grew"]
         self._waits.append(waiting_share(reply, machine.allowed_cores()))
 
     def judge(self, neighbours: float, spoilt: set[int]) -> set[int]:

@@ -158,6 +158,8 @@ class Lineup:
             self.notes.append(
                 "Without glibc, freed memory cannot be kept: times include page faults."
             )
+        if not runner.worker.has_fixed_addresses:
+            self.notes.append("Addresses cannot be fixed here, which can move a small case by 3%.")
         if not facts["sees_waiting"]:
             self.notes.append("This system does not show disturbed samples, so none was dropped.")
         return document.Target(

@@ -12,6 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
+from xbench.measure.addresses import fixed_addresses
 from xbench.measure.clock import TICK, Clock
 from xbench.results.document import Status
 from xbench.worker.protocol import Channel, Message
@@ -97,15 +98,17 @@ class Worker:
         self._facts: Message | None = None
         descriptor = self._line.theirs.fileno()
         try:
-            self._process = subprocess.Popen(
-                [self._python, "-s", str(BOOT), str(descriptor)],
-                env=self._env,
-                stdin=subprocess.DEVNULL,
-                stdout=self._line.log,
-                stderr=subprocess.STDOUT,
-                pass_fds=[descriptor],
-                start_new_session=True,  # out of reach of the terminal's Ctrl-C and Ctrl-Z
-            )
+            with fixed_addresses() as self.has_fixed_addresses:
+                self._process = subprocess.Popen(
+                    # Padded, as the length of the arguments moves the stack.
+                    [self._python, "-s", str(BOOT), f"{descriptor:05}"],
+                    env=self._env,
+                    stdin=subprocess.DEVNULL,
+                    stdout=self._line.log,
+                    stderr=subprocess.STDOUT,
+                    pass_fds=[descriptor],
+                    start_new_session=True,  # out of reach of the terminal's Ctrl-C and Ctrl-Z
+                )
         except OSError as error:
             self._line.close()
             raise Fault("failed", f"{self._python} does not start: {error.strerror}") from None

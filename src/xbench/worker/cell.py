@@ -22,6 +22,8 @@ from xbench.worker.threads import Threads, can_place
 MOST_COPIES = 20_000  # for cache=cold; more would take seconds to make in every round
 # A heap grows by fits and starts. It has settled after this many layers without new pages.
 CALM_LAYERS, STRAY_FAULTS = 4, 8
+NS_PER_HARMLESS_FAULT = 200_000  # a fault costs up to a few microseconds
+RETAKE_NS, MOST_RETAKES = 1_000_000_000, 10  # for each round
 
 for _name in OPERATORS:  # before the fork, once
     operator(_name)
@@ -37,6 +39,7 @@ def serve(channel: Channel, backend_class: type[Backend]) -> None:
 class Cell:
     backend: Backend
     run: Run
+    retake_ns = RETAKE_NS
 
     def __init__(self, backend_class: type[Backend]) -> None:
         self.backend_class = backend_class
@@ -147,19 +150,30 @@ class Cell:
         while not times or (calm < CALM_LAYERS and perf_counter_ns() < deadline):
             faults = system.page_faults()
             times.append(time_runs(self.run, self.backend.sync, 1, False))
-            grew = system.page_faults() - faults > STRAY_FAULTS
-            calm = 0 if grew and self.backend.settings.allocator == "keep" else calm + self.depth
+            calm = 0 if self._grew(faults, times[-1]) else calm + self.depth
         return min(times)
 
     def sample(self, runs: int, warm: int, block: bool) -> dict[str, Any]:
+        """A framework that frees late can grow its heap at any time. That sample is taken again."""
         if warm:
             time_runs(self.run, self.backend.sync, warm, block)
         self.threads.release()
-        before, start = self.threads.usage(), perf_counter_ns()
+        while (sample := self._sample(runs, block))["grew"] and self.retake_ns > 0:
+            self.retake_ns -= max(sample["wall_ns"], RETAKE_NS // MOST_RETAKES)
+        return sample
+
+    def _sample(self, runs: int, block: bool) -> dict[str, Any]:
+        faults, before, start = system.page_faults(), self.threads.usage(), perf_counter_ns()
         run_ns = median_run(self.run, self.backend.sync, runs, block)
         wall, after = perf_counter_ns() - start, self.threads.usage()
         ran, waited = (sum(after[t][n] - before[t][n] for t in after) for n in (0, 1))
-        return {"run_ns": run_ns, "wall_ns": wall, "ran_ns": ran, "waited_ns": waited}
+        grew = self._grew(faults, wall)
+        return {"run_ns": run_ns, "wall_ns": wall, "ran_ns": ran, "waited_ns": waited, "grew": grew}
+
+    def _grew(self, faults_before: int, wall_ns: int) -> bool:
+        faults = system.page_faults() - faults_before
+        matter = faults > STRAY_FAULTS + wall_ns / NS_PER_HARMLESS_FAULT
+        return matter and self.backend.settings.allocator == "keep"
 
     def floor(self, block: bool) -> float:
         """Nanoseconds that the loop and the sync add to each run, with no work to wait for."""
