@@ -39,6 +39,11 @@ def test_a_fault_costs_one_cell(fault, status, note):
     assert "chatter" not in outcome.err
 
 
+def test_a_time_that_includes_page_faults_says_so():
+    outcome = xbench(f"{ADD} -b {FAULTY}:env.FAULT=new-pages")
+    assert ["page faults" in note for note in outcome.column("note")] == [False, True, False]
+
+
 def eventually(condition):
     deadline = time.monotonic() + 60
     while not condition():

@@ -112,7 +112,9 @@ def test_stopping(progress, max_time, finished):
 
 
 def test_a_slow_case_gets_one_run_and_one_pass():
-    assert (stopping.runs_per_sample(5.0), stopping.passes_per_round(10.0, 2, 2.0)) == (1, 1)
+    assert (stopping.runs_per_sample(5.0), stopping.passes_per_round(10.0, 2, 9, 2)) == (1, 1)
+    cheap, dear = (stopping.passes_per_round(0.03, 2, start, 2) for start in (0.05, 0.3))
+    assert (cheap, dear) == (4, 10)
     assert stopping.runs_per_sample(1e-6) == 3000
 
 

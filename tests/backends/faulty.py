@@ -1,6 +1,7 @@
 """Elementwise addition in NumPy. With FAULT set, it misbehaves on vectors of 13 elements."""
 
 import ctypes
+import mmap
 import os
 import signal
 import time
@@ -21,7 +22,13 @@ def hang():
     time.sleep(600)
 
 
+def touch_new_pages():
+    with mmap.mmap(-1, 1 << 20) as pages:
+        pages.write(bytes(1 << 20))
+
+
 FAULTS = {
+    "new-pages": touch_new_pages,
     "segfault": lambda: ctypes.string_at(0),
     "out-of-memory": lambda: os.kill(os.getpid(), signal.SIGKILL),
     "worker-killed": lambda: os.kill(os.getppid(), signal.SIGKILL) or time.sleep(600),

@@ -66,7 +66,7 @@ class Contest:
                 break
 
     def round(self) -> None:
-        first = not self.reference
+        first, start = not self.reference, self.conditions.clock.now()
         # Who starts first gets other pages of memory, so every second round reverses the order.
         reverse = [c for c in reversed(self._starting_order) if c.fault is None]
         self._starting_order = reverse if len(self.reference) % 2 else self._shuffled()
@@ -79,7 +79,7 @@ class Contest:
                     process.on_wait = partial(self._still_waiting, contender)
                     self._start(contender, process, first)
             if self.live:
-                self._sample(processes)
+                self._sample(processes, self.conditions.clock.now() - start)
             for contender in self.live if first else ():
                 if contender.run_seconds / contender.depth < 0.05:
                     with at_fault(contender):  # some faults show only after many calls
@@ -100,10 +100,11 @@ class Contest:
             self._warn(contender, f"one run takes about {run:.0f} s")
         contender.calibrate(process, conditions.block)
 
-    def _sample(self, processes: dict[Contender, Process]) -> None:
+    def _sample(self, processes: dict[Contender, Process], start_seconds: float) -> None:
         clock = self.conditions.clock
         pass_seconds = sum(contender.sample_seconds for contender in self.live)
-        wanted = stopping.passes_per_round(pass_seconds, len(self.live), self.rule.budget)
+        cells, budget = len(self.live), self.rule.budget
+        wanted = stopping.passes_per_round(pass_seconds, cells, start_seconds, budget)
         deadline = clock.now() + 3 * wanted * pass_seconds
         for contender in self.live:
             contender.open_round()

@@ -56,7 +56,12 @@ def runs_per_sample(run_seconds: float) -> int:
     return max(1, round(SAMPLE_SECONDS / run_seconds))
 
 
-def passes_per_round(pass_seconds: float, cells: int, budget: float) -> int:
-    """A pass takes one sample of each cell. A small budget gets short rounds, to have enough."""
+def passes_per_round(pass_seconds: float, cells: int, start_seconds: float, budget: float) -> int:
+    """A pass takes one sample of each cell. A small budget gets short rounds, to have enough.
+
+    Large tensors make a round dear to start, and it then samples for about as long as that took.
+    """
     seconds = min(SAMPLING_SECONDS * max(cells, 2), budget / ROUNDS_FOR_PRECISION / 2)
+    if pass_seconds < start_seconds / 3:
+        seconds = max(seconds, min(start_seconds, budget / ROUNDS_WANTED / 2))
     return max(1, min(MOST_PASSES, round(seconds / pass_seconds)))
