@@ -108,6 +108,10 @@ class Contender:
         self.faulting_samples += reply["grew"]
         self._waits.append(waiting_share(reply, machine.allowed_cores()))
 
+    @property
+    def waited(self) -> bool:
+        return any(wait > DISTURBED for wait in self._waits)
+
     def judge(self, neighbours: float, spoilt: set[int]) -> set[int]:
         """Drops this round's disturbed samples, given the share of a core that others took."""
         self.losses[-1] = [

@@ -15,6 +15,7 @@ from math import sqrt
 from pathlib import Path
 
 RESOLUTION = 0.01  # seconds, of each core's idle time
+SHORTEST = 10 * RESOLUTION  # a shorter stretch would hide a neighbour
 
 
 class Neighbours:
@@ -22,6 +23,9 @@ class Neighbours:
         self._own = [os.getpid(), *own]
         self._cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set()
         self._start, self._before = time.monotonic(), self._accounted()
+
+    def can_tell(self) -> bool:
+        return time.monotonic() - self._start >= SHORTEST
 
     def share(self) -> float:
         """Of one core, at the least, since this was made. 1 if the system does not tell."""

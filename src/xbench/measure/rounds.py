@@ -121,6 +121,8 @@ class Contest:
             interrupted |= {number} if clock.pauses != pauses else set()
             if number + 1 < wanted and clock.now() < deadline and self.live:
                 continue
+            if any(contender.waited for contender in self.live) and not neighbours.can_tell():
+                continue
             share = neighbours.share()
             dropped = set().union(*(c.judge(share, interrupted) for c in self.live))
             self._peaceful_share = 1 - len(dropped) / (number + 1)
