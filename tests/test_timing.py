@@ -82,6 +82,13 @@ def test_settings_are_recorded_as_they_took_effect():
     assert [t["settings"]["allocator"] for t in (first, second)] == ["system", "keep"]
 
 
+def test_megengines_trace_is_left_to_the_scheduler():
+    command = f"dwconv --kernel 3 --resolution 8 -b megengine:compile=on {QUICK} --format json"
+    document = json.loads(xbench(command).out)
+    assert document["cases"][0]["cells"][0]["status"] == "ok"
+    assert document["targets"][0]["settings"]["placement"] == "system"
+
+
 def test_a_setting_that_a_users_backend_lacks_is_refused():
     assert "has no setting 'layout'" in refusal(f"elementwise -b {FAULTY}:layout=nhwc")
 

@@ -50,6 +50,8 @@ class Backend(ABC):
     nhwc_ranks: ClassVar[tuple[int, ...]] = (4, 5)
     # How the name starts of a thread that leads the computing, where the caller's does not.
     lead_thread: str | None = None
+    # False where threads spin in numbers that no choice of cores suits.
+    placeable = True
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings

@@ -56,6 +56,8 @@ class MegEngineBackend(Backend):
         else:
             self.device = f"multithread{settings.threads}:0" if settings.threads > 1 else "cpu0"
             self.lead_thread = "multithread" if settings.threads > 1 else "cpu"
+            # A trace adds a spinning thread. Held on one core with the pool's, it runs 10× slower.
+            self.placeable = not settings.compile
         megengine.set_default_device(self.device)
         megengine.config.benchmark_kernel = settings.autotune
 

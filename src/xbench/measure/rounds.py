@@ -144,7 +144,8 @@ class Contest:
         return Progress(len(self.reference), min(usable, default=0), widest, spent, lost)
 
     def _still_waiting(self, contender: Contender, seconds: float) -> None:
-        if seconds > LONG_CALL:
+        compiling = contender.runner.settings["compile"] and contender.first_call_ms is None
+        if seconds > LONG_CALL and not compiling:  # a smaller case compiles no sooner
             self._warn(contender, f"one step has taken over {LONG_CALL:.0f} s")
 
     def _warn(self, contender: Contender, seen: str) -> None:

@@ -66,7 +66,8 @@ class Cell:
     def configure(self, settings: dict[str, Any]) -> None:
         own = Settings(**settings)
         self.backend = self.backend_class(own)
-        self.placed = own.placement == "apart" and own.gpu is None and can_place(own.threads)
+        wanted = own.placement == "apart" and own.gpu is None
+        self.placed = wanted and self.backend.placeable and can_place(own.threads)
         self.threads = Threads(self.placed, self.backend.lead_thread)
 
     def describe(self) -> dict[str, Any]:
