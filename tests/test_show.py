@@ -7,7 +7,8 @@ import pytest
 from documents import document, saved
 from support import refusal, xbench
 
-from xbench.results.document import Layer, Limits, Method
+from xbench.report import words
+from xbench.results.document import Interval, Layer, Limits, Method
 from xbench.results.findings import share_of_limit
 
 TIMES = {7: (1.52, 1.51), 17: (61, 30.4), 27: (640, "unsupported")}
@@ -50,6 +51,11 @@ def test_benchstat_has_a_line_for_each_round():
     lines = show(document(TIMES), "--format benchstat").out.splitlines()
     assert "BenchmarkDwconv/kernel=7/target=torch 8 1520000 ns/op" in lines
     assert sum(line.startswith("Benchmark") for line in lines) == 5 * 3
+
+
+def test_a_vague_ratio_is_shown_as_its_range():
+    assert words.verdict("slower", Interval(4.6, 1.3, 16.3)) == "1.3-16× slower"
+    assert words.verdict("faster", Interval(0.25, 0.1, 0.625)) == "1.6-10× faster"
 
 
 def test_markdown_has_the_table_versions_hardware_and_command():

@@ -64,7 +64,8 @@ def _winners(grid: Grid) -> list[str]:
         rows = [row for row, leader in zip(grid.rows, leaders, strict=True) if leader == column]
         places = [label for row in rows if (label := _label(row, varying))]
         more = f"; and {len(places) - MOST_PLACES} more" if len(places) > MOST_PLACES else ""
-        where = f": {'; '.join(places[:MOST_PLACES])}{more}" if places else ""
+        partly = places and count < len(grid.rows)
+        where = f": {'; '.join(places[:MOST_PLACES])}{more}" if partly else ""
         lines.append(f"{who} in {count} of {len(grid.rows)}{where}.")
     return lines
 

@@ -107,6 +107,7 @@ class Layout:
         for axes, panel in zip(slots, self.panels, strict=False):
             shared = [name for name in self.varying if name not in panel.axes()[1]]
             axes.set_title(_wrapped(_named(panel.rows[0], shared), 48), fontsize=9)
+            _scale(axes, "y" if self.lines else "x", grid)  # one scale, so that panels compare
             if self.lines and self.axis:
                 _draw_lines(axes, panel, self.axis)
             else:
@@ -166,7 +167,6 @@ def _draw_lines(axes: Axes, panel: Grid, axis: str) -> None:
     ticks = xs[:: ceil(len(xs) / 8)]
     axes.set_xticks(ticks, [words.value(axis, x) for x in ticks])
     axes.set_xlabel(words.title(axis))
-    _scale(axes, "y", panel)
     if absent:
         note = _wrapped(f"no time: {', '.join(absent)}", 40)
         axes.text(0.03, 0.97, note, transform=axes.transAxes, va="top", color="#555555")
@@ -174,7 +174,6 @@ def _draw_lines(axes: Axes, panel: Grid, axis: str) -> None:
 
 def _draw_bars(axes: Axes, panel: Grid, labels: list[str]) -> None:
     rows, thickness = panel.rows[:MOST_BARS], 0.8 / len(panel.columns)
-    _scale(axes, "x", panel)
     for column in range(len(panel.columns)):
         colour = COLOURS[column % len(COLOURS)]
         for position, (row, time) in enumerate(zip(rows, _times(rows, column), strict=True)):

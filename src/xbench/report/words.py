@@ -10,6 +10,7 @@ from xbench.results.grid import Axes, Row
 from xbench.results.setups import written
 
 SEPARATOR = " · "
+VAGUE = 0.5  # a spread that leaves a number one digit
 
 # A heading leaves these out. Their absence means exactly this.
 UNREMARKABLE: Axes = {
@@ -40,7 +41,7 @@ def digits(number: float, count: int = 3) -> str:
 
 
 def supported(number: float, spread: float) -> str:
-    return digits(number, 3 if spread <= 0.05 else 2 if spread <= 0.5 else 1)
+    return digits(number, 3 if spread <= 0.05 else 2 if spread <= VAGUE else 1)
 
 
 def time(interval: Interval) -> str:
@@ -66,6 +67,9 @@ def verdict(name: str | None, ratio: Interval | None) -> str:
         return name or ""
     if name == "unclear":
         return f"unclear {span(ratio)}"
+    if ratio.spread > VAGUE:
+        low, high = sorted(max(end, 1 / end) for end in (ratio.low, ratio.high))
+        return f"{digits(low, 2)}-{digits(high, 2)}× {name}"
     return f"{factor(max(ratio.value, 1 / ratio.value), ratio.spread)} {name}"
 
 
