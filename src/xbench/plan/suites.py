@@ -29,8 +29,11 @@ def read_suite(text: str, name: str, catalogue: Catalogue) -> Source:
         document = _keyed(tomllib.loads(text), name)
     except (ValueError, RecursionError) as error:
         raise UsageError(f"{name} is not valid TOML: {error}") from None
-    if document.pop("version", FORMAT) != FORMAT:
-        raise UsageError(f"{name}, key 'version': this xbench reads version {FORMAT}; upgrade it")
+    if (version := str(document.pop("version", FORMAT))) != str(FORMAT):
+        raise UsageError(
+            f"{name}, key 'version' = {version}: this xbench reads version {FORMAT}. "
+            "Correct the key, or upgrade xbench"
+        )
     title = str(document.pop("description", ""))
     tables = document.pop("sweep", None)
     shared = _texts(document, name, ["sweep", "description", "version", *every_param()])
