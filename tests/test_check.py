@@ -1,5 +1,7 @@
 """The check catches a backend that does other work than it was asked for."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 from support import QUICK, ROOT, cases, checked, xbench
@@ -80,3 +82,15 @@ def test_checked_positions_reach_the_corners_and_every_channel():
     assert {(0, 0, 0, 0), (63, 255, 31, 31), (0, 255, 0, 31)} <= points
     assert set(at[1]) == set(range(256))
     assert len(points) < 1000
+
+
+def test_random_numbers_may_reuse_the_last_results_memory():
+    Path("reusing.py").write_text(
+        "import torch\n"
+        "from xbench.backends.torch import TorchBackend\n"
+        "class Reusing(TorchBackend):\n"
+        "    def create(self, case):\n"
+        "        return torch.empty(case.size).uniform_\n"
+    )
+    outcome = xbench(f"create --op rand --size 100 -b reusing.py {QUICK} --format csv")
+    assert outcome.column("status") == ["ok"]

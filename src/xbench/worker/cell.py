@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+from functools import partial
 from time import perf_counter_ns
 from typing import Any
 
@@ -108,7 +109,7 @@ class Cell:
             self.checker.outputs(inputs, result)
             self.checker.effects(operands, inputs, result)
             if self.definition.is_random(self.case):
-                self.checker.randomness(result, self._call(operands))
+                self.checker.randomness(partial(self._call, operands))
         return min(times)
 
     def check_run(self) -> None:

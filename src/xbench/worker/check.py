@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from itertools import islice, product
 
 import numpy as np
@@ -100,9 +101,10 @@ class Checker:
     def _holds(self, tensor: Tensor, spec: Spec, values: Array) -> bool:
         return bool(np.array_equal(self.backend.download(tensor, spec), values))
 
-    def randomness(self, first: Tensor, second: Tensor) -> None:
+    def randomness(self, draw: Callable[[], Tensor]) -> None:
+        """Each result is read before the next call, which may reuse its memory."""
         spec = self.definition.result(self.case)
-        draws = [self.backend.download(x, spec)[:65536].astype(float) for x in (first, second)]
+        draws = [self.backend.download(draw(), spec)[:65536].astype(float) for _ in range(2)]
         count = len(draws[0])
         if count >= 8 and np.array_equal(draws[0], draws[1]):
             raise Wrong("two calls drew the same numbers")
