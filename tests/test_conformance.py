@@ -2,14 +2,18 @@
 
 import os
 
+import numpy as np
 import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from support import FRAMEWORKS, cases, checked
 
+from xbench.backends.base import Settings
+from xbench.backends.torch import TorchBackend
 from xbench.errors import UsageError
-from xbench.ops import OPERATORS, create, elementwise, pool
-from xbench.ops.dtypes import DTYPES
+from xbench.ops import OPERATORS, create, elementwise, operator, pool
+from xbench.ops.dtypes import DTYPES, SMALLEST_NORMAL
+from xbench.worker.runs import make_run
 
 DTYPE = st.sampled_from(DTYPES) | st.just("float32")
 PASS = st.sampled_from(["forward", "backward"])
@@ -164,14 +168,6 @@ def test_megengine_marks_composed_pooling(runner):
     ],
 )
 def test_values_stay_normal_and_finite_at_any_depth(text):
-    import numpy as np
-
-    from xbench.backends.base import Settings
-    from xbench.backends.torch import TorchBackend
-    from xbench.ops import operator
-    from xbench.ops.dtypes import SMALLEST_NORMAL
-    from xbench.worker.runs import make_run
-
     for case in cases(text):
         definition, backend = operator(case.operator), TorchBackend(Settings("cpu", 1, False))
         arrays = definition.inputs(case, np.random.RandomState(0))

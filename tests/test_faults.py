@@ -13,6 +13,7 @@ import pytest
 from support import FAULTY, PROGRAM, QUICK, xbench
 
 from xbench.measure import clock, machine
+from xbench.measure.contender import Contender
 from xbench.results import files
 
 ADD = f"elementwise --op add --size 12,13,14 {QUICK} --format csv"
@@ -102,8 +103,6 @@ def test_a_second_xbench_says_so_and_waits_for_its_turn():
 
 def test_a_suspension_uses_no_budget_and_spoils_its_pair(monkeypatch):
     """Ctrl-Z shows as a leap of the clock. Here one comes with every 25th request for a sample."""
-    from xbench.measure.contender import Contender
-
     calls, sample = [], Contender.sample
     monkeypatch.setattr(clock, "monotonic", lambda: time.monotonic() + 1000 * (len(calls) // 25))
     monkeypatch.setattr(Contender, "sample", lambda *a: calls.append(a) or sample(*a))

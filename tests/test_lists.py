@@ -5,6 +5,7 @@ from math import prod
 from pathlib import Path
 
 import pytest
+import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import FAULTY, QUICK, listed, refusal, shell, xbench
@@ -160,8 +161,6 @@ def test_benchdnn_shapes():
 
 
 def test_a_real_onednn_log_gives_the_convolutions_that_ran():
-    import torch
-
     if not torch.backends.mkldnn.is_available():
         pytest.skip("this torch has no oneDNN")
     Path("model.py").write_text(
