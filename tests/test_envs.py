@@ -70,7 +70,9 @@ def test_no_network(monkeypatch):
         for name in ("UV_DEFAULT_INDEX", "UV_INDEX_URL"):
             monkeypatch.setenv(name, f"http://127.0.0.1:{closed.getsockname()[1]}/simple")
         monkeypatch.setenv("UV_HTTP_RETRIES", "0")
-        assert "Check the network" in failure(f"env install {OLD}")
+        message = failure(f"env install {OLD}")
+    assert "Check the network" in message
+    assert "uv said: error:" in message
 
 
 def test_a_cache_folder_that_cannot_be_written(cache):

@@ -7,6 +7,7 @@ import re
 import subprocess
 import sys
 import tempfile
+import textwrap
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -159,7 +160,8 @@ class Builder:
 
     def _explained(self, log: str) -> XbenchError:
         text, name = " ".join(log.split()), self.environment
-        said = f"uv said: {text[-400:]}"
+        from_error = text[max(0, text.find("error:")) :]  # lines of progress come before it
+        said = f"uv said: {textwrap.shorten(from_error, 600, placeholder=' ...')}"
         if re.search("No space left|quota exceeded|Read-only|Permission denied", text):
             return XbenchError(f"cannot write {name} to {cache_folder()}. {ELSEWHERE} {said}")
         if re.search(OFFLINE, text):
