@@ -10,6 +10,7 @@ from support import refusal, xbench
 from xbench.report import words
 from xbench.results.document import Interval, Layer, Limits, Method
 from xbench.results.findings import share_of_limit
+from xbench.results.grid import Row
 
 TIMES = {7: (1.52, 1.51), 17: (61, 30.4), 27: (640, "unsupported")}
 
@@ -184,3 +185,7 @@ def test_a_run_that_stopped_early_or_lost_a_target_fails_the_gate():
 def test_a_gate_that_compared_nothing_does_not_pass():
     assert compare(document({5: (1, 1)}), document({7: (1, 1)})).code == 2
     assert "write a percentage" in refusal("compare old.json new.json --fail-over 10")
+
+
+def test_a_layer_of_an_operator_with_no_short_form_shows_its_parameters():
+    assert words.shape(Row("matmul", {"rows": 8, "inner": 32}, {}, [])) == "matmul rows 8 inner 32"

@@ -116,7 +116,7 @@ def shape(row: Row) -> str:
     for name in ("kernel", "stride", "dilation", "groups", "output_size"):
         if name in params and UNREMARKABLE.get(name) != params[name]:
             parts.append(f"{name[0]}{params[name]}")
-    return " ".join(parts)
+    return " ".join(parts if len(parts) > 1 else parts + phrases(params))
 
 
 def layer_name(row: Row) -> str:
