@@ -2,6 +2,7 @@
 
 import getpass
 import json
+import os
 import socket
 from pathlib import Path
 
@@ -126,3 +127,13 @@ def test_format_1_files_open_whole(name):
     assert xbench(f"show '{path}' --format csv").out == (DATA / f"{name}.csv").read_text()
     for command in (f"show '{path}'", f"compare '{path}' '{path}' --fail-over 10%"):
         assert xbench(command).code == 0
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_the_reference_workloads_are_recorded(threads):
+    cores = os.sched_getaffinity(0)
+    xbench(f"create --op ones -b torch --threads {threads} --max-time 1ms --save a.json")
+    [case] = json.loads(Path("a.json").read_text())["cases"]
+    assert case["reference_ms"]["value"] > 0
+    assert ("parallel_reference_ms" in case) == (threads > 1)
+    assert os.sched_getaffinity(0) == cores

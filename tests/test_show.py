@@ -165,6 +165,14 @@ def test_compare(ms, reference, verdict, code):
     assert compare(old, new, "").code == 0
 
 
+@pytest.mark.parametrize(("parallel", "code"), [(1, 3), (1.4, 0), (0.5, 3)])
+def test_a_slow_second_core_is_no_regression(parallel, code):
+    old, new = document({7: (1,)}, ["torch"]), document({7: (1.3,)}, ["torch"])
+    old.cases[0].parallel_reference_ms = Interval(1, 1, 1)
+    new.cases[0].parallel_reference_ms = Interval(parallel, parallel, parallel)
+    assert compare(old, new).code == code
+
+
 def test_compare_names_what_was_added_went_missing_and_differs():
     new = document({7: (1, 1), 9: (1, 1)}, cpu="Other")
     new.targets[0].version = "2.1"

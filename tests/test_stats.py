@@ -129,4 +129,4 @@ def test_threads_that_wait_only_for_each_other_are_not_disturbed():
 )
 def test_a_slower_machine_is_told_from_slower_code(time, machine, verdict):
     old, new = (Interval(ms, ms * 0.99, ms * 1.01) for ms in (1, time))
-    assert stats.verdict(change_in_time(old, new, machine)) == verdict
+    assert stats.verdict(change_in_time(old, new, (machine,))) == verdict

@@ -49,7 +49,8 @@ def measure_group(
     for case, case_row in zip(group, table, strict=True):
         result, definition = bare_result(number, case), operator(case.operator)
         result.cells = [_cell(contender, options, conditions) for contender in case_row]
-        result.reference_ms = stats.time_of(contest.reference)
+        result.reference_ms = stats.time_of(contest.reference.serial)
+        result.parallel_reference_ms = stats.time_of(contest.reference.parallel)
         result.bandwidth_bound = definition.bandwidth_bound
         if fits:
             depth = definition.depth(case)

@@ -13,12 +13,11 @@ from xbench.measure import stopping
 from xbench.measure.clock import Clock
 from xbench.measure.contender import Contender
 from xbench.measure.neighbours import Neighbours
-from xbench.measure.reference import reference_ms
+from xbench.measure.reference import Reference
 from xbench.measure.stopping import Progress, Rule
 from xbench.measure.workers import Fault, Process
 from xbench.plan.options import flag
 from xbench.results import stats
-from xbench.results.document import Round
 
 MINUTES = 90.0  # seconds for a case, from which the user is told
 LONG_CALL = 15.0  # a case makes at least six such calls
@@ -45,7 +44,8 @@ def at_fault(contender: Contender) -> Iterator[None]:
 class Contest:
     def __init__(self, contenders: list[Contender], conditions: Conditions, rule: Rule) -> None:
         self.contenders, self.conditions, self.rule = contenders, conditions, rule
-        self.reference: list[Round] = []
+        self.reference = Reference(max(c.runner.settings["threads"] for c in contenders))
+        self._rounds = 0
         self._order = Random(f"{conditions.seed} {contenders[0].case.to_json()}")
         self._starting_order: list[Contender] = []
         self._peaceful_share = 0.0  # of the last round's passes
@@ -66,10 +66,10 @@ class Contest:
                 break
 
     def round(self) -> None:
-        first, start = not self.reference, self.conditions.clock.now()
+        first, start = self._rounds == 0, self.conditions.clock.now()
         # Who starts first gets other pages of memory, so every second round reverses the order.
         reverse = [c for c in reversed(self._starting_order) if c.fault is None]
-        self._starting_order = reverse if len(self.reference) % 2 else self._shuffled()
+        self._starting_order = reverse if self._rounds % 2 else self._shuffled()
         with ExitStack() as stack:
             processes = {}
             for contender in self._starting_order:
@@ -108,13 +108,14 @@ class Contest:
         deadline = clock.now() + 3 * wanted * pass_seconds
         for contender in self.live:
             contender.open_round()
-        self.reference.append(Round(1, []))
+        self.reference.open_round()
+        self._rounds += 1
         neighbours = Neighbours(processes[contender].pid for contender in self.live)
         interrupted: set[int] = set()
         for number in count():
             pauses = clock.pauses
-            if number % 4 == 0:
-                self.reference[-1].ms.append(reference_ms())
+            if number % 10 == 0:
+                self.reference.sample()
             for contender in self._shuffled():
                 with at_fault(contender):
                     contender.sample(processes[contender], self.conditions.block)
@@ -141,7 +142,7 @@ class Contest:
             usable = [sum(bool(round_.kept()) for round_ in c.rounds) for c in self.live]
             intervals = [stats.time_of(c.rounds) for c in self.live]
         widest = max((i.spread if i else float("inf") for i in intervals), default=0)
-        return Progress(len(self.reference), min(usable, default=0), widest, spent, lost)
+        return Progress(self._rounds, min(usable, default=0), widest, spent, lost)
 
     def _still_waiting(self, contender: Contender, seconds: float) -> None:
         compiling = contender.runner.settings["compile"] and contender.first_call_ms is None

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import Counter
 from functools import partial
-from statistics import median
 
 from xbench.report import words
 from xbench.report.keys import fitted, keyed
@@ -32,9 +31,10 @@ def comparison_report(comparison: Comparison, names: tuple[str, str], width: int
         report.tables += fitted(Grid(operator, [], rows), partial(_table, lookup, report), width)
     counts = Counter(change.verdict for change in changes)
     report.remarks = [f"Cells: {', '.join(f'{n} {name}' for name, n in counts.most_common())}."]
-    if machine := [change.machine for change in changes if change.machine]:
+    if machine := [ratio for change in changes for ratio in change.machine]:
+        span = "-".join(dict.fromkeys(map(words.digits, (min(machine), max(machine)))))
         report.remarks.append(
-            f"The reference workload took {words.digits(median(machine))}× as long in the new run. "
+            f"Fixed reference workloads took {span}× as long in the new run. "
             "Each interval allows for the machine's change."
         )
     report.remarks += [f"Differs: {text}" for text in comparison.differences]

@@ -16,7 +16,7 @@ class Change:
     new: Cell | None
     verdict: str  # a ratio's verdict, or added, missing, broke, fixed or untimed
     ratio: Interval | None = None  # new over old
-    machine: float | None = None  # the same ratio for the reference workload
+    machine: tuple[float, ...] = ()  # the same ratio for each reference workload
     regressed: bool = False
 
 
@@ -27,10 +27,10 @@ class Comparison:
     threshold: float | None
 
 
-def change_in_time(old: Interval, new: Interval, machine: float) -> Interval:
+def change_in_time(old: Interval, new: Interval, machine: tuple[float, ...]) -> Interval:
     """An interval that holds whether the operator felt the machine's change fully or not at all."""
     raw = stats.quotient(new, old)
-    return Interval(raw.value, raw.low / max(machine, 1), raw.high / min(machine, 1))
+    return Interval(raw.value, raw.low / max((1, *machine)), raw.high / min((1, *machine)))
 
 
 def compare(old: Document, new: Document, threshold: float | None = None) -> Comparison:
@@ -64,10 +64,12 @@ def _changed(was: Result, old: Cell, result: Result, new: Cell, threshold: float
     if not (old.time_ms and new.time_ms):
         verdict = "broke" if old.time_ms else "fixed" if new.time_ms else "untimed"
         return Change(result, new.target, old, new, verdict, regressed=verdict == "broke")
-    machine = None
-    if was.reference_ms and result.reference_ms:
-        machine = result.reference_ms.value / was.reference_ms.value
-    ratio = change_in_time(old.time_ms, new.time_ms, machine or 1)
+    references = (
+        (was.reference_ms, result.reference_ms),
+        (was.parallel_reference_ms, result.parallel_reference_ms),
+    )
+    machine = tuple(now.value / then.value for then, now in references if then and now)
+    ratio = change_in_time(old.time_ms, new.time_ms, machine)
     verdict = stats.verdict(ratio)
     regressed = threshold is not None and verdict == "slower" and ratio.low > 1 + threshold
     return Change(result, new.target, old, new, verdict, ratio, machine, regressed)

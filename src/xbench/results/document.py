@@ -80,6 +80,7 @@ class Result(Struct, omit_defaults=True):
     bytes: int = 0
     bandwidth_bound: bool = False
     reference_ms: Interval | None = None
+    parallel_reference_ms: Interval | None = None
 
     @property
     def key(self) -> tuple[Any, ...]:
