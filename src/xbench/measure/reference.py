@@ -34,10 +34,11 @@ class Reference:
         self.serial.append(Round(1, []))
         self.parallel.append(Round(1, []))
 
-    def sample(self) -> None:
-        # The first call finds the caches cold.
-        self.serial[-1].ms.append(min(_serial_ms(), _serial_ms()))
-        if self._threads > 1:
+    def sample(self, pass_number: int) -> None:
+        """A round of 20 passes gets an odd count of each, so a median is one state of a core."""
+        if pass_number % 4 == 0:
+            self.serial[-1].ms.append(min(_serial_ms(), _serial_ms()))  # the first call is cold
+        if pass_number % 8 == 0 and self._threads > 1:
             self.parallel[-1].ms.append(_parallel_ms(self._threads))
 
 

@@ -114,8 +114,7 @@ class Contest:
         interrupted: set[int] = set()
         for number in count():
             pauses = clock.pauses
-            if number % 10 == 0:
-                self.reference.sample()
+            self.reference.sample(number)
             for contender in self._shuffled():
                 with at_fault(contender):
                     contender.sample(processes[contender], self.conditions.block)
