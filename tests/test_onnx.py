@@ -29,15 +29,34 @@ class Net(nn.Module):
         return self.head(x + self.mix(self.mix(x)))
 
 
+class Shuffle(nn.Module):
+    """Its padding, split and reshapes are exported as arithmetic on shapes."""
+
+    def __init__(self):
+        super().__init__()
+        self.first, self.second = nn.Conv2d(3, 8, 3), nn.Conv2d(4, 4, 1)
+
+    def forward(self, x):
+        x = self.first(nn.functional.pad(x, (1, 1, 1, 1), mode="reflect"))
+        n, c, h, w = x.shape
+        x = x.view(n, 2, c // 2, h, w).transpose(1, 2).reshape(n, -1, h, w)
+        return self.second(x.chunk(2, 1)[1])
+
+
+class BatchOfOne(Shuffle):
+    def forward(self, x):
+        return self.second(self.first(x).reshape(1, 4, 60, 30))
+
+
 @cache
-def exported(*dynamic):
+def exported(*dynamic, net=Net):
     file, axes = BytesIO(), {"image": {axis: f"axis{axis}" for axis in dynamic}}
     torch.manual_seed(0)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         image = (torch.ones(1, 3, 32, 32),)
         torch.onnx.export(
-            Net(), image, file, input_names=["image"], dynamic_axes=axes, dynamo=False
+            net(), image, file, input_names=["image"], dynamic_axes=axes, dynamo=False
         )
     return file.getvalue()
 
@@ -66,6 +85,18 @@ def test_a_model_from_torch_gives_its_nodes_and_names_the_rest():
 def test_batch_fills_a_dynamic_batch():
     rows = listed(run(exported(0)) + " --batch 5")
     assert (rows[0]["batch"], rows[1]["shape"]) == ("5", "5x2x16x16")
+
+
+def test_batch_replaces_a_fixed_batch_everywhere_or_is_refused():
+    assert listed(run(exported()) + " --batch 5") == listed(run(exported(0)) + " --batch 5")
+    message = refusal(run(exported(net=BatchOfOne)) + " --batch 5")
+    assert "fixes its batch at 1 before the node '/second/Conv'" in message
+
+
+def test_shapes_that_the_model_computes_are_followed():
+    for dynamic, batch in (((), 1), ((0,), 5)):
+        rows = listed(f"{run(exported(*dynamic, net=Shuffle))} --batch {batch}")
+        assert fields(rows, "batch channels resolution") == [f"{batch} 3 34", f"{batch} 4 32"]
 
 
 def test_any_other_unknown_dimension_is_refused():

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 from collections import Counter
+from math import prod
 from typing import Any
 
 import onnx
-from onnx import TensorProto, helper, inliner, shape_inference
+from onnx import TensorProto, helper
 
 from xbench.errors import UsageError
 from xbench.ops import operator
 from xbench.ops.case import Impossible
+from xbench.plan.lists import onnx_shapes
 from xbench.plan.lists.layer import UNEVEN, conv_padding, convolution, even_padding, layer, tally
+from xbench.plan.lists.onnx_shapes import Tensors
 from xbench.plan.sweeps import Listing, Source, Sweep
 
 DTYPES: dict[int, str] = {
@@ -34,6 +37,7 @@ POOLS = {
     "GlobalMaxPool": "adaptive-max",
     "GlobalAveragePool": "adaptive-avg",
 }
+DYNAMIC = "The batch is dynamic, and is taken as 1; set it with --batch."
 
 
 class LeftOut(Exception):
@@ -42,60 +46,48 @@ class LeftOut(Exception):
 
 def read_onnx(path: str, batch: int | None) -> Source:
     try:
-        model = onnx.load(path, format="protobuf", load_external_data=False)
-        notices = _set_batch(model.graph, batch, path)
-        model = inliner.inline_local_functions(model) if model.functions else model
-        graph = shape_inference.infer_shapes(model, data_prop=True).graph
+        model = onnx_shapes.load(path)
+        own = onnx_shapes.own_batch(model.graph)
+        chosen = batch or own or 1
+        shapes = {n: onnx_shapes.tensors_at(model, n, path) for n in {chosen, own or chosen}}
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}") from None
     except UsageError:
         raise
     except Exception as error:  # protobuf's and onnx's errors share no narrower base
         raise UsageError(f"{path} is not a valid ONNX model: {error}") from None
-    reader = Reader(graph, path)
+    if own and own != chosen:
+        _check_batch_reaches_every_node(model.graph, shapes, own, chosen, path)
+    reader = Reader(model.graph, shapes[chosen], path)
     sweeps = reader.sweeps()
+    notices = [] if batch or own else [DYNAMIC]
     notices += tally("Nodes left out", reader.left_out) + tally("Changed", reader.remarks)
     if not sweeps:
         raise UsageError(" ".join([f"{path} has no node that xbench can time.", *notices]))
     return Source(sweeps, notices=notices)
 
 
-def _set_batch(graph: onnx.GraphProto, batch: int | None, path: str) -> list[str]:
-    weights = {tensor.name for tensor in graph.initializer}
-    inputs = [x for x in graph.input if x.name not in weights and x.type.tensor_type.shape.dim]
-    notices = []
-    first = inputs[0].type.tensor_type.shape.dim[0].dim_value if inputs else 0
-    for value in inputs:
-        leading, *others = value.type.tensor_type.shape.dim
-        for axis, dim in enumerate(others, 1):
-            if dim.dim_value < 1:
-                raise UsageError(
-                    f"{path}: axis {axis} ('{dim.dim_param or '?'}') of the input '{value.name}' "
-                    "has no fixed size. --batch fills only the first axis; export the model "
-                    "with the others fixed"
-                )
-        if leading.dim_value < 1 and batch is None:
-            notices = ["The batch is dynamic, and is taken as 1; set it with --batch."]
-        if leading.dim_value < 1 or (batch and leading.dim_value == first):
-            leading.dim_value = batch or 1
-    if batch or notices:  # the stored shapes are those of another batch
-        del graph.value_info[:]
-        for value in graph.output:
-            value.type.tensor_type.ClearField("shape")
-    return notices
+def _check_batch_reaches_every_node(
+    graph: onnx.GraphProto, shapes: dict[int, Tensors], own: int, batch: int, path: str
+) -> None:
+    """An export at a fixed batch may hold that batch in its constants, such as a Reshape's."""
+    reader = Reader(graph, shapes[own], path)
+    reader.sweeps()
+    for node in reader.timed:
+        before, after = (prod(shapes[n].get(node.output[0], (0, (0,)))[1]) for n in (own, batch))
+        if after * own != before * batch:
+            raise UsageError(
+                f"--batch {batch}: {path} fixes its batch at {own} before the node "
+                f"'{node.name or node.op_type}'. Export it with a dynamic batch, or at this one"
+            )
 
 
 class Reader:
-    def __init__(self, graph: onnx.GraphProto, path: str) -> None:
-        self.graph, self.path = graph, path
+    def __init__(self, graph: onnx.GraphProto, tensors: Tensors, path: str) -> None:
+        self.graph, self.tensors, self.path = graph, tensors, path
+        self.timed: list[onnx.NodeProto] = []
         self.left_out: Counter[str] = Counter()
         self.remarks: Counter[str] = Counter()
-        self.tensors = {t.name: (t.data_type, tuple(t.dims)) for t in graph.initializer}
-        for value in (*graph.input, *graph.value_info, *graph.output):
-            kind = value.type.tensor_type
-            shape = tuple(dim.dim_value for dim in kind.shape.dim)
-            if kind.HasField("shape") and 0 not in shape:
-                self.tensors.setdefault(value.name, (kind.elem_type, shape))
 
     def sweeps(self) -> list[Sweep]:
         # Arithmetic on weights and on shapes is folded away before a model runs.
@@ -112,6 +104,7 @@ class Reader:
                 if not on_data:
                     raise LeftOut("on constants")
                 sweeps.append(self._sweep(node))
+                self.timed.append(node)
             except LeftOut as reason:
                 self.left_out[f"{node.op_type} ({reason})"] += 1
         return sweeps
@@ -136,7 +129,8 @@ class Reader:
         if name not in self.tensors or min(self.tensors[name][1], default=1) < 1:
             raise UsageError(
                 f"{self.path}, node '{node.name or node.op_type}': the shape of '{name}' cannot "
-                "be inferred. Export the model with fixed shapes and its constants folded"
+                "be inferred. It may depend on the data, or on a custom operator"
+                "; list the layers in a CSV instead"
             )
         element, shape = self.tensors[name]
         if element not in DTYPES:
