@@ -204,3 +204,49 @@ def test_any_bytes_give_cases_or_a_clear_error(data):
     run(data)
     with suppress(UsageError):
         assert Job("layers.csv", {}, [], is_operator=False).listing()[0]
+
+
+HEAD = "name,channels,out_channels,resolution,kernel"
+
+
+def test_a_users_own_target_column_drops_no_row():
+    rows = listed(run(f"{HEAD},target\na,2,2,8,3,cpu\nb,2,2,8,5,npu\nc,2,2,8,3,npu\n"))
+    assert fields(rows, "name count") == ["a 2", "b 1"]
+
+
+def test_a_hash_starts_a_name_or_a_comment():
+    outcome = xbench(
+        run(f"{HEAD}\n#1,2.0,2.0,8.0,3.0\n# old,2,2,8,5\n") + " --dry-run --format csv"
+    )
+    assert outcome.column("name") == ["#1"]
+    assert "Lines left out: 1 starting with #" in outcome.err
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (f'{HEAD},padding\na,2,2,8,7x1,"3,0"', "column 'padding'"),
+        (f"{HEAD},count\na,2,2,8,3,".replace(",", ";") + "1.000", "column 'count'"),
+        ("C_in,C_out,H (out),W (out),kernel\n2,2,8,8,3", "needs a column 'resolution'"),
+    ],
+)
+def test_what_could_mean_two_things_is_refused(text, cause):
+    assert cause in refusal(run(text))
+
+
+MIXED = "name,operator,op,shape,batch,channels,resolution,kernel\na,elementwise,relu,4x4\n"
+
+
+def test_each_total_of_a_swept_option_holds_every_layer():
+    outcome = xbench(run(MIXED + "b,dwconv,,,,2,8,3") + f" --batch 1,2 -b torch {QUICK}")
+    headings = [line for line in outcome.out.splitlines() if " layer" in line and "batch" in line]
+    assert [line.split(" · ")[:2] for line in headings] == [
+        ["2 layers", "batch 1"],
+        ["2 layers", "batch 2"],
+    ]
+    assert "--batch leaves the layers with a size or shape as they are: 1" in outcome.err
+
+
+def test_layers_that_differ_in_batch_say_so():
+    out = xbench(run(MIXED + "b,dwconv,,,1,2,8,3\nc,dwconv,,,4,2,8,3") + f" -b torch {QUICK}").out
+    assert "b · batch 1" in out and "c · batch 4" in out

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import product
 from typing import Any
 
 from xbench.errors import UsageError, suggest
 from xbench.ops import operator
 from xbench.ops.case import Case, Impossible
+from xbench.plan.lists.layer import refuse_if_many
 from xbench.plan.options import Options, flag
 from xbench.plan.sweeps import Source, Sweep, params_of
 from xbench.plan.values import MOST_CASES
 
 Group = tuple[Case, ...]  # one case, or with --versus one for each value of that axis
+Variant = tuple[tuple[str, Any], ...]  # a value for each option that is swept over a list
 ALREADY_COLUMNS = ("backend", "device", "threads", "layout")
 
 
@@ -44,7 +48,7 @@ def make_plan(source: Source, options: Options, cuda: bool) -> Plan:
         )
     plan = Plan(versus=None if options.versus in ALREADY_COLUMNS else options.versus)
     found: dict[tuple[Any, ...], dict[Case, None]] = {}
-    listed: dict[tuple[int, str], tuple[Any, ...]] = {}
+    listed: dict[tuple[int, Variant], tuple[Any, ...]] = {}
     for number, sweep in enumerate(source.sweeps):
         for chosen in sweep.combinations(cuda):
             if case := _resolve(sweep, chosen, plan):
@@ -60,10 +64,17 @@ def make_plan(source: Source, options: Options, cuda: bool) -> Plan:
     for cases in found.values():
         numbers.setdefault(tuple(cases), len(numbers))
     plan.groups = list(numbers)
+    swept: dict[str, dict[Any, None]] = {}
+    for name, value in (pair for _, variant in listed for pair in variant):
+        swept.setdefault(name, {})[value] = None
     for (number, variant), key in listed.items():
         if listing := source.sweeps[number].listing:
             group = numbers[tuple(found[key])]
-            plan.layers.append(PlannedLayer(listing.name, listing.count, group, variant))
+            plan.layers += [
+                PlannedLayer(listing.name, listing.count, group, title)
+                for title in _totals_holding(dict(variant), swept)
+            ]
+        refuse_if_many(len(plan.layers), "that list, with every option swept,")
     _check_versus(plan, source)
     return plan
 
@@ -78,14 +89,21 @@ def _resolve(sweep: Sweep, chosen: dict[str, Any], plan: Plan) -> Case | None:
         return None
 
 
-def _variant(sweep: Sweep, chosen: dict[str, Any]) -> str:
+def _variant(sweep: Sweep, chosen: dict[str, Any]) -> Variant:
     params = params_of(sweep.operator)
     swept = {
         name: params[name].written(value)
         for name, value in chosen.items()
         if len(sweep.given.get(name, ())) > 1
     }
-    return ", ".join(f"{name} {value}" for name, value in (sweep.fixed | swept).items())
+    return tuple((sweep.fixed | swept).items())
+
+
+def _totals_holding(own: dict[str, Any], swept: dict[str, dict[Any, None]]) -> Iterator[str]:
+    """A layer that lacks a swept option counts in the total of each of its values."""
+    choices = ([own[name]] if name in own else values for name, values in swept.items())
+    for chosen in product(*choices):
+        yield ", ".join(f"{name} {value}" for name, value in zip(swept, chosen, strict=True))
 
 
 def _check_versus(plan: Plan, source: Source) -> None:

@@ -48,12 +48,22 @@ def read_source(name: str, given: Mapping[str, str], catalogue: Catalogue) -> So
         if key != "pass" and not any(key in params_of(operator) for operator in operators):
             raise UsageError(f"{flag(key)} {overrides[key]}: no operator in {name} has this option")
     parsed = {operator: parse_given(operator, overrides) for operator in operators}
-    return replace(source, sweeps=[_overridden(s, parsed[s.operator]) for s in sweeps])
+    unbatched = sum(map(_has_no_batch, sweeps)) if "batch" in overrides else 0
+    notices = [f"--batch leaves the layers with a size or shape as they are: {unbatched}"]
+    return replace(
+        source,
+        sweeps=[_overridden(sweep, parsed[sweep.operator]) for sweep in sweeps],
+        notices=source.notices + notices * bool(unbatched),
+    )
+
+
+def _has_no_batch(sweep: Sweep) -> bool:
+    return bool(sweep.listing and {"size", "shape"} & set(sweep.given))
 
 
 def _overridden(sweep: Sweep, given: dict[str, list[object]]) -> Sweep:
-    if sweep.listing and "batch" in given and {"size", "shape"} & set(sweep.given):
-        given = {name: value for name, value in given.items() if name != "batch"}  # it has none
+    if _has_no_batch(sweep):
+        given = {name: value for name, value in given.items() if name != "batch"}
     return sweep.overridden(given)
 
 

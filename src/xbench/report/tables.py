@@ -17,6 +17,7 @@ SUM_ONLY = (
 )
 TRY_BEST = "Another layout can be far faster here: add --best to race the settings."
 MOST_SKIPPED = 5
+BESIDE_SHAPE = ("batch", "dtype", "pass")
 
 
 def build_report(document: Document, width: int | None = None) -> Report:
@@ -98,9 +99,9 @@ def _verdict(entry: Entry | None, report: Report) -> Text:
 
 
 def _layer_table(grid: Grid, report: Report, width: int | None) -> Table:
-    present = Grid(grid.title, grid.columns, [row for row in grid.rows if row.params])
-    constant = present.axes()[0] if present.rows else {}
-    shared = {name: given for name, given in constant.items() if name in ("batch", "dtype", "pass")}
+    found = {n: {row.params[n] for row in grid.rows if n in row.params} for n in BESIDE_SHAPE}
+    shared = {name: min(values) for name, values in found.items() if len(values) == 1}
+    differing = [name for name, values in found.items() if len(values) > 1]
     count = sum(row.layer.count for row in grid.rows if row.layer)
     parts = [f"{count} layer{'s' * (count != 1)}", *words.phrases(shared)]
     parts += [part for part in grid.title.split(", ") if part and part.split()[0] not in shared]
@@ -118,7 +119,7 @@ def _layer_table(grid: Grid, report: Report, width: int | None) -> Table:
     keys = [Column("layer", True, left=True), Column("shape", left=True), Column("count", True)]
     rows = [
         [
-            Text(words.layer_name(row)),
+            Text(_told_apart(row, differing)),
             Text(words.shape(row) if row.layer.name else ""),
             Text(str(row.layer.count), number=row.layer.count),
             *_values(row, report, rates=False),
@@ -137,6 +138,11 @@ def _layer_table(grid: Grid, report: Report, width: int | None) -> Table:
         if ratio and stats.verdict(ratio) in ("faster", "slower")
     ]
     return table
+
+
+def _told_apart(row: Row, differing: list[str]) -> str:
+    own = words.phrases({name: row.params[name] for name in differing if name in row.params})
+    return SEPARATOR.join([words.layer_name(row), *own])
 
 
 def _gap(grid: Grid, column: int) -> str:

@@ -53,8 +53,9 @@ AMBIGUOUS = {
 
 
 def plain(title: str) -> str:
-    """A title without case, punctuation or a remark in brackets."""
-    return re.sub(r"[^a-z0-9]", "", re.sub(r"(?<=\w)\s*\([^()]*\)\s*$", "", title.lower()))
+    """A title without case, punctuation or a remark in brackets. '(out)' is no mere remark."""
+    title = re.sub(r"\(\s*(out|output)\s*\)", "out", title.lower())
+    return re.sub(r"[^a-z0-9]", "", re.sub(r"(?<=\w)\s*\([^()]*\)\s*$", "", title))
 
 
 @cache

@@ -5,6 +5,7 @@ from __future__ import annotations
 import csv
 import io
 import re
+from collections import Counter
 from collections.abc import Iterator
 from itertools import islice
 from typing import Any
@@ -14,7 +15,7 @@ from xbench.ops import OPERATORS, operator
 from xbench.ops.case import Impossible
 from xbench.plan import values
 from xbench.plan.lists import columns as headers
-from xbench.plan.lists.layer import DEFAULTS, convolution, layer, refuse_if_many
+from xbench.plan.lists.layer import DEFAULTS, convolution, layer, refuse_if_many, tally
 from xbench.plan.options import naming, one_of
 from xbench.plan.sweeps import Listing, Source, Sweep, every_param, params_of
 from xbench.plan.values import BadValue
@@ -30,15 +31,21 @@ def read_delimited(text: str, name: str) -> Source:
     rows = [
         (line, cells)
         for line, cells in _rows(text, delimiter, name)
-        if line > start and any(cells) and cells != titles and not _is_comment(cells)
+        if line > start and any(cells) and cells != titles
     ]
-    if "target" in columns:
-        rows = _one_line_per_case(rows, columns["target"])
+    comments = Counter("starting with #" for _, cells in rows if _is_comment(cells))
+    rows = [(line, cells) for line, cells in rows if not _is_comment(cells)]
+    if "target" in columns and {"status", "timems"} & set(map(headers.plain, titles)):
+        rows = _one_line_per_case(rows, columns)
     refuse_if_many(len(rows), name)
     if not rows:
         raise UsageError(f"{name} has a header on line {start}, and no layers under it")
-    sweeps = [Row(f"{name}, line {line}", cells, titles, columns).sweep() for line, cells in rows]
-    return Source(sweeps, notices=headers.describe(titles, columns))
+    sweeps = [
+        Row(f"{name}, line {line}", cells, titles, columns, delimiter).sweep()
+        for line, cells in rows
+    ]
+    notices = headers.describe(titles, columns) + tally("Lines left out", comments)
+    return Source(sweeps, notices=notices)
 
 
 def _rows(text: str, delimiter: str, name: str) -> Iterator[tuple[int, list[str]]]:
@@ -71,19 +78,33 @@ def _find_header(text: str, name: str) -> tuple[str, int, list[str]]:
 
 
 def _is_comment(cells: list[str]) -> bool:
-    return cells[0].startswith("#") and not any(cell.isdigit() for cell in cells[1:])
+    """'#1' before numbers is a layer's name, and '# old' before them is a row set aside."""
+    has_numbers = any(cell[:1].isdigit() for cell in cells[1:])
+    return cells[0].startswith("# " if has_numbers else "#")
 
 
 def _one_line_per_case(
-    rows: list[tuple[int, list[str]]], column: int
+    rows: list[tuple[int, list[str]]], columns: dict[str, int]
 ) -> list[tuple[int, list[str]]]:
-    first = rows[0][1][column : column + 1] if rows else []
-    return [(line, cells) for line, cells in rows if cells[column : column + 1] == first]
+    """xbench's own results repeat each case for every target."""
+    first_target: dict[tuple[str | None, ...], str | None] = {}
+    kept = []
+    for line, cells in rows:
+        texts = {meaning: dict(enumerate(cells)).get(at) for meaning, at in columns.items()}
+        target = texts.pop("target")
+        if first_target.setdefault(tuple(texts.values()), target) == target:
+            kept.append((line, cells))
+    return kept
 
 
 class Row:
     def __init__(
-        self, place: str, cells: list[str], titles: list[str], columns: dict[str, int]
+        self,
+        place: str,
+        cells: list[str],
+        titles: list[str],
+        columns: dict[str, int],
+        delimiter: str,
     ) -> None:
         if len(cells) > len(titles):
             raise UsageError(
@@ -91,6 +112,7 @@ class Row:
                 "quote any value that holds the separator"
             )
         self.place, self.titles, self.columns = place, titles, columns
+        self.delimiter = delimiter
         self.texts = {
             meaning: cells[index]
             for meaning, index in columns.items()
@@ -102,7 +124,7 @@ class Row:
             named = self.texts.get("operator")
             name = one_of(*OPERATORS)(named) if named else "conv2d"
         with naming(self._at("count"), self.texts.get("count")):
-            count = values.whole_number(_number(self.texts.get("count", "1")))
+            count = values.whole_number(_number(self.texts.get("count", "1"), self.delimiter))
         given = self._given(name)
         name = name if named else convolution(given)
         self._refuse_foreign(name, given)
@@ -124,7 +146,7 @@ class Row:
             if param is None:
                 continue
             with naming(self._at(meaning), text):
-                value, *more = values.parse(param, _number(text))
+                value, *more = values.parse(param, _number(text, self.delimiter))
                 if more or (" " in meaning and (value == "same" or len(value) != 1)):
                     raise BadValue("a cell holds one value; write a size as 7 or 51x5")
             parsed[meaning] = value
@@ -165,11 +187,14 @@ class Row:
             raise UsageError(f"{self.place}: {sweep.operator} needs a column '{name}'{also}")
 
 
-def _number(text: str) -> str:
+def _number(text: str, delimiter: str) -> str:
     """Other programs' ways to write a whole number or a size: 3,0 and 3.0e+00 and (3, 5)."""
     if match := re.fullmatch(r"[(\[]([0-9, ]+?),? *[)\]]", text):
         return match[1].replace(",", "x")
-    if re.fullmatch(r"[0-9]+(,00?|\.0+)|[0-9](\.[0-9]+)?[eE]\+?[0-9]{1,2}", text):
+    if delimiter != "," and re.fullmatch(r"[1-9][0-9]{0,2}\.000", text):
+        raise BadValue("the point may mark decimals or thousands; write the number without it")
+    zeros = r"\.0+" if delimiter == "," else r",00?|\.0+"  # among commas, "3,0" may be a pair
+    if re.fullmatch(rf"[0-9]+({zeros})|[0-9](\.[0-9]+)?[eE]\+?[0-9]{{1,2}}", text):
         number = float(text.replace(",", "."))
         return str(int(number)) if number.is_integer() else text
     return text
