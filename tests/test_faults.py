@@ -167,3 +167,8 @@ def test_samples_that_a_neighbour_disturbed_give_no_plain_number():
         finally:
             neighbour.kill()
     assert "other processes kept taking its cores" in out or "the machine was busy" in out
+
+
+def test_the_remedy_for_a_case_too_large_is_one_that_saves_memory():
+    outcome = xbench(f"dwconv --resolution 100000 --kernel 3 -b {FAULTY} {QUICK} --format csv")
+    assert outcome.rows[0]["note"].endswith("use a smaller --resolution")

@@ -76,7 +76,7 @@ def _refuse_hopeless(contenders: list[Contender]) -> bool:
         contender.fault = Fault(
             "unsupported",
             f"this case needs about {needed / 1e9:,.1f} GB of memory, and {free / 1e9:,.1f} GB is "
-            f"free; use {shrinking_option(contender)}",
+            f"free; use {shrinking_option(contender, ('batch',))}",
         )
     return needed <= free
 

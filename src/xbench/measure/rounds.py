@@ -157,9 +157,9 @@ class Contest:
             )
 
 
-def shrinking_option(contender: Contender) -> str:
+def shrinking_option(contender: Contender, factors: tuple[str, ...] = ("batch", "depth")) -> str:
     params = contender.case.params
-    for name in ("batch", "depth"):
+    for name in factors:
         if params.get(name, 1) > 1:
             return f"{flag(name)} 1"
     with suppress(StopIteration):
