@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 from documents import document, saved
-from support import DATA, FAULTY, QUICK, refusal, shell, xbench
+from support import DATA, FAULTY, QUICK, ROOT, refusal, shell, xbench
 
 from xbench.errors import UsageError
 from xbench.results import files
@@ -137,3 +137,30 @@ def test_the_reference_workloads_are_recorded(threads):
     assert case["reference_ms"]["value"] > 0
     assert ("parallel_reference_ms" in case) == (threads > 1)
     assert os.sched_getaffinity(0) == cores
+
+
+def test_resume_refuses_an_edited_backend_file():
+    source = (ROOT / "tests" / "backends" / "faulty.py").read_text()
+    command = f"elementwise --op add --size 11 -b mine.py {QUICK} --save a.json --resume"
+    Path("mine.py").write_text(source)
+    assert xbench(command).code == 0
+    Path("mine.py").write_text(source + "# edited")
+    assert "mine: file_digest was" in refusal(command)
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "report a.json -o layers.csv",
+        "show a.svg --plot a.svg",
+        "run layers.csv --save layers.csv --force",
+        "run layers.csv --save new.svg --plot new.svg",
+    ],
+)
+def test_no_output_replaces_a_file_of_another_kind(command):
+    Path("layers.csv").write_text("channels,out_channels,resolution,kernel\n2,2,8,3")
+    for name in ("a.json", "a.svg"):
+        saved(name, document(TIMES))
+    before = {path: path.read_bytes() for path in Path().glob("*.*")}
+    assert "choose another name" in refusal(command)
+    assert {path: path.read_bytes() for path in Path().glob("*.*")} == before

@@ -197,3 +197,33 @@ def test_a_gate_that_compared_nothing_does_not_pass():
 
 def test_a_layer_of_an_operator_with_no_short_form_shows_its_parameters():
     assert words.shape(Row("matmul", {"rows": 8, "inner": 32}, {}, [])) == "matmul rows 8 inner 32"
+
+
+def test_compare_pairs_the_targets_that_are_most_alike():
+    old = document({7: (4, 1)}, ["torch:threads=1", "torch:threads=2"])
+    for threads, target in enumerate(old.targets, 1):
+        target.backend, target.settings = "torch", target.settings | {"threads": threads}
+    outcome = compare(old, document({7: (2,)}, ["torch"]))
+    assert outcome.code == 3
+    assert "the list of targets was torch:threads=1, torch:threads=2, is torch" in outcome.text
+
+
+def test_joined_files_name_a_missing_shard_and_every_command():
+    whole, paths = document(TIMES), []
+    for k in (1, 3):
+        command = [*whole.command, "--shard", f"{k}/3"]
+        part = document(TIMES, cases=[whole.cases[k - 1]], shard=(k, 3), command=command)
+        paths.append(saved(f"{k}.json", part))
+    command = f"show {' '.join(paths)} {saved('other.json', document({9: (1, 1)}))}"
+    text = xbench(f"{command} --format markdown").out
+    assert "xbench dwconv --kernel 7,17,27\n" in text
+    assert "Also from: xbench dwconv --kernel 9" in text
+    assert "Missing from these files: shard 2/3." in xbench(f"{command} --format csv").err
+
+
+def test_different_lists_do_not_share_one_lists_counts():
+    a, b = (
+        saved(f"{n}.json", document({7: (1, 1)}, layers=[Layer("x", n, 0)], plan=str(n)))
+        for n in (2, 100)
+    )
+    assert "they list different layers" in refusal(f"show {a} {b}")

@@ -79,10 +79,15 @@ def _joined(paths: tuple[str, ...]) -> Document:
 
 def _show(paths: tuple[str, ...], form: str, plot: str | None) -> None:
     output.check_plot(plot)
+    if plot:
+        files.check_distinct(plot, "--plot", paths, "one of the results files")
     document = _joined(paths)
     output.write_plot(document, plot)
-    if not document.complete and form not in ("table", "markdown"):
-        say("These results are from an unfinished run.")
+    if form not in ("table", "markdown"):  # a table has these under it
+        for note in document.notes:
+            say(note)
+        if not document.complete:
+            say("These results are from an unfinished run.")
     output.print_document(document, form)
 
 
@@ -91,8 +96,9 @@ def _report(paths: tuple[str, ...], page: str) -> None:
 
     files.check_writable(page, "--output", may_exist=True)
     document = _joined(paths)
-    if os.path.exists(page) and any(os.path.samefile(page, path) for path in paths):
-        raise UsageError(f"--output {page}: that is one of the results files; choose another name")
+    files.check_distinct(page, "--output", paths, "one of the results files")
+    if os.path.exists(page) and not page.lower().endswith((".html", ".htm")):
+        raise UsageError(f"--output {page}: it exists, and is no .html file; choose another name")
     files.write_whole(page, render(document).encode(errors="backslashreplace"))
     say(f"Wrote {page}")
 

@@ -137,6 +137,7 @@ def _time(
     words = _rerun_command(click.get_current_context().obj or [])
     job = Job(name if source is None else source, given, words, is_operator=source is None)
     if save is not None:
+        files.check_distinct(save, "--save", (source, plot), "also the input or the plot")
         files.check_writable(save, "--save", may_exist=force or resume)
     output.check_plot(plot)
     for notice in job.source.notices:

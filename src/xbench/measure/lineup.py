@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
 import sys
 from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from xbench.backends.base import Settings
@@ -173,7 +175,12 @@ class Lineup:
             },
             env={name: without_home(value) for name, value in target.env.items()},
             gpu=reply["gpu"] or ("CUDA" if reply["gpu"] == "" else None),
+            file_digest=_digest(target.backend) if target.is_file else None,
         )
+
+
+def _digest(path: str) -> str:
+    return hashlib.sha256(Path(path).read_bytes()).hexdigest()[:12]
 
 
 def without_home(text: str) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from itertools import product
 
 from xbench.results import setups, stats
 from xbench.results.document import Cell, Document, Interval, Result, Target
@@ -54,8 +55,8 @@ def compare(old: Document, new: Document, threshold: float | None = None) -> Com
         changes.append(Change(result, target, cell, None, "missing", regressed=regressed))
     differences = setups.machine_changes(old, new)
     differences += setups.method_changes(old, new, ("sync", "seed", "best"))
+    differences += setups.lineup_changes(old, new)
     for was, now in pairs:
-        differences += setups.changes({"target": was.label}, {"target": now.label})
         differences += setups.target_changes(was, now)
     return Comparison(changes, differences, threshold)
 
@@ -76,13 +77,13 @@ def _changed(was: Result, old: Cell, result: Result, new: Cell, threshold: float
 
 
 def _paired_targets(old: list[Target], new: list[Target]) -> list[tuple[Target, Target]]:
-    """By label, and then what is left by backend, as torch==2.12 and torch."""
-    pairs, old, new = [], list(old), list(new)
-    for attribute in ("label", "backend"):
-        for after in list(new):
-            alike = [t for t in old if getattr(t, attribute) == getattr(after, attribute)]
-            if alike:
-                pairs.append((alike[0], after))
-                old.remove(alike[0])
-                new.remove(after)
+    """By label, and then the most alike of one backend, as torch==2.12 and torch."""
+    candidates = sorted(
+        ((a, b) for a, b in product(old, new) if a.label == b.label or a.backend == b.backend),
+        key=lambda pair: (pair[0].label != pair[1].label, len(setups.target_changes(*pair))),
+    )
+    pairs: list[tuple[Target, Target]] = []
+    for before, after in candidates:
+        if not any(before is a or after is b for a, b in pairs):
+            pairs.append((before, after))
     return pairs

@@ -118,6 +118,7 @@ class Target(Struct, omit_defaults=True):
     settings: dict[str, Value]
     env: dict[str, str] = {}
     gpu: str | None = None
+    file_digest: str | None = None  # of a backend given as a .py file
     limits: Limits | None = None
     machine: Machine | None = None  # where files from several machines were joined
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 import tempfile
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -78,6 +79,11 @@ def check_writable(path: str, option: str, may_exist: bool) -> None:
         raise UsageError(
             f"{option} {path}: cannot write there ({error.strerror}); choose or create a folder"
         ) from None
+
+
+def check_distinct(path: str, option: str, others: Iterable[str | None], what: str) -> None:
+    if any(other and os.path.realpath(other) == os.path.realpath(path) for other in others):
+        raise UsageError(f"{option} {path}: that is {what}; choose another name")
 
 
 def write_whole(path: str, data: bytes) -> None:

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import shlex
+from collections.abc import Iterator
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -18,15 +21,42 @@ UNPAIRED = (
 
 
 def join(files: list[tuple[str, Document]]) -> Document:
+    if len(files) == 1:
+        return files[0][1]
     stacks: list[tuple[str, Document]] = []
+    members: list[list[Document]] = []
     for path, document in files:
         for position, (name, stack) in enumerate(stacks):
             if _continues(stack, document):
                 stacks[position] = (name, _by_rows(stack, document))
+                members[position].append(document)
                 break
         else:
             stacks.append((path, document))
-    return stacks[0][1] if len(stacks) == 1 else _side_by_side(stacks)
+            members.append([document])
+    whole = stacks[0][1] if len(stacks) == 1 else _side_by_side(stacks)
+    command, *others = dict.fromkeys(_unsharded(document.command) for _, document in files)
+    notes = [note for documents in members for note in _absent_shards(documents)]
+    notes += [f"Also from: xbench {shlex.join(words)}" for words in others]
+    return replace(whole, command=list(command), notes=whole.notes + list(dict.fromkeys(notes)))
+
+
+def _unsharded(command: list[str]) -> tuple[str, ...]:
+    return tuple(
+        word
+        for before, word in pairwise(["", *command])
+        if before != "--shard" and word.partition("=")[0] != "--shard"
+    )
+
+
+def _absent_shards(documents: list[Document]) -> Iterator[str]:
+    present = {(document.plan, *document.shard) for document in documents}
+    for plan, count in dict.fromkeys((d.plan, d.shard[1]) for d in documents):
+        found = sum(own == plan and of == count for own, _, of in present)
+        if found < count:
+            first = next(k for k in range(1, count + 1) if (plan, k, count) not in present)
+            more = f", and {count - found - 1} more" * (count - found > 1)
+            yield f"Missing from these files: shard {first}/{count}{more}."
 
 
 def _continues(first: Document, second: Document) -> bool:
@@ -77,7 +107,7 @@ def _by_rows(first: Document, second: Document) -> Document:
         layers=layers,
         planned=first.planned + second.planned,
         shard=(1, 1),
-        plan=first.plan if one_sweep else "",
+        plan=first.plan if one_sweep else f"{first.plan}+{second.plan}",
     )
 
 
@@ -88,6 +118,7 @@ def _side_by_side(stacks: list[tuple[str, Document]]) -> Document:
             raise UsageError(
                 f"{path} cannot stand beside {stacks[0][0]}: {differences[0]}. Show each alone"
             )
+    _refuse_different_lists(stacks)
     results: dict[tuple[Any, ...], Result] = {}
     taken = {layer.group for layer in whole.layers} | {result.group for result in whole.cases}
     targets = []
@@ -111,6 +142,17 @@ def _side_by_side(stacks: list[tuple[str, Document]]) -> Document:
             result.cells = [c if c.target in own else _rebased(c, baseline) for c in result.cells]
     cases = sorted(results.values(), key=lambda result: result.group)
     return replace(whole, targets=targets, cases=cases, notes=[*whole.notes, UNPAIRED])
+
+
+def _refuse_different_lists(stacks: list[tuple[str, Document]]) -> None:
+    """One table has one set of names and counts, and would weigh every column by the first's."""
+    lists = [(path, document) for path, document in stacks if document.layers]
+    for path, document in lists[1:]:
+        if document.plan != lists[0][1].plan:
+            raise UsageError(
+                f"{path} cannot stand beside {lists[0][0]}: they list different layers. "
+                "Show each alone"
+            )
 
 
 def _rebased(cell: Cell, baseline: Cell | None) -> Cell:

@@ -27,11 +27,16 @@ def changes(old: dict[str, Any], new: dict[str, Any], prefix: str = "") -> Itera
 
 def target_changes(old: Target, new: Target) -> list[str]:
     def facts(target: Target) -> dict[str, Any]:
-        names = ("backend", "version", "python", "numpy", "gpu")
+        names = ("backend", "file_digest", "version", "python", "numpy", "gpu")
         env = {f"env.{name}": value for name, value in target.env.items()}
         return {name: getattr(target, name) for name in names} | target.settings | env
 
     return list(changes(facts(old), facts(new), f"{new.label}: "))
+
+
+def lineup_changes(old: Document, new: Document) -> list[str]:
+    were, are = ({"the list of targets": [t.label for t in d.targets]} for d in (old, new))
+    return list(changes(were, are))
 
 
 def machine_changes(old: Document, new: Document) -> list[str]:
@@ -46,8 +51,7 @@ def method_changes(old: Document, new: Document, names: tuple[str, ...]) -> list
 def obstacles_to_resuming(old: Document, new: Document) -> list[str]:
     found = machine_changes(old, new)
     found += method_changes(old, new, ("sync", "seed", "versus", "best", "explain"))
-    were, are = ({"the list of targets": [t.label for t in d.targets]} for d in (old, new))
-    found += list(changes(were, are)) or [
+    found += lineup_changes(old, new) or [
         change
         for before, after in zip(old.targets, new.targets, strict=True)
         for change in target_changes(before, after)
