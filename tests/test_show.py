@@ -227,3 +227,9 @@ def test_different_lists_do_not_share_one_lists_counts():
         for n in (2, 100)
     )
     assert "they list different layers" in refusal(f"show {a} {b}")
+
+
+def test_a_cliff_among_rectangular_kernels():
+    made = document({9: (30, 1), 7: (1.1, 1), 6: (1, 1)}, method=Method(explain=True))
+    made.cases[0].params["kernel"], made.cases[2].params["kernel"] = "5x11", "5x9"
+    assert "Cliff: from kernel 7 to 5x11, torch" in show(made).text

@@ -125,3 +125,10 @@ def test_bench_sh_goes_on_past_a_failure_and_passes_options_on():
     assert "Failed: edge-conv" in outcome.err
     assert Path("my results/edge-conv.json").read_text() == "mine"
     assert len(list(Path("my results").glob("*.json"))) == 5
+
+
+def test_an_option_that_no_case_uses_is_named():
+    assert "--kernel applies to none" in xbench("pool --op adaptive-avg --kernel 3 --dry-run").err
+    assert xbench("pool --op adaptive-avg,max --kernel 3 --dry-run").err == ""
+    Path("my.toml").write_text('kernel = 3\n[[sweep]]\noperator = "create"')
+    assert "key 'kernel': no sweep's operator has it" in refusal("run my.toml")

@@ -3,6 +3,7 @@
 import sys
 
 import pytest
+from support import refusal
 
 from xbench.job import catalogue
 from xbench.plan.options import Options
@@ -50,3 +51,20 @@ def test_an_interpreters_link_is_not_resolved(tmp_path):
 def test_only_an_unnamed_second_target_may_be_left_out():
     assert [target.optional for target in targets()] == [False, True]
     assert [target.optional for target in targets(backend="torch,megengine")] == [False, False]
+
+
+def test_a_given_layout_is_a_setting_that_best_leaves_alone():
+    assert "layout" not in targets(backend="torch")[0].settings
+    given = targets(backend="torch,onnxruntime", layout="nchw")
+    assert [target.settings["layout"] for target in given] == ["nchw", "nchw"]
+
+
+@pytest.mark.parametrize(
+    ("options", "remedy"),
+    [
+        ("-b torch:env.OMP_NUM_THREADS=1", "choose it with threads=N"),
+        ("-b torch --versus threads", "list them with --threads"),
+    ],
+)
+def test_what_would_have_no_effect_is_refused(options, remedy):
+    assert remedy in refusal(f"dwconv {options}")

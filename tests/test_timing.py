@@ -1,6 +1,7 @@
 """Whole commands on the real frameworks. No test here puts a bound on a time."""
 
 import json
+import re
 import shlex
 import sys
 from pathlib import Path
@@ -165,3 +166,19 @@ def test_a_cuda_sweep_names_the_card_and_waits_for_it():
     for case in data["cases"]:
         gflops = case["useful_flops"] / case["cells"][0]["time_ms"]["value"] / 1e6
         assert gflops < 10 * target["limits"]["gflops"]["float32"]
+
+
+def test_versus_shows_no_ratio_to_a_value_that_is_impossible():
+    command = "dwconv --resolution 2,4,8 --channels 2 --depth 1 --kernel 7,3,1 --padding 0"
+    xbench(f"{command} --versus kernel -b torch,torch {QUICK} --save a.json")
+    out = xbench("show a.json --format markdown").out
+    rows = [line for line in out.splitlines() if line.startswith("| torch")]
+    has_ratio = [bool(re.search("faster|slower|same|unclear|baseline", row)) for row in rows]
+    assert sorted(has_ratio) == [False] * 4 + [True] * 2
+    assert "no ratio, as this row has no kernel 7" in out
+    assert [row["verdict"] for row in api.load("a.json")[:2]] == ["baseline"] * 2
+
+
+def test_a_cold_cache_says_that_later_layers_are_warm():
+    command = f"elementwise --op add --size 1M --depth 1,2 -b torch:cache=cold {QUICK} --format csv"
+    assert ["first layer" in note for note in xbench(command).column("note")] == [False, True]

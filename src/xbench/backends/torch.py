@@ -8,6 +8,7 @@ import re
 from collections.abc import Callable
 from functools import partial
 from importlib import import_module
+from time import perf_counter
 from typing import Any
 
 import torch
@@ -168,6 +169,9 @@ class TorchBackend(Backend):
     def _profiled_kernels(self, run: Callable[[], Tensor]) -> str | None:
         with torch.profiler.profile() as profile:
             self.sync(run())
+            until = perf_counter() + 0.02  # in one short run, a stall would choose the op
+            while perf_counter() < until:
+                self.sync(run())
         events = list(profile.key_averages())
         if self.on_gpu:
             events = [event for event in events if event.device_type.name == "CUDA"]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import product
 from typing import Any
@@ -77,6 +77,15 @@ def make_plan(source: Source, options: Options, cuda: bool) -> Plan:
         refuse_if_many(len(plan.layers), "that list, with every option swept,")
     _check_versus(plan, source)
     return plan
+
+
+def unused_options(given: Iterable[str], source: Source, plan: Plan) -> Iterator[str]:
+    """Only a notice, as a script may loop over --op with the same options."""
+    reached = {name for sweep in source.sweeps for name in sweep.given}
+    used = {name for group in plan.groups for case in group for name in case.params}
+    for name in given:
+        if name in reached - used:
+            yield f"{flag(name)} applies to none of these cases, and has no effect."
 
 
 def _resolve(sweep: Sweep, chosen: dict[str, Any], plan: Plan) -> Case | None:

@@ -139,8 +139,13 @@ class Options:
         "Targets",
         is_list=True,
     )
-    layout: list[str] = _option(
-        listed(one_of("nchw", "nhwc")), "nchw", "LIST", "nchw or nhwc.", "Targets", is_list=True
+    layout: list[str] | None = _option(
+        listed(one_of("nchw", "nhwc")),
+        None,
+        "LIST",
+        "nchw or nhwc.  [default: nchw]",
+        "Targets",
+        is_list=True,
     )
     versus: str | None = _option(
         key, None, "AXIS", "Put the values of a row axis side by side, such as dtype.", "Targets"

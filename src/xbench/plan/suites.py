@@ -54,6 +54,9 @@ def read_suite(text: str, name: str, catalogue: Catalogue) -> Source:
                 "agree; set it once, above the first [[sweep]]"
             )
         options = chosen
+    taken = {"pass", *(param for sweep in sweeps for param in params_of(sweep.operator))}
+    if unused := [param for param in shared if param in every_param() and param not in taken]:
+        raise UsageError(f"{name}, key '{unused[0]}': no sweep's operator has it; remove it")
     _check_options(options, name, catalogue)
     return Source(sweeps, title, options)
 

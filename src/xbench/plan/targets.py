@@ -81,7 +81,7 @@ def plan_targets(chosen: Options, catalogue: Catalogue) -> list[Target]:
     flags: dict[str, list[Any]] = {
         "device": chosen.device,
         "threads": chosen.threads or [],
-        "layout": [] if chosen.layout == ["nchw"] else chosen.layout,
+        "layout": chosen.layout or [],
     }
     targets = []
     for position, target in enumerate(named):
@@ -89,7 +89,7 @@ def plan_targets(chosen: Options, catalogue: Catalogue) -> list[Target]:
         for combination in product(*axes.values()):
             added = dict(zip(axes, combination, strict=True))
             suffix = "".join(f":{name}={added[name]}" for name in axes if len(axes[name]) > 1)
-            with naming("--layout", ",".join(chosen.layout)):
+            with naming("--layout", ",".join(flags["layout"])):
                 _refuse_lacking(target.backend, added, catalogue)
             targets.append(
                 replace(
@@ -134,6 +134,8 @@ def _parse_target(spec: str, catalogue: Catalogue, trusted: bool) -> Target:
     backend = _file(name) if name.endswith(".py") else _name(name, catalogue)
     if pinned:
         _check_version(backend, version, texts, catalogue)
+    if {"OMP_NUM_THREADS", "MKL_NUM_THREADS"} & set(env):
+        raise BadValue("xbench sets the count of threads itself; choose it with threads=N")
     if "" in env or texts.get("label") == "":
         raise BadValue("a label or a variable's name cannot be empty")
     settings = {
@@ -193,8 +195,8 @@ def _interpreter(text: str) -> str:
 
 def lacking(settings: Mapping[str, Any], honoured: tuple[str, ...]) -> str | None:
     """Why a backend that honours these optional settings must refuse, if it must."""
-    for name in settings:
-        if not SETTINGS[name].universal and name not in honoured:
+    for name, value in settings.items():
+        if not SETTINGS[name].universal and name not in honoured and value != "nchw":
             return f"has no setting '{name}'; `xbench list` shows which backends do"
     return None
 

@@ -59,7 +59,8 @@ def heading(document: Document) -> list[str]:
             f"{name} ({', '.join(written(own.get(name)) for own in settings)})"
             for name in differing
         )
-        lines.append(f"the targets differ in {', '.join(told)}")
+        start = "before --best, " * document.method.best
+        lines.append(f"{start}the targets differ in {', '.join(told)}")
     return lines
 
 

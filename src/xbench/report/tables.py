@@ -15,6 +15,7 @@ from xbench.results.grid import Entry, Grid, Row, grids
 SUM_ONLY = (
     "The total is the sum of the listed layers, each times its count: not a whole-model time."
 )
+ABSENT = "not in these results: an impossible case, another shard's, or never reached"
 TRY_BEST = "Another layout can be far faster here: add --best to race the settings."
 MOST_SKIPPED = 5
 BESIDE_SHAPE = ("batch", "dtype", "pass")
@@ -74,7 +75,7 @@ def _values(row: Row, report: Report, rates: bool) -> list[Text]:
 
 def _time(entry: Entry | None, report: Report) -> Text:
     if entry is None:
-        return Text("-", report.marks(["not in these results: another shard's, or never reached"]))
+        return Text("-", report.marks([ABSENT]))
     cell = entry.cell
     marks = report.marks([note for note in cell.notes if not note.startswith("unclear")])
     if cell.time_ms is None:

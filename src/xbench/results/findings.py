@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
+from math import prod
 
 from xbench.results import stats
 from xbench.results.document import Cell, Result, Target
@@ -26,7 +28,6 @@ def share_of_limit(result: Result, cell: Cell, target: Target) -> tuple[float, s
         return None
     peak = limits.gflops.get(str(result.params.get("dtype")), limits.gflops.get("float32"))
     cached = result.bytes / int(result.params.get("depth", 1)) <= limits.cache_bytes
-    cached = cached and target.settings.get("cache") != "cold"
     bandwidth = limits.cache_gbps if cached else limits.memory_gbps
     least_ms = {
         "compute": result.useful_flops / peak / 1e6 if peak else 0,
@@ -61,10 +62,22 @@ def all_series(grid: Grid) -> Iterator[Series]:
     for axis in varying:
         others = [name for name in varying if name != axis]
         for part in grid.split(others):
-            rows = [row for row in part.rows if type(row.params.get(axis)) is int]
+            rows = _in_order_of_size(part.rows, axis)
             if len(rows) > 1:
                 where = {name: rows[0].params[name] for name in others if name in rows[0].params}
-                yield Series(axis, where, sorted(rows, key=lambda row: int(row.params[axis])))
+                yield Series(axis, where, rows)
+
+
+def _in_order_of_size(rows: list[Row], axis: str) -> list[Row]:
+    """Those with a number or a size on that axis. Beside 5x9, 7 stands for 7x7."""
+    sizes = [
+        (row, list(map(int, text.split("x"))))
+        for row in rows
+        if re.fullmatch(r"[0-9]{1,18}(x[0-9]{1,18})*", text := str(row.params.get(axis)))
+    ]
+    dims = max((len(size) for _, size in sizes), default=1)
+    sizes.sort(key=lambda pair: prod(pair[1] * (dims // len(pair[1]))))
+    return [row for row, _ in sizes]
 
 
 def crossovers(series: Series) -> Iterator[tuple[Row, int]]:

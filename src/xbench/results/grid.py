@@ -6,6 +6,8 @@ from collections import defaultdict
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from xbench.results.document import Cell, Document, Layer, Result, Value
 from xbench.results.setups import written
 
@@ -111,7 +113,9 @@ def _columns(document: Document, groups: list[list[Result]]) -> list[str]:
     axis = document.method.versus
     if axis is None:
         return [target.label for target in document.targets]
-    return _in_order([[_column_of(result, axis) for result in group] for group in groups])
+    titles = [[_column_of(result, axis) for result in group] for group in groups]
+    baseline = max(titles, key=len)[0]
+    return list(dict.fromkeys([baseline, *_in_order(titles)]))
 
 
 def _rows(document: Document, group: list[Result], columns: list[str]) -> list[Row]:
@@ -133,6 +137,8 @@ def _rows(document: Document, group: list[Result], columns: list[str]) -> list[R
             shared[name] = (
                 values.pop() if len(values) == 1 else having[0].implied.get(name, "varies")
             )
+    if _column_of(first, axis) != columns[0]:  # its ratios are to another value than the table's
+        group = [_without_ratios(result, columns[0]) for result in group]
     results = {_column_of(result, axis): result for result in group}
     return [
         Row(
@@ -143,3 +149,12 @@ def _rows(document: Document, group: list[Result], columns: list[str]) -> list[R
         )
         for target in document.targets
     ]
+
+
+def _without_ratios(result: Result, baseline: str) -> Result:
+    cells = []
+    for cell in result.cells:
+        notes = [note for note in cell.notes if not note.startswith("unclear")]
+        notes.append(f"no ratio, as this row has no {baseline}")
+        cells.append(replace(cell, ratio=None, verdict=None, notes=notes))
+    return replace(result, cells=cells)

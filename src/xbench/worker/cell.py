@@ -21,6 +21,7 @@ from xbench.worker.runs import Run, make_run, median_run, rotating, time_runs
 from xbench.worker.threads import Threads, can_place
 
 MOST_COPIES = 20_000  # for cache=cold; more would take seconds to make in every round
+HALF_COLD = "only the first layer of a run finds its operands cold; use --depth 1 for all of it"
 # A heap grows by fits and starts. It has settled after this many layers without new pages.
 CALM_LAYERS, STRAY_FAULTS = 4, 8
 NS_PER_HARMLESS_FAULT = 200_000  # a fault costs up to a few microseconds
@@ -95,7 +96,8 @@ class Cell:
         if check:
             self.checker.outputs(self.inputs, result)
         self.operands = self._upload(self.inputs) if self.in_place else operands
-        return {"first_call_ns": first_call, "notes": self.backend.notes}
+        half_cold = self.backend.settings.cache == "cold" and self.depth > 1
+        return {"first_call_ns": first_call, "notes": self.backend.notes + [HALF_COLD] * half_cold}
 
     def check_layer(self) -> int:
         """Check one layer on inputs made to expose faults. Returns about how long it takes."""
