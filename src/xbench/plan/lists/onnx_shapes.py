@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from math import prod
 
 import numpy as np
@@ -123,5 +124,8 @@ def _value(
             return None
     elif node.op_type not in SHAPE_ARITHMETIC:
         return None
-    [value] = ReferenceEvaluator(node, opsets=opsets).run(None, given)
-    return np.asarray(value)
+    # The evaluator lacks some old forms of these. Only a timed node that needs one is an error.
+    with suppress(Exception), np.errstate(all="raise"):
+        [value] = ReferenceEvaluator(node, opsets=opsets).run(None, given)
+        return np.asarray(value)
+    return None
