@@ -49,14 +49,20 @@ class BatchOfOne(Shuffle):
 
 
 @cache
-def exported(*dynamic, net=Net):
+def exported(*dynamic, net=Net, opset=None):
     file, axes = BytesIO(), {"image": {axis: f"axis{axis}" for axis in dynamic}}
     torch.manual_seed(0)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         image = (torch.ones(1, 3, 32, 32),)
         torch.onnx.export(
-            net(), image, file, input_names=["image"], dynamic_axes=axes, dynamo=False
+            net(),
+            image,
+            file,
+            input_names=["image"],
+            dynamic_axes=axes,
+            dynamo=False,
+            opset_version=opset,
         )
     return file.getvalue()
 
@@ -94,8 +100,8 @@ def test_batch_replaces_a_fixed_batch_everywhere_or_is_refused():
 
 
 def test_shapes_that_the_model_computes_are_followed():
-    for dynamic, batch in (((), 1), ((0,), 5)):
-        rows = listed(f"{run(exported(*dynamic, net=Shuffle))} --batch {batch}")
+    for dynamic, batch, opset in (((), 1, 17), ((0,), 5, 17), ((0,), 5, 11)):
+        rows = listed(f"{run(exported(*dynamic, net=Shuffle, opset=opset))} --batch {batch}")
         assert fields(rows, "batch channels resolution") == [f"{batch} 3 34", f"{batch} 4 32"]
 
 

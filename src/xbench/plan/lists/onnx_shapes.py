@@ -8,7 +8,7 @@ from math import prod
 import numpy as np
 import onnx
 from numpy.typing import NDArray
-from onnx import inliner, numpy_helper, shape_inference
+from onnx import helper, inliner, numpy_helper, shape_inference
 from onnx.reference import ReferenceEvaluator
 
 from xbench.errors import UsageError
@@ -103,7 +103,7 @@ def _fold(model: onnx.ModelProto, tensors: Tensors) -> bool:
         if value is not None and value.size <= SMALL:
             values[node.output[0]], folded = value, True
             constant = numpy_helper.from_array(value)
-            node.CopyFrom(onnx.helper.make_node("Constant", [], node.output[:1], value=constant))
+            node.CopyFrom(helper.make_node("Constant", [], node.output[:1], value=constant))
     return folded
 
 
@@ -124,8 +124,13 @@ def _value(
             return None
     elif node.op_type not in SHAPE_ARITHMETIC:
         return None
-    # The evaluator lacks some old forms of these. Only a timed node that needs one is an error.
+    untyped = helper.make_empty_tensor_value_info
+    inputs, outputs = list(map(untyped, given)), list(map(untyped, node.output))
+    graph = helper.make_graph(
+        [node], "one", inputs, outputs
+    )  # a bare node would get the newest opset
+    # A failure is an error only if a timed node needs the value.
     with suppress(Exception), np.errstate(all="raise"):
-        [value] = ReferenceEvaluator(node, opsets=opsets).run(None, given)
+        [value] = ReferenceEvaluator(graph, opsets=opsets).run(None, given)
         return np.asarray(value)
     return None
