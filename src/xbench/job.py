@@ -19,7 +19,7 @@ from xbench.measure.lineup import Lineup, without_home
 from xbench.measure.rounds import Conditions
 from xbench.measure.turns import Turns
 from xbench.ops import OPERATORS
-from xbench.plan.groups import ALREADY_COLUMNS, Plan, make_plan, unused_options
+from xbench.plan.groups import Plan, make_plan, unused_options
 from xbench.plan.options import Options
 from xbench.plan.sources import read_source
 from xbench.plan.sweeps import Source, Sweep, parse_given
@@ -55,8 +55,7 @@ class Job:
         self.targets = plan_targets(self.options, catalogue())
         self.devices = [target.settings["device"] for target in self.targets]
         self.plan = self._plan(self.devices)
-        if self.options.versus in ALREADY_COLUMNS and len(self.targets) == 1:
-            axis = self.options.versus
+        if (axis := self.options.versus) and not self.options.case_axis and len(self.targets) == 1:
             raise UsageError(f"--versus {axis} needs two or more values; list them with --{axis}")
         self.source.notices.extend(unused_options(given, self.source, self.plan))
         self.document: Document | None = None  # holds the finished cases, whatever ends the run

@@ -20,7 +20,7 @@ from xbench.plan.options import OPTIONS, flag
 from xbench.plan.sources import BUILT_IN
 from xbench.plan.sweeps import every_param, params_of
 from xbench.report.tables import MOST_SKIPPED, listing_report
-from xbench.results import files
+from xbench.results import files, setups
 from xbench.results.document import Document
 from xbench.results.records import case_records
 
@@ -188,9 +188,4 @@ def _exit_code(document: Document) -> int:
 
 def _rerun_command(words: list[str]) -> list[str]:
     """Without what concerns only this run's files, so that anyone can paste it."""
-    kept, skip = [], False
-    for word in words:
-        if not skip and word.partition("=")[0] not in ("--save", "--plot", "--force", "--resume"):
-            kept.append(word)
-        skip = not skip and word in ("--save", "--plot")
-    return kept
+    return setups.without_options(words, ("--save", "--plot"), ("--force", "--resume"))

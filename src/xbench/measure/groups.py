@@ -15,7 +15,7 @@ from xbench.measure.stopping import Rule
 from xbench.measure.workers import Fault
 from xbench.ops import operator
 from xbench.ops.case import Case
-from xbench.plan.groups import ALREADY_COLUMNS, Group
+from xbench.plan.groups import Group
 from xbench.plan.options import Options
 from xbench.results import stats
 from xbench.results.document import Cell, Limits, Result
@@ -33,10 +33,9 @@ def measure_group(
     number: int, group: Group, runners: list[Runner], options: Options, conditions: Conditions
 ) -> list[Result]:
     table = [[Contender(case, runner) for runner in runners] for case in group]
-    by_case = options.versus not in (None, *ALREADY_COLUMNS)
     for row, case_row in enumerate(table):
         for column, contender in enumerate(case_row):
-            baseline = table[0][column] if by_case else table[row][0]
+            baseline = table[0][column] if options.case_axis else table[row][0]
             contender.baseline = None if baseline is contender else baseline
     contenders = [contender for case_row in table for contender in case_row]
     fits = _refuse_hopeless(contenders)

@@ -45,7 +45,6 @@ class Contest:
     def __init__(self, contenders: list[Contender], conditions: Conditions, rule: Rule) -> None:
         self.contenders, self.conditions, self.rule = contenders, conditions, rule
         self.reference = Reference(max(c.runner.settings["threads"] for c in contenders))
-        self._rounds = 0
         self._order = Random(f"{conditions.seed} {contenders[0].case.to_json()}")
         self._starting_order: list[Contender] = []
         self._peaceful_share = 0.0  # of the last round's passes
@@ -54,6 +53,10 @@ class Contest:
     @property
     def live(self) -> list[Contender]:
         return [contender for contender in self.contenders if contender.fault is None]
+
+    @property
+    def _rounds(self) -> int:
+        return len(self.reference.serial)
 
     def run(self) -> None:
         clock = self.conditions.clock
@@ -109,7 +112,6 @@ class Contest:
         for contender in self.live:
             contender.open_round()
         self.reference.open_round()
-        self._rounds += 1
         neighbours = Neighbours(processes[contender].pid for contender in self.live)
         interrupted: set[int] = set()
         for number in count():

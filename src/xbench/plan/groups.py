@@ -17,7 +17,6 @@ from xbench.plan.values import MOST_CASES
 
 Group = tuple[Case, ...]  # one case, or with --versus one for each value of that axis
 Variant = tuple[tuple[str, Any], ...]  # a value for each option that is swept over a list
-ALREADY_COLUMNS = ("backend", "device", "threads", "layout")
 
 
 @dataclass(frozen=True)
@@ -46,7 +45,7 @@ def make_plan(source: Source, options: Options, cuda: bool) -> Plan:
         raise UsageError(
             f"that sweep has {total:,} cases, and the most is {MOST_CASES:,}; shorten a list"
         )
-    plan = Plan(versus=None if options.versus in ALREADY_COLUMNS else options.versus)
+    plan = Plan(versus=options.case_axis)
     found: dict[tuple[Any, ...], dict[Case, None]] = {}
     listed: dict[tuple[int, Variant], tuple[Any, ...]] = {}
     for number, sweep in enumerate(source.sweeps):

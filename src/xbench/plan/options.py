@@ -188,6 +188,11 @@ class Options:
         "Measurement",
     )
 
+    @property
+    def case_axis(self) -> str | None:
+        """--versus, unless it names an axis whose values are columns already."""
+        return None if self.versus in ("backend", "device", "threads", "layout") else self.versus
+
     @classmethod
     def parse(cls, given: Mapping[str, str]) -> Options:
         parsed = {}

@@ -196,7 +196,8 @@ def _interpreter(text: str) -> str:
 def lacking(settings: Mapping[str, Any], honoured: tuple[str, ...]) -> str | None:
     """Why a backend that honours these optional settings must refuse, if it must."""
     for name, value in settings.items():
-        if not SETTINGS[name].universal and name not in honoured and value != "nchw":
+        usual_layout = (name, value) == ("layout", "nchw")  # which every backend runs
+        if not (SETTINGS[name].universal or name in honoured or usual_layout):
             return f"has no setting '{name}'; `xbench list` shows which backends do"
     return None
 

@@ -77,7 +77,7 @@ def _time(entry: Entry | None, report: Report) -> Text:
     if entry is None:
         return Text("-", report.marks([ABSENT]))
     cell = entry.cell
-    marks = report.marks([note for note in cell.notes if not note.startswith("unclear")])
+    marks = report.marks(cell.time_notes)
     if cell.time_ms is None:
         return Text(cell.status, marks, tone=cell.status)
     return Text(words.time(cell.time_ms), marks, cell.time_ms.value)
@@ -94,7 +94,7 @@ def _verdict(entry: Entry | None, report: Report) -> Text:
     if entry is None or entry.cell.ratio is None:
         return Text()
     cell = entry.cell
-    marks = report.marks([note for note in cell.notes if note.startswith("unclear")])
+    marks = report.marks(cell.ratio_notes)
     text = words.verdict(cell.verdict, cell.ratio)
     return Text(text, marks, entry.cell.ratio.value, cell.verdict or "")
 

@@ -66,6 +66,14 @@ class Cell(Struct, omit_defaults=True):
     def samples(self) -> int:
         return sum(len(round_.kept()) for round_ in self.rounds)
 
+    @property
+    def ratio_notes(self) -> list[str]:
+        return [note for note in self.notes if note.startswith("unclear")]
+
+    @property
+    def time_notes(self) -> list[str]:
+        return [note for note in self.notes if note not in self.ratio_notes]
+
 
 class Result(Struct, omit_defaults=True):
     """One case. Work and bytes are those of a whole run."""

@@ -152,9 +152,6 @@ def _rows(document: Document, group: list[Result], columns: list[str]) -> list[R
 
 
 def _without_ratios(result: Result, baseline: str) -> Result:
-    cells = []
-    for cell in result.cells:
-        notes = [note for note in cell.notes if not note.startswith("unclear")]
-        notes.append(f"no ratio, as this row has no {baseline}")
-        cells.append(replace(cell, ratio=None, verdict=None, notes=notes))
+    why = f"no ratio, as this row has no {baseline}"
+    cells = [replace(c, ratio=None, verdict=None, notes=[*c.time_notes, why]) for c in result.cells]
     return replace(result, cells=cells)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import shlex
 from collections.abc import Iterator
-from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -35,18 +34,11 @@ def join(files: list[tuple[str, Document]]) -> Document:
             stacks.append((path, document))
             members.append([document])
     whole = stacks[0][1] if len(stacks) == 1 else _side_by_side(stacks)
-    command, *others = dict.fromkeys(_unsharded(document.command) for _, document in files)
+    commands = (setups.without_options(document.command, ("--shard",)) for _, document in files)
+    command, *others = dict.fromkeys(map(tuple, commands))
     notes = [note for documents in members for note in _absent_shards(documents)]
     notes += [f"Also from: xbench {shlex.join(words)}" for words in others]
     return replace(whole, command=list(command), notes=whole.notes + list(dict.fromkeys(notes)))
-
-
-def _unsharded(command: list[str]) -> tuple[str, ...]:
-    return tuple(
-        word
-        for before, word in pairwise(["", *command])
-        if before != "--shard" and word.partition("=")[0] != "--shard"
-    )
 
 
 def _absent_shards(documents: list[Document]) -> Iterator[str]:
@@ -156,7 +148,7 @@ def _refuse_different_lists(stacks: list[tuple[str, Document]]) -> None:
 
 
 def _rebased(cell: Cell, baseline: Cell | None) -> Cell:
-    notes = [note for note in cell.notes if not note.startswith("unclear")]
+    notes = cell.time_notes
     if not (cell.time_ms and baseline and baseline.time_ms):
         return replace(cell, ratio=None, verdict=None, notes=notes)
     ratio = stats.quotient(cell.time_ms, baseline.time_ms)

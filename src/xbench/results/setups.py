@@ -19,6 +19,17 @@ def written(value: object) -> str:
     return "none" if value is None else str(value)
 
 
+def without_options(
+    command: list[str], valued: tuple[str, ...], switches: tuple[str, ...] = ()
+) -> list[str]:
+    kept, skip = [], False
+    for word in command:
+        if not skip and word.partition("=")[0] not in valued + switches:
+            kept.append(word)
+        skip = not skip and word in valued
+    return kept
+
+
 def changes(old: dict[str, Any], new: dict[str, Any], prefix: str = "") -> Iterator[str]:
     for name in old | new:
         if old.get(name) != new.get(name):

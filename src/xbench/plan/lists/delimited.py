@@ -90,7 +90,7 @@ def _one_line_per_case(
     first_target: dict[tuple[str | None, ...], str | None] = {}
     kept = []
     for line, cells in rows:
-        texts = {meaning: dict(enumerate(cells)).get(at) for meaning, at in columns.items()}
+        texts = {meaning: cells[at] if at < len(cells) else None for meaning, at in columns.items()}
         target = texts.pop("target")
         if first_target.setdefault(tuple(texts.values()), target) == target:
             kept.append((line, cells))
