@@ -99,6 +99,13 @@ def test_batch_replaces_a_fixed_batch_everywhere_or_is_refused():
     assert "fixes its batch at 1 before the node '/second/Conv'" in message
 
 
+def test_a_second_dynamic_input_leaves_the_first_ones_batch():
+    model = onnx.load_from_string(exported())
+    model.graph.input[0].type.tensor_type.shape.dim[0].dim_value = 4
+    model.graph.input.append(onnx.helper.make_tensor_value_info("extra", 1, ["n", 2]))
+    assert listed(run(model.SerializeToString()))[0]["batch"] == "4"
+
+
 def test_shapes_that_the_model_computes_are_followed():
     for dynamic, batch, opset in (((), 1, 17), ((0,), 5, 17), ((0,), 5, 11)):
         rows = listed(f"{run(exported(*dynamic, net=Shuffle, opset=opset))} --batch {batch}")

@@ -152,6 +152,7 @@ def test_resume_refuses_an_edited_backend_file():
     "command",
     [
         "report a.json -o layers.csv",
+        "report a.json -o link.html",
         "show a.svg --plot a.svg",
         "run layers.csv --save layers.csv --force",
         "run layers.csv --save new.svg --plot new.svg",
@@ -161,6 +162,7 @@ def test_no_output_replaces_a_file_of_another_kind(command):
     Path("layers.csv").write_text("channels,out_channels,resolution,kernel\n2,2,8,3")
     for name in ("a.json", "a.svg"):
         saved(name, document(TIMES))
+    os.link("a.json", "link.html")
     before = {path: path.read_bytes() for path in Path().glob("*.*")}
     assert "choose another name" in refusal(command)
     assert {path: path.read_bytes() for path in Path().glob("*.*")} == before

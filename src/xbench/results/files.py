@@ -82,8 +82,11 @@ def check_writable(path: str, option: str, may_exist: bool) -> None:
 
 
 def check_distinct(path: str, option: str, others: Iterable[str | None], what: str) -> None:
-    if any(other and os.path.realpath(other) == os.path.realpath(path) for other in others):
-        raise UsageError(f"{option} {path}: that is {what}; choose another name")
+    for other in filter(None, others):
+        both_exist = os.path.exists(path) and os.path.exists(other)
+        same_name = os.path.realpath(other) == os.path.realpath(path)
+        if same_name or (both_exist and os.path.samefile(path, other)):
+            raise UsageError(f"{option} {path}: that is {what}; choose another name")
 
 
 def write_whole(path: str, data: bytes) -> None:

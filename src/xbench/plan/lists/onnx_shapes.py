@@ -7,11 +7,11 @@ from math import prod
 
 import numpy as np
 import onnx
-from numpy.typing import NDArray
 from onnx import helper, inliner, numpy_helper, shape_inference
 from onnx.reference import ReferenceEvaluator
 
 from xbench.errors import UsageError
+from xbench.ops.values import Array
 
 Tensors = dict[str, tuple[int, tuple[int, ...]]]  # each one's element type and shape
 
@@ -38,9 +38,10 @@ def data_inputs(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
 
 
 def own_batch(graph: onnx.GraphProto) -> int | None:
-    """None if it is dynamic."""
-    leading = [x.type.tensor_type.shape.dim[0].dim_value for x in data_inputs(graph)]
-    return None if min(leading, default=1) < 1 else next(iter(leading), 1)
+    """The first input's, or None if that is dynamic."""
+    inputs = data_inputs(graph)
+    leading = inputs[0].type.tensor_type.shape.dim[0].dim_value if inputs else 1
+    return leading if leading > 0 else None
 
 
 def tensors_at(original: onnx.ModelProto, batch: int, path: str) -> Tensors:
@@ -54,9 +55,8 @@ def tensors_at(original: onnx.ModelProto, batch: int, path: str) -> Tensors:
 
 
 def _set_batch(graph: onnx.GraphProto, batch: int, path: str) -> None:
-    inputs, changes = data_inputs(graph), own_batch(graph) != batch
-    first = inputs[0].type.tensor_type.shape.dim[0].dim_value if inputs else 0
-    for value in inputs:
+    own, changes = own_batch(graph), False
+    for value in data_inputs(graph):
         leading, *others = value.type.tensor_type.shape.dim
         for axis, dim in enumerate(others, 1):
             if dim.dim_value < 1:
@@ -65,7 +65,8 @@ def _set_batch(graph: onnx.GraphProto, batch: int, path: str) -> None:
                     "has no fixed size. --batch fills only the first axis; export the model "
                     "with the others fixed"
                 )
-        if leading.dim_value < 1 or leading.dim_value == first:
+        if leading.dim_value < 1 or leading.dim_value == own:
+            changes |= leading.dim_value != batch
             leading.dim_value = batch
     if changes:  # the stored shapes are those of another batch
         del graph.value_info[:]
@@ -109,10 +110,10 @@ def _fold(model: onnx.ModelProto, tensors: Tensors) -> bool:
 
 def _value(
     node: onnx.NodeProto,
-    values: dict[str, NDArray[np.generic]],
+    values: dict[str, Array],
     tensors: Tensors,
     opsets: dict[str, int],
-) -> NDArray[np.generic] | None:
+) -> Array | None:
     names = [name for name in node.input if name]
     given = {name: values[name] for name in names if name in values}
     if node.op_type == "Shape" and names[0] in tensors:
@@ -126,9 +127,8 @@ def _value(
         return None
     untyped = helper.make_empty_tensor_value_info
     inputs, outputs = list(map(untyped, given)), list(map(untyped, node.output))
-    graph = helper.make_graph(
-        [node], "one", inputs, outputs
-    )  # a bare node would get the newest opset
+    # A bare node would be run by the newest opset.
+    graph = helper.make_graph([node], "one", inputs, outputs)
     # A failure is an error only if a timed node needs the value.
     with suppress(Exception), np.errstate(all="raise"):
         [value] = ReferenceEvaluator(graph, opsets=opsets).run(None, given)
