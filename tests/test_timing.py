@@ -179,6 +179,15 @@ def test_versus_shows_no_ratio_to_a_value_that_is_impossible():
     assert [row["verdict"] for row in api.load("a.json")[:2]] == ["baseline"] * 2
 
 
+def test_versus_shows_no_ratio_for_a_sweep_in_another_order(tmp_path):
+    sweep = '[[sweep]]\noperator = "dwconv"\nchannels = 2\nresolution = {}\nkernel = {}\n'
+    suite = tmp_path / "orders.toml"
+    suite.write_text(sweep.format(4, [3, 5]) + sweep.format(8, [5, 3]))
+    out = xbench(f"run {suite} --versus kernel -b torch {QUICK} --format markdown").out
+    assert "no ratio, as this row does not start with kernel 3" in out
+    assert "has no kernel 3" not in out
+
+
 def test_a_cold_cache_says_that_later_layers_are_warm():
     command = f"elementwise --op add --size 1M --depth 1,2 -b torch:cache=cold {QUICK} --format csv"
     assert ["first layer" in note for note in xbench(command).column("note")] == [False, True]

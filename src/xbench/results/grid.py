@@ -137,9 +137,11 @@ def _rows(document: Document, group: list[Result], columns: list[str]) -> list[R
             shared[name] = (
                 values.pop() if len(values) == 1 else having[0].implied.get(name, "varies")
             )
-    if _column_of(first, axis) != columns[0]:  # its ratios are to another value than the table's
-        group = [_without_ratios(result, columns[0]) for result in group]
     results = {_column_of(result, axis): result for result in group}
+    if _column_of(first, axis) != columns[0]:  # its ratios are to another value than the table's
+        fault = "does not start with" if columns[0] in results else "has no"
+        why = f"no ratio, as this row {fault} {columns[0]}"
+        results = {column: _without_ratios(result, why) for column, result in results.items()}
     return [
         Row(
             first.operator,
@@ -151,7 +153,6 @@ def _rows(document: Document, group: list[Result], columns: list[str]) -> list[R
     ]
 
 
-def _without_ratios(result: Result, baseline: str) -> Result:
-    why = f"no ratio, as this row has no {baseline}"
+def _without_ratios(result: Result, why: str) -> Result:
     cells = [replace(c, ratio=None, verdict=None, notes=[*c.time_notes, why]) for c in result.cells]
     return replace(result, cells=cells)
