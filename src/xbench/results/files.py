@@ -18,6 +18,8 @@ from xbench.results.document import FORMAT, VERSION, Document, Result
 
 TAIL = b"]}\n"
 UNFINISHED, FINISHED = b'"complete":false', b'"complete":true '  # of one length
+# In older versions of msgspec, its own error is no ValueError.
+NOT_JSON = (msgspec.DecodeError, ValueError, RecursionError)
 
 
 def encode(document: Document) -> bytes:
@@ -40,7 +42,7 @@ def read(path: str | os.PathLike[str]) -> Document:
     data = data.removeprefix(b"\xef\xbb\xbf").strip()
     try:
         raw = json.decode(data)
-    except (ValueError, RecursionError):
+    except NOT_JSON:
         raw = _salvage(data, path)
     if not isinstance(raw, dict) or raw.get("format") != FORMAT:
         raise UsageError(f"{path} is JSON, but not xbench's results. Make those with --save")
@@ -61,7 +63,7 @@ def _salvage(data: bytes, path: object) -> object:
     head, *lines = data.splitlines()
     if UNFINISHED in head:
         for whole in (lines, lines[:-1]):
-            with suppress(ValueError, RecursionError):
+            with suppress(*NOT_JSON):
                 return json.decode(b"".join([head, *whole, TAIL]))
     raise UsageError(f"{path} is cut off or damaged. Copy it again, or run again")
 
