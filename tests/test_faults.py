@@ -10,7 +10,7 @@ from pathlib import Path
 
 import psutil
 import pytest
-from support import FAULTY, PROGRAM, QUICK, xbench
+from support import FAULTY, PROGRAM, QUICK, cases, xbench
 
 from xbench.measure import clock, machine
 from xbench.measure.contender import Contender
@@ -167,6 +167,35 @@ def test_samples_that_a_neighbour_disturbed_give_no_plain_number():
         finally:
             neighbour.kill()
     assert "other processes kept taking its cores" in out or "the machine was busy" in out
+
+
+class Waking:
+    """A process whose run takes 0.7 ms, or 1 ms just after a suspension, unless it is stalled."""
+
+    def __init__(self, stall_ms):
+        self.stall_ms = stall_ms
+
+    def ask(self, do, warm=0, **_):
+        ns = 1e6 * (self.stall_ms or (0.7 if warm else 1.0))
+        return {
+            "prepare": {"first_call_ns": ns, "notes": []},
+            "sample": {"run_ns": ns, "wall_ns": ns, "ran_ns": ns, "waited_ns": 0, "grew": False},
+            "floor": 100,
+        }.get(do, ns)
+
+
+@pytest.mark.parametrize("stall_ms", [0, 5, 30, 400])
+def test_a_stall_while_calibrating_does_not_cost_the_warm_up(runner, stall_ms):
+    [case] = cases("elementwise --op add --size 16")
+    contender = Contender(case, runner("torch"))
+    contender.check(Waking(stall_ms), seed=0)
+    contender.calibrate(Waking(stall_ms), block=False)
+    for _ in range(2):
+        contender.open_round()
+        contender.sample(Waking(0), block=False)
+    assert [round_.ms for round_ in contender.rounds] == [[0.7], [0.7]]
+    assert contender.rounds[1].runs in (3, 4)
+    assert contender.floor_seconds == 100 / 1e9
 
 
 def test_the_remedy_for_a_case_too_large_is_one_that_saves_memory():

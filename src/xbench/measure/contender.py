@@ -21,6 +21,7 @@ DISTURBED = 0.05
 REFILL_LAYERS, REFILL_RATE = 12, 2e9  # bytes a second
 SELF_WARMING = 0.015  # seconds; a run this long does not notice waking up
 SETTLING = 0.15  # seconds, at most
+OVERESTIMATE = 1.5  # a run's estimated time may be this many times a sample's, and stand
 
 
 @dataclass(eq=False)
@@ -59,7 +60,11 @@ class Contender:
         self.run_seconds = process.ask("settle", seconds=SETTLING) / 1e9
         if self.warm_runs:
             reply = process.ask("sample", runs=self.runs, warm=self.warm_runs, block=block)
-            self.run_seconds = min(self.run_seconds, reply["run_ns"] / 1e9)
+            self._revise(process, reply["run_ns"] / 1e9, block)
+
+    def _revise(self, process: Process, run_seconds: float, block: bool) -> None:
+        self.run_seconds = min(self.run_seconds, run_seconds)
+        if self.warm_runs and not self.floor_seconds:
             self.floor_seconds = process.ask("floor", block=block) / 1e9
 
     def prepare(self, process: Process, seed: int) -> None:
@@ -102,8 +107,15 @@ class Contender:
         self._waits = []
 
     def sample(self, process: Process, block: bool) -> None:
-        current = self.rounds[-1]
-        reply = process.ask("sample", runs=current.runs, warm=self.warm_runs, block=block)
+        current, warm = self.rounds[-1], self.warm_runs
+        reply = process.ask("sample", runs=current.runs, warm=warm, block=block)
+        # A stall while calibrating would leave every round too cold, and no interval would show it.
+        if OVERESTIMATE * reply["run_ns"] / 1e9 < self.run_seconds:
+            self._revise(process, reply["run_ns"] / 1e9, block)
+            current.runs = self.runs
+            if self.warm_runs > warm:
+                self.sample(process, block)
+                return
         current.ms.append(float(f"{reply['run_ns'] / 1e6:.6g}"))
         self.faulting_samples += reply["grew"]
         self._waits.append(waiting_share(reply, machine.allowed_cores()))
