@@ -5,11 +5,13 @@ Saved files must open in every later release: add fields with defaults, and chan
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import groupby
-from typing import Annotated, Any, Literal
+from statistics import median
+from typing import Annotated, Any, Literal, NamedTuple
 
 from msgspec import Meta, Struct, field
+from msgspec.structs import replace
 
 FORMAT = "xbench-results"
 VERSION = 1
@@ -19,6 +21,15 @@ Positive = Annotated[float, Meta(gt=0)]
 Count = Annotated[int, Meta(ge=1)]
 Status = Literal["ok", "unsupported", "wrong", "failed", "timeout"]
 Verdict = Literal["baseline", "faster", "slower", "same", "unclear"]
+# Which samples a time is the median of: all undisturbed ones, or only those taken at full speed.
+Estimator = Literal["median", "full-speed-median"]
+# What a note is about: why there is no time, what was computed, the time, or the ratio.
+NoteKind = Literal["status", "work", "time", "ratio"]
+
+
+class Note(NamedTuple):
+    kind: NoteKind
+    text: str
 
 
 class Interval(Struct, frozen=True):
@@ -35,11 +46,11 @@ class Interval(Struct, frozen=True):
 
 
 class Round(Struct):
-    """The n-th samples of one round's cells were taken next to each other, and form a pair."""
+    """One cell's samples from one fresh process."""
 
     runs: Count  # in each sample
     ms: list[Positive]  # each sample's time for one run
-    dropped: list[int] = []  # positions of the samples that were disturbed
+    dropped: list[int] = []  # positions of the samples that were disturbed, or in a slow spell
 
     def kept(self) -> dict[int, float]:
         return {at: ms for at, ms in enumerate(self.ms) if at not in self.dropped}
@@ -52,11 +63,13 @@ class Cell(Struct, omit_defaults=True):
     ratio: Interval | None = None
     verdict: Verdict | None = None
     notes: list[str] = []
+    note_kinds: list[NoteKind] = []  # one for each note; files may lack them
     first_call_ms: float | None = None
     best: dict[str, Value] | None = None
     kernel: str | None = None
     peak_bytes: int | None = None
     rounds: list[Round] = []
+    piece_layers: int | None = None  # the layers in a sample, where that was less than a run
 
     def __post_init__(self) -> None:
         if (self.status == "ok") != (self.time_ms is not None):
@@ -67,12 +80,28 @@ class Cell(Struct, omit_defaults=True):
         return sum(len(round_.kept()) for round_ in self.rounds)
 
     @property
+    def typical_ms(self) -> float | None:
+        """The median of all samples, slow spells included."""
+        every = [ms for round_ in self.rounds for ms in round_.ms]
+        return median(every) if every else None
+
+    def all_notes(self) -> list[Note]:
+        if len(self.note_kinds) == len(self.notes):
+            return list(map(Note, self.note_kinds, self.notes))
+        # In files without kinds, the one note on a ratio always starts with this word.
+        return [Note("ratio" if x.startswith("unclear") else "time", x) for x in self.notes]
+
+    def with_notes(self, notes: Iterable[Note]) -> Cell:
+        unique = dict.fromkeys(notes)
+        return replace(self, notes=[x.text for x in unique], note_kinds=[x.kind for x in unique])
+
+    @property
     def ratio_notes(self) -> list[str]:
-        return [note for note in self.notes if note.startswith("unclear")]
+        return [note.text for note in self.all_notes() if note.kind == "ratio"]
 
     @property
     def time_notes(self) -> list[str]:
-        return [note for note in self.notes if note not in self.ratio_notes]
+        return [note.text for note in self.all_notes() if note.kind != "ratio"]
 
 
 class Result(Struct, omit_defaults=True):
@@ -89,6 +118,9 @@ class Result(Struct, omit_defaults=True):
     bandwidth_bound: bool = False
     reference_ms: Interval | None = None
     parallel_reference_ms: Interval | None = None
+    estimator: Estimator = "median"  # for each case, as a resumed or joined file may hold both
+    slow_share: float = 0.0  # of its window, for which the machine was below full speed
+    saw_full_speed: bool = True
 
     @property
     def key(self) -> tuple[Any, ...]:
@@ -128,6 +160,7 @@ class Target(Struct, omit_defaults=True):
     gpu: str | None = None
     file_digest: str | None = None  # of a backend given as a .py file
     limits: Limits | None = None
+    held_cores: int = 0  # cores that other programs held, by which the default threads were cut
     machine: Machine | None = None  # where files from several machines were joined
 
 
