@@ -104,6 +104,20 @@ class Cell(Struct, omit_defaults=True):
         return [note.text for note in self.all_notes() if note.kind != "ratio"]
 
 
+class Display(Struct, omit_defaults=True):
+    """How to write a case, so that reports need to know no operator or parameter."""
+
+    family: str  # the operators that a summary puts together, such as "convolution"
+    name: str  # what a layer is, such as "dwconv" or "gelu"
+    shape: str  # in brief, such as "64@56 k7 s2"
+    beside: list[str] = []  # parameters that `shape` leaves out, and that may tell layers apart
+    neutral: dict[str, Value] = {}  # values that go without saying; "= dtype" is that one's value
+    bare: list[str] = []  # parameters whose value is written without their name
+    binary: list[str] = []  # counts that are written as 64K or 1M
+    naming: list[str] = []  # parameters that are part of a benchmark's name in any sweep
+    layout_matters: bool = False  # another layout is often several times as fast
+
+
 class Result(Struct, omit_defaults=True):
     """One case. Work and bytes are those of a whole run."""
 
@@ -121,6 +135,13 @@ class Result(Struct, omit_defaults=True):
     estimator: Estimator = "median"  # for each case, as a resumed or joined file may hold both
     slow_share: float = 0.0  # of its window, for which the machine was below full speed
     saw_full_speed: bool = True
+    display: Display | None = None  # files of xbench 0.1.0 lack it
+
+    @property
+    def depth(self) -> int:
+        """The layers in one run."""
+        depth = self.params.get("depth", 1)
+        return depth if isinstance(depth, int) and depth > 0 else 1
 
     @property
     def key(self) -> tuple[Any, ...]:
@@ -169,6 +190,17 @@ class Layer(Struct):
     count: Count
     group: int
     variant: str = ""
+    listing: str = ""  # the name of its Listing
+
+
+class Listing(Struct, omit_defaults=True):
+    """A layer list or a model, and how much of it the layers cover."""
+
+    name: str  # unique in a document
+    left_out: dict[str, Count] = {}  # how many layers of each type xbench cannot time
+    covered: float | None = None  # the listed layers' share of the model's measured time
+    model_ms: Positive | None = None  # that measured time
+    channels_last: int = 0  # layers whose input was channels-last in the model
 
 
 class Method(Struct):
@@ -196,6 +228,7 @@ class Document(Struct, kw_only=True):
     targets: list[Target]
     left_out: dict[str, str] = {}  # default targets that could not run, with the reason
     layers: list[Layer] = []
+    listings: list[Listing] = []
     skipped: list[str] = []
     notes: list[str] = []
     cases: list[Result] = []
@@ -211,3 +244,9 @@ class Document(Struct, kw_only=True):
     def groups(self) -> dict[int, list[Result]]:
         ordered = sorted(self.cases, key=lambda result: result.group)
         return {number: list(group) for number, group in groupby(ordered, lambda r: r.group)}
+
+    def without_failures(self) -> Document:
+        """Without the groups in which a cell failed or timed out, for --resume to time again."""
+        again = {r.group for r, cell in self.cells() if cell.status in ("failed", "timeout")}
+        kept = [result for result in self.cases if result.group not in again]
+        return replace(self, cases=kept, complete=self.complete and not again)

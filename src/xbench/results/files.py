@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import fcntl
+import hashlib
 import os
 import re
+import shutil
 import tempfile
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import msgspec
@@ -23,7 +26,12 @@ NOT_JSON = (msgspec.DecodeError, ValueError, RecursionError)
 
 
 def encode(document: Document) -> bytes:
-    head = json.encode(replace(document, cases=[])).removesuffix(b"]}")
+    fields = msgspec.to_builtins(replace(document, cases=[]))
+    if not document.listings:  # so that a file from before these fields is written as it was read
+        del fields["listings"]
+        for layer in fields["layers"]:
+            del layer["listing"]
+    head = json.encode(fields).removesuffix(b"]}")
     lines = [_line(group, first=not n) for n, group in enumerate(document.groups().values())]
     return b"".join([head, b"\n", *lines, TAIL])
 
@@ -83,6 +91,45 @@ def check_writable(path: str, option: str, may_exist: bool) -> None:
         ) from None
 
 
+@contextmanager
+def reserved(path: str, option: str, may_exist: bool) -> Iterator[None]:
+    """Checks that results can be saved there, and keeps every other run from doing so."""
+    check_writable(path, option, may_exist=True)
+    real = Path(os.path.realpath(path))
+    # The results file is replaced as a whole, so a lock on the file itself would not last.
+    lock = real.with_name(f".xbench-{hashlib.sha256(os.fsencode(real.name)).hexdigest()[:16]}.lock")
+    try:
+        descriptor = _locked(lock)
+    except BlockingIOError:
+        raise UsageError(
+            f"{option} {path}: another xbench is saving to it. Wait for it, or choose another name"
+        ) from None
+    except OSError as error:
+        raise UsageError(f"{option} {path}: cannot lock {lock} ({error.strerror})") from None
+    try:
+        check_writable(path, option, may_exist)
+        yield
+    finally:
+        with suppress(OSError):
+            lock.unlink()
+        os.close(descriptor)
+
+
+def _locked(lock: Path) -> int:
+    while True:
+        descriptor = os.open(lock, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            os.close(descriptor)
+            raise
+        except OSError:  # some cluster file systems have no locks, and saving there must work
+            return descriptor
+        if os.fstat(descriptor).st_nlink:  # otherwise its last holder has just removed it
+            return descriptor
+        os.close(descriptor)
+
+
 def check_distinct(path: str, option: str, others: Iterable[str | None], what: str) -> None:
     for other in filter(None, others):
         both_exist = os.path.exists(path) and os.path.exists(other)
@@ -96,6 +143,9 @@ def write_whole(path: str, data: bytes) -> None:
     real = Path(os.path.realpath(path))
     aside = real.with_name(f".xbench-{os.getpid()}.tmp")
     try:
+        aside.touch()
+        if real.exists():
+            shutil.copymode(real, aside)  # before the data, which may be private
         aside.write_bytes(data)
         aside.replace(real)
     except OSError as error:
