@@ -200,7 +200,7 @@ class Listing(Struct, omit_defaults=True):
     left_out: dict[str, Count] = {}  # how many layers of each type xbench cannot time
     covered: float | None = None  # the listed layers' share of the model's measured time
     model_ms: Positive | None = None  # that measured time
-    channels_last: int = 0  # layers whose input was channels-last in the model
+    notes: list[str] = []  # sentences to show with its total
 
 
 class Method(Struct):
