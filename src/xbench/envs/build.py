@@ -22,6 +22,9 @@ from xbench.errors import XbenchError
 
 ELSEWHERE = "Set XBENCH_CACHE_DIR to a writable folder with more room."
 OFFLINE = r"(?i)failed to (fetch|download|connect)|dns error|error sending request|network|offline"
+# Runs its arguments, and kills its whole process group when standard input closes. The kernel
+# closes that pipe however xbench ends, so not even kill -9 leaves uv or its children running.
+TIED_TO_STDIN = 'exec 3<&0; { read _ <&3; kill -9 0; } 2>/dev/null & exec "$@" </dev/null 3<&-'
 
 
 class User(Protocol):
@@ -98,7 +101,7 @@ class Builder:
         (self.aside / "wanted.txt").write_text("\n".join(wanted))
         never = [f"{name}; sys_platform == 'never'" for name in self.recipe.left_out]
         (self.aside / "overrides.txt").write_text("\n".join(never))
-        limits = ("--override", "overrides.txt", "--only-binary", self.recipe.name)
+        limits = ("--override", "overrides.txt", "--only-binary", self.recipe.package)
         python = self._python(limits)
         self.user.notice(f"Installing {', '.join(wanted)} for Python {python}")
         self._uv("venv", "--no-project", "--relocatable", "--python", python, "env")
@@ -134,19 +137,22 @@ class Builder:
             **os.environ,
             "NO_COLOR": "1",
         }
+        theirs, ours = os.pipe()
         # A pipe rather than a file, so that a full disk can still be reported.
         with subprocess.Popen(
-            [find_uv_bin(), *arguments],
+            ["sh", "-c", TIED_TO_STDIN, "sh", find_uv_bin(), *arguments],
             cwd=self.aside,
             env=variables,
-            stdin=subprocess.DEVNULL,
+            stdin=theirs,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.PIPE,
+            start_new_session=True,
         ) as process:
+            os.close(theirs)
             try:
                 log = self._wait(process)
             finally:
-                process.kill()
+                os.close(ours)
         if process.returncode:
             raise self._explained(log)
 
@@ -174,6 +180,6 @@ class Builder:
             return NoSuchVersion(
                 f"{name} does not exist, or has no wheel for this machine and Python "
                 f"{', '.join(self.recipe.pythons)}. List the versions with: "
-                f"pip index versions {name.framework}"
+                f"pip index versions {self.recipe.package}"
             )
         return XbenchError(f"cannot build {name}. {said}")

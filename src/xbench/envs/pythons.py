@@ -10,6 +10,10 @@ from importlib import metadata
 from importlib.machinery import PathFinder
 from pathlib import Path
 
+from packaging.specifiers import SpecifierSet
+
+from xbench.envs.recipes import RECIPES
+
 CONDA_HOMES = ("miniconda3", "anaconda3", "miniforge3", "mambaforge", "micromamba", ".conda")
 ASK_VERSION = "import sys; print(sys.implementation.name, '%d.%d' % sys.version_info[:2])"
 
@@ -20,18 +24,19 @@ def own_path() -> list[str]:
     return [entry for entry in sys.path if os.path.realpath(entry) != here]
 
 
-def has_here(package: str, version: str | None = None) -> bool:
-    """Whether xbench's own interpreter has the package. It is not imported."""
-    spec = PathFinder.find_spec(package, own_path())
+def has_here(backend: str, version: str | None = None) -> bool:
+    """Whether xbench's own interpreter has the backend's framework. It is not imported."""
+    recipe = RECIPES[backend]
+    spec = PathFinder.find_spec(recipe.module, own_path())
     if spec is None or spec.origin is None:
         return False
     if version is None:
         return True
     try:
-        installed = metadata.version(package)
+        installed = metadata.version(recipe.package)
     except metadata.PackageNotFoundError:
         return False
-    return version in (installed, installed.partition("+")[0])
+    return SpecifierSet(f"=={version}").contains(installed, prereleases=True)
 
 
 def find_python(minor: str) -> str | None:

@@ -1,41 +1,46 @@
-"""What each framework needs in order to import."""
+"""What each built-in backend's framework needs in order to import."""
 
 from __future__ import annotations
 
 import platform
-import re
 from dataclasses import dataclass
+
+from packaging.version import Version
 
 
 @dataclass(frozen=True)
 class Recipe:
-    name: str
+    backend: str  # as -b names it
+    package: str  # as pip names it
+    module: str  # as Python imports it
     version: str  # installed when none is asked for
     size: str
     pythons: tuple[str, ...] = ("3.13", "3.12", "3.11", "3.10")
     companions: tuple[str, ...] = ()
     left_out: tuple[str, ...] = ()  # dependencies that it declares, and runs without
     numpy: str = "numpy"
-    numpy_2_from: tuple[int, ...] = (0,)
+    numpy_2_from: str = "0"
     processors: tuple[str, ...] = ()  # those that it has wheels for; none means all
 
     def requirements(self, version: str) -> list[str]:
-        release = tuple(int(part) for part in re.findall(r"\d+", version)[:3])
-        numpy = self.numpy if release >= self.numpy_2_from else "numpy<2"
-        return [f"{self.name}=={version}", numpy, *self.companions]
+        numpy = self.numpy if Version(version) >= Version(self.numpy_2_from) else "numpy<2"
+        beside = [] if self.package == "numpy" else [numpy]
+        return [f"{self.package}=={version}", *beside, *self.companions]
 
     def obstacle(self) -> str | None:
         """Why it cannot be installed on this machine, if so."""
         if self.processors and platform.machine() not in self.processors:
-            return f"{self.name} has no wheel for {platform.machine()} processors"
+            return f"{self.package} has no wheel for {platform.machine()} processors"
         return None
 
 
 RECIPES = {
-    recipe.name: recipe
+    recipe.backend: recipe
     for recipe in (
-        Recipe("torch", "2.13.0", "up to 7 GB", numpy_2_from=(2, 3)),
+        Recipe("torch", "torch", "torch", "2.13.0", "up to 7 GB", numpy_2_from="2.3"),
         Recipe(
+            "megengine",
+            "megengine",
             "megengine",
             "1.13.0",
             "1.8 GB",
@@ -46,7 +51,29 @@ RECIPES = {
             numpy="numpy==1.26.4",
             processors=("x86_64",),
         ),
-        Recipe("jax", "0.10.2", "600 MB", numpy_2_from=(0, 4, 26)),
-        Recipe("onnxruntime", "1.32.0", "200 MB", companions=("onnx",), numpy_2_from=(1, 19)),
+        Recipe("jax", "jax", "jax", "0.10.2", "600 MB", numpy_2_from="0.4.26"),
+        Recipe(
+            "onnxruntime",
+            "onnxruntime",
+            "onnxruntime",
+            "1.32.0",
+            "200 MB",
+            companions=("onnx",),
+            numpy_2_from="1.19",
+        ),
+        Recipe("numpy", "numpy", "numpy", "2.4.6", "80 MB"),
+        Recipe(
+            "openvino",
+            "openvino",
+            "openvino",
+            "2026.5.1",
+            "260 MB",
+            left_out=("openvino-telemetry",),
+        ),
     )
 }
+
+
+def providing(module: str | None) -> str | None:
+    """The backend whose environment has this module."""
+    return next((name for name, recipe in RECIPES.items() if recipe.module == module), None)

@@ -11,6 +11,7 @@ from pathlib import Path
 from filelock import FileLock
 from platformdirs import user_cache_path
 
+from xbench.envs.recipes import RECIPES
 from xbench.errors import XbenchError
 
 # It stands beside the folder, so that a half-deleted environment is still known as ours.
@@ -45,7 +46,9 @@ class Environment:
     @property
     def ready(self) -> bool:
         parts = (self.marker, self.python, self.folder / "pyvenv.cfg")
-        packages = self.folder.glob(f"lib/*/site-packages/{self.framework}/__init__.py")
+        recipe = RECIPES.get(self.framework)  # a later xbench may have built one that is unknown
+        module = recipe.module if recipe else "*"
+        packages = self.folder.glob(f"lib/*/site-packages/{module}/__init__.py")
         return all(map(os.path.exists, parts)) and any(packages)
 
     def lock(self) -> FileLock:
@@ -78,7 +81,7 @@ class Environment:
 
 def environments() -> list[Environment]:
     markers = sorted((cache_folder() / "envs").glob(f"*-*{MARKER}"))
-    return [Environment(*path.name.removesuffix(MARKER).split("-", 1)) for path in markers]
+    return [Environment(*path.name.removesuffix(MARKER).rsplit("-", 1)) for path in markers]
 
 
 def bytes_under(folder: Path) -> int:
