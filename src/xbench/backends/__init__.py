@@ -8,20 +8,14 @@ from __future__ import annotations
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from xbench.backends.settings import BUILT_IN, Setting
+
 if TYPE_CHECKING:
     from xbench.backends.base import Backend, Unsupported
 
-__all__ = ["Backend", "Unsupported"]
+__all__ = ["BUILT_IN", "Backend", "Setting", "Unsupported"]
 
 ENTRY_POINT_GROUP = "xbench.backends"
-
-# Each adapter in this folder, and the settings that it has beyond those that every backend has.
-BUILT_IN = {
-    "torch": ("layout", "compile", "autotune", "tf32", "mkldnn"),
-    "megengine": ("layout", "compile", "autotune", "tf32"),
-    "jax": ("layout", "autotune", "tf32"),
-    "onnxruntime": ("autotune", "tf32"),
-}
 
 
 def registered() -> dict[str, str]:

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import asdict
 from typing import Any, ClassVar
 
+from xbench.backends.settings import SETTINGS, UNIVERSAL, Setting
+from xbench.backends.settings import Settings as Settings
 from xbench.ops import operator
 from xbench.ops.case import Case, Spec
 from xbench.ops.values import Array
@@ -19,26 +21,8 @@ class Unsupported(Exception):
     """The framework cannot do exactly this work. The message is the cell's footnote."""
 
 
-@dataclass(frozen=True)
-class Settings:
-    device: str  # "cpu" or "cuda:N"
-    threads: int
-    autotune: bool
-    layout: str = "nchw"
-    compile: bool = False
-    tf32: bool = False
-    mkldnn: bool = True
-    allocator: str = "keep"
-    cache: str = "warm"
-    placement: str = "apart"
-
-    @property
-    def gpu(self) -> int | None:
-        return None if self.device == "cpu" else int(self.device.partition(":")[2])
-
-
 class Backend(ABC):
-    """One instance serves one cell, in a fresh process.
+    """One instance serves one cell. Several with equal settings may share a process.
 
     An operator is a method with the operator's name. It takes the case and returns a function
     of the operands, which computes one layer. It never sees the data, so nothing can be folded.
@@ -46,7 +30,9 @@ class Backend(ABC):
 
     framework: ClassVar[str]
     version: ClassVar[str]
-    honours: ClassVar[tuple[str, ...]] = ()  # optional settings; any other is refused
+    # Its optional settings: a built-in one by name, or a declaration. Any other is refused.
+    honours: ClassVar[tuple[str | Setting, ...]] = ()
+    default_weights: ClassVar[str] = "input"  # an inference runtime is deployed with "constant"
     nhwc_ranks: ClassVar[tuple[int, ...]] = (4, 5)
     # How the name starts of a thread that leads the computing, where the caller's does not.
     lead_thread: str | None = None
@@ -54,9 +40,27 @@ class Backend(ABC):
     placeable = True
 
     def __init__(self, settings: Settings) -> None:
-        self.settings = settings
+        values = {name: own["default"] for name, own in self.declared().items()} | vars(settings)
+        if values["weights"] == "auto":
+            values["weights"] = self.default_weights
+        self.settings = Settings(**values)
         self.nhwc = settings.layout == "nhwc"
         self.notes: list[str] = []
+
+    @classmethod
+    def declared(cls) -> dict[str, dict[str, Any]]:
+        """Its optional settings, as the xbench process receives them."""
+        own = [SETTINGS.get(each) if isinstance(each, str) else each for each in cls.honours]
+        for setting in filter(None, own):
+            reserved = setting.name in ("gpu", "label", "python")
+            if reserved or SETTINGS.get(setting.name, setting) != setting:
+                raise ValueError(f"xbench has a setting '{setting.name}'; give yours another name")
+        return {setting.name: asdict(setting) for setting in own if setting}
+
+    def recorded(self) -> dict[str, Any]:
+        """Every setting that it has, as it is in effect."""
+        values = vars(self.settings) | self.in_effect()
+        return {name: values[name] for name in [*UNIVERSAL, *self.declared()]}
 
     @abstractmethod
     def upload(self, array: Array, spec: Spec) -> Tensor:
@@ -72,6 +76,16 @@ class Backend(ABC):
     @abstractmethod
     def sync(self, result: Tensor) -> None:
         """Return once the device has finished all its work, of which `result` is the last."""
+
+    def overwrite(self, tensor: Tensor, array: Array, spec: Spec) -> bool:
+        """Put new values in an uploaded tensor's memory, unnoticed by the framework, if it can be.
+
+        A kernel that remembers its result then gives a stale one.
+        """
+        return False
+
+    def rest(self) -> None:  # noqa: B027
+        """Return once this instance's own threads are idle: another's turn follows."""
 
     def build(self, case: Case) -> Layer:
         layer = self.forward(case)

@@ -6,11 +6,15 @@ import os
 import re
 import shutil
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import product
 from typing import Any
 
+from packaging.version import InvalidVersion, Version
+
+from xbench.backends.settings import SETTINGS as SETTINGS
+from xbench.backends.settings import UNIVERSAL, Setting
 from xbench.errors import UsageError, suggest
 from xbench.plan import options, values
 from xbench.plan.options import Options, naming, one_of
@@ -20,15 +24,7 @@ DEFAULT_BACKENDS = "torch,megengine"
 MOST_TARGETS = 64
 
 # Each backend's optional settings, or None where only its worker can tell.
-Catalogue = Mapping[str, tuple[str, ...] | None]
-
-
-@dataclass(frozen=True)
-class Setting:
-    parse: Callable[[str], Any]
-    values: str
-    help: str
-    universal: bool = False  # the worker provides it, for every backend
+Catalogue = Mapping[str, Collection[str] | None]
 
 
 def _threads(text: str) -> int:
@@ -38,20 +34,6 @@ def _threads(text: str) -> int:
     return count
 
 
-SETTINGS = {
-    "device": Setting(options.device, "cpu, cuda[:N]", "Where it runs.", True),
-    "threads": Setting(_threads, "N", "CPU threads.", True),
-    "allocator": Setting(one_of("keep", "system"), "keep, system", "Keep freed memory.", True),
-    "cache": Setting(one_of("warm", "cold"), "warm, cold", "cold rotates the inputs.", True),
-    "placement": Setting(
-        one_of("apart", "system"), "apart, system", "Keep busy threads on separate cores.", True
-    ),
-    "layout": Setting(one_of("nchw", "nhwc"), "nchw, nhwc", "Order of axes in memory."),
-    "compile": Setting(values.switch, "off, on", "torch.compile, or MegEngine's trace."),
-    "autotune": Setting(values.switch, "off, on", "Try the algorithms; on for CUDA."),
-    "tf32": Setting(values.switch, "off, on", "Let CUDA round float32 to TF32."),
-    "mkldnn": Setting(values.switch, "on, off", "Let torch use oneDNN."),
-}
 FREE_TEXT = {
     "label": ("TEXT", "The column's name."),
     "python": ("PATH", "The interpreter that has the framework."),
@@ -139,7 +121,7 @@ def _parse_target(spec: str, catalogue: Catalogue, trusted: bool) -> Target:
     if "" in env or texts.get("label") == "":
         raise BadValue("a label or a variable's name cannot be empty")
     settings = {
-        setting: _setting(setting, value)
+        setting: _parse_setting(setting, value, catalogue.get(backend) is None)
         for setting, value in texts.items()
         if setting not in ("label", "python") and not setting.startswith("env.")
     }
@@ -172,16 +154,50 @@ def _file(name: str) -> str:
 
 
 def _check_version(backend: str, version: str, texts: dict[str, str], known: Catalogue) -> None:
-    if not re.fullmatch(r"[0-9][0-9a-z.+]{0,40}", version):
-        raise BadValue(f"'{version}' is not a version, such as 1.22.0")
+    try:
+        # The pattern keeps it a plain folder name.
+        Version(version if re.fullmatch(r"[0-9][0-9a-z.+]{0,40}", version) else "")
+    except InvalidVersion:
+        raise BadValue(f"'{version}' is not one version, such as 1.22.0") from None
     if "python" in texts or known.get(backend) is None:
         raise BadValue("a version applies only to a built-in backend, without python=")
 
 
-def _setting(name: str, text: str) -> Any:
-    if name not in SETTINGS:
-        raise BadValue(f"'{name}' is no setting. {suggest(name, [*SETTINGS, *FREE_TEXT])}")
-    return SETTINGS[name].parse(text)
+def _parse_setting(name: str, text: str, is_plug_in: bool) -> Any:
+    if name in SETTINGS:
+        return _parse_value(SETTINGS[name], text)
+    if is_plug_in:
+        return text  # until its worker tells which settings it has
+    raise BadValue(f"'{name}' is no setting. {suggest(name, [*SETTINGS, *FREE_TEXT])}")
+
+
+def _parse_value(setting: Setting, text: str) -> Any:
+    if setting.name == "device":
+        return options.device(text)
+    if setting.name == "threads":
+        return _threads(text)
+    if isinstance(setting.default, bool):
+        return values.switch(text)
+    if isinstance(setting.default, int):
+        return values.whole_number(text, minimum=0)
+    if setting.choices:
+        words = {choice.lower(): choice for choice in setting.choices}
+        return words[one_of(*words)(text)]
+    return text
+
+
+def accepted(target: Target, declared: Mapping[str, Mapping[str, Any]]) -> Target:
+    """The target with its own settings parsed, now that its worker has declared them."""
+    settings = dict(target.settings)
+    with naming("--backend", target.label):
+        for name in (name for name in settings if name not in SETTINGS):
+            if name not in declared:
+                known = dict.fromkeys([*SETTINGS, *declared, *FREE_TEXT])
+                raise BadValue(f"'{name}' is no setting. {suggest(name, known)}")
+            settings[name] = _parse_value(Setting(**declared[name]), settings[name])
+    if reason := lacking(settings, declared):
+        raise UsageError(f"{target.label} {reason}")
+    return replace(target, settings=settings)
 
 
 def _interpreter(text: str) -> str:
@@ -193,11 +209,11 @@ def _interpreter(text: str) -> str:
     return os.path.abspath(found)
 
 
-def lacking(settings: Mapping[str, Any], honoured: tuple[str, ...]) -> str | None:
+def lacking(settings: Mapping[str, Any], honoured: Collection[str]) -> str | None:
     """Why a backend that honours these optional settings must refuse, if it must."""
     for name, value in settings.items():
         usual_layout = (name, value) == ("layout", "nchw")  # which every backend runs
-        if not (SETTINGS[name].universal or name in honoured or usual_layout):
+        if not (name in UNIVERSAL or name in honoured or usual_layout):
             return f"has no setting '{name}'; `xbench list` shows which backends do"
     return None
 

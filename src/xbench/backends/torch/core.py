@@ -1,4 +1,4 @@
-"""The adapter for torch."""
+"""Tensors, settings and the backward pass, which every operator shares."""
 
 from __future__ import annotations
 
@@ -6,49 +6,31 @@ import ctypes
 import os
 import re
 from collections.abc import Callable
-from functools import partial
 from importlib import import_module
 from time import perf_counter
 from typing import Any
 
 import torch
-from torch.nn import functional
 
 from xbench.backends import BUILT_IN
 from xbench.backends.base import Backend, Layer, Settings, Tensor, Unsupported
-from xbench.ops import conv, elementwise, pool
 from xbench.ops.case import Case, Spec
-from xbench.ops.dtypes import HALVES
 from xbench.ops.values import Array
 
 CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
 
-ELEMENTWISE: dict[str, Layer] = {
-    "add": torch.add,
-    "sub": torch.sub,
-    "mul": torch.mul,
-    "div": torch.div,
-    "eq": torch.eq,
-    "gt": torch.gt,
-    "relu": torch.relu,
-    "gelu": functional.gelu,
-    "add-inplace": torch.Tensor.add_,
-    "add-alpha": lambda x, y: torch.add(x, y, alpha=elementwise.ALPHA),
-    "add-scalar": lambda x: torch.add(x, elementwise.SCALAR),
-}
 
-
-class TorchBackend(Backend):
+class Core(Backend):
     framework = "torch"
     version = str(torch.__version__)
-    honours = BUILT_IN["torch"]
+    honours = tuple(BUILT_IN["torch"])
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
         self.device = torch.device(settings.device)
         self.on_gpu = settings.gpu is not None
         torch.set_num_threads(settings.threads)
-        torch.backends.mkldnn.enabled = settings.mkldnn  # type: ignore[assignment]
+        torch.backends.mkldnn.enabled = settings.mkldnn
         torch.backends.cudnn.benchmark = settings.autotune
         torch.backends.cudnn.allow_tf32 = settings.tf32
         torch.backends.cuda.matmul.allow_tf32 = settings.tf32
@@ -58,6 +40,8 @@ class TorchBackend(Backend):
         if backward:  # autograd imports this, and sympy with it, at the first gradient
             import_module("torch.fx.experimental.symbolic_shapes")
         if settings.compile:
+            # Otherwise it starts a pool of processes, which would run during others' samples.
+            os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
             import_module("torch._inductor.compile_fx")
 
     def gpu_name(self) -> str:
@@ -84,6 +68,10 @@ class TorchBackend(Backend):
             copy=True,
             memory_format=order or torch.contiguous_format,
         )
+
+    def overwrite(self, tensor: Tensor, array: Array, spec: Spec) -> bool:
+        tensor.data.copy_(self.upload(array, spec))  # .data has a version counter of its own
+        return True
 
     def download(self, tensor: Tensor, spec: Spec) -> Array:
         tensor = tensor.detach().cpu()
@@ -114,40 +102,6 @@ class TorchBackend(Backend):
             return output.detach(), *gradients
 
         return step
-
-    def conv2d(self, case: Case) -> Layer:
-        shape = conv.geometry(case)
-        stride, padding, dilation, groups = case.stride, case.padding, case.dilation, shape.groups
-        if padding == "same" and max(stride) > 1:
-            self.composed("pad and conv2d, as torch pads unevenly only at stride 1")
-            sides = (shape.before[1], shape.after[1], shape.before[0], shape.after[0])
-            return lambda x, w, b=None: torch.conv2d(
-                functional.pad(x, sides), w, b, stride, 0, dilation, groups
-            )
-        return lambda x, w, b=None: torch.conv2d(x, w, b, stride, padding, dilation, groups)
-
-    def pool(self, case: Case) -> Layer:
-        function = getattr(functional, f"{case.op.replace('-', '_')}_pool{case.dims}d")
-        if case.op in ("max", "avg"):
-            kernel, stride, padding = case.kernel, case.stride, case.padding
-            return lambda x: function(x, kernel, stride, padding)
-        size = case.output_size
-        if case.op != "fractional-max":
-            return lambda x: function(x, size)
-        if case.dtype in HALVES and max(size) > 2:
-            raise Unsupported("torch places fractional windows in 16 bits, so they differ")
-        samples = torch.full((case.batch, case.channels, case.dims), pool.FRACTIONAL_SAMPLE)
-        samples = samples.to(self.device, getattr(torch, case.dtype))
-        return partial(function, kernel_size=case.kernel, output_size=size, _random_samples=samples)
-
-    def elementwise(self, case: Case) -> Layer:
-        return ELEMENTWISE[case.op]
-
-    def create(self, case: Case) -> Layer:
-        if case.op == "from-host":
-            return partial(torch.tensor, device=self.device)
-        dtype = getattr(torch, case.dtype)
-        return partial(getattr(torch, case.op), case.size, dtype=dtype, device=self.device)
 
     def refusal(self, error: Exception) -> str | None:
         if "numeric_limits<integer_t>" in str(error):

@@ -1,0 +1,9 @@
+"""The adapter for JAX. A layer is one jitted call, with its operands as arguments."""
+
+from xbench.backends.jax.conv import Convolution
+from xbench.backends.jax.elementwise import Elementwise
+from xbench.backends.jax.pool import Pooling
+
+
+class JaxBackend(Convolution, Pooling, Elementwise):
+    pass

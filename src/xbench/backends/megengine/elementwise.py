@@ -1,0 +1,72 @@
+"""Elementwise ops, and the creation of a tensor."""
+
+from __future__ import annotations
+
+from functools import partial
+
+import megengine
+from megengine import functional
+from megengine.functional.inplace import _inplace_add_
+
+from xbench.backends.base import Layer, Tensor, Unsupported
+from xbench.backends.megengine.core import Core, native
+from xbench.ops import elementwise, operator
+from xbench.ops.case import Case
+
+ELEMENTWISE: dict[str, Layer] = {
+    "add": functional.add,
+    "sub": functional.sub,
+    "mul": functional.mul,
+    "div": functional.div,
+    "eq": functional.equal,
+    "gt": functional.greater,
+    "relu": functional.relu,
+    "gelu": functional.gelu,
+}
+
+
+class Elementwise(Core):
+    def elementwise(self, case: Case) -> Layer:
+        dtype = elementwise.compute_dtype(case)
+        function = self._same_dtype_function(case, dtype)
+        dtypes = {case.dtype, case.params.get("other_dtype", case.dtype)}
+        promotes = "float32" in dtypes and case.op in ("add", "sub", "mul", "div")
+        if dtypes == {dtype} or promotes:
+            return function
+        self.composed(f"a cast to {dtype} and the op")
+        wanted = native(dtype)
+        if case.op == "add-inplace":
+            return lambda x, y: function(x, y.astype(wanted))
+        return lambda x, y: function(x.astype(wanted), y.astype(wanted))
+
+    def _same_dtype_function(self, case: Case, dtype: str) -> Layer:
+        def constant(value: int, dtype: str) -> Tensor:
+            # A Python number would turn bfloat16 into float32.
+            return megengine.Tensor(float(value)).astype(native(dtype))
+
+        if case.op == "add-scalar":
+            scalar = constant(elementwise.SCALAR, dtype)
+            return lambda x: functional.add(x, scalar)
+        if case.op == "add-alpha":
+            self.composed("a multiplication and an addition")
+            alpha = constant(elementwise.ALPHA, dtype)
+            return lambda x, y: functional.add(x, functional.mul(y, alpha))
+        if case.op == "add-inplace":  # `+=` would allocate
+            if dtype != "float32":
+                raise Unsupported("MegEngine's in-place addition takes only float32")
+            one = constant(1, dtype)
+            first, second = (spec.shape for spec in operator(case.operator).operands(case))
+            if first == second:
+                return lambda x, y: _inplace_add_(x, y, one, one)
+            self.composed("a broadcast view and an in-place addition")
+            return lambda x, y: _inplace_add_(x, functional.broadcast_to(y, first), one, one)
+        return ELEMENTWISE[case.op]
+
+    def create(self, case: Case) -> Layer:
+        if case.op == "from-host":
+            return partial(megengine.Tensor, no_cache=True)  # small arrays are otherwise cached
+        if case.op != "rand":  # `full` would only make a view
+            return partial(getattr(functional, case.op), (case.size,), dtype=native(case.dtype))
+        if case.dtype != "float32":
+            raise Unsupported("MegEngine draws random numbers in float32 only")
+        return partial(megengine.random.uniform, size=(case.size,))

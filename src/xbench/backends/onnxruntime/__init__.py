@@ -1,0 +1,13 @@
+"""The adapter for ONNX Runtime. A layer is one run of a session, with bound inputs."""
+
+from xbench.backends import telemetry
+
+telemetry.switch_off()
+
+from xbench.backends.onnxruntime.conv import Convolution
+from xbench.backends.onnxruntime.elementwise import Elementwise
+from xbench.backends.onnxruntime.pool import Pooling
+
+
+class OnnxRuntimeBackend(Convolution, Pooling, Elementwise):
+    pass
