@@ -96,7 +96,7 @@ def test_an_impossible_combination_is_noted_and_the_rest_stay():
         ("dwconv -b jax:mkldnn=off", "jax has no setting 'mkldnn'"),
         ("dwconv -b onnxruntime --layout nhwc", "onnxruntime has no setting 'layout'"),
         ("dwconv -b torch:label=a,jax:label=a", "two targets have the label 'a'"),
-        ("dwconv -b torch==--index-url", "is not a version"),
+        ("dwconv -b torch==--index-url", "is not one version"),
         ("dwconv -b torch:python=nowhere", "'nowhere' is not a program"),
         ("dwconv -b absent.py", "there is no file"),
     ],

@@ -14,7 +14,13 @@ OPERATORS = {
     "dwconv": ("conv", "Dwconv", "Time depthwise convolution, large kernels included."),
     "conv2d": ("conv", "Conv2d", "Time dense, grouped, strided or dilated convolution."),
     "pool": ("pool", "Pool", "Time pooling in 1, 2 or 3 dimensions."),
-    "elementwise": ("elementwise", "Elementwise", "Time elementwise ops and broadcasting."),
+    "matmul": ("matmul", "Matmul", "Time a matrix product, batched or not."),
+    "linear": ("matmul", "Linear", "Time a fully connected layer."),
+    "attention": ("attention", "Attention", "Time scaled dot-product attention."),
+    "norm": ("norm", "Norm", "Time layer, RMS, group or batch normalisation."),
+    "softmax": ("softmax", "Softmax", "Time softmax along an axis."),
+    "reduce": ("reduce", "Reduce", "Time a sum, mean, max or argmax."),
+    "elementwise": ("elementwise", "Elementwise", "Time elementwise ops, casts and broadcasting."),
     "create": ("create", "Create", "Time the creation of a tensor."),
 }
 

@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 from numpy.random import RandomState
 
 from xbench.ops import values
-from xbench.ops.case import Case, Param, Spec
+from xbench.ops.case import Case, Param, Spec, in_units
 from xbench.ops.dtypes import is_float
 from xbench.ops.values import Array, Positions
 
@@ -20,7 +20,14 @@ class Operator(ABC):
 
     params: ClassVar[tuple[Param, ...]]  # in the order that rows are swept, slowest first
     examples: ClassVar[tuple[str, str]]  # options, for the command's help
+    family: ClassVar[str]  # what a model's time is summed by
     bandwidth_bound: ClassVar[bool] = False  # its table shows GB/s
+    layout_matters: ClassVar[bool] = False  # its table points to --best
+    # Parameters that only stand for others, and are not part of a case.
+    shorthands: ClassVar[tuple[str, ...]] = ()
+    # Parameters that a sweep's cases lack while they are at their default. Saved results are
+    # matched by their parameters, so one that is added to a released operator belongs here.
+    optional: ClassVar[tuple[str, ...]] = ()
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -42,11 +49,11 @@ class Operator(ABC):
     @abstractmethod
     def flops(self, case: Case) -> int: ...
 
-    @abstractmethod
     def reference(
         self, case: Case, inputs: list[Array], output: str, at: Positions
     ) -> tuple[Array, Array]:
         """The named output at some positions, in float64, and the error allowed at each."""
+        raise NotImplementedError(f"{self.name} cannot be checked yet")
 
     def useful_flops(self, case: Case) -> int:
         """FLOPs without those spent on padding."""
@@ -64,11 +71,16 @@ class Operator(ABC):
 
     def operands(self, case: Case) -> list[Spec]:
         operands = self.forward_operands(case)
-        upstream = [replace(self.result(case), name="upstream gradient")] if case.backward else []
-        return operands + upstream
+        if not case.backward:
+            return operands
+        return [
+            *operands,
+            replace(self.result(case), name="upstream gradient", differentiable=False),
+        ]
 
     def outputs(self, case: Case) -> list[Spec]:
-        differentiated = self.forward_operands(case) if case.backward else []
+        operands = self.forward_operands(case) if case.backward else []
+        differentiated = [spec for spec in operands if spec.differentiable]
         gradients = [replace(spec, name=f"{spec.name} gradient") for spec in differentiated]
         return [self.result(case), *gradients]
 
@@ -106,3 +118,41 @@ class Operator(ABC):
             for param in self.params
             if param.name in case.params
         }
+
+    def layer_name(self, case: Case) -> str:
+        """What a layer of this case is called: 'dwconv', 'max pool' or 'gelu'."""
+        return self.name
+
+    def display(self, case: Case) -> dict[str, Any]:
+        """How a report writes the case. The document carries it, as reports know no operator."""
+        written = self.written(case)
+        params = [param for param in self.params if param.name in written]
+
+        def brief(param: Param) -> str:
+            value = written[param.name]
+            usual = written.get(str(param.neutral).removeprefix("= "), param.neutral)
+            if param.short is None or value == usual:
+                return ""
+            return param.short.format(in_units(value) if param.binary else value)
+
+        return {
+            "family": self.family,
+            "name": self.layer_name(case),
+            "shape": "".join(map(brief, params)).strip(),
+            "beside": [p.name for p in params if p.short is None and p.name != "op"],
+            "neutral": {p.name: p.neutral for p in params if p.neutral is not None},
+            "bare": [p.name for p in params if p.bare],
+            "binary": [p.name for p in params if p.binary],
+            "naming": [p.name for p in params if p.naming],
+            "layout_matters": self.layout_matters,
+        }
+
+    def shrinking_options(self, case: Case, memory: bool) -> str:
+        """Advice for a case that takes too long or, with `memory`, too much memory."""
+        params = [param for param in self.params if param.name in case.params]
+        for kind in ("copies",) if memory else ("copies", "repeats"):
+            for param in params:
+                if param.shrinks == kind and case.params[param.name] > 1:
+                    return f"{param.flag} 1"
+        extents = [p.flag for p in params if p.shrinks == "extent" and case.params[p.name] != 1]
+        return f"a smaller {' or '.join(extents) or 'shape'}"

@@ -25,6 +25,18 @@ class Param:
     words: tuple[str, ...] = ()
     minimum: int = 1
     cuda_default: str | None = None
+    # The written value that asks for nothing special, such as stride 1, and that a heading leaves
+    # out. "= dtype" means equal to that parameter.
+    neutral: int | str | None = None
+    # What a layer of a list has when the list is silent, where that is not the default.
+    listed_default: str | None = None
+    columns: tuple[str, ...] = ()  # other titles of its column in a list, in a-z and 0-9
+    short: str | None = None  # its part of a layer's brief shape: " k{}" in "64@56 k7"
+    # How it makes a case smaller: set to 1 (copies cost memory, repeats only time), or lowered.
+    shrinks: Literal["copies", "repeats", "extent"] | None = None
+    bare: bool = False  # its value is shown without its name
+    binary: bool = False  # shown as 64K or 1M
+    naming: bool = False  # part of a benchstat name, even where every case has the same value
 
     @property
     def flag(self) -> str:
@@ -38,14 +50,99 @@ class Param:
         return value[0] if square else by(value)
 
 
-DTYPE = Param("dtype", "dtype", "float32", "Element type.", DTYPES)
-DEPTH = Param("depth", "count", "1", "Layers in one run.")
+def op_param(default: str, text: str, words: tuple[str, ...]) -> Param:
+    return Param("op", "word", default, text, words, bare=True, naming=True)
+
+
+DTYPE = Param(
+    "dtype", "dtype", "float32", "Element type.", DTYPES, columns=("datatype",), bare=True
+)
+DEPTH = Param("depth", "count", "1", "Layers in one run.", listed_default="1", shrinks="repeats")
 PASS = Param(
     "pass",
     "word",
     "forward",
-    "backward is the forward plus the gradients of input and weights.",
+    "backward is the forward plus the gradients of the operands.",
     ("forward", "backward"),
+    bare=True,
+)
+BATCH = Param(
+    "batch",
+    "count",
+    "1",
+    "Images in the input.",
+    cuda_default="64",
+    listed_default="1",
+    columns=("n", "batchsize", "mb", "minibatch", "bs"),
+    shrinks="copies",
+)
+CHANNELS = Param(
+    "channels",
+    "count",
+    "64",
+    "Channels of the input.",
+    columns=(
+        *("c", "cin", "ci", "ic", "inc", "inch"),
+        *("channel", "inchannel", "inchannels", "inputchannels", "channelsin"),
+    ),
+    short=" {}",
+)
+RESOLUTION = Param(
+    "resolution",
+    "size",
+    "56",
+    "Height and width of the input.",
+    columns=("inputsize", "imagesize", "hw"),
+    short="@{}",
+    shrinks="extent",
+)
+KERNEL = Param(
+    "kernel",
+    "size",
+    "1,3,5",
+    "Height and width of the kernel.",
+    columns=("kernelsize", "filtersize", "ksize"),
+    short=" k{}",
+    naming=True,
+)
+STRIDE = Param(
+    "stride",
+    "size",
+    "1",
+    "Step between windows.",
+    neutral=1,
+    listed_default="1",
+    columns=("strides",),
+    short=" s{}",
+)
+PADDING = Param(
+    "padding",
+    "size",
+    "same",
+    "Zeros on each side, or same.",
+    ("same",),
+    minimum=0,
+    neutral="same",
+    listed_default="0",
+    columns=("pad", "pads"),
+)
+BIAS = Param(
+    "bias",
+    "switch",
+    "off",
+    "Add a bias; --bias off,on sweeps both.",
+    neutral=False,
+    columns=("hasbias", "usebias"),
+)
+SHAPE = Param("shape", "shape", None, "Shape of the input.", short=" {}", shrinks="extent")
+AXIS = Param(
+    "axis",
+    "count",
+    "-1",
+    "The axis: from 0, or -1 for the last.",
+    minimum=-8,
+    columns=("dim",),
+    short=" axis {}",
 )
 
 
@@ -87,8 +184,16 @@ class Spec:
     name: str
     shape: tuple[int, ...]
     dtype: str
-    role: Literal["data", "weight", "bias", "host"] = "data"
+    # A host operand is a NumPy array. An index may have any integer type of 32 bits or more.
+    role: Literal["data", "weight", "bias", "host", "index"] = "data"
     groups: int = 1
+    image: bool = False  # its axes are NC... or OI..., so a target's layout applies to it
+    differentiable: bool = True  # operands that are come before those that are not
+
+    @property
+    def weight(self) -> bool:
+        """Whether a deployed model holds it as a constant."""
+        return self.role in ("weight", "bias")
 
     @property
     def size(self) -> int:
@@ -103,8 +208,22 @@ def by(lengths: tuple[int, ...]) -> str:
     return "x".join(map(str, lengths))
 
 
+def in_units(count: int) -> str:
+    for unit, size in (("M", 1 << 20), ("K", 1 << 10)):
+        if count % size == 0:
+            return f"{count // size}{unit}"
+    return str(count)
+
+
 def per_axis(name: str, size: tuple[int, ...], dims: int) -> tuple[int, ...]:
     if len(size) not in (1, dims):
         flag = name.replace("_", "-")
         raise Impossible(f"--{flag} {by(size)} has {len(size)} axes; give 1 or {dims}")
     return size * (dims // len(size))
+
+
+def check_axis(axis: int, shape: tuple[int, ...]) -> None:
+    if not -len(shape) <= axis < len(shape):
+        raise Impossible(
+            f"--shape {by(shape)} has no --axis {axis}; give -1, or 0 to {len(shape) - 1}"
+        )

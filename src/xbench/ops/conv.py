@@ -12,7 +12,24 @@ from numpy.random import RandomState
 
 from xbench.ops import values
 from xbench.ops.base import Operator
-from xbench.ops.case import DEPTH, DTYPE, PASS, Case, Impossible, Param, Spec, by, per_axis
+from xbench.ops.case import (
+    BATCH,
+    BIAS,
+    CHANNELS,
+    DEPTH,
+    DTYPE,
+    KERNEL,
+    PADDING,
+    PASS,
+    RESOLUTION,
+    STRIDE,
+    Case,
+    Impossible,
+    Param,
+    Spec,
+    by,
+    per_axis,
+)
 from xbench.ops.dtypes import HALVES, SMALLEST_NORMAL, is_float
 from xbench.ops.values import Array, Positions, gather, rows
 
@@ -51,25 +68,46 @@ def _reach(kernel: tuple[int, ...], dilation: tuple[int, ...]) -> tuple[int, ...
     return tuple((k - 1) * d for k, d in zip(kernel, dilation, strict=True))
 
 
-WINDOW = (
-    Param("stride", "size", "1", "Step between windows."),
-    Param("padding", "size", "same", "Zeros on each side, or same.", ("same",), minimum=0),
-    Param("dilation", "size", "1", "Step between a kernel's taps."),
-    Param("bias", "switch", "off", "Add a bias; --bias off,on sweeps both."),
+OUT_CHANNELS = Param(
+    "out_channels",
+    "count",
+    "channels",
+    "Channels of the output.",
+    ("channels",),
+    columns=(
+        *("cout", "co", "oc", "outc", "outch", "outchannel", "outputchannels", "channelsout"),
+        *("filters", "numfilter", "numfilters"),
+    ),
+    short=">{}",
 )
-RESOLUTION = Param("resolution", "size", "28,56", "Height and width of the input.")
-KERNEL = Param("kernel", "size", "1,3,5", "Height and width of the kernel.")
-BATCH = Param("batch", "count", "1", "Images in the input.", cuda_default="64")
-CHANNELS = Param("channels", "count", "64", "Channels of the input.")
+GROUPS = Param(
+    "groups",
+    "count",
+    "1",
+    "Groups that the channels are split into.",
+    neutral=1,
+    columns=("g", "group", "numgroups"),
+    short=" g{}",
+)
+DILATION = Param(
+    "dilation",
+    "size",
+    "1",
+    "Step between a kernel's taps.",
+    neutral=1,
+    columns=("dilations",),
+    short=" d{}",
+)
+WINDOW = (STRIDE, PADDING, DILATION, BIAS)
 
 
 class Conv2d(Operator):
     params: ClassVar[tuple[Param, ...]] = (
         BATCH,
         CHANNELS,
-        Param("out_channels", "count", "channels", "Channels of the output.", ("channels",)),
-        Param("groups", "count", "1", "Groups that the channels are split into."),
-        RESOLUTION,
+        OUT_CHANNELS,
+        GROUPS,
+        replace(RESOLUTION, default="28,56"),
         KERNEL,
         *WINDOW,
         DEPTH,
@@ -77,6 +115,7 @@ class Conv2d(Operator):
         PASS,
     )
     examples = ("--kernel 3 --channels 32..256:x2", "--groups 1,4 --stride 2 --pass backward")
+    family = "convolution"
 
     def resolve(self, chosen: dict[str, Any]) -> Case:
         params, implied = dict(chosen), {}
@@ -109,14 +148,15 @@ class Conv2d(Operator):
         shape = geometry(case)
         filters = (shape.out_channels, case.channels // shape.groups, *case.kernel)
         return [
-            Spec("input", (case.batch, case.channels, *case.resolution), case.dtype),
-            Spec("weight", filters, case.dtype, "weight", shape.groups),
+            Spec("input", (case.batch, case.channels, *case.resolution), case.dtype, image=True),
+            Spec("weight", filters, case.dtype, "weight", shape.groups, image=True),
             *([Spec("bias", (shape.out_channels,), case.dtype, "bias")] if case.bias else []),
         ]
 
     def result(self, case: Case) -> Spec:
         shape = geometry(case)
-        return Spec("output", (case.batch, shape.out_channels, *shape.output), case.dtype)
+        lengths = (case.batch, shape.out_channels, *shape.output)
+        return Spec("output", lengths, case.dtype, image=True)
 
     def flops(self, case: Case) -> int:
         return self._flops(case, prod(geometry(case).output) * prod(case.kernel))
@@ -177,6 +217,7 @@ class Dwconv(Conv2d):
         PASS,
     )
     examples = ("--kernel 7,17,27", "--kernel 3..15:2 --resolution 32 --explain")
+    layout_matters = True
 
 
 def _taps_inside(case: Case, axis: int) -> int:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from xbench.ops.base import Operator
-from xbench.ops.case import DTYPE, Case, Param, Spec
+from xbench.ops.case import DTYPE, Case, Param, Spec, op_param
 from xbench.ops.dtypes import is_float
 from xbench.ops.values import Array, Positions
 
@@ -16,12 +16,24 @@ OPS = ("zeros", "ones", "rand", "from-host")
 
 class Create(Operator):
     params = (
-        Param("op", "word", ",".join(OPS), "What fills the vector.", OPS),
-        Param("size", "count", "64K", "Elements in the vector."),
+        op_param(",".join(OPS), "What fills the vector.", OPS),
+        Param(
+            "size",
+            "count",
+            "64K",
+            "Elements in the vector.",
+            short=" {}",
+            shrinks="extent",
+            binary=True,
+        ),
         DTYPE,
     )
     examples = ("--op zeros,rand --size 16,2K,64K --sync block", "--op from-host --size 1M")
+    family = "creation"
     bandwidth_bound = True
+
+    def layer_name(self, case: Case) -> str:
+        return str(case.op)
 
     def resolve(self, chosen: dict[str, Any]) -> Case:
         return Case(self.name, chosen)

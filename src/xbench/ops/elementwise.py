@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterator
-from itertools import zip_longest
-from math import erf, isqrt, sqrt
+from dataclasses import replace
+from math import erf, isqrt, prod, sqrt
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,22 @@ from numpy.random import RandomState
 
 from xbench.ops import values
 from xbench.ops.base import Operator
-from xbench.ops.case import DEPTH, DTYPE, Case, Impossible, Param, Spec, by, per_axis
+from xbench.ops.case import (
+    BATCH,
+    CHANNELS,
+    DEPTH,
+    DTYPE,
+    PASS,
+    RESOLUTION,
+    SHAPE,
+    Case,
+    Impossible,
+    Param,
+    Spec,
+    by,
+    op_param,
+    per_axis,
+)
 from xbench.ops.dtypes import DTYPES, EPSILON, HALVES, is_float, promote
 from xbench.ops.values import Array, Positions
 
@@ -31,8 +47,23 @@ DEFINITIONS: dict[str, Callable[..., Array]] = {
     "add-inplace": np.add,
     "add-alpha": lambda x, y: x + ALPHA * y,
     "add-scalar": lambda x: x + SCALAR,
+    "gelu-tanh": lambda x: x * (1 + np.tanh(sqrt(2 / np.pi) * (x + 0.044715 * x**3))) / 2,
+    "exp": np.exp,
+    "log": np.log,
+    "sin": np.sin,
+    "cos": np.cos,
+    "tanh": np.tanh,
+    "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
+    "silu": lambda x: x / (1 + np.exp(-x)),
+    "sqrt": np.sqrt,
+    "square": np.square,
+    "cube": lambda x: x * x * x,
+    "int-div": lambda x, y: np.trunc(x / y),
+    "cast": lambda x: x,
 }
-UNARY = ("relu", "gelu", "add-scalar")
+OPS = tuple(DEFINITIONS)
+FLOAT_ONLY = ("gelu", "gelu-tanh", "exp", "log", "sin", "cos", "tanh", "sigmoid", "silu", "sqrt")
+UNARY = ("relu", "add-scalar", "square", "cube", "cast", *FLOAT_ONLY)
 COMPARISONS = ("eq", "gt")
 
 # gelu halves a small value, and float16 has 14 halvings below 1 before it turns subnormal.
@@ -44,6 +75,8 @@ SHAPE_FORMS = (("batch", "channels", "resolution"), ("size", "broadcast"), ("sha
 
 def compute_dtype(case: Case) -> str:
     """The type that both operands are brought to."""
+    if case.op == "cast":
+        return str(case.other_dtype)
     dtype = promote(case.dtype, case.params.get("other_dtype", case.dtype))
     return "float32" if case.op == "div" and not is_float(dtype) else dtype
 
@@ -64,34 +97,83 @@ def _shapes(case: Case) -> tuple[tuple[int, ...], tuple[int, ...]]:
 
 
 def _broadcast(first: tuple[int, ...], second: tuple[int, ...]) -> tuple[int, ...]:
-    pairs = list(zip_longest(reversed(first), reversed(second), fillvalue=1))
-    if any(a != b and 1 not in (a, b) for a, b in pairs):
-        raise Impossible(f"--shape {by(first)} does not broadcast with --other-shape {by(second)}")
-    return tuple(max(pair) for pair in reversed(pairs))
+    try:
+        return np.broadcast_shapes(first, second)
+    except ValueError:
+        if prod(first) * prod(second) > sys.maxsize:
+            raise Impossible(f"a shape of {by(max(first, second))} is too large") from None
+        raise Impossible(
+            f"--shape {by(first)} does not broadcast with --other-shape {by(second)}"
+        ) from None
+
+
+def _cast_target(source: str, target: str) -> str:
+    if target == source:
+        raise Impossible(f"--op cast from {source} to {target} does nothing; change --other-dtype")
+    return target if target != "dtype" else "float16" if source == "float32" else "float32"
+
+
+def _spec(name: str, shape: tuple[int, ...], dtype: str) -> Spec:
+    return Spec(name, shape, dtype, image=len(shape) > 2, differentiable=is_float(dtype))
 
 
 class Elementwise(Operator):
     params = (
-        Param("op", "word", "add,mul,relu,gelu", "The function.", tuple(DEFINITIONS)),
-        Param("batch", "count", "1", "Images in each operand.", cuda_default="64"),
-        Param("channels", "count", "64", "Channels of each operand."),
-        Param("resolution", "size", "56", "Height and width of each operand."),
+        op_param("add,mul,relu,gelu", "The function.", OPS),
+        replace(BATCH, help="Images in each operand."),
+        replace(CHANNELS, help="Channels of each operand."),
+        replace(RESOLUTION, help="Height and width of each operand."),
         Param(
             "broadcast",
             "word",
             "none",
             "With --size: (1,M) with (M,M), (M,M) with (M,1), or (1,M) with (M,1).",
             ("none", "row", "column", "outer"),
+            neutral="none",
         ),
-        Param("size", "count", "1M", "Elements in the output, in place of an image's shape."),
-        Param("shape", "shape", None, "Any shape for the first operand, such as 8x1x512."),
-        Param("other_shape", "shape", "shape", "Shape of the second operand.", ("shape",)),
+        Param(
+            "size",
+            "count",
+            "1M",
+            "Elements in the output, in place of an image's shape.",
+            short=" {}",
+            shrinks="extent",
+            binary=True,
+        ),
+        replace(SHAPE, help="Any shape for the first operand, such as 8x1x512."),
+        Param(
+            "other_shape",
+            "shape",
+            "shape",
+            "Shape of the second operand.",
+            ("shape",),
+            neutral="= shape",
+            short=" with {}",
+        ),
         DEPTH,
-        DTYPE,
-        Param("other_dtype", "dtype", "dtype", "Type of the second operand.", (*DTYPES, "dtype")),
+        replace(
+            DTYPE,
+            default="auto",
+            words=(*DTYPES, "auto"),
+            help="Element type; auto is float32, or int32 for int-div.",
+        ),
+        Param(
+            "other_dtype",
+            "dtype",
+            "dtype",
+            "Type of the second operand, or of a cast's result (by default float16, or float32).",
+            (*DTYPES, "dtype"),
+            neutral="= dtype",
+        ),
+        PASS,
     )
     examples = ("--op add,gelu --size 1K..1M:x32", "--op add --size 4M --broadcast row,outer")
+    family = "elementwise"
     bandwidth_bound = True
+    optional = (PASS.name,)
+
+    def layer_name(self, case: Case) -> str:
+        return str(case.op)
 
     def unused(self, given: set[str]) -> set[str]:
         forms = [form for form in SHAPE_FORMS if given & set(form)] or [SHAPE_FORMS[0]]
@@ -106,8 +188,12 @@ class Elementwise(Operator):
         params, implied = dict(chosen), {}
         if "resolution" in params:
             params["resolution"] = per_axis("resolution", params["resolution"], 2)
+        if params["dtype"] == "auto":
+            params["dtype"] = "int32" if params["op"] == "int-div" else "float32"
         for own, other in (("dtype", "other_dtype"), ("shape", "other_shape")):
-            if params["op"] in UNARY:
+            if (params["op"], own) == ("cast", "dtype"):
+                params[other] = _cast_target(params[own], params[other])
+            elif params["op"] in UNARY:
                 params.pop(other, None)
             elif params.get(other) == own:
                 implied[other], params[other] = f"= {own}", params[own]
@@ -127,20 +213,27 @@ class Elementwise(Operator):
 
     def forward_operands(self, case: Case) -> list[Spec]:
         first, second = _shapes(case)
-        others = [] if case.op in UNARY else [Spec("other", second, case.other_dtype)]
-        return [Spec("input", first, case.dtype), *others]
+        others = [] if case.op in UNARY else [_spec("other", second, case.other_dtype)]
+        return [_spec("input", first, case.dtype), *others]
 
     def result(self, case: Case) -> Spec:
         dtype = "bool" if case.op in COMPARISONS else compute_dtype(case)
-        return Spec("output", _broadcast(*_shapes(case)), dtype)
+        return _spec("output", _broadcast(*_shapes(case)), dtype)
 
     def flops(self, case: Case) -> int:
-        return self.result(case).size * (2 if case.op == "add-alpha" else 1)
+        each = 2 if case.op in ("add-alpha", "cube") else 1
+        return self.result(case).size * each * (len(self.outputs(case)) if case.backward else 1)
 
     def undefined(self, case: Case) -> str | None:
-        if case.op == "gelu" and not is_float(case.dtype):
-            return "gelu is defined on floats"
-        return None
+        if case.op in FLOAT_ONLY and not is_float(case.dtype):
+            return f"{case.op} is defined on floats"
+        if case.op == "int-div" and is_float(compute_dtype(case)):
+            return "int-div is defined on integers"
+        if case.backward and self.in_place(case):
+            return "an in-place op overwrites the operand that would get the gradient"
+        if case.backward and not is_float(self.result(case).dtype):
+            return f"the result of {case.op} is no float, so it has no gradient"
+        return super().undefined(case)
 
     def chain(self, case: Case) -> int:
         layers = super().chain(case)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import product
 from math import log, prod
@@ -14,7 +14,23 @@ from numpy.random import RandomState
 
 from xbench.ops import values
 from xbench.ops.base import Operator
-from xbench.ops.case import DEPTH, DTYPE, PASS, Case, Impossible, Param, Spec, per_axis
+from xbench.ops.case import (
+    BATCH,
+    CHANNELS,
+    DEPTH,
+    DTYPE,
+    KERNEL,
+    PADDING,
+    PASS,
+    RESOLUTION,
+    STRIDE,
+    Case,
+    Impossible,
+    Param,
+    Spec,
+    op_param,
+    per_axis,
+)
 from xbench.ops.dtypes import SMALLEST_NORMAL, is_float
 from xbench.ops.values import Array, Positions, gather, rows
 
@@ -76,25 +92,32 @@ def sliding(case: Case) -> Sliding | None:
     return Sliding(tuple(kernel), tuple(stride), (0,) * case.dims)
 
 
-KERNEL = Param("kernel", "size", "2,3", "Size of a window; adaptive ops have none.")
-
-
 class Pool(Operator):
     params = (
-        Param("op", "word", "max,avg", "The kind of pooling.", OPS),
+        op_param("max,avg", "The kind of pooling.", OPS),
         Param("dims", "count", "auto", "Spatial axes, 1 to 3; auto follows the sizes.", ("auto",)),
-        Param("batch", "count", "1", "Images in the input.", cuda_default="64"),
-        Param("channels", "count", "64", "Channels of the input."),
-        Param("resolution", "size", "56", "Spatial size of the input."),
-        KERNEL,
-        Param("stride", "size", "kernel", "Step between windows.", ("kernel",)),
-        Param("padding", "size", "0", "Padding on each side, or same.", ("same",), minimum=0),
-        Param("output_size", "size", "7", "Spatial size of an adaptive or fractional output."),
+        BATCH,
+        CHANNELS,
+        replace(RESOLUTION, help="Spatial size of the input."),
+        replace(KERNEL, default="2,3", help="Size of a window; adaptive ops have none."),
+        replace(STRIDE, default="kernel", words=("kernel",)),
+        replace(PADDING, default="0", help="Padding on each side, or same."),
+        Param(
+            "output_size",
+            "size",
+            "7",
+            "Spatial size of an adaptive or fractional output.",
+            short=" o{}",
+        ),
         DEPTH,
         DTYPE,
         PASS,
     )
     examples = ("--op max,avg --kernel 3 --stride 2", "--op adaptive-max --dims 3 --resolution 16")
+    family = "pooling"
+
+    def layer_name(self, case: Case) -> str:
+        return f"{case.op} pool"
 
     def resolve(self, chosen: dict[str, Any]) -> Case:
         family = chosen["op"].split("-")[0]
@@ -145,10 +168,13 @@ class Pool(Operator):
                 )
 
     def forward_operands(self, case: Case) -> list[Spec]:
-        return [Spec("input", (case.batch, case.channels, *case.resolution), case.dtype)]
+        return [
+            Spec("input", (case.batch, case.channels, *case.resolution), case.dtype, image=True)
+        ]
 
     def result(self, case: Case) -> Spec:
-        return Spec("output", (case.batch, case.channels, *output_size(case)), case.dtype)
+        shape = (case.batch, case.channels, *output_size(case))
+        return Spec("output", shape, case.dtype, image=True)
 
     def flops(self, case: Case) -> int:
         return self._visits(case, clip=False)

@@ -42,12 +42,23 @@ class Sweep:
             unused = definition.unused(set(self.given))
         except Impossible as error:
             raise UsageError(f"{self.prefix}{error}") from None
-        return {
+        axes = {
             param.name: self.given.get(param.name)
             or values.parse(param, (cuda and param.cuda_default) or param.default or "")
             for param in definition.params
             if param.name not in unused
         }
+        params = params_of(self.operator)
+        for name in definition.optional:
+            if axes[name] == values.parse(params[name], params[name].default or ""):
+                del axes[name]
+        return axes
+
+    def unrecorded(self) -> set[str]:
+        """The given options that take effect, although the cases may not name them."""
+        definition = operator(self.operator)
+        names = {*definition.shorthands, *definition.optional}
+        return names & set(self.given) - definition.unused(set(self.given))
 
     def size(self, cuda: bool) -> int:
         return prod(map(len, self.axes(cuda).values()))
@@ -76,8 +87,15 @@ def params_of(name: str) -> dict[str, Param]:
 
 
 def every_param() -> dict[str, Param]:
-    """Each name that some operator has, with one of its declarations."""
-    return {name: param for op in OPERATORS for name, param in params_of(op).items()}
+    """Each name that some operator has, with the first declaration of it.
+
+    Operators share only a name's spelling, and whether it is a switch. Read a value, or a
+    column's title, with the declaration of the operator that it is for.
+    """
+    params: dict[str, Param] = {}
+    for name in OPERATORS:
+        params |= {key: param for key, param in params_of(name).items() if key not in params}
+    return params
 
 
 def parse_given(name: str, texts: Mapping[str, str], place: str = "") -> dict[str, list[Any]]:
