@@ -1,28 +1,48 @@
 """Results with chosen times, for testing what reads them."""
 
+import json
 from pathlib import Path
 
+from msgspec.structs import replace
+from support import xbench
+
 from xbench.results import files, stats
-from xbench.results.document import Cell, Document, Interval, Machine, Result, Round, Target
+from xbench.results.document import (
+    Cell,
+    Display,
+    Document,
+    Interval,
+    Layer,
+    Listing,
+    Machine,
+    Result,
+    Round,
+    Target,
+)
 
 
-def cell(label, ms, baseline=None):
+def cell(label, ms, baseline=None, spread=0.005):
     if isinstance(ms, str):
         return Cell(label, ms, notes=[f"the reason why it is {ms}"])
     rounds = [Round(4, [ms * factor] * 2) for factor in (0.998, 1, 1.002)]
-    made = Cell(label, "ok", stats.time_of(rounds), Interval(1, 1, 1), "baseline", rounds=rounds)
+    time = Interval(ms, ms / (1 + spread), ms * (1 + spread))
+    made = Cell(label, "ok", time, Interval(1, 1, 1), "baseline", rounds=rounds)
     if baseline:
         made.ratio = baseline.time_ms and stats.quotient(made.time_ms, baseline.time_ms)
         made.verdict = made.ratio and stats.verdict(made.ratio)
     return made
 
 
-def document(times, labels=("torch", "megengine"), reference=1.0, cpu="Chip", **fields):
+def document(
+    times, labels=("torch", "megengine"), reference=1.0, cpu="Chip", spread=0.005, **fields
+):
     """`times` gives each kernel's time on each target, or a status in place of one."""
     results = []
     for group, (kernel, row) in enumerate(times.items()):
-        first = cell(labels[0], row[0])
-        others = [cell(label, ms, first) for label, ms in zip(labels[1:], row[1:], strict=True)]
+        first = cell(labels[0], row[0], None, spread)
+        others = [
+            cell(label, ms, first, spread) for label, ms in zip(labels[1:], row[1:], strict=True)
+        ]
         params = {"batch": 1, "resolution": 16, "kernel": kernel, "dtype": "float32"}
         flops = 1_000_000 * kernel**2
         results.append(Result(group, "dwconv", params, [first, *others], {}, flops, flops, 500_000))
@@ -40,6 +60,34 @@ def document(times, labels=("torch", "megengine"), reference=1.0, cpu="Chip", **
         "cases": results,
     }
     return Document(**usual | fields)
+
+
+def at_full_speed(made, **fields):
+    """The same results, as the full-speed estimator records them."""
+    made.cases = [replace(r, estimator="full-speed-median", **fields) for r in made.cases]
+    return made
+
+
+def model(layers, labels=("torch", "megengine"), listings=None, **fields):
+    """`layers` gives each one's listing, name, family, count and time on each target."""
+    made = document({n + 1: layer[4] for n, layer in enumerate(layers)}, labels, **fields)
+    for result, (listing, name, family, count, _) in zip(made.cases, layers, strict=True):
+        result.display = Display(family, family.split()[-1], f"64@56 k{result.params['kernel']}")
+        made.layers.append(Layer(name, count, result.group, listing=listing))
+    made.listings = listings or [Listing(name) for name in dict.fromkeys(x[0] for x in layers)]
+    return at_full_speed(made)
+
+
+def suite(words, time, labels=("torch", "megengine"), **fields):
+    """A real command's cases, with the times that `time(result, label)` gives."""
+    made = document({}, labels, **fields)
+    for group, row in enumerate(json.loads(xbench(f"{words} --dry-run --format json").out)):
+        params = {name: value for name, value in row.items() if value is not None}
+        result = Result(group, params.pop("operator"), params, [])
+        for label in labels:
+            result.cells.append(cell(label, time(result, label), next(iter(result.cells), None)))
+        made.cases.append(result)
+    return at_full_speed(made)
 
 
 def saved(name, made):

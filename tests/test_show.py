@@ -2,15 +2,18 @@
 
 import json
 import re
+from random import Random
 
 import pytest
-from documents import document, saved
+from documents import at_full_speed, document, saved, suite
 from support import refusal, xbench
 
 from xbench.report import words
-from xbench.results.document import Interval, Layer, Limits, Method
+from xbench.report.keys import labels
+from xbench.results.document import Interval, Layer, Limits, Method, Round
 from xbench.results.findings import share_of_limit
-from xbench.results.grid import Row
+from xbench.results.grid import grids
+from xbench.results.setups import obstacles_to_resuming
 
 TIMES = {7: (1.52, 1.51), 17: (61, 30.4), 27: (640, "unsupported")}
 
@@ -22,30 +25,119 @@ def show(made, options=""):
 def test_the_table():
     assert show(document(TIMES)).out == (
         "dwconv · batch 1 · resolution 16 · float32\n"
-        "cpu: Chip, 2 threads each · torch 2.0 · outputs checked · sync after each run\n"
-        "freed memory kept\n"
+        "Each time covers 1 layer and a full sync.\n"
+        "cpu: Chip, 2 threads each · torch 2.0\n"
         "\n"
-        "kernel  torch ms     megengine ms  megengine vs torch\n"
-        "     7  1.52 ±1%     1.51 ±1%      same\n"
-        "    17  61.0 ±1%     30.4 ±1%      2.0× faster\n"
-        "    27   640 ±1%  unsupported [1]\n"
+        "kernel  torch ms  megengine ms     megengine vs torch\n"
+        "     7      1.52         1.51      same\n"
+        "    17     61.0         30.4       2.0× faster\n"
+        "    27    640     unsupported [1]\n"
         "\n"
         "[1] the reason why it is unsupported\n"
         "\n"
+        "Each time is good to ±1% (95% interval).\n"
         "Another layout can be far faster here: add --best to race the settings.\n"
+        "\n"
+        "torch: fastest in 0 of 2 cases; the baseline.\n"
+        "megengine: fastest in 1 of 2 cases; geometric mean 1.42× faster than torch.\n"
     )
+
+
+def test_a_wide_interval_stands_beside_its_time_and_costs_it_no_digit():
+    made = document({7: (100, 2), 9: (1, 2), 11: (3, 2)})
+    made.cases[0].cells[0].time_ms = Interval(100, 33.3, 300)
+    made.cases[1].cells[0].time_ms = Interval(1, 0.85, 1.18)
+    text = show(made).text
+    assert "7 100 (33-300) 2.00" in text
+    assert "9 1.00 ±18% 2.00" in text
+    assert "Each time is good to ±1% (95% interval), unless marked." in text
+
+
+def test_a_shown_ratio_is_the_quotient_of_the_shown_times():
+    random = Random(0)
+    times = {n: [10 ** random.uniform(-1, 0.5) for _ in range(2)] for n in range(1, 400)}
+    rows = re.findall(r"(\S+) +(\S+) +(\S+)× \w+er\n", show(at_full_speed(document(times))).out)
+    assert len(rows) > 350
+    for *pair, shown in rows:
+        low, high = sorted(map(float, pair))
+        assert f"{high / low:.{len(shown.partition('.')[2])}f}" == shown
+
+
+def test_a_paired_ratio_of_an_older_file_is_kept_and_explained():
+    made = document({7: (2.37, 2.59)})
+    made.cases[0].cells[1].ratio = Interval(0.78, 0.76, 0.8)
+    made.cases[0].cells[1].verdict = "faster"
+    text = show(made).text
+    assert "2.37 2.59 1.28× faster" in text
+    assert "a ratio comes from paired samples" in text
+
+
+@pytest.mark.parametrize(
+    ("fields", "slow", "never"),
+    [
+        ({"slow_share": 0.3}, False, False),
+        ({"slow_share": 0.45}, True, False),
+        ({"saw_full_speed": False}, False, True),
+    ],
+)
+@pytest.mark.parametrize("form", ["table", "csv"])
+def test_a_slow_machine_is_named(fields, slow, never, form):
+    text = show(at_full_speed(document(TIMES), **fields), f"--format {form}").text
+    assert ("slow for 45% of the run; typical_ms" in text) == slow
+    assert ("never reached full speed" in text) == never
+
+
+def test_the_heading_names_held_cores_constant_weights_and_unusual_settings():
+    made = document(TIMES)
+    for result in made.cases:
+        result.params["depth"] = 12
+    for target in made.targets:
+        target.held_cores = 1
+        target.settings = target.settings | {"threads": 1, "cache": "cold", "allocator": "keep"}
+    made.targets[1].settings["weights"] = "constant"
+    assert (
+        "Each time covers 12 layers and a full sync. cpu: Chip, 1 thread each, as other programs "
+        "held 1 core · torch 2.0 constant weights in megengine · cache cold kernel"
+    ) in show(made).text
+
+
+def test_the_set_up_names_the_estimator():
+    assert "(median)" in show(document(TIMES), "--format markdown").out
+    assert "(full-speed-median)" in show(at_full_speed(document(TIMES)), "--format markdown").out
+
+
+def test_best_is_offered_only_where_it_would_race_a_layout():
+    only_the_other_is_timed = document({7: ("unsupported", 1)})
+    only_the_other_is_timed.targets[1].settings = {"device": "cpu", "threads": 2}
+    chosen = document(TIMES, command=["dwconv", "-b", "torch:layout=nchw"])
+    for made in (only_the_other_is_timed, chosen, document(TIMES, method=Method(best=True))):
+        assert "add --best" not in show(made).text
+
+
+def test_a_suites_cases_of_one_operator_share_a_table():
+    made = suite("run pooling --tag short", lambda *_: 1)
+    text = show(made).out
+    assert len(re.findall(r"(?m)^pool\b", text)) == text.count("torch ms") == 1
+    assert text.count("same") == len(made.cases)
+    assert max(map(len, text.splitlines())) <= 80
+    everything = grids(suite("run pooling", lambda *_: 1))[0]
+    assert len(set(labels(everything))) == len(everything.rows) == 154
 
 
 def test_the_csv_columns():
-    header, first, *_, last = show(document(TIMES), "--format csv").out.splitlines()
+    made = document(TIMES)
+    made.cases[0].cells[0].rounds.append(Round(4, [3] * 7, dropped=list(range(7))))
+    header, first, *_, last = show(made, "--format csv").out.splitlines()
     assert header == (
         "operator,batch,resolution,kernel,dtype,target,status,time_ms,low_ms,high_ms,"
-        "ratio,ratio_low,ratio_high,verdict,samples,gflops,gbps,note"
+        "ratio,ratio_low,ratio_high,verdict,samples,gflops,gbps,note,"
+        "typical_ms,framework,version,device,threads,hardware"
     )
     assert first == (
-        "dwconv,1,16,7,float32,torch,ok,1.52,1.51246,1.52757,1,1,1,baseline,6,32.2368,0.328947,"
+        "dwconv,1,16,7,float32,torch,ok,1.52,1.51244,1.5276,1,1,1,baseline,6,32.2368,0.328947,,"
+        "3,torch,2.0,cpu,2,Chip"
     )
-    assert last.endswith("megengine,unsupported,,,,,,,,0,,,the reason why it is unsupported")
+    assert "megengine,unsupported,,,,,,,,0,,,the reason why it is unsupported,,torch" in last
 
 
 def test_benchstat_has_a_line_for_each_round():
@@ -61,7 +153,7 @@ def test_a_vague_ratio_is_shown_as_its_range():
 
 def test_markdown_has_the_table_versions_hardware_and_command():
     text = show(document(TIMES), "--format markdown").out
-    assert "| 17 | 61.0 ±1% | 30.4 ±1% | 2.0× faster |" in text
+    assert "| 17 | 61.0 | 30.4 | 2.0× faster |" in text
     assert "- Machine: Chip, 2 cores, Linux\n- torch: torch 2.0, Python 3.11" in text
     assert text.endswith("```sh\nxbench dwconv --kernel 7,17,27\n```\n")
 
@@ -71,7 +163,7 @@ def test_a_narrow_terminal_cuts_no_number(monkeypatch):
     monkeypatch.setenv("COLUMNS", "60")
     text = show(made).out
     assert max(map(len, text.splitlines())) <= 60
-    assert re.findall(r"(\S+) ±1%", text) == ["1230", "0.000123", "5.00", "6.00"]
+    assert {"1230", "0.000123", "5.00", "6.00"} <= set(text.split())
 
 
 def test_lang_c_gives_ascii(monkeypatch):
@@ -82,7 +174,7 @@ def test_lang_c_gives_ascii(monkeypatch):
 def test_the_heading_says_where_targets_differ():
     made = document(TIMES)
     made.targets[1].settings = made.targets[1].settings | {"threads": 1}
-    assert "the targets differ in threads (2, 1)" in show(made).out
+    assert "The targets differ in threads (2, 1)" in show(made).out
 
 
 def test_shards_join_by_rows_in_the_sweeps_order():
@@ -108,14 +200,14 @@ LAYERS = [Layer("stem", 1, 0), Layer("body", 10, 1), Layer("tail", 2, 1)]
 
 def test_a_lists_total_is_weighted_by_count():
     text = show(document({3: (8, 8), 7: (1, 3)}, layers=LAYERS)).text
-    assert "total 13 20.0 ±1% 44.0 ±1% 2.2× slower" in text
+    assert "total 13 20.0 100% 44.0 2.2× slower" in text
     assert "megengine loses most against torch in body (20 ms)" in text
     assert "not a whole-model time" in text
 
 
 def test_a_target_that_lacks_a_layer_gets_no_total():
     text = show(document({3: (8, "unsupported"), 7: (1, 3)}, layers=LAYERS)).text
-    assert re.search(r"total 13 20.0 ±1% - \[\d\] The total", text)
+    assert re.search(r"total 13 20.0 100% - \[\d\] The total", text)
 
 
 def test_explain_finds_the_crossover_and_the_cliff():
@@ -190,13 +282,49 @@ def test_a_run_that_stopped_early_or_lost_a_target_fails_the_gate():
     assert compare(old, alone).code == 3
 
 
+def test_the_gate_says_which_cells_could_hide_a_slowdown():
+    old, new = (document({7: (1, 1), 9: (1, 1)}) for _ in range(2))
+    strict = "--fail-over 10% --fail-unclear"
+    assert compare(old, new, strict).code == 0
+    new.cases[0].cells[0].time_ms = Interval(0.9, 0.3, 2.7)
+    new.cases[1].cells[0].time_ms = Interval(1.1, 1.06, 1.14)  # surely slower, perhaps by over 10%
+    for form in ("table", "csv"):
+        outcome = compare(old, new, f"--fail-over 10% --format {form}")
+        assert (outcome.code, "2 of 4 cells could hide" in outcome.text) == (0, True)
+    assert outcome.column("may_hide") == ["on", "off", "on", "off"]
+    assert compare(old, new, strict).code == 3
+    assert "needs the slowdown to rule out" in refusal("compare old.json new.json --fail-unclear")
+
+
+def test_compare_names_a_target_that_the_new_file_lacks():
+    outcome = compare(document({7: (1, 1)}), document({7: (1,)}, ["torch"]))
+    assert "The new file lacks the target megengine." in outcome.text
+
+
+@pytest.mark.parametrize(("ms", "verdict"), [(0.7, "unclear"), (0.3, "faster"), (1.3, "slower")])
+def test_a_change_of_estimator_is_no_change_of_speed(ms, verdict):
+    old, new = document({7: (1,)}, ["torch"]), at_full_speed(document({7: (ms,)}, ["torch"]))
+    new.cases[0].cells[0].rounds.append(Round(1, [ms / 0.7] * 9, dropped=list(range(9))))
+    outcome = compare(old, new, "--format csv")
+    assert outcome.column("verdict") == [verdict]
+    assert "the estimator was median, is full-speed-median" in outcome.text
+    assert compare(new, old).code == (3 if verdict == "faster" else 0)
+
+
+@pytest.mark.parametrize(
+    ("backend", "weights", "differs"),
+    [("onnxruntime", "constant", True), ("onnxruntime", "input", False), ("torch", "input", False)],
+)
+def test_a_setting_that_an_older_file_lacks_has_its_old_meaning(backend, weights, differs):
+    old, new = document({7: (1,)}, [backend]), document({7: (1,)}, [backend])
+    new.targets[0].settings |= {"weights": weights, "compile": False}
+    assert ("weights was input, is constant" in compare(old, new).text) == differs
+    assert bool(obstacles_to_resuming(old, new)) == differs
+
+
 def test_a_gate_that_compared_nothing_does_not_pass():
     assert compare(document({5: (1, 1)}), document({7: (1, 1)})).code == 2
     assert "write a percentage" in refusal("compare old.json new.json --fail-over 10")
-
-
-def test_a_layer_of_an_operator_with_no_short_form_shows_its_parameters():
-    assert words.shape(Row("matmul", {"rows": 8, "inner": 32}, {}, [])) == "matmul rows 8 inner 32"
 
 
 def test_compare_pairs_the_targets_that_are_most_alike():

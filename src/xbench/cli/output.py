@@ -12,9 +12,10 @@ import click
 import msgspec
 from rich.console import Console
 
+from xbench.cli.console import say
 from xbench.cli.help import Option
 from xbench.errors import UsageError
-from xbench.report import flat, terminal
+from xbench.report import coverage, flat, remarks, terminal
 from xbench.report.markdown import markdown
 from xbench.report.model import Report
 from xbench.report.tables import build_report
@@ -59,6 +60,9 @@ def write_plot(document: Document, path: str | None) -> None:
 
 
 def print_document(document: Document, form: str) -> None:
+    if form not in ("table", "markdown"):  # a table has these under it
+        for text in [*coverage.of_document(document), *remarks.machine_speed(document)]:
+            say(text)
     if form == "json":
         _write(files.encode(document).decode())
     elif form == "benchstat":
@@ -66,6 +70,7 @@ def print_document(document: Document, form: str) -> None:
     else:
         compared = max(map(len, document.groups().values()), default=1)
         columns = compared if document.method.versus else len(document.targets)
+        columns += 2 * bool(document.layers)  # for their names and shapes
         print_any(
             form, lambda: cell_records(document), lambda w: build_report(document, w), columns
         )

@@ -12,7 +12,7 @@ from xbench.cli.console import say
 from xbench.cli.help import Command, Option
 from xbench.errors import UsageError
 from xbench.plan.options import naming, share
-from xbench.report.changes import comparison_report
+from xbench.report.changes import comparison_report, conclusions
 from xbench.results import files
 from xbench.results.compare import compare
 from xbench.results.document import Document
@@ -22,7 +22,7 @@ from xbench.results.records import change_records
 REGRESSION = 3
 JOINING = (
     "Files from one sweep join by rows. Files from different machines, or that hold the same "
-    "cases, stand side by side as columns."
+    "cases, stand side by side: each target against itself in the first file."
 )
 
 
@@ -61,11 +61,18 @@ def command(name: str) -> click.Command:
         help="Exit 3 if a cell is surely slower by more than this, or stopped working.",
         section="Verdict",
     )
+    fail_unclear = Option(
+        ["--fail-unclear"],
+        is_flag=True,
+        help="Also exit 3 if a cell's interval is too wide to rule that out.",
+        section="Verdict",
+    )
     return Command(
         name,
         params=[
             *(click.Argument([which], type=click.Path()) for which in ("old", "new")),
             fail_over,
+            fail_unclear,
             output.format_option(("table", "csv", "json", "markdown")),
         ],
         callback=_compare,
@@ -103,14 +110,19 @@ def _report(paths: tuple[str, ...], page: str) -> None:
     say(f"Wrote {page}")
 
 
-def _compare(old: str, new: str, fail_over: str | None, form: str) -> int:
+def _compare(old: str, new: str, fail_over: str | None, fail_unclear: bool, form: str) -> int:
+    if fail_unclear and fail_over is None:
+        raise UsageError("--fail-unclear needs the slowdown to rule out, as in --fail-over 10%")
     with naming("--fail-over", fail_over):
         threshold = None if fail_over is None else share(fail_over)
     comparison = compare(files.read(old), files.read(new), threshold)
     changes = comparison.changes
     report = partial(comparison_report, comparison, (old, new))
     output.print_any(form, lambda: change_records(comparison), report)
-    if threshold is not None and any(change.regressed for change in changes):
+    if form in ("csv", "json"):  # a table has these under it
+        for text in [*(f"Differs: {x}" for x in comparison.differences), *conclusions(comparison)]:
+            say(text)
+    if threshold is not None and any(c.regressed or (fail_unclear and c.may_hide) for c in changes):
         return REGRESSION
     if threshold is not None and not any(change.old and change.new for change in changes):
         raise UsageError(f"{old} and {new} have no cell in common, so --fail-over checked nothing")

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from collections import Counter
-from functools import partial
 
-from xbench.report import words
-from xbench.report.keys import fitted, keyed
-from xbench.report.model import Column, Report, Table, Text
+from xbench.report import cells, words
+from xbench.report.keys import keyed_table
+from xbench.report.model import Column, Report, Text
 from xbench.results.compare import Change, Comparison
 from xbench.results.document import Cell
 from xbench.results.grid import Grid, Row
@@ -16,6 +15,7 @@ UNCLEAR = (
     "unclear: noise, or the machine's own change of speed, could account for it. To settle it, "
     "time both in one run, as in -b torch==OLD,torch"
 )
+COLUMNS = [Column("old ms"), Column("new ms"), Column("new/old"), Column("verdict", left=True)]
 
 
 def comparison_report(comparison: Comparison, names: tuple[str, str], width: int | None) -> Report:
@@ -23,12 +23,9 @@ def comparison_report(comparison: Comparison, names: tuple[str, str], width: int
     changes = comparison.changes
     for operator in dict.fromkeys(change.result.operator for change in changes):
         own = [change for change in changes if change.result.operator == operator]
-        rows = [
-            Row(operator, {**c.result.params, "target": c.target}, c.result.implied, [])
-            for c in own
-        ]
-        lookup = {id(row): change for row, change in zip(rows, own, strict=True)}
-        report.tables += fitted(Grid(operator, [], rows), partial(_table, lookup, report), width)
+        rows = [Row.of(change.result, target=change.target) for change in own]
+        texts = [_texts(change, report) for change in own]
+        report.tables.append(keyed_table(Grid(operator, [], rows), COLUMNS, texts, width))
     counts = Counter(change.verdict for change in changes)
     report.remarks = [f"Cells: {', '.join(f'{n} {name}' for name, n in counts.most_common())}."]
     if machine := [ratio for change in changes for ratio in change.machine]:
@@ -40,30 +37,38 @@ def comparison_report(comparison: Comparison, names: tuple[str, str], width: int
     report.remarks += [f"Differs: {text}" for text in comparison.differences]
     if not comparison.differences:
         report.remarks.append("The two set-ups are the same.")
-    if comparison.threshold is not None:
-        count = sum(change.regressed for change in changes)
-        report.remarks.append(
-            f"{count} cell{'s' * (count != 1)} stopped working or slowed by over "
-            f"{comparison.threshold * 100:g}%."
-        )
+    report.summary = conclusions(comparison)
     return report
 
 
-def _table(lookup: dict[int, Change], report: Report, grid: Grid) -> Table:
-    heading, columns, keys = keyed(grid)
-    columns += [Column("old ms"), Column("new ms"), Column("new/old"), Column("verdict", left=True)]
-    rows = [key + _texts(lookup[id(row)], report) for key, row in zip(keys, grid.rows, strict=True)]
-    return Table(heading, columns, rows)
+def conclusions(comparison: Comparison) -> list[str]:
+    """What the new run lacks, and what the gate found or could not tell."""
+    lines = [f"The new file lacks the target {label}." for label in comparison.lost_targets]
+    if comparison.threshold is None:
+        return lines
+    regressed = sum(change.regressed for change in comparison.changes)
+    limit = f"{comparison.threshold * 100:g}%"
+    lines.append(f"{words.counted(regressed, 'cell')} stopped working or slowed by over {limit}.")
+    if hiding := sum(change.may_hide for change in comparison.changes):
+        timed = sum(change.ratio is not None for change in comparison.changes)
+        lines.append(
+            f"{hiding} of {words.counted(timed, 'cell')} could hide such a slowdown, as the "
+            f"interval reaches past {limit}. --fail-unclear exits 3 on those."
+        )
+    return lines
 
 
 def _texts(change: Change, report: Report) -> list[Text]:
     def time(cell: Cell | None) -> Text:
         if cell and cell.time_ms:
-            return Text(words.time(cell.time_ms), number=cell.time_ms.value)
+            return cells.time(cell.time_ms)
         return Text(cell.status, report.marks(cell.notes)) if cell else Text("-")
 
     unclear = change.verdict == "unclear"
-    verdict = change.verdict if unclear else words.verdict(change.verdict, change.ratio)
+    ratio = change.ratio
+    if ratio and change.old and change.new:
+        ratio = words.as_divided(ratio, change.new.time_ms, change.old.time_ms)
+    verdict = change.verdict if unclear else words.verdict(change.verdict, ratio)
     return [
         time(change.old),
         time(change.new),

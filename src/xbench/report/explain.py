@@ -3,31 +3,32 @@
 from __future__ import annotations
 
 from xbench.report import words
-from xbench.report.keys import fitted, keyed
+from xbench.report.keys import keyed_table
 from xbench.report.model import Column, Table, Text
 from xbench.results import findings
 from xbench.results.document import Document, Target
 from xbench.results.findings import Cliff, Series
-from xbench.results.grid import Entry, Grid, Row
+from xbench.results.grid import Grid, Row
 
 MOST_FINDINGS = 20
+COLUMNS = [
+    *map(Column, ("GFLOP/s", "GB/s", "of limit", "peak MB", "first ms")),
+    Column("ran", left=True),
+]
 
 
 def findings_in(grid: Grid) -> list[str]:
     lines = []
     for series in findings.all_series(grid):
-        where = f" (at {', '.join(words.phrases(series.where))})" if series.where else ""
-        lines += [
-            f"Crossover: {grid.columns[column]} leads from {_point(series, row.params)}{where}."
-            for row, column in findings.crossovers(series)
-        ]
+        where = (
+            f" (at {', '.join(words.phrases(series.where, grid.display))})" if series.where else ""
+        )
+        for row, column in findings.crossovers(series):
+            point = words.named(row, [series.axis])
+            lines.append(f"Crossover: {grid.columns[column]} leads from {point}{where}.")
         lines += [_cliff(grid, series, cliff, where) for cliff in findings.cliffs(series)]
     more = [f"And {len(lines) - MOST_FINDINGS} more."] if len(lines) > MOST_FINDINGS else []
     return lines[:MOST_FINDINGS] + more
-
-
-def _point(series: Series, params: dict[str, int | str | bool]) -> str:
-    return words.phrases({series.axis: params[series.axis]})[0]
 
 
 def _cliff(grid: Grid, series: Series, cliff: Cliff, where: str) -> str:
@@ -35,9 +36,10 @@ def _cliff(grid: Grid, series: Series, cliff: Cliff, where: str) -> str:
     kernels = ""
     if before and after:
         kernels = f"; both run {after}" if before == after else f"; {before} gives way to {after}"
-    last = words.value(series.axis, cliff.after.result.params[series.axis])
+    first = words.named(Row.of(cliff.before.result), [series.axis])
+    last = words.value(series.axis, cliff.after.result.params[series.axis], grid.display)
     return (
-        f"Cliff: from {_point(series, cliff.before.result.params)} to {last}{where}, "
+        f"Cliff: from {first} to {last}{where}, "
         f"{grid.columns[cliff.column]} takes {words.digits(cliff.time, 2)}× the time for "
         f"{words.digits(cliff.work, 2)}× the work{kernels}."
     )
@@ -54,35 +56,25 @@ def tables(grid: Grid, document: Document, width: int | None) -> list[Table]:
                 {"layer": words.layer_name(row)} if row.layer else row.params,
                 row.implied,
                 [entry],
+                row.display,
             )
             for row in grid.rows
             if (entry := row.entries[column]) and entry.cell.time_ms
         ]
         if rows:
-            found += fitted(
-                Grid(f"{label} explained", [label], rows), lambda g: _table(g, targets), width
-            )
+            own = Grid(f"{label} explained", [label], rows)
+            found.append(keyed_table(own, COLUMNS, [_facts(targets, r) for r in rows], width))
     if found:
         found[-1].remarks = list(dict.fromkeys(filter(None, map(_limits, document.targets))))
     return found
 
 
-def _table(grid: Grid, targets: dict[str, Target]) -> Table:
-    heading, columns, keys = keyed(grid)
-    columns += [Column(title) for title in ("GFLOP/s", "GB/s", "of limit", "peak MB", "first ms")]
-    rows = [
-        key + _facts(entry, targets[entry.cell.target])
-        for key, row in zip(keys, grid.rows, strict=True)
-        if (entry := row.entries[0])
-    ]
-    return Table(heading, [*columns, Column("ran", left=True)], rows)
-
-
-def _facts(entry: Entry, target: Target) -> list[Text]:
+def _facts(targets: dict[str, Target], row: Row) -> list[Text]:
     def number(amount: float | None) -> Text:
         return Text("-") if amount is None else Text(words.digits(amount, 2), number=amount)
 
-    result, cell = entry
+    [(result, cell)] = filter(None, row.entries)
+    target = targets[cell.target]
     share, bound = findings.share_of_limit(result, cell, target) or (None, "")
     percent = Text("-")
     if share is not None:

@@ -7,16 +7,17 @@ import io
 import re
 from statistics import median
 
+from xbench.report import coverage
 from xbench.report.words import printable
 from xbench.results.document import Document
 from xbench.results.grid import Grid, Row
-from xbench.results.records import MEASURED, Record
+from xbench.results.records import MEASURED, WHERE, Record
 from xbench.results.setups import written
 
 
 def as_csv(records: list[Record]) -> str:
     text = io.StringIO()
-    names = list(records[0]) if records else ["operator", *MEASURED]
+    names = list(records[0]) if records else ["operator", *MEASURED, *WHERE]
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow(names)
     writer.writerows([_field(record.get(name)) for name in names] for record in records)
@@ -34,15 +35,14 @@ def _field(value: object) -> str:
 def as_benchstat(document: Document) -> str:
     """One line for each round. What is the same in all of an operator's cases is configuration."""
     lines = [f"cpu: {printable(document.machine.cpu)}"]
+    lines += [f"# {printable(text)}" for text in coverage.of_document(document)]
     declared: dict[str, str] = {}
     for operator in dict.fromkeys(result.operator for result in document.cases):
         results = [result for result in document.cases if result.operator == operator]
-        rows = [Row(operator, result.params, result.implied, []) for result in results]
-        constant, varying = Grid(operator, [], rows).axes()
-        # The kernel names a benchmark even alone, so that files of single cases can be merged.
-        named = [
-            name for name in results[0].params if name in ("op", "kernel") and name in constant
-        ]
+        grid = Grid(operator, [], [Row.of(result) for result in results])
+        constant, varying = grid.axes()
+        # These name a benchmark even when constant, so that files of single cases can be merged.
+        named = [name for name in constant if name in grid.display.naming]
         settings = {name: written(value) for name, value in constant.items() if name not in named}
         declared = dict.fromkeys(declared, "") | settings
         lines += [f"{name}: {_word(value)}".rstrip() for name, value in declared.items()]

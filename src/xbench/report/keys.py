@@ -1,8 +1,6 @@
-"""Which axes get a column, and which stand in a heading."""
+"""What tells a table's rows apart: a column for each axis, or one short label where space lacks."""
 
 from __future__ import annotations
-
-from collections.abc import Callable
 
 from xbench.report import words
 from xbench.report.model import GAP, Column, Table, Text
@@ -10,28 +8,53 @@ from xbench.report.words import SEPARATOR
 from xbench.results.grid import Grid, Row
 
 
-def fitted(grid: Grid, make: Callable[[Grid], Table], width: int | None) -> list[Table]:
-    table, varying = make(grid), grid.axes()[1]
-    if width is None or table.width() <= width or len(varying) < 2:
-        return [table]
-    parts = [table for part in grid.split(varying[:1]) for table in fitted(part, make, width)]
-    keys = sum(table.widths(n)[0] + GAP for n, column in enumerate(table.columns) if column.is_key)
-    # Where even the parts are too wide, one table in blocks reads better, if its keys leave room.
-    helps = keys > width / 2 or all(part.width() <= width for part in parts)
-    return parts if helps else [table]
+def heading(grid: Grid) -> str:
+    """The operator, and what is the same in every row."""
+    constant = words.remarkable(grid.axes()[0], grid.display)
+    return SEPARATOR.join([grid.title, *words.phrases(constant, grid.display)])
 
 
-def keyed(grid: Grid) -> tuple[str, list[Column], list[list[Text]]]:
-    """The heading, and the columns and texts that tell the rows apart."""
-    constant, varying = grid.axes()
-    heading = SEPARATOR.join([grid.title, *words.phrases(words.remarkable(constant))])
-    columns = [
-        Column(words.title(name), True, left=name in words.SPEAK_FOR_THEMSELVES) for name in varying
+def keyed_table(
+    grid: Grid, columns: list[Column], texts: list[list[Text]], width: int | None
+) -> Table:
+    """The given columns, after those that say which row is which."""
+    varying = grid.axes()[1]
+    keys = [Column(words.title(n), True, left=words.is_bare(n, grid.display)) for n in varying]
+    rows = [
+        [_key(n, row) for n in varying] + own for row, own in zip(grid.rows, texts, strict=True)
     ]
-    rows = [[_key(name, row) for name in varying] for row in grid.rows]
-    return heading, columns, rows
+    table = Table(heading(grid), keys + columns, rows)
+    if width is None or len(varying) < 3 or table.width() <= width:
+        return table
+    if sum(table.widths(index)[0] + GAP for index in range(len(keys))) < width / 3:
+        return table
+    rows = [[Text(label), *own] for label, own in zip(labels(grid), texts, strict=True)]
+    return Table(table.heading, [Column("case", True, left=True, wraps=True), *columns], rows)
 
 
 def _key(name: str, row: Row) -> Text:
     given = row.params.get(name)
-    return Text(words.value(name, given), number=given if isinstance(given, int) else None)
+    number = given if isinstance(given, int) else None
+    return Text(words.value(name, given, row.display), number=number)
+
+
+def labels(grid: Grid) -> list[str]:
+    """A short text for each row, which no other row has."""
+    varying = grid.axes()[1]
+    if len(varying) < 3:
+        return [words.named(row, varying) for row in grid.rows]
+    fields = [f for f in ("name", "shape") if len({getattr(r.display, f) for r in grid.rows}) > 1]
+    briefs = [" ".join(getattr(row.display, field) for field in fields) for row in grid.rows]
+
+    def with_axes(names: list[str]) -> list[str]:
+        texts = []
+        for row, brief in zip(grid.rows, briefs, strict=True):
+            own = {n: v for n, v in words.remarkable(row.params, row.display).items() if n in names}
+            texts.append(SEPARATOR.join(filter(None, [brief, *words.phrases(own, row.display)])))
+        return texts
+
+    shown = [name for name in varying if name in grid.display.beside]
+    for name in varying:
+        if len(set(with_axes([*shown, name]))) > len(set(with_axes(shown))):
+            shown.append(name)
+    return with_axes(shown)

@@ -20,7 +20,9 @@ def markdown(report: Report) -> str:
     for number, table in enumerate(report.tables):
         blocks += [f"**{escaped(table.heading)}**", *map(escaped, report.setup * (number == 0))]
         blocks += [_table(table), *map(_sentence, table.remarks)]
-    blocks += map(_sentence, report.footnotes + report.remarks)
+    blocks += map(_sentence, report.footnotes + report.remarks + report.summary)
+    for table in report.closing:
+        blocks += [f"**{escaped(table.heading)}**", _table(table)]
     blocks.append("\n".join(f"- {_sentence(line)}" for line in report.details))
     if report.command:
         command = printable(report.command)

@@ -11,7 +11,7 @@ from pathlib import Path
 from jinja2 import Environment, StrictUndefined
 
 from xbench.report import plots, words
-from xbench.report.keys import keyed
+from xbench.report.keys import heading
 from xbench.report.tables import build_report
 from xbench.results import findings
 from xbench.results.document import Document
@@ -31,7 +31,7 @@ class HeatMap:
 def page(document: Document) -> str:
     sections = [
         {
-            "title": f"layers {grid.title}" if grid.is_layers else keyed(grid)[0],
+            "title": f"layers {grid.title}" if grid.is_layers else heading(grid),
             "winners": _winners(grid),
             "plot": b64encode(plots.picture(document, "svg", grid)).decode(),
             "heat_maps": [_heat_map(grid, column) for column in range(1, len(grid.columns))],
@@ -50,7 +50,7 @@ def page(document: Document) -> str:
 def _label(row: Row, names: list[str]) -> str:
     if row.layer:
         return words.layer_name(row)
-    return ", ".join(words.phrases({n: v for n, v in row.params.items() if n in names}))
+    return words.named(row, names)
 
 
 def _winners(grid: Grid) -> list[str]:
@@ -86,7 +86,7 @@ def _heat_map(grid: Grid, column: int) -> HeatMap:
     return HeatMap(
         f"{grid.columns[column]} over {grid.columns[0]}"
         + (f", by {words.title(axis)}" if axis else ""),
-        [words.value(axis or "", value) for value in across],
+        [words.value(axis or "", value, grid.display) for value in across],
         rows,
     )
 

@@ -18,7 +18,7 @@ from matplotlib.figure import Figure, SubFigure
 from matplotlib.patches import Patch
 
 from xbench.report import setup, words
-from xbench.report.keys import keyed
+from xbench.report.keys import heading as sweep_heading
 from xbench.results.document import Document, Interval
 from xbench.results.grid import Grid, Row, grids
 
@@ -99,14 +99,14 @@ class Layout:
 
     def draw(self, figure: SubFigure, width: float) -> None:
         grid = self.grid
-        heading = f"layers {grid.title}".strip() if grid.is_layers else keyed(grid)[0]
+        heading = f"layers {grid.title}".strip() if grid.is_layers else sweep_heading(grid)
         if len(self.all_panels) > len(self.panels):
             heading += f" (the first {len(self.panels)} of {len(self.all_panels)} panels)"
         figure.suptitle(_wrapped(heading, int(width * 11)), fontweight="bold", fontsize=10)
         slots = list(figure.subplots(self.down, self.across, squeeze=False).flat)
         for axes, panel in zip(slots, self.panels, strict=False):
             shared = [name for name in self.varying if name not in panel.axes()[1]]
-            axes.set_title(_wrapped(_named(panel.rows[0], shared), 48), fontsize=9)
+            axes.set_title(_wrapped(words.named(panel.rows[0], shared), 48), fontsize=9)
             _scale(axes, "y" if self.lines else "x", grid)  # one scale, so that panels compare
             if self.lines and self.axis:
                 _draw_lines(axes, panel, self.axis)
@@ -128,11 +128,7 @@ def _bar_labels(panel: Grid) -> list[str]:
     if panel.is_layers:
         return [words.layer_name(row)[-48:] for row in panel.rows]
     varying = panel.axes()[1]
-    return [_named(row, varying) for row in panel.rows]
-
-
-def _named(row: Row, names: list[str]) -> str:
-    return ", ".join(words.phrases({n: v for n, v in row.params.items() if n in names}))
+    return [words.named(row, varying) for row in panel.rows]
 
 
 def _scale(axes: Axes, axis: str, grid: Grid) -> None:
@@ -165,7 +161,7 @@ def _draw_lines(axes: Axes, panel: Grid, axis: str) -> None:
         axes.set_xscale("log")
         axes.xaxis.set_minor_locator(ticker.NullLocator())
     ticks = xs[:: ceil(len(xs) / 8)]
-    axes.set_xticks(ticks, [words.value(axis, x) for x in ticks])
+    axes.set_xticks(ticks, [words.value(axis, x, panel.display) for x in ticks])
     axes.set_xlabel(words.title(axis))
     if absent:
         note = _wrapped(f"no time: {', '.join(absent)}", 40)

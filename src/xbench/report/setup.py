@@ -2,66 +2,76 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
+from xbench.report import words
 from xbench.report.words import SEPARATOR
-from xbench.results.document import Document, Machine, Target, Value
-from xbench.results.setups import written
+from xbench.results.document import Document, Machine, Target
+from xbench.results.machines import have_shared_target
+from xbench.results.setups import UNRECORDED, recorded, written
 
-USUAL: dict[str, Value] = {
-    "layout": "nchw",
-    "compile": False,
-    "autotune": False,
-    "tf32": False,
-    "mkldnn": True,
-    "allocator": "keep",
-    "cache": "warm",
-    "placement": "system",
+# Named in words of their own, or the machine's doing rather than the user's choice.
+TOLD_APART = ("device", "threads", "weights", "placement")
+ESTIMATORS = {
+    "median": "the median of its undisturbed samples (median)",
+    "full-speed-median": (
+        "the median of the samples taken while the machine ran at full speed (full-speed-median)"
+    ),
 }
-SYNC = {"run": "sync after each run", "block": "sync after each block of runs"}
-
-
-def _device(target: Target, machine: Machine) -> str:
-    own = target.machine or machine
-    if target.gpu is None:
-        return f"cpu: {own.cpu}"
-    unnamed = target.gpu == "CUDA" and len(set(own.gpus)) == 1
-    return f"{target.settings.get('device')}: {own.gpus[0] if unnamed else target.gpu}"
-
-
-def _settings(target: Target) -> dict[str, Value]:
-    return USUAL | target.settings | {f"env.{name}": text for name, text in target.env.items()}
 
 
 def heading(document: Document) -> list[str]:
+    """What a time covers, what ran it, and the settings that are unusual or that differ."""
+    if not have_shared_target(document):
+        return [_covers(document), *_targets(document)]
+    parts = document.parts.items()
+    return [_covers(document), *(f"{name}: {x}" for name, part in parts for x in _targets(part))]
+
+
+def _covers(document: Document) -> str:
+    depths = {result.depth for result in document.cases} or {1}
+    one = words.counted(max(depths), "layer")
+    layers = one if len(depths) == 1 else "one run (depth layers)"
+    block = ", with a sync after each block of runs"
+    sync = " and a full sync" if document.method.sync == "run" else block
+    best = ", at the best settings for its case" * document.method.best
+    return f"Each time covers {layers}{sync}{best}."
+
+
+def _targets(document: Document) -> list[str]:
     targets = document.targets
-    devices = dict.fromkeys(_device(target, document.machine) for target in targets)
-    settings = [_settings(target) for target in targets]
-    names = dict.fromkeys(name for own in settings for name in own)
+    settings = [UNRECORDED | recorded(target) for target in targets]
+    names = dict.fromkeys(name for own in settings for name in own if name != "weights")
     differing = [name for name in names if len({own.get(name) for own in settings}) > 1]
-    place = "; ".join(devices)
-    if "threads" not in differing and (threads := settings[0].get("threads")):
-        place += f", {threads} thread{'s' * (threads != 1)}{' each' * (len(targets) > 1)}"
+    place = "; ".join(dict.fromkeys(_device(target, document.machine) for target in targets))
+    if "threads" not in differing and isinstance(threads := settings[0].get("threads"), int):
+        place += f", {words.counted(threads, 'thread')}{' each' * (len(targets) > 1)}"
+    if held := max(target.held_cores for target in targets):
+        place += f", as other programs held {words.counted(held, 'core')}"
     parts = [place, *dict.fromkeys(f"{t.framework} {t.version}" for t in targets)]
+    parts += _weights(targets)
     parts += [
         f"{name} {written(value)}"
         for name, value in settings[0].items()
-        if name not in (*differing, "device", "threads", "placement") and USUAL.get(name) != value
+        if name not in (*differing, *TOLD_APART) and UNRECORDED.get(name) != value
     ]
-    parts += ["outputs checked", SYNC.get(document.method.sync, document.method.sync)]
-    if all(own["allocator"] == "keep" for own in settings):
-        parts.append("freed memory kept")
-    if all(own["placement"] == "apart" for own in settings):
-        parts.append("threads kept apart")
-    if document.method.best:
-        parts.append("best settings for each case")
     lines = [SEPARATOR.join(parts)]
     if differing:
-        told = (
-            f"{name} ({', '.join(written(own.get(name)) for own in settings)})"
-            for name in differing
-        )
-        start = "before --best, " * document.method.best
-        lines.append(f"{start}the targets differ in {', '.join(told)}")
+        told = (f"{n} ({', '.join(written(own.get(n)) for own in settings)})" for n in differing)
+        start = "Before --best, the" if document.method.best else "The"
+        lines.append(f"{start} targets differ in {', '.join(told)}.")
     return lines
+
+
+def _device(target: Target, machine: Machine) -> str:
+    device = "cpu" if target.gpu is None else target.settings.get("device")
+    return f"{device}: {target.hardware(machine)}"
+
+
+def _weights(targets: list[Target]) -> Iterator[str]:
+    labels = [target.label for target in targets if target.settings.get("weights") == "constant"]
+    if labels:
+        yield "constant weights" + f" in {words.listed(labels)}" * (len(labels) < len(targets))
 
 
 def details(document: Document) -> list[str]:
@@ -72,9 +82,20 @@ def details(document: Document) -> list[str]:
         )
     )
     for target in document.targets:
-        own = target.settings | {f"env.{name}": text for name, text in target.env.items()}
+        own = ", ".join(f"{name}={written(value)}" for name, value in recorded(target).items())
         lines.append(
             f"{target.label}: {target.framework} {target.version}, Python {target.python}, "
-            f"NumPy {target.numpy}; {', '.join(f'{k}={written(v)}' for k, v in own.items())}"
+            f"NumPy {target.numpy}; {own}"
         )
-    return [*lines, f"xbench {document.xbench}, started {document.started}"]
+    return [*lines, _method(document), f"xbench {document.xbench}, started {document.started}"]
+
+
+def _method(document: Document) -> str:
+    parts = list(document.parts.values()) or [document]
+    used = dict.fromkeys(result.estimator for part in parts for result in part.cases)
+    said = ["Method: each output was checked."]
+    if used:
+        said.append(f"A time is {', or '.join(ESTIMATORS[name] for name in used)}.")
+    if pieces := sum(cell.piece_layers is not None for _, cell in document.cells()):
+        said.append(f"In {words.counted(pieces, 'slow cell')}, a sample was a part of a run.")
+    return " ".join(said)

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from rich.cells import cell_len
 from rich.text import Text as Line
 
-from xbench.report.model import GAP, Report, Table, Text
+from xbench.report.model import GAP, LEAST_ROOM, Report, Table, Text
 from xbench.report.words import SEPARATOR, printable
 
 STYLES = {
@@ -21,17 +21,23 @@ STYLES = {
 
 def lines(report: Report, width: int) -> Iterator[Line]:
     for number, table in enumerate(report.tables):
-        if number:
-            yield Line()
-        yield from (Line(part, "bold") for part in _wrapped_at_dots(table.heading, width))
-        for text in report.setup if number == 0 else ():
-            yield from map(Line, _wrapped_at_dots(text, width))
-        for block in _blocks(table, width):
-            yield Line()
-            yield from _block_lines(table, block)
-        yield from _paragraphs(table.remarks, width)
-    yield from _paragraphs(report.footnotes, width)
-    yield from _paragraphs(report.remarks, width)
+        yield from _table(table, [] if number else report.setup, width, first=not number)
+    for texts in (report.footnotes, report.remarks, report.summary):
+        yield from _paragraphs(texts, width)
+    for table in report.closing:
+        yield from _table(table, [], width, first=False)
+
+
+def _table(table: Table, setup: list[str], width: int, first: bool) -> Iterator[Line]:
+    if not first:
+        yield Line()
+    yield from (Line(part, "bold") for part in _wrapped_at_dots(table.heading, width))
+    for text in setup:
+        yield from map(Line, _wrapped_at_dots(text, width))
+    for block in table.blocks(width):
+        yield Line()
+        yield from _block_lines(table, block, width)
+    yield from _paragraphs(table.remarks, width)
 
 
 def _paragraphs(texts: list[str], width: int) -> Iterator[Line]:
@@ -57,40 +63,47 @@ def _wrapped_at_dots(text: str, width: int) -> list[str]:
     return rows
 
 
-def _blocks(table: Table, width: int) -> list[list[int]]:
-    """The columns of each part of the table. Every part repeats the keys."""
-    keys = [index for index, column in enumerate(table.columns) if column.is_key]
-    needs = [sum(table.widths(index)) + GAP for index in range(len(table.columns))]
-    blocks = [keys.copy()]
-    for index, column in enumerate(table.columns):
-        if column.is_key:
-            continue
-        over = sum(needs[other] for other in [*blocks[-1], index]) - GAP > width
-        if over and blocks[-1] != keys and column.title != "GB/s":
-            blocks.append(keys.copy())
-        blocks[-1].append(index)
-    return [sorted(block) for block in blocks if block]
-
-
-def _block_lines(table: Table, block: list[int]) -> Iterator[Line]:
-    widths = {index: table.widths(index) for index in block}
-
-    def line(cells: list[Text], style: str = "") -> Line:
-        pieces = []
-        for index in block:
-            (room, marks), cell = widths[index], cells[index]
-            if table.columns[index].left:
-                text = str(cell) + " " * (room - cell_len(str(cell)))
-            elif cell_len(cell.text) > room:  # a title that reaches over the marks
-                text = " " * (room + marks - cell_len(cell.text)) + cell.text
-            else:
-                text = " " * (room - cell_len(cell.text)) + cell.text
-                text += f" {cell.marks}".ljust(marks) if marks else ""
-            pieces.append(Line(text, STYLES.get(cell.tone, style)))
-        joined = Line(" " * GAP).join(pieces)
+def _block_lines(table: Table, block: list[int], width: int) -> Iterator[Line]:
+    header = [Text(column.title) for column in table.columns]
+    rows = [header, *table.rows, *table.totals]
+    columns = [_padded(table, index) for index in block]
+    above: list[list[str]] = [[] for _ in rows]
+    excess = sum(cell_len(texts[0]) + GAP for texts in columns) - GAP - width
+    if table.columns[block[0]].wraps and excess > 0:
+        room = max(LEAST_ROOM, cell_len(columns[0][0]) - excess)
+        for number, text in enumerate(columns[0]):
+            above[number], last = _spilled(text.rstrip(), room, width)
+            columns[0][number] = last + " " * (room - cell_len(last))
+    for number, row in enumerate(rows):
+        style = "" if 0 < number <= len(table.rows) else "bold"
+        yield from (Line(text, style) for text in above[number])
+        joined = Line(" " * GAP).join(
+            Line(texts[number], STYLES.get(row[index].tone, style))
+            for index, texts in zip(block, columns, strict=True)
+        )
         joined.rstrip()
-        return joined
+        yield joined
 
-    yield line([Text(column.title) for column in table.columns], "bold")
-    yield from map(line, table.rows)
-    yield from (line(row, "bold") for row in table.totals)
+
+def _padded(table: Table, index: int) -> list[str]:
+    """A column's title and texts, all of one width."""
+    column, (room, marks) = table.columns[index], table.widths(index)
+    cells = [row[index] for row in table.rows + table.totals]
+    if column.left:
+        return [text + " " * (room - cell_len(text)) for text in [column.title, *map(str, cells)]]
+    texts = [
+        " " * (room - cell_len(text)) + text + f" {cell.marks}".ljust(marks) * bool(marks)
+        for text, cell in zip(table.aligned(index), cells, strict=True)
+    ]
+    title = " " * (room - cell_len(column.title)) + column.title  # it may reach over the marks
+    return [title + " " * (room + marks - cell_len(title)), *texts]
+
+
+def _spilled(label: str, room: int, width: int) -> tuple[list[str], str]:
+    """The lines of a long label that stand above its row, and the end that fits beside it."""
+    parts = label.split(SEPARATOR)
+    for count in range(len(parts)):
+        rest = "  " * bool(count) + SEPARATOR.join(parts[count:])
+        if cell_len(rest) <= room:
+            return _wrapped_at_dots(SEPARATOR.join(parts[:count]), width), rest
+    return _wrapped_at_dots(label, width), ""

@@ -3,25 +3,16 @@
 from __future__ import annotations
 
 import re
-from math import ceil, floor, log10
+from math import ceil, floor, isclose, log10
 
-from xbench.results.document import Interval, Value
-from xbench.results.grid import Axes, Row
+from xbench.results import stats
+from xbench.results.document import Display, Interval, Value
+from xbench.results.grid import TARGET, Axes, Grid, Row
 from xbench.results.setups import written
 
 SEPARATOR = " · "
-VAGUE = 0.5  # a spread that leaves a number one digit
-
-# A heading leaves these out. Their absence means exactly this.
-UNREMARKABLE: Axes = {
-    "stride": 1,
-    "dilation": 1,
-    "groups": 1,
-    "padding": "same",
-    "bias": False,
-    "broadcast": "none",
-}
-SPEAK_FOR_THEMSELVES = ("op", "dtype", "pass", "target")
+NOTABLE = 0.10  # a time's spread from which it stands beside the time
+VAGUE = 0.5  # a spread from which an interval is written as its two ends
 
 
 def printable(text: str) -> str:
@@ -33,6 +24,17 @@ def printable(text: str) -> str:
     )
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def listed(texts: list[str], most: int = 6) -> str:
+    """'a, b and c', or 'a, b and 5 more'."""
+    if len(texts) > most:
+        texts = [*texts[: most - 1], f"{len(texts) - most + 1} more"]
+    return " and ".join(filter(None, [", ".join(texts[:-1]), *texts[-1:]]))
+
+
 def digits(number: float, count: int = 3) -> str:
     """That many significant digits, never as an exponent."""
     rounded = float(f"{number:.{count}g}")
@@ -40,20 +42,33 @@ def digits(number: float, count: int = 3) -> str:
     return f"{rounded:.{max(0, decimals)}f}"
 
 
-def supported(number: float, spread: float) -> str:
-    return digits(number, 3 if spread <= 0.05 else 2 if spread <= VAGUE else 1)
+def percent(share: float) -> str:
+    return "<1%" if 0 < share < 0.005 else f"{share:.0%}"
 
 
-def time(interval: Interval) -> str:
-    value = supported(interval.value, interval.spread)
-    if interval.spread > 0.99:
-        return f"{value} ×/{digits(1 + interval.spread, 2)}"
-    return f"{value} ±{max(1, ceil(interval.spread * 100))}%"
+def plus_minus(spread: float) -> str:
+    return f"±{max(1, ceil(round(spread * 100, 6)))}%"
 
 
-def factor(value: float, spread: float = 0.0) -> str:
-    """2.0×, or 1.08× where a second decimal matters."""
-    return f"{digits(value, 3 if value < 1.5 and spread < 0.1 else 2)}×"
+def uncertainty(time: Interval) -> str:
+    """What stands beside a time. The line under the table covers the narrow intervals."""
+    if time.spread > VAGUE:
+        return f"({digits(time.low, 2)}-{digits(time.high, 2)})"
+    return plus_minus(time.spread) if time.spread > NOTABLE else ""
+
+
+def as_divided(ratio: Interval, time: Interval | None, baseline: Interval | None) -> Interval:
+    """A quotient as a reader gets it from the rounded times. Any other ratio stays as it is."""
+    if not (time and baseline and isclose(ratio.value, time.value / baseline.value)):
+        return ratio
+    shown = float(digits(time.value)) / float(digits(baseline.value))
+    return Interval(shown, ratio.low, ratio.high)
+
+
+def factor(ratio: Interval) -> str:
+    """How many times faster or slower: 2.0×, or 1.08× where a second decimal matters."""
+    times = max(ratio.value, 1 / ratio.value)
+    return f"{digits(times, 3 if times < 1.5 or times >= 100 else 2)}×"
 
 
 def span(ratio: Interval) -> str:
@@ -70,54 +85,72 @@ def verdict(name: str | None, ratio: Interval | None) -> str:
     if ratio.spread > VAGUE:
         low, high = sorted(max(end, 1 / end) for end in (ratio.low, ratio.high))
         return f"{digits(low, 2)}-{digits(high, 2)}× {name}"
-    return f"{factor(max(ratio.value, 1 / ratio.value), ratio.spread)} {name}"
+    return f"{factor(ratio)} {name}"
+
+
+def relative(ratio: Interval, baseline: str) -> str:
+    """'2.0× faster than torch', or '1.02× the time of torch' where neither is clearly faster."""
+    name = stats.verdict(ratio)
+    if name in ("faster", "slower"):
+        return f"{factor(ratio)} {name} than {baseline}"
+    return f"{digits(ratio.value)}× the time of {baseline}"
+
+
+def compared(label: str, ratio: Interval, baseline: str) -> str:
+    """The same as a clause."""
+    if stats.verdict(ratio) in ("faster", "slower"):
+        return f"{label} is {relative(ratio, baseline)}"
+    return f"{label} is not clearly faster or slower than {baseline} ({span(ratio)} the time)"
 
 
 def title(name: str) -> str:
     return name.replace("_", " ")
 
 
-def value(name: str, given: Value | None) -> str:
+def is_bare(name: str, display: Display) -> bool:
+    return name == TARGET or name in display.bare
+
+
+def value(name: str, given: Value | None, display: Display) -> str:
     if given is None:
         return ""
     for unit, size in (("M", 1 << 20), ("K", 1 << 10)):
-        if name == "size" and isinstance(given, int) and given % size == 0:
+        if name in display.binary and isinstance(given, int) and given % size == 0:
             return f"{given // size}{unit}"
     return written(given)
 
 
-def phrases(axes: Axes) -> list[str]:
+def phrases(axes: Axes, display: Display) -> list[str]:
     return [
-        value(name, given)
-        if name in SPEAK_FOR_THEMSELVES
-        else f"{title(name)} {value(name, given)}"
+        f"{title(name)} " * (not is_bare(name, display)) + value(name, given, display)
         for name, given in axes.items()
     ]
 
 
-def remarkable(constant: Axes) -> Axes:
-    def is_usual(name: str, given: Value) -> bool:
-        own = name.removeprefix("other_")
-        return UNREMARKABLE.get(name) == given or (
-            own != name and given in (f"= {own}", constant.get(own))
-        )
+def remarkable(params: Axes, display: Display) -> Axes:
+    """Without the values that go without saying."""
 
-    return {name: given for name, given in constant.items() if not is_usual(name, given)}
+    def is_neutral(name: str, given: Value) -> bool:
+        neutral = display.neutral.get(name)
+        follows = isinstance(neutral, str) and neutral.startswith("= ")
+        return given == neutral or (follows and given == params.get(str(neutral)[2:]))
+
+    return {name: given for name, given in params.items() if not is_neutral(name, given)}
 
 
-def shape(row: Row) -> str:
-    """A layer in brief: 'dwconv 64@56 k7 s2' is 64 channels at 56x56, kernel 7, stride 2."""
-    params = row.params
-    parts = [str(params.get("op", row.operator))]
-    if "channels" in params:
-        widened = f">{params['out_channels']}" if "out_channels" in params else ""
-        parts.append(f"{params['channels']}{widened}@{params.get('resolution')}")
-    parts += [value(name, params[name]) for name in ("size", "shape") if name in params]
-    for name in ("kernel", "stride", "dilation", "groups", "output_size"):
-        if name in params and UNREMARKABLE.get(name) != params[name]:
-            parts.append(f"{name[0]}{params[name]}")
-    return " ".join(parts if len(parts) > 1 else parts + phrases(params))
+def named(row: Row, names: list[str]) -> str:
+    """A row by its values on these axes: 'kernel 7, float16'."""
+    return ", ".join(phrases({n: v for n, v in row.params.items() if n in names}, row.display))
+
+
+def brief(row: Row) -> str:
+    return f"{row.display.name} {row.display.shape}".strip()
 
 
 def layer_name(row: Row) -> str:
-    return (row.layer.name if row.layer else "") or shape(row)
+    return (row.layer.name if row.layer else "") or brief(row)
+
+
+def list_name(grid: Grid) -> str:
+    parts = [grid.listing.name if grid.listing else "", grid.title]
+    return SEPARATOR.join(filter(None, parts)) or "layers"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from itertools import product
+from math import inf
 
 from xbench.results import setups, stats
 from xbench.results.document import Cell, Document, Interval, Result, Target
@@ -19,6 +20,7 @@ class Change:
     ratio: Interval | None = None  # new over old
     machine: tuple[float, ...] = ()  # the same ratio for each reference workload
     regressed: bool = False
+    may_hide: bool = False  # its interval lies on both sides of the threshold
 
 
 @dataclass(frozen=True)
@@ -26,12 +28,44 @@ class Comparison:
     changes: list[Change]
     differences: list[str]
     threshold: float | None
+    lost_targets: list[str]  # those of the old run that the new one lacks
 
 
 def change_in_time(old: Interval, new: Interval, machine: tuple[float, ...]) -> Interval:
     """An interval that holds whether the operator felt the machine's change fully or not at all."""
     raw = stats.quotient(new, old)
     return Interval(raw.value, raw.low / max((1, *machine)), raw.high / min((1, *machine)))
+
+
+def change(was: Result, old: Cell, now: Result, new: Cell, one_machine: bool) -> Interval | None:
+    """New over old, for two runs that were not interleaved.
+
+    On one machine, a change in the reference workloads is drift, and the interval allows for it.
+    """
+    if not (old.time_ms and new.time_ms):
+        return None
+    drift = _drift(was, now) if one_machine else ()
+    ratio = change_in_time(old.time_ms, new.time_ms, drift)
+    if was.estimator == now.estimator:
+        return ratio
+    # A plain median includes slow spells, so it may be the like of either figure of the other.
+    alike = change_in_time(_typical(was, old, old.time_ms), _typical(now, new, new.time_ms), drift)
+    return Interval(ratio.value, min(ratio.low, alike.low), max(ratio.high, alike.high))
+
+
+def _drift(was: Result, now: Result) -> tuple[float, ...]:
+    references = (
+        (was.reference_ms, now.reference_ms),
+        (was.parallel_reference_ms, now.parallel_reference_ms),
+    )
+    return tuple(after.value / before.value for before, after in references if before and after)
+
+
+def _typical(result: Result, cell: Cell, time: Interval) -> Interval:
+    typical = cell.typical_ms
+    if result.estimator == "median" or typical is None:
+        return time
+    return Interval(typical, time.low * typical / time.value, time.high * typical / time.value)
 
 
 def compare(old: Document, new: Document, threshold: float | None = None) -> Comparison:
@@ -55,25 +89,25 @@ def compare(old: Document, new: Document, threshold: float | None = None) -> Com
         changes.append(Change(result, target, cell, None, "missing", regressed=regressed))
     differences = setups.machine_changes(old, new)
     differences += setups.method_changes(old, new, ("sync", "seed", "best"))
+    differences += setups.estimator_changes(old, new)
     differences += setups.lineup_changes(old, new)
     for was, now in pairs:
         differences += setups.target_changes(was, now)
-    return Comparison(changes, differences, threshold)
+    lost_targets = [target.label for target in old.targets if target.label not in label_now]
+    return Comparison(changes, differences, threshold, lost_targets)
 
 
 def _changed(was: Result, old: Cell, result: Result, new: Cell, threshold: float | None) -> Change:
-    if not (old.time_ms and new.time_ms):
+    ratio = change(was, old, result, new, one_machine=True)
+    if ratio is None:
         verdict = "broke" if old.time_ms else "fixed" if new.time_ms else "untimed"
         return Change(result, new.target, old, new, verdict, regressed=verdict == "broke")
-    references = (
-        (was.reference_ms, result.reference_ms),
-        (was.parallel_reference_ms, result.parallel_reference_ms),
-    )
-    machine = tuple(now.value / then.value for then, now in references if then and now)
-    ratio = change_in_time(old.time_ms, new.time_ms, machine)
     verdict = stats.verdict(ratio)
-    regressed = threshold is not None and verdict == "slower" and ratio.low > 1 + threshold
-    return Change(result, new.target, old, new, verdict, ratio, machine, regressed)
+    limit = inf if threshold is None else 1 + threshold
+    regressed = verdict == "slower" and ratio.low > limit
+    may_hide = not regressed and ratio.high > limit
+    drift = _drift(was, result)
+    return Change(result, new.target, old, new, verdict, ratio, drift, regressed, may_hide)
 
 
 def _paired_targets(old: list[Target], new: list[Target]) -> list[tuple[Target, Target]]:

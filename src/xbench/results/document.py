@@ -95,6 +95,9 @@ class Cell(Struct, omit_defaults=True):
         unique = dict.fromkeys(notes)
         return replace(self, notes=[x.text for x in unique], note_kinds=[x.kind for x in unique])
 
+    def with_note(self, kind: NoteKind, text: str) -> Cell:
+        return self.with_notes([*self.all_notes(), Note(kind, text)])
+
     @property
     def ratio_notes(self) -> list[str]:
         return [note.text for note in self.all_notes() if note.kind == "ratio"]
@@ -102,6 +105,11 @@ class Cell(Struct, omit_defaults=True):
     @property
     def time_notes(self) -> list[str]:
         return [note.text for note in self.all_notes() if note.kind != "ratio"]
+
+
+def with_pass(params: dict[str, Value]) -> dict[str, Value]:
+    """A case that records no pass is a forward one."""
+    return params | {"pass": params.get("pass", "forward")}
 
 
 class Display(Struct, omit_defaults=True):
@@ -144,8 +152,12 @@ class Result(Struct, omit_defaults=True):
         return depth if isinstance(depth, int) and depth > 0 else 1
 
     @property
+    def dtype(self) -> str:
+        return str(self.params.get("dtype", ""))
+
+    @property
     def key(self) -> tuple[Any, ...]:
-        return (self.operator, *sorted(self.params.items()))
+        return (self.operator, *sorted(with_pass(self.params).items()))
 
     def cell(self, target: str) -> Cell | None:
         return next((cell for cell in self.cells if cell.target == target), None)
@@ -183,6 +195,13 @@ class Target(Struct, omit_defaults=True):
     limits: Limits | None = None
     held_cores: int = 0  # cores that other programs held, by which the default threads were cut
     machine: Machine | None = None  # where files from several machines were joined
+
+    def hardware(self, machine: Machine) -> str:
+        """The name of the CPU or GPU that it ran on, given its document's machine."""
+        own = self.machine or machine
+        if self.gpu is None:
+            return own.cpu
+        return own.gpus[0] if self.gpu == "CUDA" and len(set(own.gpus)) == 1 else self.gpu
 
 
 class Layer(Struct):
@@ -231,6 +250,7 @@ class Document(Struct, kw_only=True):
     listings: list[Listing] = []
     skipped: list[str] = []
     notes: list[str] = []
+    parts: dict[str, Document] = {}  # where files stand side by side: each by its short name
     cases: list[Result] = []
 
     def __post_init__(self) -> None:

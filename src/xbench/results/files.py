@@ -27,7 +27,10 @@ NOT_JSON = (msgspec.DecodeError, ValueError, RecursionError)
 
 def encode(document: Document) -> bytes:
     fields = msgspec.to_builtins(replace(document, cases=[]))
-    if not document.listings:  # so that a file from before these fields is written as it was read
+    # A file from before these fields is written as it was read.
+    if not document.parts:
+        del fields["parts"]
+    if not document.listings:
         del fields["listings"]
         for layer in fields["layers"]:
             del layer["listing"]

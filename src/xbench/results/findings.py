@@ -9,7 +9,7 @@ from itertools import pairwise
 from math import prod
 
 from xbench.results import stats
-from xbench.results.document import Cell, Result, Target
+from xbench.results.document import Cell, Interval, Result, Target
 from xbench.results.grid import Axes, Entry, Grid, Row
 
 # Leaving a cache level costs up to about twice the time for the same work; a cliff is more.
@@ -26,26 +26,51 @@ def share_of_limit(result: Result, cell: Cell, target: Target) -> tuple[float, s
     limits = target.limits
     if not (limits and cell.time_ms):
         return None
-    peak = limits.gflops.get(str(result.params.get("dtype")), limits.gflops.get("float32"))
-    cached = result.bytes / int(result.params.get("depth", 1)) <= limits.cache_bytes
-    bandwidth = limits.cache_gbps if cached else limits.memory_gbps
-    least_ms = {
-        "compute": result.useful_flops / peak / 1e6 if peak else 0,
-        "cache" if cached else "memory": result.bytes / bandwidth / 1e6 if bandwidth else 0,
+    # A GPU's peak differs up to 64 times between dtypes, so no other stands in for one.
+    stand_in = None if target.gpu else limits.gflops.get("float32")
+    peak = limits.gflops.get(result.dtype, stand_in)
+    if peak is None and result.useful_flops and not result.bandwidth_bound:
+        return None
+    may_be_cached = result.bytes / result.depth <= limits.cache_bytes
+    cache_gbps = limits.cache_gbps if may_be_cached else None
+    shares = {
+        "compute": result.useful_flops / peak if peak else 0,
+        "cache" if cache_gbps else "memory": result.bytes / (cache_gbps or limits.memory_gbps),
     }
-    bound = max(least_ms, key=lambda name: least_ms[name])
-    return (least_ms[bound] / cell.time_ms.value, bound) if least_ms[bound] else None
+    shares = {bound: ns / 1e6 / cell.time_ms.value for bound, ns in shares.items()}
+    if may_be_cached and shares.get("memory", 0) > 1:  # it ran from a cache of unknown speed
+        return None
+    bound = max(shares, key=lambda name: shares[name])
+    return (shares[bound], bound) if shares[bound] else None
+
+
+def ratio_between(row: Row, column: int, other: int) -> Interval | None:
+    """One column's time over another's, as the table gives it where either is the baseline."""
+    ours, theirs = row.entries[column], row.entries[other]
+    if not (ours and theirs and ours.cell.time_ms and theirs.cell.time_ms):
+        return None
+    above, below = ours.cell.ratio, theirs.cell.ratio
+    if above and other == 0:
+        return above
+    if below and column == 0:
+        return Interval(1 / below.value, 1 / below.high, 1 / below.low)
+    if above and below and ours.result.estimator == "median":  # its samples were paired
+        return stats.quotient(above, below)
+    return stats.quotient(ours.cell.time_ms, theirs.cell.time_ms)
+
+
+def lead(row: Row) -> tuple[int, Interval] | None:
+    """The column that clearly beats every other timed one, and its time over the runner-up's."""
+    columns = range(len(row.entries))
+    for column in columns:
+        ratios = [r for n in columns if n != column and (r := ratio_between(row, column, n))]
+        if ratios and all(stats.verdict(ratio) == "faster" for ratio in ratios):
+            return column, max(ratios, key=lambda ratio: ratio.value)
+    return None
 
 
 def leader(row: Row) -> int | None:
-    """The column that clearly beats every other timed one."""
-    ratios = {n: e.cell.ratio for n, e in enumerate(row.entries) if e and e.cell.ratio}
-    if len(ratios) < 2:
-        return None
-    best = min(ratios, key=lambda column: ratios[column].value)
-    others = (ratio for column, ratio in ratios.items() if column != best)
-    clear = all(stats.verdict(stats.quotient(ratios[best], ratio)) == "faster" for ratio in others)
-    return best if clear else None
+    return found[0] if (found := lead(row)) else None
 
 
 @dataclass(frozen=True)

@@ -2,16 +2,32 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from xbench.results.document import Cell, Document, Layer, Result, Value
+from xbench.results.document import (
+    Cell,
+    Display,
+    Document,
+    Layer,
+    Listing,
+    Note,
+    Result,
+    Value,
+    with_pass,
+)
+from xbench.results.legacy import display_of
 from xbench.results.setups import written
 
 Axes = dict[str, Value]
+TARGET = "target"  # an axis of the rows, where the columns are something else
+UNKNOWN = Display("", "", "")
 
 
 class Entry(NamedTuple):
@@ -25,7 +41,13 @@ class Row:
     params: Axes
     implied: dict[str, str]
     entries: list[Entry | None]  # one for each column
+    display: Display
     layer: Layer | None = None
+
+    @classmethod
+    def of(cls, result: Result, entries: Iterable[Entry | None] = (), target: str = "") -> Row:
+        params = result.params | ({TARGET: target} if target else {})
+        return cls(result.operator, params, result.implied, list(entries), display_of(result))
 
 
 @dataclass(frozen=True)
@@ -33,6 +55,21 @@ class Grid:
     title: str  # the operator, or what tells one list of layers from the next
     columns: list[str]  # targets, or the values of the --versus axis; the first is the baseline
     rows: list[Row]
+    listing: Listing | None = None
+
+    @cached_property
+    def display(self) -> Display:
+        """How to write any parameter of these rows."""
+        displays = [row.display for row in self.rows]
+
+        def every(field: str) -> list[str]:
+            return _in_order([getattr(display, field) for display in displays])
+
+        return replace(
+            displays[0],
+            neutral={name: v for display in displays for name, v in display.neutral.items()},
+            **{field: every(field) for field in ("beside", "bare", "binary", "naming")},
+        )
 
     @property
     def is_layers(self) -> bool:
@@ -87,33 +124,56 @@ def grids(document: Document) -> list[Grid]:
     for operator, members in by_operator.items():
         columns = _columns(document, members)
         rows = [row for group in members for row in _rows(document, group, columns)]
+        if any("pass" in row.params for row in rows):  # a forward-only sweep may not record it
+            rows = [dataclasses.replace(r, params=with_pass(r.params)) for r in rows]
         found.append(Grid(operator, columns, rows))
     return found + (_layer_grids(document, groups) if listed & set(groups) else [])
 
 
 def _layer_grids(document: Document, groups: dict[int, list[Result]]) -> list[Grid]:
-    columns = _columns(document, list(groups.values()))
-    labels = [target.label for target in document.targets] if document.method.versus else [""]
-    parts: dict[str, list[Row]] = defaultdict(list)
+    axis = document.method.versus
+    swept = {n: group for n, group in groups.items() if not axis or axis in group[0].params}
+    columns = _columns(document, list((swept or groups).values()))
+    labels = [target.label for target in document.targets] if axis else [""]
+    absent = [Row("", {}, {}, [None] * len(columns), UNKNOWN)] * len(labels)
+    parts: dict[tuple[str, str], list[Row]] = defaultdict(list)
     for layer in document.layers:
-        absent = [Row("", {}, {}, [None] * len(columns))] * len(labels)
-        rows = _rows(document, groups[layer.group], columns) if layer.group in groups else absent
+        if layer.group in swept:
+            rows = _rows(document, groups[layer.group], columns)
+        elif layer.group in groups:
+            rows = _in_every_column(groups[layer.group][0], labels, len(columns))
+        else:
+            rows = absent
         for label, row in zip(labels, rows, strict=True):
             title = ", ".join(filter(None, [layer.variant, label]))
-            parts[title].append(Row(row.operator, row.params, row.implied, row.entries, layer))
-    return [Grid(title, columns, rows) for title, rows in parts.items()]
+            parts[layer.listing, title].append(dataclasses.replace(row, layer=layer))
+    listings = {listing.name: listing for listing in document.listings}
+    return [Grid(title, columns, rows, listings.get(name)) for (name, title), rows in parts.items()]
 
 
-def _column_of(result: Result, axis: str) -> str:
-    value = written(result.params.get(axis, "none"))
-    return value if value[:1].isalpha() and axis != "bias" else f"{axis.replace('_', ' ')} {value}"
+def _in_every_column(result: Result, labels: list[str], count: int) -> list[Row]:
+    """A layer that lacks the --versus axis is the same in each column's total."""
+    rows = []
+    for label in labels:
+        cell = result.cell(label)
+        same = cell and replace(cell, verdict="same" if cell.ratio else None)
+        rows.append(Row.of(result, [Entry(result, same) if same else None] * count, label))
+    return rows
+
+
+def column_of(result: Result, axis: str) -> str:
+    """A value that followed from a rule goes by the rule, so that all its rows share a column."""
+    given = result.params.get(axis, "none")
+    value = result.implied.get(axis) or written(given)
+    is_word = isinstance(given, str) and value[:1].isalpha() and axis not in result.implied
+    return value if is_word else f"{axis.replace('_', ' ')} {value}"
 
 
 def _columns(document: Document, groups: list[list[Result]]) -> list[str]:
     axis = document.method.versus
     if axis is None:
         return [target.label for target in document.targets]
-    titles = [[_column_of(result, axis) for result in group] for group in groups]
+    titles = [[column_of(result, axis) for result in group] for group in groups]
     baseline = max(titles, key=len)[0]
     return list(dict.fromkeys([baseline, *_in_order(titles)]))
 
@@ -125,10 +185,7 @@ def _rows(document: Document, group: list[Result], columns: list[str]) -> list[R
 
     axis, first = document.method.versus, group[0]
     if axis is None:
-        return [
-            Row(r.operator, r.params, r.implied, [entry(r, label) for label in columns])
-            for r in group
-        ]
+        return [Row.of(result, [entry(result, label) for label in columns]) for result in group]
     shared: Axes = {}
     for name in param_names(group):
         having = [result for result in group if name in result.params]
@@ -137,22 +194,37 @@ def _rows(document: Document, group: list[Result], columns: list[str]) -> list[R
             shared[name] = (
                 values.pop() if len(values) == 1 else having[0].implied.get(name, "varies")
             )
-    results = {_column_of(result, axis): result for result in group}
-    if _column_of(first, axis) != columns[0]:  # its ratios are to another value than the table's
+    results = {column_of(result, axis): result for result in group}
+    if column_of(first, axis) != columns[0]:  # its ratios are to another value than the table's
         fault = "does not start with" if columns[0] in results else "has no"
         why = f"no ratio, as this row {fault} {columns[0]}"
         results = {column: _without_ratios(result, why) for column, result in results.items()}
     return [
         Row(
             first.operator,
-            {"target": target.label, **shared},
+            {TARGET: target.label, **shared},
             first.implied,
             [entry(results.get(column), target.label) for column in columns],
+            _shared_display(group),
         )
         for target in document.targets
     ]
 
 
+def _shared_display(group: list[Result]) -> Display:
+    """Without the words of a name or shape that belong to one column only."""
+    displays = [display_of(result) for result in group]
+
+    def common(texts: list[str]) -> str:
+        return " ".join(w for w in texts[0].split() if all(w in text.split() for text in texts))
+
+    name = common([display.name for display in displays]) or group[0].operator
+    return replace(displays[0], name=name, shape=common([display.shape for display in displays]))
+
+
 def _without_ratios(result: Result, why: str) -> Result:
-    cells = [replace(c, ratio=None, verdict=None, notes=[*c.time_notes, why]) for c in result.cells]
-    return replace(result, cells=cells)
+    def bare(cell: Cell) -> Cell:
+        notes = [note for note in cell.all_notes() if note.kind != "ratio"]
+        return replace(cell, ratio=None, verdict=None).with_notes([*notes, Note("time", why)])
+
+    return replace(result, cells=list(map(bare, result.cells)))

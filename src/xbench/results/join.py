@@ -10,12 +10,13 @@ from typing import Any
 from msgspec.structs import replace
 
 from xbench.errors import UsageError
-from xbench.results import setups, stats
-from xbench.results.document import Cell, Document, Result
+from xbench.results import setups
+from xbench.results.document import Document, Layer, Listing, Result
+from xbench.results.machines import against, same_hardware
 
 UNPAIRED = (
-    "Columns from different files were not interleaved. Their ratios include any drift of the "
-    "machines between the runs, and their intervals do not."
+    "The files were not interleaved. Where their hardware is the same, an interval allows for "
+    "the machine's drift between the runs; between different machines it cannot."
 )
 
 
@@ -24,7 +25,7 @@ def join(files: list[tuple[str, Document]]) -> Document:
         return files[0][1]
     stacks: list[tuple[str, Document]] = []
     members: list[list[Document]] = []
-    for path, document in files:
+    for path, document in _unpacked(files):
         for position, (name, stack) in enumerate(stacks):
             if _continues(stack, document):
                 stacks[position] = (name, _by_rows(stack, document))
@@ -41,6 +42,13 @@ def join(files: list[tuple[str, Document]]) -> Document:
     return replace(whole, command=list(command), notes=whole.notes + list(dict.fromkeys(notes)))
 
 
+def _unpacked(files: list[tuple[str, Document]]) -> Iterator[tuple[str, Document]]:
+    """A file that was itself joined side by side gives its parts again."""
+    for path, document in files:
+        parts = [(f"{name}.json", part) for name, part in document.parts.items()]
+        yield from parts or [(path, document)]
+
+
 def _absent_shards(documents: list[Document]) -> Iterator[str]:
     present = {(document.plan, *document.shard) for document in documents}
     for plan, count in dict.fromkeys((d.plan, d.shard[1]) for d in documents):
@@ -53,7 +61,7 @@ def _absent_shards(documents: list[Document]) -> Iterator[str]:
 
 def _continues(first: Document, second: Document) -> bool:
     return (
-        first.machine.hardware == second.machine.hardware
+        same_hardware(first, second)
         and not setups.method_changes(first, second, ("versus", "best"))
         and [t.label for t in first.targets] == [t.label for t in second.targets]
         and not any(map(setups.target_changes, first.targets, second.targets))
@@ -80,27 +88,44 @@ def _by_rows(first: Document, second: Document) -> Document:
     if second.method.sync != first.method.sync:
         note = f"timed with --sync {second.method.sync}, unlike the heading"
         added = [
-            replace(
-                r, cells=[replace(c, notes=[*c.notes, note]) if c.time_ms else c for c in r.cells]
-            )
+            replace(r, cells=[c.with_note("time", note) if c.time_ms else c for c in r.cells])
             for r in added
         ]
-    layers = first.layers
-    if not one_sweep:  # each list keeps a total of its own
-        variant = " ".join(second.command[1:2])
-        layers = layers + [
-            replace(layer, group=layer.group + shift, variant=f"{variant} {layer.variant}".strip())
-            for layer in second.layers
-        ]
+    layers, listings = first.layers, first.listings
+    if not one_sweep:
+        more_layers, more_listings = _kept_apart(first, second, shift)
+        layers, listings = layers + more_layers, listings + more_listings
     return _merged(
         first,
         second,
         cases=sorted(first.cases + added, key=lambda result: result.group),
         layers=layers,
+        listings=listings,
         planned=first.planned + second.planned,
         shard=(1, 1),
         plan=first.plan if one_sweep else f"{first.plan}+{second.plan}",
     )
+
+
+def _kept_apart(first: Document, second: Document, shift: int) -> tuple[list[Layer], list[Listing]]:
+    """The second file's lists, each with a total of its own and no ratio to the first file's."""
+    number = first.plan.count("+") + 2
+    variant = f"file {number}" if second.listings else f"{' '.join(second.command[1:2])} #{number}"
+    taken = {listing.name for listing in first.listings}
+
+    def unique(name: str) -> str:
+        return f"{name} #{number}" if name in taken else name
+
+    layers = [
+        replace(
+            layer,
+            group=layer.group + shift,
+            variant=", ".join(filter(None, [variant, layer.variant])),
+            listing=unique(layer.listing),
+        )
+        for layer in second.layers
+    ]
+    return layers, [replace(listing, name=unique(listing.name)) for listing in second.listings]
 
 
 def _side_by_side(stacks: list[tuple[str, Document]]) -> Document:
@@ -111,29 +136,33 @@ def _side_by_side(stacks: list[tuple[str, Document]]) -> Document:
                 f"{path} cannot stand beside {stacks[0][0]}: {differences[0]}. Show each alone"
             )
     _refuse_different_lists(stacks)
+    first = stacks[0][1]
+    parts = dict(zip(_names([path for path, _ in stacks]), (d for _, d in stacks), strict=True))
+    bases = {result.key: result for result in first.cases}
     results: dict[tuple[Any, ...], Result] = {}
-    taken = {layer.group for layer in whole.layers} | {result.group for result in whole.cases}
+    taken = {layer.group for layer in first.layers} | {result.group for result in first.cases}
     targets = []
-    for name, (_, document) in zip(_names([path for path, _ in stacks]), stacks, strict=True):
-        labels = {target.label: f"{name} {target.label}" for target in document.targets}
+    for name, document in parts.items():
         targets += [
-            replace(t, label=labels[t.label], machine=t.machine or document.machine)
+            replace(t, label=f"{name} {t.label}", machine=t.machine or document.machine)
             for t in document.targets
         ]
-        shift = 0 if document.plan == stacks[0][1].plan else max(taken, default=-1) + 1
+        shift = 0 if document.plan == first.plan else max(taken, default=-1) + 1
         for result in document.cases:
+            cells = result.cells
+            # Under --versus, each target is its own baseline.
+            if document is not first and first.method.versus is None:
+                base = bases.get(result.key)
+                baseline = base.cell(first.targets[0].label) if base else None
+                one_machine = same_hardware(first, document)
+                cells = [against(cell, result, baseline, base, one_machine) for cell in cells]
             empty = replace(result, cells=[], group=result.group + shift)
             merged = results.setdefault(result.key, empty)
-            merged.cells += [replace(cell, target=labels[cell.target]) for cell in result.cells]
+            merged.cells += [replace(cell, target=f"{name} {cell.target}") for cell in cells]
             taken.add(merged.group)
         whole = _merged(whole, document)
-    if whole.method.versus is None:  # otherwise each target is its own baseline
-        own = {target.label for target in targets[: len(stacks[0][1].targets)]}
-        for result in results.values():
-            baseline = result.cell(targets[0].label)
-            result.cells = [c if c.target in own else _rebased(c, baseline) for c in result.cells]
     cases = sorted(results.values(), key=lambda result: result.group)
-    return replace(whole, targets=targets, cases=cases, notes=[*whole.notes, UNPAIRED])
+    return replace(whole, targets=targets, cases=cases, notes=[*whole.notes, UNPAIRED], parts=parts)
 
 
 def _refuse_different_lists(stacks: list[tuple[str, Document]]) -> None:
@@ -145,14 +174,6 @@ def _refuse_different_lists(stacks: list[tuple[str, Document]]) -> None:
                 f"{path} cannot stand beside {lists[0][0]}: they list different layers. "
                 "Show each alone"
             )
-
-
-def _rebased(cell: Cell, baseline: Cell | None) -> Cell:
-    notes = cell.time_notes
-    if not (cell.time_ms and baseline and baseline.time_ms):
-        return replace(cell, ratio=None, verdict=None, notes=notes)
-    ratio = stats.quotient(cell.time_ms, baseline.time_ms)
-    return replace(cell, ratio=ratio, verdict=stats.verdict(ratio), notes=notes)
 
 
 def _names(paths: list[str]) -> list[str]:

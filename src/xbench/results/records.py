@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections import defaultdict
 from typing import Any
 
-from xbench.results import findings
+from xbench.results import findings, machines
 from xbench.results.compare import Comparison
-from xbench.results.document import Cell, Document, Interval, Layer, Result
+from xbench.results.document import Cell, Document, Interval, Layer, Listing, Result, Target
 from xbench.results.grid import param_names
 
 Record = dict[str, Any]
@@ -15,6 +15,10 @@ Record = dict[str, Any]
 MEASURED = (
     *("target", "status", "time_ms", "low_ms", "high_ms", "ratio", "ratio_low", "ratio_high"),
     *("verdict", "samples", "gflops", "gbps", "note"),
+)
+WHERE = ("typical_ms", "framework", "version", "device", "threads", "hardware")
+SAME_TARGET = (
+    *("file", "same_target_ratio", "same_target_low", "same_target_high", "same_target_verdict"),
 )
 
 
@@ -30,35 +34,71 @@ def _case(result: Result, names: list[str]) -> Record:
     return {"operator": result.operator, **{name: result.params.get(name) for name in names}}
 
 
-def _listed(layers: list[Layer]) -> dict[int, Record]:
-    """For each group, its first layer's name and the count of all its layers."""
+def _listed(layers: list[Layer]) -> dict[int, dict[str, Record]]:
+    """For each group and each list that has it: the first layer's name, and the count of all."""
     sharing = defaultdict(list)
     for layer in layers:
-        sharing[layer.group].append(layer)
-    return {
-        group: {
-            "name": first.name,
-            "count": sum(x.count for x in (first, *others) if x.variant == first.variant),
-        }
-        for group, (first, *others) in sharing.items()
-    }
+        sharing[layer.group, layer.listing].append(layer)
+    found: dict[int, dict[str, Record]] = defaultdict(dict)
+    for (group, listing), (first, *others) in sharing.items():
+        count = sum(x.count for x in (first, *others) if x.variant == first.variant)
+        found[group][listing] = {"name": first.name, "count": count}
+    return found
 
 
 def case_records(results: list[Result], layers: list[Layer]) -> list[Record]:
     names, listed = param_names(results), _listed(layers)
-    return [_case(result, names) | listed.get(result.group, {}) for result in results]
+    several = len({layer.listing for layer in layers}) > 1
+    return [
+        _case(result, names) | layer | ({"listing": listing} if several else {})
+        for result in results
+        for listing, layer in listed.get(result.group, {"": {}}).items()
+    ]
 
 
 def cell_records(document: Document) -> list[Record]:
+    """Programs read these by position too, so a new field goes after all the others."""
     names, listed = param_names(document.cases), _listed(document.layers)
-    unlisted = {"name": None, "count": None} if listed else {}
+    unlisted: dict[str, Record] = {"": {"name": None, "count": None} if listed else {}}
+    targets = {target.label: target for target in document.targets}
+    listings = {listing.name: listing for listing in document.listings}
+    same_target = _same_target(document) if document.parts else {}
     return [
         _case(result, names)
         | _measured(result, cell)
-        | listed.get(result.group, unlisted)
-        | (_explained(document, result, cell) if document.method.explain else {})
+        | layer
+        | (_explained(result, cell, targets[cell.target]) if document.method.explain else {})
+        | _where(cell, targets[cell.target], document)
+        | (_covered(listings.get(listing)) if listings else {})
+        | same_target.get((result.key, cell.target), {})
         for result, cell in document.cells()
+        for listing, layer in listed.get(result.group, unlisted).items()
     ]
+
+
+def _where(cell: Cell, target: Target, document: Document) -> Record:
+    settings = target.settings
+    values = (
+        *(cell.typical_ms if cell.time_ms else None, target.framework, target.version),
+        *(settings.get("device"), settings.get("threads"), target.hardware(document.machine)),
+    )
+    return dict(zip(WHERE, values, strict=True))
+
+
+def _covered(listing: Listing | None) -> Record:
+    if listing is None:
+        return dict.fromkeys(("listing", "covered", "left_out"))
+    left_out = "; ".join(f"{count} {kind}" for kind, count in listing.left_out.items())
+    return {"listing": listing.name, "covered": listing.covered, "left_out": left_out or None}
+
+
+def _same_target(document: Document) -> dict[tuple[object, str], Record]:
+    return {
+        (key, f"{name} {label}"): dict(
+            zip(SAME_TARGET, (name, *_ends(cell.ratio), cell.verdict), strict=True)
+        )
+        for (key, name, label), cell in machines.same_target_cells(document).items()
+    }
 
 
 def _measured(result: Result, cell: Cell) -> Record:
@@ -71,8 +111,7 @@ def _measured(result: Result, cell: Cell) -> Record:
     return dict(zip(MEASURED, values, strict=True))
 
 
-def _explained(document: Document, result: Result, cell: Cell) -> Record:
-    target = next(target for target in document.targets if target.label == cell.target)
+def _explained(result: Result, cell: Cell, target: Target) -> Record:
     share, bound = findings.share_of_limit(result, cell, target) or (None, None)
     return {
         "kernel_name": cell.kernel,
@@ -95,6 +134,7 @@ def change_records(comparison: Comparison) -> list[Record]:
             "machine_ratio": change.machine,
             "verdict": change.verdict,
             "regressed": change.regressed,
+            "may_hide": change.may_hide,
         }
         for change in comparison.changes
     ]

@@ -7,7 +7,20 @@ from typing import Any
 
 from msgspec.structs import asdict
 
-from xbench.results.document import Document, Target
+from xbench.results.document import Document, Target, Value
+from xbench.results.legacy import settings_of
+
+# What is in effect on a target that does not record the setting.
+UNRECORDED: dict[str, Value] = {
+    "layout": "nchw",
+    "compile": False,
+    "autotune": False,
+    "tf32": False,
+    "mkldnn": True,
+    "allocator": "keep",
+    "cache": "warm",
+    "weights": "input",
+}
 
 
 def written(value: object) -> str:
@@ -36,11 +49,15 @@ def changes(old: dict[str, Any], new: dict[str, Any], prefix: str = "") -> Itera
             yield f"{prefix}{name} was {written(old.get(name))}, is {written(new.get(name))}"
 
 
+def recorded(target: Target) -> dict[str, Value]:
+    """Its settings, with the environment variables that it was given."""
+    return settings_of(target) | {f"env.{name}": text for name, text in target.env.items()}
+
+
 def target_changes(old: Target, new: Target) -> list[str]:
     def facts(target: Target) -> dict[str, Any]:
         names = ("backend", "file_digest", "version", "python", "numpy", "gpu")
-        env = {f"env.{name}": value for name, value in target.env.items()}
-        return {name: getattr(target, name) for name in names} | target.settings | env
+        return {name: getattr(target, name) for name in names} | UNRECORDED | recorded(target)
 
     return list(changes(facts(old), facts(new), f"{new.label}: "))
 
@@ -57,6 +74,11 @@ def machine_changes(old: Document, new: Document) -> list[str]:
 def method_changes(old: Document, new: Document, names: tuple[str, ...]) -> list[str]:
     before, after = ({name: getattr(d.method, name) for name in names} for d in (old, new))
     return list(changes(before, after, "--"))
+
+
+def estimator_changes(old: Document, new: Document) -> list[str]:
+    were, are = (sorted({result.estimator for result in d.cases}) for d in (old, new))
+    return list(changes({"the estimator": were}, {"the estimator": are})) if were and are else []
 
 
 def obstacles_to_resuming(old: Document, new: Document) -> list[str]:

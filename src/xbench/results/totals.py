@@ -1,41 +1,68 @@
-"""The sum of a list's layers, weighted by count."""
+"""The sum of a list's layers, weighted by count, and how much of its model that covers."""
 
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Iterable
 from math import hypot, log
 
 from xbench.results import stats
-from xbench.results.document import Cell, Interval
-from xbench.results.grid import Grid, Row
+from xbench.results.document import Interval, Layer, Listing
+from xbench.results.grid import Entry, Grid, Row
+
+ENOUGH_COVERED = 0.8  # below this, what is left out could decide the race
 
 
-def _weighted(grid: Grid, column: int) -> list[tuple[int, Cell, Interval]] | None:
+def coverage(listing: Listing, layers: Iterable[Layer]) -> float:
+    """The listed layers' share of the model: of its time if that was measured, else by count."""
+    if listing.covered is not None:
+        return listing.covered
+    listed, left_out = listed_count(listing, layers), sum(listing.left_out.values())
+    return listed / (listed + left_out) if left_out else 1.0
+
+
+def listed_count(listing: Listing, layers: Iterable[Layer]) -> int:
+    own = [layer for layer in layers if layer.listing == listing.name]
+    return sum(layer.count for layer in own if layer.variant == own[0].variant)
+
+
+def names_a_winner(grid: Grid) -> bool:
+    layers = [row.layer for row in grid.rows if row.layer]
+    return grid.listing is None or coverage(grid.listing, layers) >= ENOUGH_COVERED
+
+
+def _weighted(rows: list[Row], column: int) -> list[tuple[int, Entry, Interval]] | None:
     """Each distinct case once, as layers of one shape share their error. None if one is absent."""
     counts: Counter[int] = Counter()
-    cells = {}
-    for row in grid.rows:
+    entries = {}
+    for row in rows:
         entry = row.entries[column]
         if not (row.layer and entry and entry.cell.time_ms):
             return None
         counts[row.layer.group] += row.layer.count
-        cells[row.layer.group] = (entry.cell, entry.cell.time_ms)
-    return [(count, *cells[group]) for group, count in counts.items()]
+        entries[row.layer.group] = (entry, entry.cell.time_ms)
+    return [(count, *entries[group]) for group, count in counts.items()]
 
 
-def total_time(grid: Grid, column: int) -> Interval | None:
-    layers = _weighted(grid, column)
+def _combined(errors: Iterable[float], layers: list[tuple[int, Entry, Interval]]) -> float:
+    """Errors partly cancel where each case had its own processes, as under the plain median."""
+    independent = all(entry.result.estimator == "median" for _, entry, _ in layers)
+    return hypot(*errors) if independent else sum(errors)
+
+
+def total_time(rows: list[Row], column: int) -> Interval | None:
+    layers = _weighted(rows, column)
     if layers is None:
         return None
     total = sum(count * time.value for count, _, time in layers)
-    error = hypot(*(count * time.value * time.spread for count, _, time in layers))
+    error = _combined((count * time.value * time.spread for count, _, time in layers), layers)
     return stats.around(log(total), log(1 + error / total))
 
 
-def total_ratio(grid: Grid, column: int) -> Interval | None:
-    """Each layer's paired ratio, weighted by that layer's share of the baseline's total."""
-    ours, theirs = _weighted(grid, column), _weighted(grid, 0)
-    ratios = [cell.ratio for _, cell, _ in ours or [] if cell.ratio]
+def total_ratio(rows: list[Row], column: int) -> Interval | None:
+    """Each layer's ratio, weighted by that layer's share of the baseline's total."""
+    ours, theirs = _weighted(rows, column), _weighted(rows, 0)
+    ratios = [entry.cell.ratio for _, entry, _ in ours or [] if entry.cell.ratio]
     if not ours or not theirs or len(ratios) < len(ours):
         return None
     total = sum(count * time.value for count, _, time in theirs)
@@ -45,10 +72,39 @@ def total_ratio(grid: Grid, column: int) -> Interval | None:
     ]
     value = sum(share * ratio.value for share, _, ratio in parts)
     error = hypot(
-        *(share * ratio.value * ratio.spread for share, _, ratio in parts),
+        _combined((share * ratio.value * ratio.spread for share, _, ratio in parts), ours),
         *(share * spread * (ratio.value - value) for share, spread, ratio in parts),
     )
     return stats.around(log(value), log(1 + error / value))
+
+
+def families(grid: Grid) -> dict[str, list[Row]]:
+    """A list's layers by operator family, with the baseline's slowest family first."""
+    found: dict[str, list[Row]] = {}
+    for row in grid.rows:
+        found.setdefault(row.display.family, []).append(row)
+    return dict(sorted(found.items(), key=lambda item: -sum(layer_ms(r, 0) for r in item[1])))
+
+
+def layer_ms(row: Row, column: int) -> float:
+    """A layer's time, times its count; 0 where it has none."""
+    entry = row.entries[column]
+    time = entry.cell.time_ms if entry else None
+    return row.layer.count * time.value if row.layer and time else 0.0
+
+
+def designs(grids: Iterable[Grid]) -> list[list[Grid]]:
+    """The lists that one command timed together, for each value of its swept options."""
+    alike: dict[str, list[Grid]] = {}
+    for grid in grids:
+        if grid.listing:
+            alike.setdefault(grid.title, []).append(grid)
+    return [lists for lists in alike.values() if len(lists) > 1]
+
+
+def design_ratio(grid: Grid, baseline: Grid, column: int) -> Interval | None:
+    ours, theirs = (total_time(each.rows, column) for each in (grid, baseline))
+    return stats.quotient(ours, theirs) if ours and theirs else None
 
 
 def main_gaps(grid: Grid, column: int) -> list[tuple[Row, float]]:

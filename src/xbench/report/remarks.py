@@ -1,0 +1,85 @@
+"""What stands under the tables: how sure the times are, and what the run left out."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from statistics import fmean
+
+from xbench.report import words
+from xbench.results.document import Document
+from xbench.results.grid import grids
+from xbench.results.legacy import display_of
+
+MOST_SKIPPED = 5
+OFTEN_SLOW = 1 / 3
+VISIBLE_DISAGREEMENT = 1.05
+PAIRED = "Here a ratio comes from paired samples, so it can differ from the quotient of its times."
+TRY_BEST = "Another layout can be far faster here: add --best to race the settings."
+
+
+def remarks(document: Document) -> list[str]:
+    found = [*_intervals(document)]
+    for name, part in (document.parts or {"": document}).items():
+        found += [f"{name}: " * bool(name) + text for text in machine_speed(part)]
+    if not document.parts and _ratios_disagree(document):
+        found.append(PAIRED)
+    found += [f"Skipped: {reason}" for reason in document.skipped[:MOST_SKIPPED]]
+    if len(document.skipped) > MOST_SKIPPED:
+        found.append(f"Skipped for {len(document.skipped) - MOST_SKIPPED} more such reasons.")
+    found += [f"Left out: {reason}" for reason in document.left_out.values()]
+    found += document.notes
+    if not document.complete:
+        found.append(
+            f"Unfinished: {len(document.groups())} of {document.planned} done. "
+            "If it was saved, --resume times the rest."
+        )
+    return found + [TRY_BEST] * _has_layout_to_race(document)
+
+
+def _intervals(document: Document) -> Iterator[str]:
+    spreads = [cell.time_ms.spread for _, cell in document.cells() if cell.time_ms]
+    if narrow := [spread for spread in spreads if spread <= words.NOTABLE]:
+        unless = ", unless marked" * (len(narrow) < len(spreads))
+        yield f"Each time is good to {words.plus_minus(max(narrow))} (95% interval){unless}."
+    elif spreads:
+        yield "Beside each time stands its 95% interval."
+
+
+def machine_speed(document: Document) -> Iterator[str]:
+    timed = [result for result in document.cases if any(cell.time_ms for cell in result.cells)]
+    if timed and (share := fmean(result.slow_share for result in timed)) > OFTEN_SLOW:
+        yield (
+            f"The machine was slow for {share:.0%} of the run; typical_ms in the CSV includes that."
+        )
+    if count := sum(not result.saw_full_speed for result in timed):
+        where = f" in {count} of {len(timed)} cases" * (count < len(timed))
+        yield (
+            f"The machine never reached full speed{where}, so the times may be too high and "
+            "their intervals were widened. Run again when it is idle."
+        )
+
+
+def _ratios_disagree(document: Document) -> bool:
+    for row in (row for grid in grids(document) for row in grid.rows):
+        baseline = row.entries[0].cell.time_ms if row.entries[0] else None
+        for cell in (entry.cell for entry in row.entries[1:] if entry):
+            if baseline and cell.time_ms and cell.ratio:
+                apart = cell.ratio.value * baseline.value / cell.time_ms.value
+                if max(apart, 1 / apart) > VISIBLE_DISAGREEMENT:
+                    return True
+    return False
+
+
+def _has_layout_to_race(document: Document) -> bool:
+    """Whether --best would try another layout on a timed cell, where that tends to pay."""
+    layouts = {target.label: target.settings.get("layout") for target in document.targets}
+    # --best leaves a setting alone once the command names it.
+    chosen = any(re.search(r"^--layout\b|:layout=", word) for word in document.command)
+    return (
+        not (document.method.best or document.parts or chosen)
+        and all(target.gpu is None for target in document.targets)
+        and set(layouts.values()) <= {"nchw", None}
+        and all(display_of(result).layout_matters for result in document.cases)
+        and any(cell.time_ms and layouts[cell.target] for _, cell in document.cells())
+    )

@@ -1,0 +1,58 @@
+"""What files of xbench 0.1.0 leave unsaid. Later files say it themselves, so this never grows."""
+
+from __future__ import annotations
+
+from xbench.results.document import Display, Result, Target, Value
+
+FAMILIES = {
+    "dwconv": "convolution",
+    "conv2d": "convolution",
+    "pool": "pooling",
+    "create": "creation",
+}
+NEUTRAL: dict[str, Value] = {
+    "stride": 1,
+    "dilation": 1,
+    "groups": 1,
+    "padding": "same",
+    "bias": False,
+    "broadcast": "none",
+    "other_shape": "= shape",
+    "other_dtype": "= dtype",
+}
+
+
+def display_of(result: Result) -> Display:
+    if result.display:
+        return result.display
+    op = result.params.get("op")
+    return Display(
+        family=FAMILIES.get(result.operator, result.operator),
+        name=f"{op} pool" if result.operator == "pool" else str(op or result.operator),
+        shape=_shape(result.params),
+        beside=["batch", "broadcast", "dtype", "other_dtype", "pass"],
+        neutral=NEUTRAL,
+        bare=["op", "dtype", "pass"],
+        binary=["size"],
+        naming=["op", "kernel"],
+        layout_matters=result.operator == "dwconv",
+    )
+
+
+def _shape(params: dict[str, Value]) -> str:
+    parts = []
+    if "channels" in params:
+        widened = f">{params['out_channels']}" if "out_channels" in params else ""
+        parts.append(f"{params['channels']}{widened}@{params.get('resolution')}")
+    parts += [str(params[name]) for name in ("size", "shape") if name in params]
+    for name in ("kernel", "stride", "dilation", "groups", "output_size"):
+        if name in params and NEUTRAL.get(name) != params[name]:
+            parts.append(f"{name[0]}{params[name]}")
+    return " ".join(parts)
+
+
+def settings_of(target: Target) -> dict[str, Value]:
+    """ONNX Runtime took its weights as inputs until that became a setting."""
+    if target.backend == "onnxruntime" and "weights" not in target.settings:
+        return target.settings | {"weights": "input"}
+    return target.settings
