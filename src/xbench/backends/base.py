@@ -21,6 +21,10 @@ class Unsupported(Exception):
     """The framework cannot do exactly this work. The message is the cell's footnote."""
 
 
+def _has_image(case: Case) -> bool:
+    return operator(case.operator).result(case).image
+
+
 class Backend(ABC):
     """One instance serves one cell. Several with equal settings may share a process.
 
@@ -46,6 +50,7 @@ class Backend(ABC):
         self.settings = Settings(**values)
         self.nhwc = settings.layout == "nhwc"
         self.notes: list[str] = []
+        self._case: Case | None = None  # the last one built, which uploads and downloads are for
 
     @classmethod
     def declared(cls) -> dict[str, dict[str, Any]]:
@@ -89,20 +94,41 @@ class Backend(ABC):
 
     def build(self, case: Case) -> Layer:
         layer = self.forward(case)
-        return self.differentiate(layer) if case.backward else layer
+        if not case.backward:
+            return layer
+        operands = operator(case.operator).forward_operands(case)
+        count = sum(spec.differentiable for spec in operands)
+        if count == len(operands):
+            return self.differentiate(layer)
+        self.differentiate(layer)  # which may decline
+
+        def step(*tensors: Tensor) -> Tensor:
+            *fixed, upstream = tensors[count:]
+            return self.differentiate(lambda *free: layer(*free, *fixed))(
+                *tensors[:count], upstream
+            )
+
+        return step
 
     def forward(self, case: Case) -> Layer:
         if not hasattr(self, case.operator):
             raise Unsupported(f"this backend has no {case.operator}")
+        self._case = case
         if self.nhwc:
-            definition = operator(case.operator)
-            specs = [*definition.operands(case), definition.result(case)]
-            ranks = {len(spec.shape) for spec in specs if spec.role != "bias"}
-            if len(ranks) > 1 or not ranks <= set(self.nhwc_ranks):
-                axes = " or ".join(map(str, self.nhwc_ranks))
-                raise Unsupported(f"layout=nhwc needs operands that all have {axes} axes")
+            self._check_layout(case)
         layer: Layer = getattr(self, case.operator)(case)
         return layer
+
+    def _check_layout(self, case: Case) -> None:
+        if not _has_image(case):
+            self.notes.append("no operand is an image, so layout=nhwc changes nothing")
+            return
+        definition = operator(case.operator)
+        specs = [*definition.operands(case), definition.result(case)]
+        ranks = {len(spec.shape) for spec in specs if spec.image or not spec.weight}
+        if len(ranks) > 1 or not ranks <= set(self.nhwc_ranks):
+            axes = " or ".join(map(str, self.nhwc_ranks))
+            raise Unsupported(f"layout=nhwc needs operands that all have {axes} axes")
 
     def dwconv(self, case: Case) -> Layer:
         return self.conv2d(case)
@@ -140,7 +166,7 @@ class Backend(ABC):
 
     def alternatives(self, case: Case) -> list[dict[str, Any]]:
         """Changes of settings that keep the result the same, for --best to race."""
-        return [{"layout": "nhwc"}] if "layout" in self.honours else []
+        return [{"layout": "nhwc"}] if "layout" in self.honours and _has_image(case) else []
 
     def kernel(self, case: Case, run: Callable[[], Tensor], operands: list[Tensor]) -> str | None:
         """The name of the kernel that `run` uses, if the framework can tell."""

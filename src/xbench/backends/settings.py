@@ -61,6 +61,8 @@ BUILT_IN = {
     "megengine": by_name(LAYOUT, COMPILE, AUTOTUNE, TF32),
     "jax": by_name(LAYOUT, AUTOTUNE, TF32),
     "onnxruntime": by_name(AUTOTUNE, TF32),
+    "numpy": by_name(),
+    "openvino": by_name(),
 }
 SETTINGS = UNIVERSAL | {name: own[name] for own in BUILT_IN.values() for name in own}
 

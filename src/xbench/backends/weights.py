@@ -17,10 +17,6 @@ MOST_MODELS = 512  # cache=cold needs one for each copy of the weights
 COMPUTED = "its weights are run-time inputs, as the backend does not pass on those that it uploaded"
 
 
-def is_weight(spec: Spec) -> bool:
-    return spec.role in ("weight", "bias")
-
-
 class Weights:
     """Knows which tensors are uploaded weights. Nothing else is ever made a constant."""
 
@@ -29,13 +25,13 @@ class Weights:
         self._uploaded: WeakValueDictionary[int, Tensor] = WeakValueDictionary()
 
     def uploaded(self, tensor: Tensor, spec: Spec) -> Tensor:
-        if is_weight(spec):
+        if spec.weight:
             self._uploaded[id(tensor)] = tensor
         return tensor
 
     def layer(self, case: Case, compile_: Compile, read: Callable[[Tensor, Spec], Array]) -> Layer:
         specs = operator(case.operator).operands(case)
-        first = next((index for index, spec in enumerate(specs) if is_weight(spec)), None)
+        first = next((index for index, spec in enumerate(specs) if spec.weight), None)
         if first is None or case.backward or self._backend.settings.weights == "input":
             return compile_({})
         compiled: dict[tuple[int, ...], Layer] = {}

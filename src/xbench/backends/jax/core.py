@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from functools import partial
 from typing import Any
 
@@ -38,6 +39,8 @@ class Core(Backend):
         configure("jax_enable_x64", True)
         # Layers that do not feed each other could otherwise overlap, and outlast the last one.
         configure("jax_cpu_enable_async_dispatch", False)
+        if settings.gpu is not None and not settings.tf32:
+            configure("jax_default_matmul_precision", "highest")
         try:
             self.device = jax.devices(platform)[settings.gpu or 0]
         except (RuntimeError, IndexError, AssertionError) as error:
@@ -54,7 +57,9 @@ class Core(Backend):
 
     def _order(self, spec: Spec) -> tuple[int, ...]:
         rank = len(spec.shape)
-        if not self.nhwc or spec.role == "bias":
+        if self._case and self._case.operator == "attention":
+            return (0, 2, 1, 3)  # JAX has the length before the heads
+        if not (self.nhwc and spec.image):
             return tuple(range(rank))
         return (2, 3, 1, 0) if spec.role == "weight" else (0, *range(2, rank), 1)
 
@@ -64,7 +69,8 @@ class Core(Backend):
 
     def download(self, tensor: Tensor, spec: Spec) -> Array:
         array = np.array(tensor, "float32" if self.dtype(tensor) == "bfloat16" else None)
-        return array.transpose(np.argsort(self._order(spec))) if self.nhwc else array
+        order = self._order(spec)  # a wrong rank is left for the check to name
+        return array.transpose(np.argsort(order)) if len(order) == array.ndim else array
 
     def dtype(self, tensor: Tensor) -> str:
         return str(tensor.dtype)
@@ -90,6 +96,11 @@ class Core(Backend):
             return lambda *operands: jitted(*operands[:-count])
 
         return self._weights.layer(case, compile_, lambda tensor, spec: np.array(tensor))
+
+    def refusal(self, error: Exception) -> str | None:
+        pattern = r"UNIMPLEMENTED: .*|Can't lower one or more integer convolutions.*"
+        missing = re.search(pattern, str(error))
+        return f"XLA has no such kernel: {missing[0][:200]}" if missing else None
 
     def differentiate(self, layer: Layer) -> Layer:
         def step(*tensors: Tensor) -> Tensor:

@@ -21,6 +21,13 @@ ELEMENTWISE: dict[str, Layer] = {
     "gt": jnp.greater,
     "relu": jax.nn.relu,
     "gelu": partial(jax.nn.gelu, approximate=False),
+    "gelu-tanh": partial(jax.nn.gelu, approximate=True),
+    **{op: getattr(jnp, op) for op in ("exp", "log", "sin", "cos", "tanh", "sqrt", "square")},
+    "sigmoid": jax.nn.sigmoid,
+    "silu": jax.nn.silu,
+    "cube": lambda x: x**3,
+    "int-div": lambda x, y: jax.lax.div(*jnp.broadcast_arrays(x, y)),  # // would round down
+    "cast": lambda x: x,
     "add-inplace": jnp.add,
     "add-alpha": lambda x, y: x + elementwise.ALPHA * y,
     "add-scalar": lambda x: x + elementwise.SCALAR,

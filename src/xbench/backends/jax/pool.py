@@ -24,7 +24,7 @@ class Pooling(Core):
         if pool.is_max(case) or case.dtype not in HALVES:
             return layer
         # A 16-bit running sum drifts; the other frameworks also sum in float32.
-        return lambda x: layer(x.astype("float32")).astype(case.dtype)
+        return compose.in_float32(layer, case.dtype)
 
     def _pool(self, case: Case) -> Layer:
         sliding = pool.sliding(case)

@@ -14,6 +14,9 @@ class Convolution(Core):
     def conv2d(self, case: Case) -> Layer:
         if case.dtype not in ("float32", "float16"):
             raise Unsupported(f"MegEngine has no {case.dtype} convolution")
+        if case.dtype == "float16" and self.settings.gpu is not None:
+            # compute_mode="float32" would change that, but rules out its large-kernel algorithms.
+            self.notes.append("MegEngine sums in float16 on CUDA, where others sum in float32")
         shape = conv.geometry(case)
         stride, padding, dilation, groups = case.stride, case.padding, case.dilation, shape.groups
         if padding != "same":

@@ -13,11 +13,13 @@ import numpy as np
 from megengine import amp, autodiff, functional, jit
 from megengine.core._imperative_rt import bfloat16
 
-from xbench.backends import BUILT_IN
+from xbench.backends import BUILT_IN, compose
 from xbench.backends.base import Backend, Layer, Settings, Tensor, Unsupported
 from xbench.ops import operator
 from xbench.ops.case import Case, Spec
 from xbench.ops.values import Array
+
+MOST_AXES = 7
 
 
 def native(dtype: str) -> object:
@@ -58,12 +60,28 @@ class Core(Backend):
         return str(megengine.device.get_cuda_device_property(self.settings.gpu).name)
 
     def upload(self, array: Array, spec: Spec) -> Tensor:
-        if spec.role == "bias":
+        per_channel = self._is_per_channel(spec)
+        if per_channel:
             array = array.reshape(1, -1, 1, 1)
         elif spec.role == "weight" and spec.groups > 1:
             array = array.reshape(spec.groups, -1, *array.shape[1:])
         tensor = megengine.Tensor(array, no_cache=True).astype(native(spec.dtype))
-        return amp.convert_tensor_format(tensor) if self.nhwc else tensor
+        return (
+            amp.convert_tensor_format(tensor)
+            if self.nhwc and (spec.image or per_channel)
+            else tensor
+        )
+
+    def _is_per_channel(self, spec: Spec) -> bool:
+        """A convolution's bias and a batch norm's weights need four axes."""
+        case = self._case
+        if case and case.operator == "norm":
+            return spec.weight and case.op == "batch"
+        return spec.role == "bias" and not (case and case.operator == "linear")
+
+    def _in_float32(self, layer: Layer, case: Case) -> Layer:
+        self.composed(compose.IN_FLOAT32)
+        return compose.in_float32(layer, native(case.dtype))
 
     def overwrite(self, tensor: Tensor, array: Array, spec: Spec) -> bool:
         source = self.upload(array, spec)
@@ -75,7 +93,7 @@ class Core(Backend):
     def download(self, tensor: Tensor, spec: Spec) -> Array:
         wide = tensor.astype("float32") if self.dtype(tensor) == "bfloat16" else tensor
         array: Array = wide.numpy()
-        return array if spec.role == "data" else array.reshape(spec.shape)
+        return array.reshape(spec.shape) if spec.weight else array
 
     def dtype(self, tensor: Tensor) -> str:
         return "bfloat16" if tensor.dtype == bfloat16 else str(np.dtype(tensor.dtype).name)
@@ -86,7 +104,9 @@ class Core(Backend):
     def build(self, case: Case) -> Layer:
         definition = operator(case.operator)
         for spec in [*definition.operands(case), definition.result(case)]:
-            if spec.dtype in ("float64", "int64"):
+            if len(spec.shape) > MOST_AXES:
+                raise Unsupported(f"a MegEngine tensor has at most {MOST_AXES} axes")
+            if spec.dtype in ("float64", "int64") and spec.role != "index":
                 raise Unsupported(f"MegEngine has no {spec.dtype}; it would compute in 32 bits")
         layer = super().build(case)
         if not self.settings.compile:

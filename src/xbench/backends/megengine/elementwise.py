@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import partial
+from math import pi, sqrt
 
 import megengine
 from megengine import functional
@@ -22,12 +23,25 @@ ELEMENTWISE: dict[str, Layer] = {
     "gt": functional.greater,
     "relu": functional.relu,
     "gelu": functional.gelu,
+    **{
+        op: getattr(functional, op)
+        for op in ("exp", "log", "sin", "cos", "tanh", "sigmoid", "silu")
+    },
 }
+POWERS = {"sqrt": 0.5, "square": 2, "cube": 3}
+
+
+def _truncating_division(x: Tensor, y: Tensor) -> Tensor:
+    differ = functional.logical_xor(x < 0, y < 0).astype("int32")
+    return (functional.abs(x) // functional.abs(y)) * (1 - 2 * differ)
 
 
 class Elementwise(Core):
     def elementwise(self, case: Case) -> Layer:
         dtype = elementwise.compute_dtype(case)
+        if case.op == "cast":
+            wanted = native(dtype)
+            return lambda x: x.astype(wanted)
         function = self._same_dtype_function(case, dtype)
         dtypes = {case.dtype, case.params.get("other_dtype", case.dtype)}
         promotes = "float32" in dtypes and case.op in ("add", "sub", "mul", "div")
@@ -40,10 +54,25 @@ class Elementwise(Core):
         return lambda x, y: function(x.astype(wanted), y.astype(wanted))
 
     def _same_dtype_function(self, case: Case, dtype: str) -> Layer:
-        def constant(value: int, dtype: str) -> Tensor:
+        def constant(value: float, dtype: str) -> Tensor:
             # A Python number would turn bfloat16 into float32.
             return megengine.Tensor(float(value)).astype(native(dtype))
 
+        if case.op in POWERS:
+            if dtype == "float32" or case.op == "sqrt":  # as its own sqrt and square do
+                exponent = constant(POWERS[case.op], dtype)
+                return lambda x: functional.pow(x, exponent)
+            self.composed("multiplications, as its power is exact only in float32")
+            return (lambda x: x * x) if case.op == "square" else lambda x: x * x * x
+        if case.op == "gelu-tanh":
+            self.composed("tanh and arithmetic")
+            half, one, a, b = (constant(n, dtype) for n in (0.5, 1, sqrt(2 / pi), 0.044715))
+            return lambda x: half * x * (one + functional.tanh(a * x * (one + b * x * x)))
+        if case.op == "int-div":
+            if dtype == "uint8":
+                return functional.floor_div  # type: ignore[no-any-return]
+            self.composed("a floor division of magnitudes, and a sign")
+            return _truncating_division
         if case.op == "add-scalar":
             scalar = constant(elementwise.SCALAR, dtype)
             return lambda x: functional.add(x, scalar)

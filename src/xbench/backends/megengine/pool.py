@@ -48,8 +48,7 @@ class Pooling(Core):
         )
         if pool.is_max(case) or case.dtype not in HALVES:
             return layer
-        wanted = native(case.dtype)  # its mean is float32 whatever it is given
-        return lambda x: layer(x.astype("float32")).astype(wanted)
+        return compose.in_float32(layer, native(case.dtype))  # its mean is float32 in any case
 
     def _pool2d(
         self, case: Case, kernel: tuple[int, ...], stride: tuple[int, ...], padding: tuple[int, ...]

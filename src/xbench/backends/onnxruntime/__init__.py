@@ -7,7 +7,9 @@ telemetry.switch_off()
 from xbench.backends.onnxruntime.conv import Convolution
 from xbench.backends.onnxruntime.elementwise import Elementwise
 from xbench.backends.onnxruntime.pool import Pooling
+from xbench.backends.onnxruntime.products import Products
+from xbench.backends.onnxruntime.reductions import Reductions
 
 
-class OnnxRuntimeBackend(Convolution, Pooling, Elementwise):
+class OnnxRuntimeBackend(Convolution, Pooling, Products, Reductions, Elementwise):
     pass

@@ -16,14 +16,13 @@ from xbench.ops.values import Array
 
 RELEASE = tuple(map(int, re.findall(r"\d+", onnxruntime.__version__)[:2]))
 # The first release that loads each opset.
-FIRST_RELEASE = {17: (1, 12), 18: (1, 14), 20: (1, 17), 21: (1, 18), 23: (1, 23)}
+FIRST_RELEASE = {17: (1, 12), 18: (1, 14), 20: (1, 17), 23: (1, 23)}
 NEWEST_OPSET = max([15, *(opset for opset, first in FIRST_RELEASE.items() if first <= RELEASE)])
 # A model takes this one unless a node needs more: CUDA builds lack kernels at later opsets.
 USUAL_OPSET = min(18, NEWEST_OPSET)
 NEWER_NODES = {
     "LayerNormalization": 17,
     "Gelu": 20,
-    "GroupNormalization": 21,
     "RMSNormalization": 23,
     "Attention": 23,
 }
@@ -47,7 +46,7 @@ class Graph:
 
     @classmethod
     def of(cls, case: Case) -> Graph:
-        return cls(operator(case.operator).operands(case))
+        return cls(operator(case.operator).forward_operands(case))
 
     def add(self, op: str, *inputs: str, **attributes: Any) -> str:
         output = f"t{len(self.nodes)}"

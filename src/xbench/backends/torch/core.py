@@ -18,6 +18,20 @@ from xbench.ops.case import Case, Spec
 from xbench.ops.values import Array
 
 CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
+# torch raises RuntimeError for everything, so its refusals are known by their text.
+REFUSALS = {
+    r"numeric_limits<integer_t>": (
+        "torch indexes this kernel with integers as narrow as the data, and they overflow"
+    ),
+    r'"\S+" not implemented for \S+': "torch has no such kernel: {}",
+    r"unable to find an engine": "cuDNN has no kernel for this shape and dtype",
+    r"input image \(.*\) smaller than kernel size": (
+        "torch's 3-D average pooling needs an input as large as the kernel, before padding"
+    ),
+    r"pool (time|height|width) \d+ too large": (
+        "torch's fractional pooling needs more room between the kernel and the input's size"
+    ),
+}
 
 
 class Core(Backend):
@@ -61,7 +75,7 @@ class Core(Backend):
         }
 
     def upload(self, array: Array, spec: Spec) -> Tensor:
-        order = CHANNELS_LAST.get(array.ndim) if self.nhwc else None
+        order = CHANNELS_LAST.get(array.ndim) if self.nhwc and spec.image else None
         return torch.from_numpy(array).to(
             self.device,
             getattr(torch, spec.dtype),
@@ -104,12 +118,10 @@ class Core(Backend):
         return step
 
     def refusal(self, error: Exception) -> str | None:
-        if "numeric_limits<integer_t>" in str(error):
-            return (
-                "torch indexes this kernel with integers as narrow as the data, and they overflow"
-            )
-        missing = re.search(r'"\S+" not implemented for \S+', str(error))
-        return f"torch has no such kernel: {missing[0]}" if missing else None
+        for pattern, reason in REFUSALS.items():
+            if match := re.search(pattern, str(error)):
+                return reason.format(match[0])
+        return None
 
     def alternatives(self, case: Case) -> list[dict[str, Any]]:
         changes = super().alternatives(case)

@@ -21,6 +21,12 @@ ELEMENTWISE: dict[str, Layer] = {
     "gt": torch.gt,
     "relu": torch.relu,
     "gelu": functional.gelu,
+    "gelu-tanh": partial(functional.gelu, approximate="tanh"),
+    **{op: getattr(torch, op) for op in ("exp", "log", "sin", "cos", "tanh", "sigmoid", "sqrt")},
+    "silu": functional.silu,
+    "square": torch.square,
+    "cube": lambda x: torch.pow(x, 3),
+    "int-div": partial(torch.div, rounding_mode="trunc"),
     "add-inplace": torch.Tensor.add_,
     "add-alpha": lambda x, y: torch.add(x, y, alpha=elementwise.ALPHA),
     "add-scalar": lambda x: torch.add(x, elementwise.SCALAR),
@@ -29,6 +35,9 @@ ELEMENTWISE: dict[str, Layer] = {
 
 class Elementwise(Core):
     def elementwise(self, case: Case) -> Layer:
+        if case.op == "cast":
+            dtype = getattr(torch, case.other_dtype)
+            return lambda x: x.to(dtype)
         return ELEMENTWISE[case.op]
 
     def create(self, case: Case) -> Layer:

@@ -1,0 +1,167 @@
+"""The adapter for NumPy. A layer is the expression that its users would write."""
+
+from __future__ import annotations
+
+import ctypes
+import sys
+from functools import partial
+from itertools import product
+from math import pi, sqrt
+from typing import Any
+
+import numpy as np
+
+from xbench.backends import BUILT_IN, compose
+from xbench.backends.base import Backend, Layer, Settings, Tensor, Unsupported
+from xbench.ops import elementwise
+from xbench.ops.case import Case, Spec
+from xbench.ops.dtypes import is_float
+from xbench.ops.reduce import reduced_axis
+from xbench.ops.values import Array
+
+NATIVE: dict[str, Layer] = {
+    **{op: getattr(np, op) for op in ("add", "exp", "log", "sin", "cos", "tanh", "sqrt", "square")},
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "div": np.divide,
+    "eq": np.equal,
+    "gt": np.greater,
+    "relu": lambda x: np.maximum(x, 0),
+    "add-inplace": lambda x, y: np.add(x, y, out=x),
+    "add-scalar": lambda x: x + elementwise.SCALAR,
+    "cube": lambda x: x**3,
+}
+COMPOSED: dict[str, tuple[str, Layer]] = {
+    "add-alpha": ("a multiplication and an addition", lambda x, y: x + elementwise.ALPHA * y),
+    "sigmoid": ("exp and arithmetic", lambda x: 1 / (1 + np.exp(-x))),
+    "silu": ("exp and arithmetic", lambda x: x / (1 + np.exp(-x))),
+    "gelu-tanh": (
+        "tanh and arithmetic",
+        lambda x: 0.5 * x * (1 + np.tanh(sqrt(2 / pi) * (x + 0.044715 * x * x * x))),
+    ),
+    "int-div": ("a remainder and a floor division", lambda x, y: (x - np.fmod(x, y)) // y),
+}
+
+
+def _openblas(function: str) -> Any:
+    """A function of the OpenBLAS that NumPy is linked to. Its wheels decorate the names."""
+    core = sys.modules.get("numpy._core._multiarray_umath")
+    library = ctypes.CDLL((core or sys.modules["numpy.core._multiarray_umath"]).__file__)
+    names = (f"{a}openblas_{function}{b}" for a, b in product(("scipy_", ""), ("64_", "")))
+    return next((getattr(library, name) for name in names if hasattr(library, name)), None)
+
+
+def _softmax(x: Tensor, axis: int) -> Tensor:
+    powers = np.exp(x - x.max(axis, keepdims=True))
+    return powers / powers.sum(axis, keepdims=True)
+
+
+class NumpyBackend(Backend):
+    framework = "numpy"
+    version = np.__version__
+    honours = tuple(BUILT_IN["numpy"])
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        # A worker imports NumPy with one OpenBLAS thread. Other libraries read their variables.
+        if set_threads := _openblas("set_num_threads"):
+            set_threads(settings.threads)
+
+    def in_effect(self) -> dict[str, Any]:
+        get_threads = _openblas("get_num_threads")
+        return {"threads": get_threads()} if get_threads else {}
+
+    def upload(self, array: Array, spec: Spec) -> Tensor:
+        return array.copy()
+
+    def overwrite(self, tensor: Tensor, array: Array, spec: Spec) -> bool:
+        np.copyto(tensor, array)
+        return True
+
+    def download(self, tensor: Tensor, spec: Spec) -> Array:
+        return np.asarray(tensor)
+
+    def dtype(self, tensor: Tensor) -> str:
+        return str(tensor.dtype)
+
+    def sync(self, result: Tensor) -> None:
+        """Every call finishes before it returns."""
+
+    def build(self, case: Case) -> Layer:
+        if "bfloat16" in (case.dtype, case.params.get("other_dtype")):
+            raise Unsupported("NumPy has no bfloat16")
+        return super().build(case)
+
+    def _summing(self, layer: Layer, case: Case) -> Layer:
+        """NumPy sums float16 in 16 bits along any axis but the last."""
+        if case.dtype != "float16":
+            return layer
+        self.composed(compose.IN_FLOAT32)
+        return compose.in_float32(layer, case.dtype)
+
+    def matmul(self, case: Case) -> Layer:
+        return (lambda a, b: a @ b.swapaxes(1, 2)) if case.transpose == "b" else np.matmul
+
+    def linear(self, case: Case) -> Layer:
+        if not case.bias:
+            return lambda x, w: x @ w.T
+        self.composed("a product and an addition")
+        return lambda x, w, b: x @ w.T + b
+
+    def attention(self, case: Case) -> Layer:
+        self.composed(compose.ATTENTION)
+        folded, unfolded = compose.folded_heads(case)
+        scale = case.head_size**-0.5
+        mask = compose.causal_mask(case, np.float32) if case.causal else None
+
+        def layer(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+            scores = (q.reshape(folded) * scale) @ k.swapaxes(2, 3)
+            return (_softmax(scores if mask is None else scores + mask, -1) @ v).reshape(unfolded)
+
+        return self._summing(layer, case)
+
+    def norm(self, case: Case) -> Layer:
+        self.composed(compose.NORMS[case.op])
+        layer = compose.norm(case, partial(np.mean, keepdims=True), lambda x: 1 / np.sqrt(x))
+        return self._summing(layer, case)
+
+    def softmax(self, case: Case) -> Layer:
+        self.composed("a maximum, exp, a sum and a division")
+        return self._summing(partial(_softmax, axis=case.axis), case)
+
+    def reduce(self, case: Case) -> Layer:
+        function = partial(getattr(np.ndarray, case.op), axis=reduced_axis(case))
+        if case.op != "sum":
+            return function
+        if not is_float(case.dtype):
+            return partial(function, dtype=case.dtype)  # or it would widen to 64 bits
+        return self._summing(function, case)
+
+    def elementwise(self, case: Case) -> Layer:
+        dtype = elementwise.compute_dtype(case)
+        if case.op == "cast":
+            return lambda x: x.astype(dtype)
+        if case.op == "gelu":
+            raise Unsupported("NumPy has no erf; it can run gelu-tanh")
+        how, function = COMPOSED.get(case.op) or (None, NATIVE[case.op])
+        if how:
+            self.composed(how)
+        if {case.dtype, case.params.get("other_dtype", dtype)} == {dtype}:
+            return function
+        if isinstance(function, np.ufunc):  # it would promote int32 with float32 to float64
+            return partial(function, signature=(dtype, dtype, None), casting="unsafe")
+        self.composed(f"a cast to {dtype} and the op")
+        return lambda x, y: function(x.astype(dtype, copy=False), y.astype(dtype, copy=False))
+
+    def create(self, case: Case) -> Layer:
+        if case.op == "from-host":
+            return np.array
+        if case.op == "ones":
+            return partial(np.ones, case.size, case.dtype)
+        if case.op == "zeros":
+            if self.settings.allocator == "system":
+                self.notes.append("NumPy asks the system for zeroed pages, and may write nothing")
+            return partial(np.zeros, case.size, case.dtype)
+        if case.dtype == "float16":
+            raise Unsupported("NumPy draws random numbers in float32 and float64 only")
+        return partial(np.random.default_rng(0).random, case.size, np.dtype(case.dtype))
