@@ -69,6 +69,7 @@ RECIPES = {
             "2026.5.1",
             "260 MB",
             left_out=("openvino-telemetry",),
+            numpy_2_from="2024.4",
         ),
     )
 }

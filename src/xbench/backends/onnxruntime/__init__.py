@@ -1,4 +1,4 @@
-"""The adapter for ONNX Runtime. A layer is one run of a session, with bound inputs."""
+"""The adapter for ONNX Runtime. A layer is one run of a session."""
 
 from xbench.backends import telemetry
 

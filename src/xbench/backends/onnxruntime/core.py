@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 import onnxruntime
+from onnxruntime import OrtValue
 
 from xbench.backends import BUILT_IN
 from xbench.backends.base import Backend, Layer, Settings, Tensor, Unsupported
@@ -75,7 +76,7 @@ class Core(Backend):
 
     def upload(self, array: Array, spec: Spec) -> Tensor:
         # On a CPU the value aliases the array that it is given.
-        value = onnxruntime.OrtValue.ortvalue_from_numpy(array.copy(), *self.device)
+        value = OrtValue.ortvalue_from_numpy(array.copy(), *self.device)
         return self._weights.uploaded(value, spec)
 
     def overwrite(self, tensor: Tensor, array: Array, spec: Spec) -> bool:
@@ -130,27 +131,18 @@ class Core(Backend):
         return self.session
 
     def _layer(self, case: Case, graph: Graph, output: str) -> Layer:
-        definition, device = operator(case.operator), self.device
-        in_place = definition.in_place(case)
+        definition = operator(case.operator)
 
         def compile_(constants: dict[str, Array]) -> Layer:
             if sum(array.nbytes for array in constants.values()) > MOST_CONSTANT_BYTES:
                 raise Unsupported("an ONNX model holds under 2 GB of weights; use weights=input")
             session = self._open(graph.model(output, definition.result(case).dtype, constants))
-            binding = session.io_binding()
             names = [name for name in graph.names if name not in constants]
-
-            def layer(*operands: Tensor) -> Tensor:
-                for name, operand in zip(names, operands):  # noqa: B905
-                    binding.bind_ortvalue_input(name, operand)
-                if in_place:
-                    binding.bind_ortvalue_output(output, operands[0])
-                else:  # anew each time, or the last output would be overwritten
-                    binding.bind_output(output, *device)
-                session.run_with_iobinding(binding)
-                return operands[0] if in_place else binding.get_outputs()[0]
-
-            return layer
+            if definition.in_place(case):
+                return _in_place(session, names, output)
+            if self.settings.gpu is None:
+                return _on_cpu(session, names, output)
+            return _on_gpu(session, names, output, self.settings.gpu)
 
         return self._weights.layer(case, compile_, self.download)
 
@@ -164,3 +156,39 @@ class Core(Backend):
             events = json.loads(Path(self.session.end_profiling()).read_text())
         names = [event["args"]["op_name"] for event in events if event.get("cat") == "Node"]
         return ", ".join(dict.fromkeys(names)) or None
+
+
+def _on_cpu(session: Any, names: list[str], output: str) -> Layer:
+    # The public method wraps this one, and adds some 30 µs that session.run does not.
+    run, outputs = session._sess.run_with_ort_values, [output]
+
+    def layer(*operands: Tensor) -> Tensor:
+        feed = {name: x._ortvalue for name, x in zip(names, operands)}  # noqa: B905
+        return OrtValue(run(feed, outputs, None)[0])
+
+    return layer
+
+
+def _on_gpu(session: Any, names: list[str], output: str, gpu: int) -> Layer:
+    def layer(*operands: Tensor) -> Tensor:
+        binding = session.io_binding()  # a new one, as the output may be a reference into it
+        for name, operand in zip(names, operands):  # noqa: B905
+            binding.bind_ortvalue_input(name, operand)
+        binding.bind_output(output, "cuda", gpu)
+        session.run_with_iobinding(binding)
+        return OrtValue(binding.get_outputs_as_ortvaluevector()[0])
+
+    return layer
+
+
+def _in_place(session: Any, names: list[str], output: str) -> Layer:
+    binding = session.io_binding()
+
+    def layer(*operands: Tensor) -> Tensor:
+        for name, operand in zip(names, operands, strict=True):
+            binding.bind_ortvalue_input(name, operand)
+        binding.bind_ortvalue_output(output, operands[0])
+        session.run_with_iobinding(binding)
+        return operands[0]
+
+    return layer

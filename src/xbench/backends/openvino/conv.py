@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-from openvino import opset13 as nodes
-
 from xbench.backends.base import Layer, Unsupported
-from xbench.backends.openvino.core import Core, Node, reshape
+from xbench.backends.openvino.core import Core, Node, nodes, reshape
 from xbench.ops import conv
 from xbench.ops.case import Case
 from xbench.ops.dtypes import is_float

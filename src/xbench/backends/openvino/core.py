@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import cache, cached_property
+from importlib import import_module
 from typing import Any
 
 import numpy as np
 import openvino
-from openvino import opset13 as nodes
 
 from xbench.backends import BUILT_IN
 from xbench.backends.base import Backend, Layer, Settings, Tensor, Unsupported
@@ -17,6 +17,9 @@ from xbench.ops import operator, values
 from xbench.ops.case import Case, Spec
 from xbench.ops.dtypes import HALVES
 from xbench.ops.values import Array
+
+# Releases before 2025 have it only under openvino.runtime.
+nodes: Any = getattr(openvino, "opset13", None) or import_module("openvino.runtime.opset13")
 
 Node = Any
 Define = Callable[..., Node]  # from the nodes of the operands to that of the output

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 import openvino
-from openvino import opset13 as nodes
 
 from xbench.backends.base import Layer
-from xbench.backends.openvino.core import TYPES, Core, Define, Node, constant
+from xbench.backends.openvino.core import TYPES, Core, Define, Node, constant, nodes
 from xbench.ops import elementwise
 from xbench.ops.case import Case, Spec
 

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-from openvino import opset13 as nodes
-
 from xbench.backends import compose
 from xbench.backends.base import Layer
-from xbench.backends.openvino.core import Core, Node, constant
+from xbench.backends.openvino.core import Core, Node, constant, nodes
 from xbench.ops import pool
 from xbench.ops.case import Case
 

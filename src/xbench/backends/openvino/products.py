@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-from openvino import opset13 as nodes
-
 from xbench.backends.base import Layer
-from xbench.backends.openvino.core import Core, Node, constant, reshape
+from xbench.backends.openvino.core import Core, Node, constant, nodes, reshape
 from xbench.ops.case import Case
 
 

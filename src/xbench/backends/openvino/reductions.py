@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-from openvino import opset13 as nodes
-
 from xbench.backends import compose
 from xbench.backends.base import Layer
-from xbench.backends.openvino.core import Core, Define, Node, constant, reshape
+from xbench.backends.openvino.core import Core, Define, Node, constant, nodes, reshape
 from xbench.ops.case import Case
 from xbench.ops.norm import EPSILON
 from xbench.ops.reduce import reduced_axis
