@@ -2,11 +2,8 @@
 
 from pathlib import Path
 
-import numpy as np
 import pytest
 from support import QUICK, ROOT, cases, checked, xbench
-
-from xbench.worker.check import positions
 
 WRONG = str(ROOT / "tests" / "backends" / "wrong.py")
 MISTAKES = {  # in the order of wrong.py
@@ -74,14 +71,6 @@ def test_a_wrong_cell_shows_no_time_and_exits_1():
     assert outcome.code == 1
     assert outcome.column("status") == ["ok", "wrong"]
     assert [outcome.rows[1][name] for name in ("time_ms", "ratio", "gflops")] == ["", "", ""]
-
-
-def test_checked_positions_reach_the_corners_and_every_channel():
-    at = positions((64, 256, 32, 32), 512, np.random.RandomState(0))
-    points = set(zip(*at, strict=True))
-    assert {(0, 0, 0, 0), (63, 255, 31, 31), (0, 255, 0, 31)} <= points
-    assert set(at[1]) == set(range(256))
-    assert len(points) < 1000
 
 
 def test_random_numbers_may_reuse_the_last_results_memory():

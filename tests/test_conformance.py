@@ -11,16 +11,31 @@ from support import FRAMEWORKS, cases, checked
 from xbench.backends.base import Settings
 from xbench.backends.torch import TorchBackend
 from xbench.errors import UsageError
-from xbench.ops import create, elementwise, operator, pool
+from xbench.ops import OPERATORS, create, elementwise, norm, operator, pool, reduce
 from xbench.ops.dtypes import DTYPES, SMALLEST_NORMAL
 from xbench.worker.runs import make_run
 
-DTYPE = st.sampled_from(DTYPES) | st.just("float32")
-PASS = st.sampled_from(["forward", "backward"])
+# For a longer search: XBENCH_TEST_EXAMPLES=300, and XBENCH_TEST_SCALE=8 for larger shapes.
+EXAMPLES = int(os.environ.get("XBENCH_TEST_EXAMPLES", 6))
+SCALE = int(os.environ.get("XBENCH_TEST_SCALE", 1))
 
 
 def size(low, high, dims=2):
     return st.lists(st.integers(low, high).map(str), min_size=dims, max_size=dims).map("x".join)
+
+
+DTYPE = st.sampled_from(DTYPES) | st.just("float32")
+SWITCH = st.sampled_from(["on", "off"])
+LENGTH = st.integers(1, 40 * SCALE)
+SHAPE = st.integers(1, 4).flatmap(
+    lambda dims: size(1, round((4000 * SCALE**2) ** (1 / dims)), dims)
+)
+LAYERS = {
+    "depth": st.integers(1, 3),
+    "dtype": DTYPE,
+    "pass_": st.sampled_from(["forward", "backward"]),
+}
+FLOAT_LAYERS = LAYERS | {"dtype": st.sampled_from(list(SMALLEST_NORMAL))}
 
 
 def options(**strategies):
@@ -31,15 +46,13 @@ def options(**strategies):
 def convolution(**own):
     return options(
         batch=st.integers(1, 3),
-        resolution=size(1, 12),
-        kernel=size(1, 9),
+        resolution=size(1, 12 * SCALE),
+        kernel=size(1, 8 + SCALE),
         stride=size(1, 3) | st.just(1),
         padding=size(0, 4) | st.just("same"),
         dilation=size(1, 2),
-        bias=st.sampled_from(["on", "off"]),
-        depth=st.integers(1, 3),
-        dtype=DTYPE,
-        pass_=PASS,
+        bias=SWITCH,
+        **LAYERS,
         **own,
     )
 
@@ -50,34 +63,71 @@ def pooling(dims):
         dims=st.just(dims),
         batch=st.integers(1, 2),
         channels=st.integers(1, 5),
-        resolution=size(3, 11, dims),
+        resolution=size(3, round(11 * SCALE ** (2 / dims)), dims),
         kernel=size(2, 4, dims),
         stride=size(1, 3, dims),
         padding=size(0, 1, dims),
         output_size=size(1, 4, dims),
-        depth=st.integers(1, 2),
-        dtype=DTYPE,
-        pass_=PASS,
+        **LAYERS,
     )
 
 
 SWEEPS = {
-    "dwconv": convolution(channels=st.integers(1, 9)),
+    "dwconv": convolution(channels=st.integers(1, 9 * SCALE)),
     "conv2d": st.integers(1, 3).flatmap(
         lambda groups: convolution(
             groups=st.just(groups),
-            channels=st.integers(1, 3).map(lambda n: n * groups),
-            out_channels=st.integers(1, 3).map(lambda n: n * groups),
+            channels=st.integers(1, 3 * SCALE).map(lambda n: n * groups),
+            out_channels=st.integers(1, 3 * SCALE).map(lambda n: n * groups),
         )
     ),
     "pool": st.integers(1, 3).flatmap(pooling),
+    "matmul": options(
+        batch=st.integers(1, 3),
+        m=LENGTH,
+        n=LENGTH,
+        k=LENGTH,
+        transpose=st.sampled_from(["none", "b"]),
+        **LAYERS,
+    ),
+    "linear": options(
+        rows=LENGTH,
+        in_features=LENGTH,
+        out_features=LENGTH | st.just("in-features"),
+        bias=SWITCH,
+        **LAYERS,
+    ),
+    "attention": st.integers(1, 3).flatmap(
+        lambda kv_heads: options(
+            batch=st.integers(1, 2),
+            kv_heads=st.just(kv_heads),
+            heads=st.integers(1, 3).map(lambda n: n * kv_heads),
+            length=LENGTH,
+            kv_length=LENGTH | st.just("length"),
+            head_size=st.sampled_from([1, 3, 8, 16, 64]),
+            causal=SWITCH,
+            **FLOAT_LAYERS,
+        )
+    ),
+    "norm": options(
+        op=st.sampled_from(norm.OPS),
+        shape=SHAPE,
+        groups=st.sampled_from(["auto", 1]),
+        **FLOAT_LAYERS,
+    ),
+    "softmax": options(shape=SHAPE, axis=st.integers(-1, 2), **FLOAT_LAYERS),
+    "reduce": options(
+        op=st.sampled_from(reduce.OPS),
+        shape=SHAPE,
+        axis=st.integers(-1, 2) | st.just("all"),
+        **LAYERS,
+    ),
     "elementwise": options(
-        op=st.sampled_from(elementwise.OPS[:11]),
-        shape=st.sampled_from(["7", "1x7", "5x7", "3x5x1", "2x3x5x7"]),
+        op=st.sampled_from(elementwise.OPS),
+        shape=st.sampled_from(["7", "1x7", "5x7", "3x5x1", "2x3x5x7", f"{40 * SCALE**2}x5x7"]),
         other_shape=st.sampled_from(["shape", "1", "7", "5x1"]),
-        depth=st.integers(1, 3),
-        dtype=DTYPE,
         other_dtype=DTYPE | st.just("dtype"),
+        **LAYERS,
     ),
     "create": options(op=st.sampled_from(create.OPS), size=st.integers(1, 5000), dtype=DTYPE),
 }
@@ -105,15 +155,15 @@ def drawn(examples):
     return decorate
 
 
-@pytest.mark.parametrize("name", SWEEPS)
+@pytest.mark.parametrize("name", OPERATORS)
 @pytest.mark.parametrize("backend", FRAMEWORKS)
-@drawn(int(os.environ.get("XBENCH_TEST_EXAMPLES", 12)))
+@drawn(EXAMPLES)
 def test_any_case_is_right_or_unsupported(runner, backend, name, data, seed, layout):
     conforms(runner(backend), name, data.draw(SWEEPS[name]), seed, layout)
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("name", SWEEPS)
+@pytest.mark.parametrize("name", OPERATORS)
 @drawn(12)
 def test_any_case_on_cuda(runner, name, data, seed, layout):
     conforms(runner("torch:device=cuda"), name, data.draw(SWEEPS[name]), seed, layout)

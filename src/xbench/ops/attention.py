@@ -2,12 +2,23 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import replace
+from math import sqrt
 from typing import Any
 
+import numpy as np
+from numpy.random import RandomState
+
+from xbench.ops import attention_reference, values
+from xbench.ops.attention_reference import PERIODS
 from xbench.ops.base import Operator
 from xbench.ops.case import BATCH, DEPTH, DTYPE, PASS, Case, Impossible, Param, Spec
-from xbench.ops.dtypes import is_float
+from xbench.ops.dtypes import is_float, reach
+from xbench.ops.reference import (
+    Part,
+)
+from xbench.ops.values import Array, around
 
 
 class Attention(Operator):
@@ -108,7 +119,35 @@ class Attention(Operator):
         return None if is_float(case.dtype) else "attention is defined on floats"
 
     def chain(self, case: Case) -> int:
-        return 1
+        return 1  # the reference needs queries that repeat, and an output's rows do not
+
+    def inputs(self, case: Case, rng: RandomState) -> list[Array]:
+        return self._random(case, rng, PERIODS[0])
+
+    def probes(self, case: Case, rng: RandomState) -> Iterator[list[Array]]:
+        # Equal scores that overflow a plain exp, and few values, so that a missed key shows.
+        query, key, _, *upstream = self._random(case, rng, PERIODS[0])
+        query[..., 0], query[..., 1:] = 32, 0
+        key[..., 0] = 4 * round(sqrt(case.head_size))
+        spec = self.operands(case)[2]
+        few = values.signs(spec, rng, 4 / case.kv_length, around(spec.shape, 2))
+        yield [query, key, few, *upstream]
+        query, key, _, *upstream = self._random(case, rng, PERIODS[1])
+        large = values.scaled(spec, rng, 2.0 ** (reach(case.dtype) * 0.25))
+        yield [query, key, large, *upstream]
+
+    def _random(self, case: Case, rng: RandomState, period: int) -> list[Array]:
+        """Each head's queries and upstream gradients repeat with this period."""
+        query, key, value, *upstream = self.operands(case)
+        rows = replace(query, shape=(case.batch, case.heads, period, case.head_size))
+        repeat = np.arange(case.length) % period
+        queries, *flows = (values.random(rows, rng).take(repeat, 2) for _ in (query, *upstream))
+        return [queries, values.random(key, rng), values.random(value, rng), *flows]
+
+    def reference(
+        self, case: Case, inputs: list[Array], output: Spec, actual: Array
+    ) -> Iterator[Part]:
+        return attention_reference.parts(case, inputs, output)
 
 
 def _flops(case: Case, pairs: int) -> int:

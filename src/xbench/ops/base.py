@@ -12,7 +12,8 @@ from numpy.random import RandomState
 from xbench.ops import values
 from xbench.ops.case import Case, Param, Spec, in_units
 from xbench.ops.dtypes import is_float
-from xbench.ops.values import Array, Positions
+from xbench.ops.reference import Part
+from xbench.ops.values import Array
 
 
 class Operator(ABC):
@@ -49,19 +50,19 @@ class Operator(ABC):
     @abstractmethod
     def flops(self, case: Case) -> int: ...
 
+    @abstractmethod
     def reference(
-        self, case: Case, inputs: list[Array], output: str, at: Positions
-    ) -> tuple[Array, Array]:
-        """The named output at some positions, in float64, and the error allowed at each."""
-        raise NotImplementedError(f"{self.name} cannot be checked yet")
+        self, case: Case, inputs: list[Array], output: Spec, actual: Array
+    ) -> Iterator[Part]:
+        """What one of the outputs must be, from the definition, in float64 or int64.
+
+        The parts cover every element, or else those that checksums of `actual` point to.
+        The cost may grow no faster than the tensors.
+        """
 
     def useful_flops(self, case: Case) -> int:
         """FLOPs without those spent on padding."""
         return self.flops(case)
-
-    def terms(self, case: Case, output: str) -> int:
-        """How many inputs the reference reads for one position."""
-        return 1
 
     def undefined(self, case: Case) -> str | None:
         """Why no framework can be asked for this case, if so."""
@@ -108,7 +109,10 @@ class Operator(ABC):
         return [values.random(spec, rng) for spec in self.operands(case)]
 
     def probes(self, case: Case, rng: RandomState) -> Iterator[list[Array]]:
-        """Other operands, chosen to expose faults. Each set goes through one layer."""
+        """Other operands, chosen to expose faults. Each set goes through one layer.
+
+        A set on which sums are exact comes first, so that a missing term is not taken for rounding.
+        """
         yield [values.random(spec, rng) for spec in self.operands(case)]
 
     def written(self, case: Case) -> dict[str, Any]:

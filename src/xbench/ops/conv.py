@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from math import prod, sqrt
+from math import prod
 from typing import Any, ClassVar
 
 import numpy as np
 from numpy.random import RandomState
 
-from xbench.ops import values
+from xbench.ops import products, values
 from xbench.ops.base import Operator
 from xbench.ops.case import (
     BATCH,
@@ -30,12 +30,9 @@ from xbench.ops.case import (
     by,
     per_axis,
 )
-from xbench.ops.dtypes import HALVES, SMALLEST_NORMAL, is_float
-from xbench.ops.values import Array, Positions, gather, rows
-
-# Winograd and FFT convolutions are honest, and round far more than a direct sum does.
-# In float32 this allows 1e-4, which still exposes a silent drop to 16 bits or TF32.
-TRANSFORM_SLACK = 800.0
+from xbench.ops.conv_reference import Convolution
+from xbench.ops.reference import Part
+from xbench.ops.values import Array
 
 
 @dataclass(frozen=True)
@@ -170,39 +167,35 @@ class Conv2d(Operator):
         products = 2 * planes * taps_per_plane * (3 if case.backward else 1)
         return products + self.result(case).size * int(case.bias) * (2 if case.backward else 1)
 
-    def terms(self, case: Case, output: str) -> int:
-        shape = geometry(case)
-        if output in ("weight gradient", "bias gradient"):
-            return int(case.batch * prod(shape.output))
-        return int(max(case.channels, shape.out_channels) // shape.groups * prod(case.kernel))
-
-    def probes(self, case: Case, rng: RandomState) -> Iterator[list[Array]]:
-        # Sums of ordinary values would overflow float16.
-        specs = self.operands(case)
-        arrays = [values.random(spec, rng) for spec in specs]
-        scale = 1 / sqrt(prod(specs[1].shape[1:]))
-        arrays[1] = values.random(specs[1], rng, scale / 4, scale * 2)
-        yield arrays
-
     def inputs(self, case: Case, rng: RandomState) -> list[Array]:
-        arrays = next(self.probes(case, rng))
-        layers = self.chain(case)
+        specs, layers = self.operands(case), self.chain(case)
+        terms = prod(specs[1].shape[1:])
+        arrays = products.ordinary(specs, terms, rng)
         if layers > 1:
-            specs = self.operands(case)
-            arrays[1] = _steady_weight(case, specs[1], layers, rng)
+            arrays[1] = products.steady(specs[1], terms, layers, rng)
+            axes = zip(geometry(case).before, case.dilation, case.kernel, strict=True)
+            y, x = (min(before // dilation, kernel - 1) for before, dilation, kernel in axes)
+            filters = np.arange(specs[1].shape[0])
+            arrays[1][filters, filters % specs[1].shape[1], y, x] = 1
             if case.bias:
-                arrays[2] = _small(specs[2], 1 / layers, rng)
+                arrays[2] = values.small(specs[2], rng, 1 / layers)
         return arrays
 
-    def reference(
-        self, case: Case, inputs: list[Array], output: str, at: Positions
-    ) -> tuple[Array, Array]:
-        terms = _TERMS[output](case, inputs, [index.reshape(-1, 1, 1, 1) for index in at])
-        total, allowed = values.sum_of(
-            terms, case.dtype, 4.0 if case.dtype in HALVES else TRANSFORM_SLACK
+    def probes(self, case: Case, rng: RandomState) -> Iterator[list[Array]]:
+        specs, shape = self.operands(case), geometry(case)
+        terms = prod(specs[1].shape[1:])
+        gradient_terms = max(
+            shape.out_channels // shape.groups * prod(case.kernel), case.batch * prod(shape.output)
         )
-        # A transform spreads its error evenly, also over positions that have few terms.
-        return total, np.maximum(allowed, allowed.mean())
+        views = (None, (shape.out_channels, terms, 1))
+        return products.probes(case, specs, rng, terms, gradient_terms, views)
+
+    def reference(
+        self, case: Case, inputs: list[Array], output: Spec, actual: Array
+    ) -> Iterator[Part]:
+        shape = geometry(case)
+        convolution = Convolution(case, inputs, shape.groups, shape.before, shape.output)
+        return convolution.parts(output.name, actual)
 
 
 class Dwconv(Conv2d):
@@ -228,78 +221,3 @@ def _taps_inside(case: Case, axis: int) -> int:
     first_output = np.maximum(0, -(offsets // stride))
     last_output = np.minimum(last, (case.resolution[axis] - 1 - offsets) // stride)
     return int(np.maximum(0, last_output - first_output + 1).sum())
-
-
-def _small(spec: Spec, scale: float, rng: RandomState) -> Array:
-    """Random values around `scale`, or zeros where the dtype has no normal numbers so small."""
-    if is_float(spec.dtype) and scale / 2 >= SMALLEST_NORMAL[spec.dtype]:
-        return values.random(spec, rng, scale / 2, scale * 1.5)
-    return values.repeated(np.zeros(1), spec)
-
-
-def _steady_weight(case: Case, spec: Spec, layers: int, rng: RandomState) -> Array:
-    """A filter that can be applied `layers` times: the identity plus a little noise.
-
-    The noise moves the gain at any frequency by about 1/layers, so the whole run's gain stays
-    within a small factor of 1. The probes check the taps with weights of full size.
-    """
-    weight = _small(spec, 0.5 / layers / sqrt(prod(spec.shape[1:])), rng)
-    centre = [
-        min(before // dilation, kernel - 1)
-        for before, dilation, kernel in zip(
-            geometry(case).before, case.dilation, case.kernel, strict=True
-        )
-    ]
-    filters = np.arange(spec.shape[0])
-    weight[filters, filters % spec.shape[1], centre[0], centre[1]] = 1
-    return weight
-
-
-def _read_at(case: Case, axis: int, output: Array, tap: Array) -> Array:
-    """The definition: the input index that an output reads through a tap."""
-    index: Array = output * case.stride[axis] + tap * case.dilation[axis]
-    return index - geometry(case).before[axis]
-
-
-def _output_terms(case: Case, inputs: list[Array], at: list[Array]) -> Array:
-    image, weight = inputs[:2]
-    n, o, y, x = at
-    _, c, i, j = np.ogrid[:1, : weight.shape[1], : weight.shape[2], : weight.shape[3]]
-    channel = o // (len(weight) // geometry(case).groups) * weight.shape[1] + c
-    pixels, _ = gather(image, n, channel, _read_at(case, 0, y, i), _read_at(case, 1, x, j))
-    terms = rows(pixels * weight[o.ravel()])
-    return np.hstack([terms, rows(inputs[2][o])]) if case.bias else terms
-
-
-def _input_gradient_terms(case: Case, inputs: list[Array], at: list[Array]) -> Array:
-    weight, upstream = inputs[1], inputs[-1]
-    n, channel, y, x = at
-    filters = len(weight) // geometry(case).groups
-    _, f, i, j = np.ogrid[:1, :filters, : weight.shape[2], : weight.shape[3]]
-    o = channel // weight.shape[1] * filters + f
-    readers = []  # the output that reads this pixel through each tap, or -1
-    for axis, (pixel, tap) in enumerate(((y, i), (x, j))):
-        output, rest = np.divmod(pixel - _read_at(case, axis, 0 * tap, tap), case.stride[axis])
-        readers.append(np.where(rest == 0, output, -1))
-    return rows(gather(upstream, n, o, *readers)[0] * weight[o, channel % weight.shape[1], i, j])
-
-
-def _weight_gradient_terms(case: Case, inputs: list[Array], at: list[Array]) -> Array:
-    image, weight, upstream = inputs[0], inputs[1], inputs[-1]
-    o, c, i, j = at
-    _, n, y, x = np.ogrid[:1, : len(image), : upstream.shape[2], : upstream.shape[3]]
-    channel = o // (len(weight) // geometry(case).groups) * weight.shape[1] + c
-    pixels, _ = gather(image, n, channel, _read_at(case, 0, y, i), _read_at(case, 1, x, j))
-    return rows(pixels * upstream.swapaxes(0, 1)[o.ravel()])
-
-
-def _bias_gradient_terms(case: Case, inputs: list[Array], at: list[Array]) -> Array:
-    return rows(inputs[-1].swapaxes(0, 1)[at[0].ravel()]).astype(np.float64)
-
-
-_TERMS = {
-    "output": _output_terms,
-    "input gradient": _input_gradient_terms,
-    "weight gradient": _weight_gradient_terms,
-    "bias gradient": _bias_gradient_terms,
-}

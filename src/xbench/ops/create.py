@@ -2,14 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from numpy.random import RandomState
 
+from xbench.ops import values
 from xbench.ops.base import Operator
 from xbench.ops.case import DTYPE, Case, Param, Spec, op_param
 from xbench.ops.dtypes import is_float
-from xbench.ops.values import Array, Positions
+from xbench.ops.reference import (
+    Part,
+    exactly,
+    slices,
+)
+from xbench.ops.values import Array
 
 OPS = ("zeros", "ones", "rand", "from-host")
 
@@ -57,11 +65,13 @@ class Create(Operator):
     def is_random(self, case: Case) -> bool:
         return bool(case.op == "rand")
 
+    def probes(self, case: Case, rng: RandomState) -> Iterator[list[Array]]:
+        yield [values.wide(spec, rng, zeros=True) for spec in self.operands(case)]
+
     def reference(
-        self, case: Case, inputs: list[Array], output: str, at: Positions
-    ) -> tuple[Array, Array]:
-        ones = np.ones(len(at[0]))
-        if case.op == "from-host":
-            return inputs[0][at].astype(np.float64), 0 * ones
-        centre, radius = {"zeros": (0, 0), "ones": (1, 0), "rand": (0.5, 0.5)}[case.op]
-        return centre * ones, radius * ones
+        self, case: Case, inputs: list[Array], output: Spec, actual: Array
+    ) -> Iterator[Part]:
+        centre, radius = {"ones": (1, 0), "rand": (0.5, 0.5)}.get(case.op, (0, 0))
+        for some in slices(case.size, 1):
+            expected = exactly(inputs[0][some]) if inputs else np.array(centre)
+            yield Part(output.shape, (some,), expected, slack=radius)

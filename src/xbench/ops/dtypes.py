@@ -1,5 +1,7 @@
 """The element types, and how they combine."""
 
+from math import log2
+
 ITEM_BYTES = {
     "float64": 8,
     "float32": 4,
@@ -42,3 +44,10 @@ def promote(first: str, second: str) -> str:
     if {first, second} == set(HALVES):
         return "float32"
     return min(first, second, key=DTYPES.index)
+
+
+def reach(dtype: str) -> int:
+    """An n for which the dtype holds 2^n with room to spare and, if it is a float, 2^-n."""
+    if is_float(dtype):
+        return round(-log2(SMALLEST_NORMAL[dtype]))
+    return 8 * ITEM_BYTES[dtype] - (1 if dtype == "uint8" else 2)

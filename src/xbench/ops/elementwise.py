@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
-from math import erf, isqrt, prod, sqrt
+from math import isqrt, prod
 from typing import Any
 
 import numpy as np
 from numpy.random import RandomState
 
-from xbench.ops import values
+from xbench.ops import elementwise_reference, functions, values
 from xbench.ops.base import Operator
 from xbench.ops.case import (
     BATCH,
@@ -29,45 +29,16 @@ from xbench.ops.case import (
     op_param,
     per_axis,
 )
-from xbench.ops.dtypes import DTYPES, EPSILON, HALVES, is_float, promote
-from xbench.ops.values import Array, Positions
+from xbench.ops.dtypes import DTYPES, is_float, promote, reach
+from xbench.ops.functions import FUNCTIONS
+from xbench.ops.reference import Part
+from xbench.ops.values import Array
 
-ALPHA = 3  # add-alpha is x + ALPHA * y
-SCALAR = 1  # add-scalar is x + SCALAR
-
-DEFINITIONS: dict[str, Callable[..., Array]] = {
-    "add": np.add,
-    "sub": np.subtract,
-    "mul": np.multiply,
-    "div": np.divide,
-    "eq": np.equal,
-    "gt": np.greater,
-    "relu": lambda x: np.maximum(x, 0),
-    "gelu": lambda x: x * (1 + np.vectorize(erf)(x / sqrt(2))) / 2,
-    "add-inplace": np.add,
-    "add-alpha": lambda x, y: x + ALPHA * y,
-    "add-scalar": lambda x: x + SCALAR,
-    "gelu-tanh": lambda x: x * (1 + np.tanh(sqrt(2 / np.pi) * (x + 0.044715 * x**3))) / 2,
-    "exp": np.exp,
-    "log": np.log,
-    "sin": np.sin,
-    "cos": np.cos,
-    "tanh": np.tanh,
-    "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
-    "silu": lambda x: x / (1 + np.exp(-x)),
-    "sqrt": np.sqrt,
-    "square": np.square,
-    "cube": lambda x: x * x * x,
-    "int-div": lambda x, y: np.trunc(x / y),
-    "cast": lambda x: x,
-}
-OPS = tuple(DEFINITIONS)
-FLOAT_ONLY = ("gelu", "gelu-tanh", "exp", "log", "sin", "cos", "tanh", "sigmoid", "silu", "sqrt")
-UNARY = ("relu", "add-scalar", "square", "cube", "cast", *FLOAT_ONLY)
+ALPHA, SCALAR = functions.ALPHA, functions.SCALAR
+OPS = tuple(FUNCTIONS)
+UNARY = tuple(functions.UNARY)
+FLOAT_ONLY = tuple(op for op in OPS if FUNCTIONS[op].approximated)
 COMPARISONS = ("eq", "gt")
-
-# gelu halves a small value, and float16 has 14 halvings below 1 before it turns subnormal.
-GELU_CHAIN = 8
 
 # The three ways to give the operands' shapes. The first applies when none is given.
 SHAPE_FORMS = (("batch", "channels", "resolution"), ("size", "broadcast"), ("shape", "other_shape"))
@@ -236,8 +207,7 @@ class Elementwise(Operator):
         return super().undefined(case)
 
     def chain(self, case: Case) -> int:
-        layers = super().chain(case)
-        return min(layers, GELU_CHAIN) if case.op == "gelu" else layers
+        return int(min(super().chain(case), FUNCTIONS[case.op].chain))
 
     def in_place(self, case: Case) -> bool:
         return bool(case.op == "add-inplace")
@@ -247,31 +217,39 @@ class Elementwise(Operator):
         arrays = super().inputs(case, rng)
         layers = self.chain(case)
         if case.op in ("mul", "div") and layers > 1:
-            factor = self.operands(case)[1]
-            near_one = values.random(factor, rng, 2 ** (-1 / layers), 2 ** (1 / layers))
-            arrays[1] = near_one if is_float(factor.dtype) else np.ones_like(near_one)
-        return arrays
+            arrays[1] = values.near_one(self.operands(case)[1], rng, layers)
+        return self._in_domain(case, arrays)
 
     def probes(self, case: Case, rng: RandomState) -> Iterator[list[Array]]:
-        specs = self.operands(case)
-        if case.op in COMPARISONS:  # random floats are never equal
-            yield [values.repeated(rng.randint(1, 4, min(s.size, values.BLOCK)), s) for s in specs]
-        elif case.op == "relu" and case.dtype in ("int32", "int64"):
-            yield [values.random(specs[0], rng) - 5]
-        else:
-            yield from super().probes(case, rng)
+        specs, function = self.forward_operands(case), FUNCTIONS[case.op]
+        if case.op in COMPARISONS:
+            if case.dtype == case.other_dtype:
+                yield [values.tied(spec, rng) for spec in specs]
+            for other in (1, 2):  # so that every element is true once, and false once
+                yield [values.constant(specs[0], 2), values.constant(specs[1], other)]
+            return
+        result = self.result(case)
+        # Two bits are left for a sum's carry, as signed overflow has no right answer.
+        bits = reach(result.dtype) - (2 if len(specs) > 1 and result.dtype != "uint8" else 0)
+        if result.dtype != "uint8":
+            bits //= function.degree + case.backward
+        zeros = not (case.backward or function.positive or case.op in ("div", "int-div"))
+        arrays = [values.wide(spec, rng, min(bits, function.bits), zeros) for spec in specs]
+        upstream = [values.random(result, rng)] if case.backward else []
+        yield self._in_domain(case, arrays + upstream)
+        if len(specs) == 1 and case.dtype != "uint8" and not function.positive:
+            # With both signs, every element is once on the side where a relu is not 0.
+            yield self._in_domain(case, [-arrays[0], *upstream])
+
+    def _in_domain(self, case: Case, arrays: list[Array]) -> list[Array]:
+        if FUNCTIONS[case.op].positive or (case.op, compute_dtype(case)) == ("cast", "uint8"):
+            np.abs(arrays[0], out=arrays[0])
+        return arrays
 
     def reference(
-        self, case: Case, inputs: list[Array], output: str, at: Positions
-    ) -> tuple[Array, Array]:
-        result = self.result(case)
-        operands = [np.broadcast_to(x, result.shape)[at].astype(np.float64) for x in inputs]
-        expected = DEFINITIONS[case.op](*operands).astype(np.float64)
-        if not is_float(result.dtype):
-            return expected, np.zeros_like(expected)
-        size = np.abs(expected)
-        if case.op not in ("mul", "div"):  # sums cancel, and their error does not
-            size = size + sum(np.abs(x) for x in operands)
-        # Libraries approximate erf to a few units of float32's last place.
-        roundings = 16 if case.op == "gelu" and result.dtype not in HALVES else 2
-        return expected, roundings * EPSILON[result.dtype] * size
+        self, case: Case, inputs: list[Array], output: Spec, actual: Array
+    ) -> Iterator[Part]:
+        count = len(self.forward_operands(case))
+        arrays = inputs[:count] if output.name == "output" else inputs
+        shape = self.result(case).shape
+        return elementwise_reference.parts(case.op, arrays, shape, output)

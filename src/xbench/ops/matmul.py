@@ -2,13 +2,25 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+from numpy.random import RandomState
+
+from xbench.ops import products, values
 from xbench.ops.base import Operator
 from xbench.ops.case import BATCH, BIAS, DEPTH, DTYPE, PASS, Case, Impossible, Param, Spec
+from xbench.ops.dtypes import HALVES
+from xbench.ops.reference import (
+    Part,
+    sum_over,
+)
+from xbench.ops.values import Array, View, around
 
 SIDES = ("m", "n", "k")
+ROUNDINGS = 64  # room for Strassen-like methods; TF32 is still a hundred times too coarse
 
 
 def _side(name: str, text: str, short: str) -> Param:
@@ -69,6 +81,18 @@ class Matmul(Operator):
     def flops(self, case: Case) -> int:
         return int(2 * self.result(case).size * case.k * (3 if case.backward else 1))
 
+    def inputs(self, case: Case, rng: RandomState) -> list[Array]:
+        return _inputs(self.operands(case), self.chain(case), rng)
+
+    def probes(self, case: Case, rng: RandomState) -> Iterator[list[Array]]:
+        specs = self.operands(case)
+        return _probes(case, specs, around(specs[1].shape, 2 if case.transpose == "b" else 1), rng)
+
+    def reference(
+        self, case: Case, inputs: list[Array], output: Spec, actual: Array
+    ) -> Iterator[Part]:
+        return _parts(inputs[0], inputs[1], case.transpose == "b", None, inputs[-1], output, actual)
+
 
 class Linear(Operator):
     params = (
@@ -128,3 +152,80 @@ class Linear(Operator):
     def flops(self, case: Case) -> int:
         products, bias = (3, 2) if case.backward else (1, 1)
         return int(self.result(case).size * (2 * case.in_features * products + case.bias * bias))
+
+    def inputs(self, case: Case, rng: RandomState) -> list[Array]:
+        specs, layers = self.operands(case), self.chain(case)
+        arrays = _inputs(specs, layers, rng)
+        if case.bias and layers > 1:
+            arrays[2] = values.small(specs[2], rng, 1 / layers)
+        return arrays
+
+    def probes(self, case: Case, rng: RandomState) -> Iterator[list[Array]]:
+        specs = self.operands(case)
+        return _probes(case, specs, around(specs[1].shape, 1), rng)
+
+    def reference(
+        self, case: Case, inputs: list[Array], output: Spec, actual: Array
+    ) -> Iterator[Part]:
+        if output.name == "bias gradient":
+            fields = sum_over(inputs[-1], "ab->b", case.dtype)
+            return iter([Part(output.shape, (slice(None),), **fields)])
+        first, weight, upstream = inputs[0][None], inputs[1][None], inputs[-1][None]
+        bias = inputs[2] if case.bias else None
+        return _parts(first, weight, True, bias, upstream, output, actual[None])
+
+
+def _inputs(specs: list[Spec], layers: int, rng: RandomState) -> list[Array]:
+    terms = specs[0].shape[-1]
+    arrays = products.ordinary(specs, terms, rng)
+    if layers > 1:
+        arrays[1] = products.steady(specs[1], terms, layers, rng)
+        arrays[1][..., range(terms), range(terms)] = 1
+    return arrays
+
+
+def _probes(case: Case, specs: list[Spec], second: View, rng: RandomState) -> Iterator[list[Array]]:
+    first = around(specs[0].shape, -1)
+    gradient_terms = max(specs[-1].shape[-2:]) if case.backward else 1
+    yield from products.probes(case, specs, rng, first[1], gradient_terms, (first, second))
+    if case.dtype in HALVES:  # a sum that is kept in 16 bits stalls on terms of one sign
+        arrays = products.ordinary(specs, first[1], rng)
+        yield [np.abs(arrays[0]), np.abs(arrays[1]), *arrays[2:]]
+
+
+def _parts(
+    first: Array,
+    second: Array,
+    transposed: bool,
+    bias: Array | None,
+    upstream: Array,
+    output: Spec,
+    actual: Array,
+) -> Iterator[Part]:
+    """Each gradient of a product is a product too. Every array has a batch axis."""
+    if transposed:
+        second = second.swapaxes(1, 2)
+    if output.name == "output":
+        return _product(first, second, bias, output.dtype, actual)
+    if output.name == "input gradient":
+        return _product(upstream, second.swapaxes(1, 2), None, output.dtype, actual)
+    left, right = (upstream, first) if transposed else (first, upstream)
+    return _product(left.swapaxes(1, 2), right, None, output.dtype, actual)
+
+
+def _product(
+    left: Array, right: Array, bias: Array | None, dtype: str, actual: Array
+) -> Iterator[Part]:
+    if actual.shape[:2] == (1, 1):
+        batches = rows = np.zeros(1, int)
+    else:
+        fold = products.folding(right.shape[2])
+        expected = np.einsum("bmk,bk->bm", left, np.einsum("bkn,n->bk", right, fold))
+        expected += 0 if bias is None else bias @ fold
+        batches, rows = products.suspects(np.einsum("bmn,n->bm", actual, fold), expected, dtype)
+    for batch in np.unique(batches):
+        own = rows[batches == batch]
+        fields = products.rows_of(left[batch, own], right[batch], bias, dtype)
+        yield Part(
+            actual.shape, (batch, own), roundings=4 if dtype in HALVES else ROUNDINGS, **fields
+        )

@@ -2,13 +2,23 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import replace
 from math import gcd
 from typing import Any
 
+import numpy as np
+from numpy.random import RandomState
+
+from xbench.ops import norm_reference, values
 from xbench.ops.base import Operator
 from xbench.ops.case import DEPTH, DTYPE, PASS, SHAPE, Case, Impossible, Param, Spec, by, op_param
-from xbench.ops.dtypes import is_float
+from xbench.ops.dtypes import is_float, reach
+from xbench.ops.reference import (
+    Part,
+    exactly,
+)
+from xbench.ops.values import Array, around
 
 OPS = ("layer", "rms", "group", "batch")
 EPSILON = 1e-5  # added to the variance, in every op and dtype
@@ -96,3 +106,51 @@ class Norm(Operator):
 
     def undefined(self, case: Case) -> str | None:
         return None if is_float(case.dtype) else "normalisation is defined on floats"
+
+    def inputs(self, case: Case, rng: RandomState) -> list[Array]:
+        specs, layers = self.operands(case), self.chain(case)
+        arrays = super().inputs(case, rng)
+        if layers > 1:
+            arrays[1] = values.near_one(specs[1], rng, layers)
+        if case.op == "batch":
+            arrays[4] = np.abs(arrays[4]) if layers == 1 else values.constant(specs[4], 1)
+        return arrays
+
+    def probes(self, case: Case, rng: RandomState) -> Iterator[list[Array]]:
+        specs = self.operands(case)
+        arrays = [values.random(spec, rng) for spec in specs]
+        images, groups, channels, pixels = _view(case)
+        # At the small end the epsilon matters, and at the large end a square overflows float16.
+        scales = [2.0**-8, 1.0, 2.0 ** min(reach(case.dtype) - 5, 24)]
+        if case.op == "batch":
+            arrays[4] = np.abs(values.wide(specs[4], rng, 20))
+            for scale in scales[1:]:
+                yield [values.scaled(specs[0], rng, scale), *arrays[1:]]
+                arrays[4] = np.abs(values.random(specs[4], rng))
+            return
+        rows = (images * groups, channels * pixels, 1)
+        yield [values.signs(specs[0], rng, 3 / rows[1], rows), *arrays[1:]]
+        for turn in range(1 if rows[0] > 2 else 3):  # every scale reaches some row
+            offset = arrays[0].reshape(rows) + rng.uniform(-2, 2, (rows[0], 1, 1))
+            offset *= np.resize(np.roll(scales, turn), (rows[0], 1, 1))
+            yield [values.stored(offset, case.dtype).reshape(case.shape), *arrays[1:]]
+
+    def reference(
+        self, case: Case, inputs: list[Array], output: Spec, actual: Array
+    ) -> Iterator[Part]:
+        view = _view(case)
+        specs = self.operands(case)
+        named = {
+            spec.name: array.reshape(view)
+            if number in (0, len(specs) - case.backward)
+            else exactly(array).reshape(*view[1:3], 1)
+            for number, (spec, array) in enumerate(zip(specs, inputs, strict=True))
+        }
+        return norm_reference.parts(case.op, named, output, EPSILON)
+
+
+def _view(case: Case) -> tuple[int, int, int, int]:
+    """Images, groups, channels and pixels. Statistics are taken over the last two."""
+    images, channels, pixels = around(case.shape, 1 if is_per_channel(case) else -1)
+    groups = case.params.get("groups", 1)
+    return images, groups, channels // groups, pixels

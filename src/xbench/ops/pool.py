@@ -5,14 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import reduce
-from itertools import product
 from math import log, prod
 from typing import Any
 
 import numpy as np
 from numpy.random import RandomState
 
-from xbench.ops import values
+from xbench.ops import pool_reference, values
 from xbench.ops.base import Operator
 from xbench.ops.case import (
     BATCH,
@@ -31,8 +30,9 @@ from xbench.ops.case import (
     op_param,
     per_axis,
 )
-from xbench.ops.dtypes import SMALLEST_NORMAL, is_float
-from xbench.ops.values import Array, Positions, gather, rows
+from xbench.ops.dtypes import SMALLEST_NORMAL, is_float, reach
+from xbench.ops.reference import EXACT_MEAN_TERMS, Part, share_of
+from xbench.ops.values import Array
 
 OPS = ("max", "avg", "adaptive-max", "adaptive-avg", "fractional-max")
 
@@ -189,12 +189,6 @@ class Pool(Operator):
             total *= int((stops - starts).sum())
         return total
 
-    def terms(self, case: Case, output: str) -> int:
-        spans = [windows(case, axis) for axis in range(case.dims)]
-        window = prod(int((stops - starts).max()) for starts, stops in spans)
-        overlap = prod(_most_overlap(*span) for span in spans)
-        return window if output == "output" else window * overlap
-
     def undefined(self, case: Case) -> str | None:
         if not is_max(case) and not is_float(case.dtype):
             return "an average of integers is not an integer"
@@ -211,74 +205,39 @@ class Pool(Operator):
         return max(1, min(layers, int(room / log(kept))))
 
     def probes(self, case: Case, rng: RandomState) -> Iterator[list[Array]]:
-        yield from super().probes(case, rng)
+        image, *upstream = self.operands(case)
         if is_max(case):
             # A wrong window often holds the right random maximum. On a rising ramp the maximum
             # gives away where the window ends, and on a falling one where it starts.
-            image, *others = self.operands(case)
-            for rising in (True, False):
-                yield [_ramp(image, rising), *(values.random(spec, rng) for spec in others)]
+            for pixels in (values.tied(image, rng), _ramp(image, True), _ramp(image, False)):
+                yield [pixels, *(values.random(spec, rng) for spec in upstream)]
+            return
+        spans = [windows(case, axis) for axis in range(case.dims)]
+        area = prod(int((stops - starts).max()) for starts, stops in spans)
+        share = share_of(area, EXACT_MEAN_TERMS, case.dtype)
+        planes = (case.batch * case.channels, prod(case.resolution), 1)
+        readers = area * prod(output_size(case)) / prod(case.resolution)  # of each pixel
+        flows = [values.signs(spec, rng, 8 / readers) for spec in upstream]
+        yield [values.signs(image, rng, share, planes), *flows]
+        large = 2.0 ** (reach(case.dtype) * 0.3)
+        yield [values.scaled(spec, rng, large) for spec in (image, *upstream)]
 
     def reference(
-        self, case: Case, inputs: list[Array], output: str, at: Positions
-    ) -> tuple[Array, Array]:
-        if output != "output":
-            return _gradient(case, inputs[0], inputs[1], at)
-        pixels, inside, area = _window_at(case, inputs[0], at)
-        if is_max(case):
-            return np.where(inside, pixels, -np.inf).max(axis=1), np.zeros(len(pixels))
-        return values.sum_of(pixels / area[:, None], case.dtype)
+        self, case: Case, inputs: list[Array], output: Spec, actual: Array
+    ) -> Iterator[Part]:
+        spans = [windows(case, axis) for axis in range(case.dims)]
+        return pool_reference.parts(spans, is_max(case), inputs, output)
 
 
 def _ramp(spec: Spec, rising: bool) -> Array:
+    """Values at the top of the dtype's range or, if falling, at the bottom: below any padding."""
     steps = reduce(np.add.outer, [np.arange(length) for length in spec.shape[2:]])
     if is_float(spec.dtype):
-        # Successive bfloat16 numbers, which every float type holds exactly. Falling ones are
-        # negative, which also exposes padding with zeros.
+        # Successive bfloat16 numbers, which every float type holds exactly.
         octave, fraction = np.divmod(steps % 2560, 128)
-        plane = (1 + fraction / 128) * 2.0 ** (octave - 10) * (1 if rising else -1)
+        sizes = (1 + fraction / 128) * 2.0 ** (octave - octave.max() + reach(spec.dtype))
+        plane = sizes if rising else -sizes
     else:
-        plane = steps % 251 if rising else 250 - steps % 251
+        limits, below = np.iinfo(spec.dtype), 250 - steps % 251
+        plane = limits.max - below if rising else limits.min + below
     return values.repeated(plane.ravel(), spec)
-
-
-def _window_at(case: Case, image: Array, at: Positions) -> tuple[Array, Array, Array]:
-    """For each output: its window's pixels, which of them exist, and its area with padding."""
-    column = (-1,) + (1,) * case.dims
-    indices, area = [], np.ones(len(at[0]))
-    for axis, output in enumerate(at[2:]):
-        starts, stops = (edge[output] for edge in windows(case, axis))
-        area *= stops - starts
-        along = [1] * (case.dims + 1)
-        along[axis + 1] = -1
-        index = starts.reshape(column) + np.arange((stops - starts).max()).reshape(along)
-        indices.append(np.where(index < stops.reshape(column), index, -1))
-    pixels, inside = gather(image, at[0].reshape(column), at[1].reshape(column), *indices)
-    return rows(pixels), rows(inside), area
-
-
-def _most_overlap(starts: Array, stops: Array) -> int:
-    return int((np.searchsorted(starts, stops) - np.arange(len(starts))).max())
-
-
-def _gradient(case: Case, image: Array, upstream: Array, at: Positions) -> tuple[Array, Array]:
-    """Each pixel collects from every window that holds it."""
-    readers = []  # for each axis, the k-th output whose window holds the pixel, or -1
-    for axis, pixel in enumerate(at[2:]):
-        starts, stops = windows(case, axis)
-        first = np.searchsorted(stops, pixel, side="right")
-        count = np.searchsorted(starts, pixel, side="right") - first
-        readers.append([np.where(k < count, first + k, -1) for k in range(max(count.max(), 1))])
-    terms, doubt = [], np.zeros(len(at[0]))
-    for outputs in product(*readers):
-        flow, _ = gather(upstream, *at[:2], *outputs)
-        pixels, inside, area = _window_at(case, image, (*at[:2], *outputs))
-        if is_max(case):
-            pixels = np.where(inside, pixels, -np.inf)
-            largest = pixels.max(axis=1)
-            flow = flow * (image[at] == largest)
-            # Frameworks share a tie differently: one pixel gets the gradient, or all do.
-            doubt += np.abs(flow) * ((pixels == largest[:, None]).sum(axis=1) > 1)
-        terms.append(flow if is_max(case) else flow / area)
-    total, allowed = values.sum_of(np.stack(terms, axis=1), case.dtype)
-    return total, allowed + doubt

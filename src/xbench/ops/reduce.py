@@ -2,13 +2,28 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import replace
-from math import prod
+from math import log2, prod
 from typing import Any
 
+import numpy as np
+from numpy.random import RandomState
+
+from xbench.ops import values
 from xbench.ops.base import Operator
 from xbench.ops.case import AXIS, DEPTH, DTYPE, PASS, SHAPE, Case, Spec, check_axis, op_param
-from xbench.ops.dtypes import is_float
+from xbench.ops.dtypes import HALVES, is_float, reach
+from xbench.ops.reference import (
+    EXACT_MEAN_TERMS,
+    EXACT_TERMS,
+    Part,
+    blocks,
+    exactly,
+    share_of,
+    sum_over,
+)
+from xbench.ops.values import Array, View, around
 
 OPS = ("sum", "mean", "max", "argmax")
 
@@ -58,3 +73,80 @@ class Reduce(Operator):
         if case.op == "argmax" and case.backward:
             return "an index has no gradient"
         return super().undefined(case)
+
+    def inputs(self, case: Case, rng: RandomState) -> list[Array]:
+        # A long sum goes round the same block of values many times, and could overflow float16.
+        first, *upstream = self.operands(case)
+        scale = min(1, 2**20 / _view(case)[1]) if case.dtype == "float16" else 1
+        return [values.scaled(first, rng, scale), *(values.random(s, rng) for s in upstream)]
+
+    def probes(self, case: Case, rng: RandomState) -> Iterator[list[Array]]:
+        first, *upstream = self.operands(case)
+        flows = [values.random(spec, rng) for spec in upstream]
+        arrays = _sum_probes if case.op in ("sum", "mean") else _max_probes
+        return ([array, *flows] for array in arrays(case, first, rng))
+
+    def reference(
+        self, case: Case, inputs: list[Array], output: Spec, actual: Array
+    ) -> Iterator[Part]:
+        view = _view(case)
+        array = inputs[0].reshape(view)
+        divisor = view[1] if case.op == "mean" else 1
+        if output.name == "output":
+            if case.op in ("sum", "mean"):
+                fields = sum_over(array, "abc->ac", case.dtype, divisor)
+            else:
+                fields = {"expected": exactly(getattr(array, case.op)(axis=1))}
+            yield Part((view[0], view[2]), (slice(None),), **fields)
+            return
+        upstream = exactly(inputs[1]).reshape(view[0], 1, view[2])
+        for at in blocks(view):
+            flow = upstream[at] / divisor
+            if case.op == "max":
+                yield _max_gradient(view, at, array[at], flow, actual.reshape(view)[at])
+            else:
+                yield Part(view, at, flow, np.abs(flow))
+
+
+def _view(case: Case) -> View:
+    return (1, prod(case.shape), 1) if case.axis == "all" else around(case.shape, case.axis)
+
+
+def _sum_probes(case: Case, spec: Spec, rng: RandomState) -> Iterator[Array]:
+    view = _view(case)
+    room = reach(case.dtype) - log2(view[1])  # bits that a term may have
+    if not is_float(case.dtype):
+        yield values.wide(spec, rng, None if case.dtype == "uint8" else max(room, 1))
+        return
+    most = EXACT_TERMS if case.op == "sum" else EXACT_MEAN_TERMS
+    yield values.signs(spec, rng, share_of(view[1], most, case.dtype), view)
+    # The reference squares the terms, so float64 cannot use its whole range.
+    large = values.scaled(spec, rng, 2.0 ** np.clip(room, -12, 400))
+    # A sum that is kept in 16 bits stalls on terms of one sign.
+    yield np.abs(large) if case.dtype in HALVES else large
+
+
+def _max_probes(case: Case, spec: Spec, rng: RandomState) -> Iterator[Array]:
+    yield values.tied(spec, rng)
+    # One maximum in each row, below any starting value that a loop may assume. The first row's is
+    # at its end, where a loop drops a term, and the last row's at its start.
+    before, length, after = _view(case)
+    lowest, above = values.extremes(case.dtype)[:2]
+    places = rng.randint(0, length, (before, 1, after))
+    places.flat[-1], places.flat[0] = 0, length - 1
+    array = values.constant(spec, lowest)
+    np.put_along_axis(array.reshape(before, length, after), places, above, axis=1)
+    yield array
+
+
+def _max_gradient(
+    view: View, at: tuple[slice, ...], rows: Array, flow: Array, found: Array
+) -> Part:
+    """Where maxima tie, one gets the gradient, or all do, or they split it."""
+    tied = rows == rows.max(axis=1, keepdims=True)
+    paid = tied & (found != 0)
+    holders = np.where(paid.sum(axis=1, keepdims=True) == 1, paid, tied)
+    count = holders.sum(axis=1, keepdims=True)
+    split = np.abs(found).max(axis=1, keepdims=True) < 0.75 * np.abs(flow)
+    expected = holders * flow / np.where(split, count, 1)
+    return Part(view, at, expected, np.abs(expected), terms=count)

@@ -2,12 +2,26 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+from numpy.random import RandomState
+
+from xbench.ops import values
 from xbench.ops.base import Operator
 from xbench.ops.case import AXIS, DEPTH, DTYPE, PASS, SHAPE, Case, Spec, check_axis
-from xbench.ops.dtypes import is_float
+from xbench.ops.dtypes import HALVES, is_float
+from xbench.ops.reference import (
+    Part,
+    blocks,
+    exactly,
+)
+from xbench.ops.values import Array, around
+
+LARGE_LOGIT = 1024.0
+CLAMPED_EXP = 1e-30  # a fast exp bottoms out a little above 0
 
 
 class Softmax(Operator):
@@ -31,3 +45,33 @@ class Softmax(Operator):
 
     def undefined(self, case: Case) -> str | None:
         return None if is_float(case.dtype) else "softmax is defined on floats"
+
+    def probes(self, case: Case, rng: RandomState) -> Iterator[list[Array]]:
+        logits, *upstream = self.operands(case)
+        flows = [values.random(spec, rng) for spec in upstream]
+        # A few equal logits share each row, so that one which is missed shows. They lie far above
+        # or below 0, where exp overflows unless the row's maximum is taken off.
+        view = around(case.shape, case.axis)
+        chosen = values.signs(logits, rng, 4 / view[1], view).reshape(view) != 0
+        peaks = rng.choice([-LARGE_LOGIT, LARGE_LOGIT], (view[0], 1, view[2]))
+        spikes = np.where(chosen, peaks, -3 * LARGE_LOGIT)
+        yield [values.stored(spikes, case.dtype).reshape(case.shape), *flows]
+        yield [values.random(logits, rng, 0, 8), *flows]
+
+    def reference(
+        self, case: Case, inputs: list[Array], output: Spec, actual: Array
+    ) -> Iterator[Part]:
+        view = around(case.shape, case.axis)
+        roundings = 4 if case.dtype in HALVES else 16
+        for at in blocks(view):
+            logits = exactly(inputs[0].reshape(view)[at])
+            logits -= logits.max(axis=1, keepdims=True)
+            expected = np.exp(logits)
+            expected /= expected.sum(axis=1, keepdims=True)
+            terms = np.count_nonzero(expected, axis=1, keepdims=True)
+            size = expected * (1 - logits / 8)  # exp magnifies the rounding of its argument
+            if output.name != "output":
+                flow = exactly(inputs[1].reshape(view)[at])
+                size = size * np.abs(flow) + size * (size * np.abs(flow)).sum(axis=1, keepdims=True)
+                expected = expected * (flow - (expected * flow).sum(axis=1, keepdims=True))
+            yield Part(view, at, expected, size, roundings, terms, slack=CLAMPED_EXP)

@@ -1,6 +1,8 @@
-"""Seeded input values, and the error that honest arithmetic on them may show."""
+"""Seeded input values: ordinary ones for timing, and awkward ones for the check's probes."""
 
-from math import sqrt
+from __future__ import annotations
+
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -8,17 +10,19 @@ from numpy.random import RandomState
 from numpy.typing import NDArray
 
 from xbench.ops.case import Spec
-from xbench.ops.dtypes import EPSILON, is_float
+from xbench.ops.dtypes import EPSILON, SMALLEST_NORMAL, is_float, reach
 
 Array = NDArray[Any]
-Positions = tuple[Array, ...]  # one array of indices for each axis
+View = tuple[int, int, int]  # a tensor's lengths before, along and after one axis
 
 # Large tensors repeat a block, as drawing every value would take longer than the timing.
 # Its length is prime, so that no row, plane or channel lines up with another.
 BLOCK = 16_381
 
-# A wrong result differs by about the size of its terms. An allowance near that could not fail.
-LARGEST_ALLOWANCE = 0.125
+
+def around(shape: tuple[int, ...], axis: int) -> View:
+    axis %= len(shape)
+    return prod(shape[:axis]), shape[axis], prod(shape[axis + 1 :])
 
 
 def stored(values: Array, dtype: str) -> Array:
@@ -30,7 +34,12 @@ def stored(values: Array, dtype: str) -> Array:
 
 
 def repeated(block: Array, spec: Spec) -> Array:
-    return np.resize(stored(block, spec.dtype), spec.shape)
+    # np.resize gives a scalar for a shape of no axes.
+    return np.resize(stored(block, spec.dtype), spec.size).reshape(spec.shape)
+
+
+def constant(spec: Spec, value: float) -> Array:
+    return repeated(np.full(min(spec.size, BLOCK), value), spec)
 
 
 def random(spec: Spec, rng: RandomState, low: float = 0.25, high: float = 2.0) -> Array:
@@ -42,27 +51,76 @@ def random(spec: Spec, rng: RandomState, low: float = 0.25, high: float = 2.0) -
     return repeated(np.copysign(low + (high - low) * np.abs(draws), draws), spec)
 
 
-def sum_of(terms: Array, dtype: str, slack: float = 4.0) -> tuple[Array, Array]:
-    """Each row's sum, and how far from it a sum made in `dtype`, in any order, may land."""
-    total = terms.sum(axis=1)
+def scaled(spec: Spec, rng: RandomState, scale: float) -> Array:
+    return random(spec, rng, scale / 4, scale * 2)
+
+
+def small(spec: Spec, rng: RandomState, scale: float) -> Array:
+    """Random values around `scale`, or zeros where the dtype has no normal numbers so small."""
+    if is_float(spec.dtype) and scale / 2 >= SMALLEST_NORMAL[spec.dtype]:
+        return random(spec, rng, scale / 2, scale * 1.5)
+    return constant(spec, 0)
+
+
+def near_one(spec: Spec, rng: RandomState, layers: int) -> Array:
+    """Factors that can be applied `layers` times, for a gain of about 2 at most."""
+    if not is_float(spec.dtype):
+        return constant(spec, 1)
+    return random(spec, rng, 2 ** (-1 / layers), 2 ** (1 / layers))
+
+
+def wide(spec: Spec, rng: RandomState, bits: float | None = None, zeros: bool = False) -> Array:
+    """Values of either sign and every magnitude up to 2^bits, by default the dtype's reach.
+
+    Floats go as far down, and half of them stay within 32 of zero, where functions bend.
+    """
+    count = min(spec.size, BLOCK)
+    bits = reach(spec.dtype) if bits is None else min(bits, reach(spec.dtype))
+    if spec.dtype == "uint8":
+        block = rng.randint(1, 2 ** (int(bits) + 1), count)
+    elif is_float(spec.dtype):
+        exponents = rng.uniform(-bits, bits, count)
+        exponents[1::2] = np.minimum(rng.uniform(-3, 5, count // 2), bits)
+        exponents[0] = bits - rng.uniform()  # so that a tensor of any size has a large value
+        block = rng.permutation(2.0**exponents) * _either_sign(count, rng)
+    else:
+        shifts = rng.randint(0, max(int(bits), 1), count) * rng.randint(0, 2, count)
+        magnitudes = rng.randint(1, 2 ** int(bits) + 1, count, np.int64) >> shifts
+        block = np.maximum(magnitudes, 1) * _either_sign(count, rng)
+    if zeros:
+        block[rng.randint(0, count, count // 16)] = 0
+    return repeated(block, spec)
+
+
+def extremes(dtype: str) -> Array:
+    """A few values in rising order, in pairs of neighbours, from end to end of the dtype."""
     if not is_float(dtype):
-        return total, np.zeros_like(total)
-    roundings = slack + 2 * sqrt(terms.shape[1])
-    share = min(EPSILON[dtype] * roundings, LARGEST_ALLOWANCE)
-    size = np.maximum(np.sqrt(np.square(terms).sum(axis=1)), np.abs(total))
-    return total, share * size
+        low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+        return np.unique([low, low + 1, max(low, -1), 0, 1, 2, high - 1, high])
+    powers = 2.0 ** np.array([-reach(dtype), 0, reach(dtype) + 1])
+    positive = np.outer(powers, [1, 1 + EPSILON[dtype]]).ravel()
+    return np.concatenate([-positive[::-1], [0], positive])
 
 
-def gather(array: Array, *indices: Array) -> tuple[Array, Array]:
-    """The array at broadcast indices as float64, 0 outside it, and which indices were inside."""
-    inside = np.ones((), bool)
-    clipped = []
-    for index, length in zip(indices, array.shape, strict=True):
-        inside = inside & (index >= 0) & (index < length)
-        clipped.append(np.clip(index, 0, length - 1))
-    return np.where(inside, array[tuple(clipped)].astype(np.float64), 0.0), inside
+def tied(spec: Spec, rng: RandomState) -> Array:
+    """Extreme values, many of them equal, and many as close as the dtype can tell apart."""
+    return repeated(rng.choice(extremes(spec.dtype), min(spec.size, BLOCK)), spec)
 
 
-def rows(array: Array) -> Array:
-    """One row for each checked position."""
-    return array.reshape(len(array), -1)
+def signs(spec: Spec, rng: RandomState, share: float = 1.0, view: View | None = None) -> Array:
+    """1 or -1 in about this share of the elements, and 0 in the rest. Their sums are exact.
+
+    Both ends of the view's middle axis are never 0, as that is where a loop drops a term.
+    """
+    block = _either_sign(spec.size, rng)
+    if share < 1:
+        kept = np.zeros(view or (1, spec.size, 1), np.int8)
+        kept.reshape(-1)[rng.randint(0, spec.size, int(share * spec.size))] = 1
+        kept[:, [0, -1]] = 1
+        block *= kept.reshape(-1)
+    return stored(np.arange(-1, 2), spec.dtype).take(block + 1).reshape(spec.shape)
+
+
+def _either_sign(count: int, rng: RandomState) -> Array:
+    bits = np.unpackbits(np.frombuffer(rng.bytes(count // 8 + 1), np.uint8), count=count)
+    return 2 * bits.view(np.int8) - 1

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from itertools import islice, product
 
 import numpy as np
 from numpy.random import RandomState
@@ -11,77 +10,62 @@ from numpy.random import RandomState
 from xbench.backends.base import Backend, Tensor
 from xbench.ops import operator
 from xbench.ops.case import Case, Spec, by
-from xbench.ops.dtypes import SMALLEST_NORMAL, is_float
-from xbench.ops.values import Array, Positions
+from xbench.ops.values import Array
+from xbench.worker.check_values import Comparison
 
-TERMS_PER_CHECK = 1 << 19  # about ten milliseconds of reference
-FEWEST_POSITIONS, MOST_POSITIONS = 96, 2048
-TF32_ALLOWANCE = 50  # it keeps 10 of float32's 23 bits
+TF32_ERROR = 0.01  # it keeps 10 of float32's 23 bits
+INDEX_DTYPES = ("int32", "int64")
 
 
 class Wrong(Exception):
     """The cell did other work than it was asked for."""
 
 
-def positions(shape: tuple[int, ...], count: int, rng: RandomState) -> Positions:
-    """Every position if they are few; else corners, points on borders, and points inside."""
-    if np.prod(shape, dtype=float) <= count:
-        return tuple(np.indices(shape).reshape(len(shape), -1))
-    corners = np.array(list(islice(product(*[sorted({0, n - 1}) for n in shape]), 32)))
-    axes = []
-    for axis, length in enumerate(shape):
-        spread = (np.arange(count) + rng.uniform(size=count)) * length // count
-        index = rng.permutation(spread.astype(int))  # reaches every row and every channel
-        near = np.minimum(rng.randint(0, 2, count // 2), length - 1)
-        edge = np.where(rng.randint(0, 2, count // 2), near, length - 1 - near)
-        border = np.where(rng.randint(0, 2, count // 2), edge, rng.permutation(index)[: count // 2])
-        axes.append(np.concatenate([corners[:, axis], index, border]))
-    return tuple(axes)
-
-
 class Checker:
     def __init__(self, backend: Backend, case: Case, rng: RandomState) -> None:
         self.backend, self.case, self.rng = backend, case, rng
         self.definition = operator(case.operator)
+        self.notes: list[str] = []  # for a cell that passes
+        self._drift = 0.0
 
     def outputs(self, inputs: list[Array], result: Tensor) -> None:
         """Shape, dtype and values of everything that one layer returned for these inputs."""
         specs = self.definition.outputs(self.case)
-        tensors = result if self.case.backward else [result]
+        tensors = list(result) if self.case.backward else [result]
+        if len(tensors) != len(specs):
+            names = ", ".join(spec.name for spec in specs)
+            raise Wrong(f"the layer returned {len(tensors)} tensors, and not: {names}")
         for spec, tensor in zip(specs, tensors, strict=True):
-            if tensor is None:
-                raise Wrong(f"there is no {spec.name}")
-            if (dtype := self.backend.dtype(tensor)) != spec.dtype:
-                raise Wrong(f"the {spec.name} is {dtype}, not {spec.dtype}")
-            array = self.backend.download(tensor, spec)
-            if array.shape != spec.shape:
-                raise Wrong(f"the {spec.name} has shape {by(array.shape)}, not {by(spec.shape)}")
-            if any(n > 1 and step == 0 for n, step in zip(spec.shape, array.strides, strict=True)):
-                raise Wrong(f"the {spec.name} is a broadcast view, so it was never written")
-            if is_float(spec.dtype) and not np.isfinite(array).all():
-                raise Wrong(f"the {spec.name} holds NaN or infinity")
-            self._values(inputs, spec, array)
+            self._values(inputs, spec, self._download(tensor, spec))
+
+    def _download(self, tensor: Tensor, spec: Spec) -> Array:
+        if tensor is None:
+            raise Wrong(f"there is no {spec.name}")
+        dtype = self.backend.dtype(tensor)
+        if dtype not in (INDEX_DTYPES if spec.role == "index" else (spec.dtype,)):
+            raise Wrong(f"the {spec.name} is {dtype}, not {spec.dtype}")
+        array = np.asarray(self.backend.download(tensor, spec))
+        if array.shape != spec.shape:
+            found, wanted = (by(shape) or "()" for shape in (array.shape, spec.shape))
+            raise Wrong(f"the {spec.name} has shape {found}, not {wanted}")
+        if any(n > 1 and step == 0 for n, step in zip(spec.shape, array.strides, strict=True)):
+            raise Wrong(f"the {spec.name} is a broadcast view, so it was never written")
+        return np.asarray(array, order="C")
 
     def _values(self, inputs: list[Array], spec: Spec, array: Array) -> None:
-        affordable = max(1, TERMS_PER_CHECK // self.definition.terms(self.case, spec.name))
-        count = min(max(affordable, FEWEST_POSITIONS), MOST_POSITIONS)
-        everywhere = positions(spec.shape, count, self.rng)
-        for start in range(0, len(everywhere[0]), 2 * affordable):
-            at = tuple(index[start : start + 2 * affordable] for index in everywhere)
-            expected, allowed = self.definition.reference(self.case, inputs, spec.name, at)
-            if spec.dtype == "uint8":
-                expected = expected % 256
-            if self.backend.settings.tf32 and self.backend.settings.gpu is not None:
-                allowed = allowed * (TF32_ALLOWANCE if spec.dtype == "float32" else 1)
-            actual = array[at].astype(np.float64)
-            bad = ~(np.abs(actual - expected) <= allowed + SMALLEST_NORMAL.get(spec.dtype, 0))
-            if bad.any():
-                worst = int(np.argmax(np.where(bad, np.abs(actual - expected), -1)))
-                where = ", ".join(str(index[worst]) for index in at)
-                raise Wrong(
-                    f"the {spec.name} at [{where}] is {actual[worst]:.7g}, not "
-                    f"{expected[worst]:.7g}; {bad.sum()} of {len(bad)} checked values are off"
-                )
+        settings = self.backend.settings
+        tf32 = settings.tf32 and settings.gpu is not None and spec.dtype == "float32"
+        comparison = Comparison(spec, array, TF32_ERROR if tf32 else 0.0)
+        with np.errstate(all="ignore"):  # a wrong output may hold anything
+            for part in self.definition.reference(self.case, inputs, spec, array):
+                comparison.add(part)
+        if fault := comparison.fault():
+            raise Wrong(fault)
+        if comparison.drift > self._drift:
+            self._drift = comparison.drift
+            self.notes[:] = [
+                f"keeps long sums in 16 bits, so values are up to {self._drift:.0%} off"
+            ]
 
     def effects(self, operands: list[Tensor], inputs: list[Array], result: Tensor) -> None:
         """In-place work changed its operand, a copy is a copy, and nothing else was touched."""
@@ -92,7 +76,7 @@ class Checker:
                 if not self.backend.consumed(operand) and not self._holds(operand, spec, made):
                     raise Wrong("the op made a new tensor, and did not work in place")
             elif spec.role == "host":
-                operand += 1
+                operand[...] = operand == 0
                 if not self._holds(result, output, inputs[number]):
                     raise Wrong("the output shares the host array's memory, so nothing was copied")
             elif not self._holds(operand, spec, inputs[number]):

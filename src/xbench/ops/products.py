@@ -1,0 +1,104 @@
+"""Probes and the reference for sums of products, which convolutions and matmuls share.
+
+A full reference would cost as much as the layer, in float64. So each row of the output is folded
+into a checksum with random weights, and by linearity the right checksum costs one row's work
+(Freivalds' method). The rows whose checksums are farthest off are then computed in full, and only
+those decide. Every element takes part, and no tolerance is needed for a checksum.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from math import log2, sqrt
+from typing import Any
+
+import numpy as np
+from numpy.random import RandomState
+
+from xbench.ops import values
+from xbench.ops.case import Case, Spec
+from xbench.ops.dtypes import is_float, reach
+from xbench.ops.reference import EXACT_TERMS, are_signs, exactly, share_of, slices, summed
+from xbench.ops.values import Array, View
+
+WORST_ROWS, OTHER_ROWS = 8, 4
+
+
+def ordinary(specs: list[Spec], terms: int, rng: RandomState) -> list[Array]:
+    """The second factor is scaled as a layer's weights are, so that sums stay near 1."""
+    scales = {1: 1 / sqrt(terms)}
+    return [values.scaled(spec, rng, scales.get(n, 1)) for n, spec in enumerate(specs)]
+
+
+def steady(spec: Spec, terms: int, layers: int, rng: RandomState) -> Array:
+    """Noise that, with the identity, makes a second factor that can be applied `layers` times.
+
+    It moves the gain in any direction by about 1/layers, so a run's gain stays near 1.
+    """
+    return values.small(spec, rng, 0.5 / layers / sqrt(terms))
+
+
+def probes(
+    case: Case,
+    specs: list[Spec],
+    rng: RandomState,
+    terms: int,
+    gradient_terms: int,
+    views: tuple[View | None, View],
+) -> Iterator[list[Array]]:
+    """`specs` are two factors, then any bias and upstream gradient. `views` show the sum's axis."""
+    if not is_float(case.dtype):
+        spare = max(reach(case.dtype) - log2(terms + 1) - 2, 7)
+        for large in (0, 1):
+            yield [values.wide(s, rng, spare if n == large else 2) for n, s in enumerate(specs)]
+        return
+    share = share_of(terms, EXACT_TERMS, case.dtype)
+    for sparse in (1, 0) if share < 1 else (1,):
+        shares = {sparse: (share, views[sparse])}
+        if case.backward:
+            shares[len(specs) - 1] = (share_of(gradient_terms, EXACT_TERMS, case.dtype), None)
+        yield [values.signs(spec, rng, *shares.get(n, ())) for n, spec in enumerate(specs)]
+    large, slight = 2.0 ** (reach(case.dtype) * 0.4), 2.0 ** -(reach(case.dtype) // 16)
+    scales = [large, slight / sqrt(terms), *[large * slight] * (len(specs) - 2)]
+    if case.backward:
+        scales[-1] = 1 / sqrt(large)
+    yield [values.scaled(spec, rng, scale) for spec, scale in zip(specs, scales, strict=True)]
+
+
+def folding(count: int) -> Array:
+    """A checksum's weights. They are odd, so that no error vanishes modulo 256."""
+    rng = RandomState(count)
+    return np.copysign(2 * rng.randint(64, 128, count) + 1, rng.uniform(-1, 1, count))
+
+
+def suspects(found: Array, expected: Array, dtype: str) -> tuple[Array, ...]:
+    """Indices of the checksums that are farthest off, and of a few from end to end."""
+    gap = np.rint(found - expected) % 256 if dtype == "uint8" else np.abs(found - expected)
+    count = min(WORST_ROWS, gap.size)
+    worst = np.argpartition(gap, -count, axis=None)[-count:]  # NaN sorts last
+    others = np.linspace(0, gap.size - 1, OTHER_ROWS).astype(int)
+    return np.unravel_index(np.union1d(worst, others), gap.shape)
+
+
+def rows_of(left: Array, right: Array, bias: Array | None, dtype: str) -> dict[str, Any]:
+    """The fields of a Part for `left @ right + bias`, where `left` has few rows."""
+    left = exactly(left)
+    total = np.zeros((len(left), right.shape[1]), left.dtype)
+    squares = total.copy()
+    for inner, columns in tiles(right):
+        tile = exactly(right[inner, columns])
+        total[:, columns] += left[:, inner] @ tile
+        squares[:, columns] += np.square(left[:, inner]) @ np.square(tile, out=tile)
+    biases = [] if bias is None else [exactly(bias)]
+    for each in biases:
+        total, squares = total + each, squares + np.square(each)
+    signs = are_signs(left, right, *biases)
+    return summed(total, squares, len(right), dtype, signs) | {"worst": True}
+
+
+def tiles(matrix: Array) -> Iterator[tuple[slice, slice]]:
+    """Indices that cover a matrix in the order of its memory."""
+    rows, columns = matrix.shape
+    if matrix.strides[0] >= matrix.strides[1]:
+        return ((some, slice(None)) for some in slices(rows, columns, 1 << 18))
+    return ((slice(None), some) for some in slices(columns, rows, 1 << 18))

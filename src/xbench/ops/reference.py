@@ -1,0 +1,96 @@
+"""What an operator says that an output must be, and the reference for sums."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from math import inf
+from typing import Any
+
+import numpy as np
+
+from xbench.ops.dtypes import EPSILON, is_float
+from xbench.ops.values import Array, View
+
+CHUNK = 1 << 16  # elements at a time, so that float64 temporaries stay in the cache
+
+# A sum of random signs is exact in any order while its partial sums are integers that the dtype
+# holds: up to 256 in bfloat16. With this many terms, that limit is nine standard deviations away.
+EXACT_TERMS = {"bfloat16": 768, "float16": 2048}
+# A mean is rounded after its division, so one term shows only among fewer.
+EXACT_MEAN_TERMS = {"bfloat16": 64, "float16": 1024}
+UNDER_HALF_A_TERM = 0.4
+
+
+@dataclass(frozen=True)
+class Part:
+    """Some elements of an output: `output.reshape(view)[at]`. The arrays broadcast to those.
+
+    Integers must be exact. A float may be off by `size` times its dtype's epsilon, for each of
+    `roundings` steps and for a sum of `terms` terms, but by no more than `limit`.
+    """
+
+    view: tuple[int, ...]
+    at: tuple[Any, ...]
+    expected: Array
+    size: Array | float = 0.0
+    roundings: float = 4.0
+    terms: Array | int = 0
+    limit: Array | float = inf
+    slack: Array | float = 0.0  # allowed on top, where frameworks may rightly differ
+    worst: bool = False  # picked for the largest errors, and so not typical
+
+
+def exactly(array: Array) -> Array:
+    """In the type that a reference computes in."""
+    return array.astype(np.float64 if array.dtype.kind == "f" else np.int64)
+
+
+def slices(count: int, elements_each: int, chunk: int = CHUNK) -> Iterator[slice]:
+    """Ranges of items that cover `count`, with about `chunk` elements in each."""
+    step = max(1, chunk // elements_each)
+    return (slice(start, start + step) for start in range(0, count, step))
+
+
+def blocks(view: View) -> Iterator[tuple[slice, slice, slice]]:
+    """Indices that cover a view, each with the whole of the middle axis."""
+    before, length, after = view
+    for rows in slices(before, length * after):
+        for columns in slices(after, length, max(CHUNK, 16 * length)):
+            yield rows, slice(None), columns
+
+
+def are_signs(*arrays: Array) -> bool:
+    """Whether every value is -1, 0 or 1. A glance at the first few usually settles it."""
+    glances = (array.flat[:16] for array in arrays)
+    return all(((x == 0) | (np.abs(x) == 1)).all() for x in (*glances, *arrays))
+
+
+def share_of(terms: int, most: dict[str, int], dtype: str) -> float:
+    """How many of a sum's terms may be other than 0, for one missing term to show."""
+    return min(1.0, most.get(dtype, terms) / terms)
+
+
+def summed(
+    total: Array, squares: Array, terms: int, dtype: str, signs: bool, divisor: Array | int = 1
+) -> dict[str, Any]:
+    """The fields of a Part for sums, from their totals and the totals of their terms' squares."""
+    if not is_float(dtype):
+        return {"expected": total}
+    size = np.maximum(np.sqrt(squares), np.abs(total))
+    fields = {"expected": total / divisor, "size": size / divisor, "terms": terms}
+    if not signs:
+        return fields
+    rounding = 2 * EPSILON[dtype] * np.abs(total) * (np.asarray(divisor) != 1)
+    exact = squares <= 1.5 * EXACT_TERMS.get(dtype, inf)
+    limit = np.where(exact, (UNDER_HALF_A_TERM + rounding) / divisor, inf)
+    return fields | {"terms": squares, "limit": limit}
+
+
+def sum_over(array: Array, subscripts: str, dtype: str, divisor: int = 1) -> dict[str, Any]:
+    """The same for the sums that an einsum such as 'abc->b' takes."""
+    axes, kept = subscripts.split("->")
+    wide = np.float64 if is_float(dtype) else np.int64
+    total = np.einsum(subscripts, array, dtype=wide)
+    squares = np.einsum(f"{axes},{axes}->{kept}", array, array, dtype=wide)
+    return summed(total, squares, array.size // total.size, dtype, are_signs(array), divisor)

@@ -1,0 +1,115 @@
+"""How far an output is from its reference, and whether rounding explains that."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from xbench.ops.case import Spec
+from xbench.ops.dtypes import EPSILON, HALVES, SMALLEST_NORMAL, is_float, reach
+from xbench.ops.reference import Part
+from xbench.ops.values import Array
+
+# A long sum that is kept in 16 bits may rightly lose any number of digits, but a check that allowed
+# for that could not fail. No value may be off by half its size, and few by an eighth.
+MOST_OFF, FAR_OFF, MOST_FAR_SHARE = 0.5, 0.125, 0.01
+WORTH_A_NOTE = 0.03
+LONG_SUM = 16
+
+
+@dataclass(frozen=True)
+class Miss:
+    """One element that is off."""
+
+    position: tuple[int, ...]
+    actual: float
+    expected: float
+    share: float  # the error, over the size that it is measured against
+    terms: int  # in its sum, if rounding in such a sum could be the cause, and else 0
+
+
+class Comparison:
+    """One output against the parts of its reference, which are added one at a time."""
+
+    def __init__(self, spec: Spec, actual: Array, extra: float) -> None:
+        """`extra` is the relative error that the target's settings allow besides rounding."""
+        self.spec, self.actual = spec, actual
+        self.epsilon = EPSILON.get(spec.dtype, 0.0)
+        self.extra = extra
+        self.checked = self.off = self.far = self.drifting = 0
+        self.worst_off: Miss | None = None
+        self.worst_drift: Miss | None = None  # among values that a 16-bit sum has moved
+
+    def add(self, part: Part) -> None:
+        found = self.actual.reshape(part.view)[part.at]
+        self.checked += found.size
+        if not is_float(self.spec.dtype):
+            expected = part.expected.astype(np.int64).astype(self.spec.dtype)  # uint8 wraps
+            if (off := found != expected).any():
+                self._count_off(self._miss(part, found, expected, off, 1.0 * off), off)
+            return
+        error = np.abs(found.astype(np.float64) - part.expected)
+        size = part.size + self._smallest_size()
+        roundings = part.roundings + 2 * np.sqrt(part.terms)
+        share = np.minimum(self.epsilon * roundings + self.extra, MOST_OFF)
+        allowed = np.minimum(share * size, part.limit + self.epsilon * self._smallest_size())
+        off = ~(error <= allowed + part.slack)
+        if off.any():
+            off &= np.isfinite(found) | ~self._may_overflow(part)
+        if off.any():
+            self._count_off(self._miss(part, found, part.expected, off, error / size), off)
+        if self.spec.dtype in HALVES and np.max(part.terms) >= LONG_SUM:
+            self._add_drift(part, found, np.where(np.isfinite(found), error - part.slack, 0) / size)
+
+    def fault(self) -> str | None:
+        many_far = self.far > MOST_FAR_SHARE * self.checked
+        miss = self.worst_off or (self.worst_drift if many_far else None)
+        if miss is None:
+            return None
+        where = f" at [{', '.join(map(str, miss.position))}]" if miss.position else ""
+        form = ".7g" if is_float(self.spec.dtype) else "d"
+        said = f"the {self.spec.name}{where} is {miss.actual:{form}}, not {miss.expected:{form}}"
+        # Rounding moves most values a little. A bug moves a few, or more than any rounding could.
+        widespread = self.drifting >= self.checked / 4
+        if widespread and miss.actual != 0 and miss.share <= miss.terms * self.epsilon / 2:
+            return f"{said}, because the framework keeps this long sum in 16 bits"
+        return f"{said}; {max(self.off, self.far):,} of {self.checked:,} checked values are off"
+
+    @property
+    def drift(self) -> float:
+        """The largest error of a 16-bit sum as a share of its size, or 0 if that is slight."""
+        return self.worst_drift.share if self.worst_drift else 0.0
+
+    def _add_drift(self, part: Part, found: Array, shares: Array) -> None:
+        self.drifting += np.count_nonzero(shares > self.epsilon)
+        self.far += 0 if part.worst else np.count_nonzero(shares > FAR_OFF)
+        if shares.max() > max(WORTH_A_NOTE, part.roundings * self.epsilon, self.drift):
+            self.worst_drift = self._miss(part, found, part.expected, shares > 0, shares)
+
+    def _count_off(self, miss: Miss, off: Array) -> None:
+        self.off += np.count_nonzero(off)
+        if self.worst_off is None or miss.share > self.worst_off.share:
+            self.worst_off = miss
+
+    def _miss(self, part: Part, found: Array, expected: Array, among: Array, shares: Array) -> Miss:
+        worst = np.unravel_index(np.argmax(np.where(among, shares, -1)), found.shape)
+
+        def there(array: Array | float) -> Array:
+            return np.asarray(np.broadcast_to(array, found.shape)[worst])
+
+        axes = np.indices(part.view, sparse=True)
+        in_view = [there(np.broadcast_to(axis, part.view)[part.at]) for axis in axes]
+        position = np.unravel_index(np.ravel_multi_index(in_view, part.view), self.spec.shape)
+        terms = int(there(part.terms)) if there(part.limit) == np.inf else 0
+        values = (there(array).item() for array in (found, expected, shares))
+        return Miss(tuple(map(int, position)), *values, terms)
+
+    def _smallest_size(self) -> float:
+        """float16 has subnormal numbers in everyday use. In other types they may be flushed."""
+        smallest = SMALLEST_NORMAL[self.spec.dtype]
+        return smallest if self.spec.dtype == "float16" else 4 * smallest / self.epsilon
+
+    def _may_overflow(self, part: Part) -> Array:
+        partial_sums = 4 * part.size * (np.asarray(part.terms) > 1)
+        return np.abs(part.expected) + partial_sums >= 2.0 ** (reach(self.spec.dtype) + 1) * 1.99
