@@ -1,6 +1,6 @@
 import os
 import platform
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 
 import pytest
 from hypothesis import HealthCheck, Phase, settings
@@ -8,7 +8,10 @@ from support import Quiet
 
 from xbench.job import backend_sources, catalogue
 from xbench.measure import machine
-from xbench.measure.lineup import Lineup
+from xbench.measure.host import Host
+from xbench.measure.targets.launch import Launcher
+from xbench.measure.targets.pool import WorkerPool
+from xbench.measure.targets.threads import DefaultThreads
 from xbench.plan.targets import parse_targets
 
 settings.register_profile(
@@ -47,14 +50,15 @@ def in_empty_folder(tmp_path, monkeypatch):
 @pytest.fixture(scope="session")
 def runner():
     """Gives the worker for a -b target. Each is started once."""
-    started = {}
+    started, threads = {}, DefaultThreads(machine.default_threads())
+    launcher = Launcher(Host(), Quiet(), backend_sources(), True, threads, backward=True)
 
     def runner_for(spec):
         if spec not in started:
-            lineup = Lineup(stack, Quiet(), backend_sources(), may_install=True)
+            pool = stack.enter_context(closing(WorkerPool(launcher)))
             device = "" if "device=" in spec else ":device=cpu"
-            lineup.start(parse_targets(spec + device, catalogue()), backward=True)
-            started[spec] = lineup.runners[0]
+            pool.start(parse_targets(spec + device, catalogue()))
+            started[spec] = pool.targets[0]
         return started[spec]
 
     with ExitStack() as stack:

@@ -7,21 +7,21 @@ import shlex
 import signal
 import subprocess
 import sys
-from contextlib import nullcontext, redirect_stderr, redirect_stdout
+from contextlib import closing, nullcontext, redirect_stderr, redirect_stdout
 from pathlib import Path
 from typing import NamedTuple
 from unittest.mock import patch
 
 from xbench.cli import main
 from xbench.job import Job
-from xbench.measure.contender import Contender
-from xbench.measure.workers import Fault
+from xbench.measure.host.connection import Fault
 from xbench.ops import operator
+from xbench.worker.protocol import Sample, Start
 
 ROOT = Path(__file__).parent.parent
 DATA = ROOT / "tests" / "data"
 PROGRAM = str(Path(sys.executable).with_name("xbench"))
-FRAMEWORKS = ("torch", "megengine", "jax", "onnxruntime")
+FRAMEWORKS = ("torch", "megengine", "jax", "onnxruntime", "numpy", "openvino")
 
 # Enough for a time, and no more. One thread leaves a core to the tests.
 QUICK = "--device cpu --threads 1 --max-time 1ms"
@@ -101,16 +101,24 @@ def cases(text):
 
 def checked(runner, case, seed=0, **settings):
     """A cell's status and notes, after every check that a timed cell gets."""
-    if reason := operator(case.operator).undefined(case):
-        return "unsupported", [reason]
-    contender = Contender(case, runner, changes=settings)
-    try:
-        with contender.fork(300) as process:
-            contender.check(process, seed)
-            process.ask("check_run")
-    except Fault as fault:
-        return fault.status, [fault.note]
-    return "ok", contender.notes
+    return checked_together(runner, [case], seed, **settings)[0]
+
+
+def checked_together(runner, cases, seed=0, **settings):
+    """The same for each of several cases. One process takes them all, as in a round."""
+
+    def check(case):
+        if reason := operator(case.operator).undefined(case):
+            return "unsupported", [reason]
+        try:
+            notes = process.ask(Start(0, case, seed, block=False, cache_bytes=1 << 20)).notes
+            process.ask(Sample(0, seconds=0))
+        except Fault as fault:
+            return fault.status, [fault.note]
+        return "ok", notes
+
+    with closing(runner.fork(300, **settings)) as process:
+        return list(map(check, cases))
 
 
 class Quiet:

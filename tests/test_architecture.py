@@ -2,51 +2,75 @@
 
 import ast
 import sys
+from importlib.util import resolve_name
 
 import pytest
 from support import FRAMEWORKS, ROOT, shell
 
 SOURCE = ROOT / "src" / "xbench"
+ADAPTER_DATA = ["backends.settings", "backends.BUILT_IN", "backends.registered"]  # no framework
 MAY_IMPORT = {
     "ops": [],
     "backends": ["ops"],
-    "worker": ["ops", "backends.base"],
+    "worker": ["ops", "backends.base", "backends.telemetry"],
+    "capture": ["ops", "backends.telemetry"],
     "envs": ["errors"],
     "results": ["errors"],
-    "plan": ["errors", "ops"],
+    "plan": ["errors", "ops", *ADAPTER_DATA],
     "report": ["results"],
-    "measure": ["errors", "ops", "plan", "envs", "results", "worker.protocol", "backends.base"],
-    "cli": ["errors", "job", "ops", "plan", "envs", "results", "report", "measure"],
+    "measure": ["errors", "ops", "plan", "envs", "results", "worker.protocol"],
+    "job": ["errors", "ops", "plan", "envs", "results", "measure", *ADAPTER_DATA],
+    "api": ["errors", "job", "ops", "plan", "results"],
+    "cli": ["errors", "job", "ops", "plan", "envs", "results", "report", "measure", *ADAPTER_DATA],
+    "errors": [],
 }
 
 
-def imports(folder):
-    for path in (SOURCE / folder).rglob("*.py"):
+def imports(part, source=SOURCE):
+    """Each file of a folder or module, with the full name of each thing that it imports."""
+    for path in [*(source / part).rglob("*.py"), *source.glob(f"{part}.py")]:
+        package = ".".join(path.parent.relative_to(source.parent).parts)
         for node in ast.walk(ast.parse(path.read_text())):
             if isinstance(node, ast.Import):
-                yield from ((path.stem, alias.name) for alias in node.names)
+                yield from ((path, alias.name) for alias in node.names)
             elif isinstance(node, ast.ImportFrom):
-                yield from ((path.stem, f"{node.module}.{alias.name}") for alias in node.names)
+                module = resolve_name("." * node.level + (node.module or ""), package)
+                yield from ((path, f"{module}.{alias.name}") for alias in node.names)
 
 
-def test_every_folder_has_a_rule():
-    assert {path.parent.name for path in SOURCE.glob("*/__init__.py")} == set(MAY_IMPORT)
+def forbidden(part, source=SOURCE):
+    allowed = tuple(f"xbench.{name}." for name in [part, "__version__", *MAY_IMPORT[part]])
+    names = [name for _, name in imports(part, source) if name.startswith("xbench")]
+    # The package of the adapters itself loads nothing.
+    return [n for n in names if n != "xbench.backends" and not f"{n}.".startswith(allowed)]
 
 
-@pytest.mark.parametrize("folder", MAY_IMPORT)
-def test_imports_point_one_way(folder):
-    allowed = tuple(f"xbench.{name}." for name in [folder, *MAY_IMPORT[folder]])
-    # The names of the backends, and the version, are data that loads nothing.
-    data = ("xbench.__version__", "xbench.backends") if folder == "cli" else ()
-    own = [name for _, name in imports(folder) if name.startswith("xbench") and name not in data]
-    assert [name for name in own if not f"{name}.".startswith(allowed)] == []
+def test_every_part_has_a_rule():
+    parts = {path.parent.name for path in SOURCE.glob("*/__init__.py")}
+    assert parts | {path.stem for path in SOURCE.glob("[a-z]*.py")} <= set(MAY_IMPORT)
 
 
-@pytest.mark.parametrize("folder", ["ops", "worker", "backends"])
+@pytest.mark.parametrize("part", MAY_IMPORT)
+def test_imports_point_one_way(part):
+    assert forbidden(part) == []
+
+
+def test_the_rule_sees_relative_imports_and_single_modules(tmp_path):
+    source = tmp_path / "xbench"
+    (source / "report").mkdir(parents=True)
+    (source / "report" / "tables.py").write_text("from ..ops import case\nfrom . import words")
+    (source / "job.py").write_text("from .report import tables")
+    assert forbidden("report", source) == ["xbench.ops.case"]
+    assert forbidden("job", source) == ["xbench.report.tables"]
+
+
+@pytest.mark.parametrize("folder", ["ops", "worker", "backends", "capture"])
 def test_what_runs_in_foreign_interpreters_needs_only_numpy_and_its_own_framework(folder):
-    for file, name in imports(folder):
-        own = {file, "onnx"} if file == "onnxruntime" else {file} & set(FRAMEWORKS)
-        assert name.split(".")[0] in {*sys.stdlib_module_names, "numpy", "xbench", *own}
+    for path, name in imports(folder):
+        adapter = path.relative_to(SOURCE / folder).parts[0].removesuffix(".py")
+        own = {"torch"} if folder == "capture" else {adapter} & set(FRAMEWORKS)
+        own |= {"onnx"} if adapter == "onnxruntime" else set()
+        assert name.split(".")[0] in {*sys.stdlib_module_names, "numpy", "xbench", *own}, path
 
 
 def test_help_loads_nothing_heavy():

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import hashlib
 import os
-from collections.abc import Mapping
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager
 from datetime import datetime, timezone
 from functools import cache
 from typing import Protocol
@@ -14,10 +14,15 @@ from xbench import __version__, backends
 from xbench.envs import build
 from xbench.errors import UsageError
 from xbench.measure import machine
-from xbench.measure.groups import bare_result, measure_group, measure_limits
-from xbench.measure.lineup import Lineup, without_home
-from xbench.measure.rounds import Conditions
-from xbench.measure.turns import Turns
+from xbench.measure.cells import Context
+from xbench.measure.explain import measure_limits
+from xbench.measure.host import Host
+from xbench.measure.host.lock import CoreLock
+from xbench.measure.outcome import bare_result
+from xbench.measure.scheduler import Scheduler
+from xbench.measure.targets.launch import Launcher
+from xbench.measure.targets.pool import WorkerPool
+from xbench.measure.targets.threads import DefaultThreads, default_threads
 from xbench.ops import OPERATORS
 from xbench.plan.groups import Plan, make_plan, unused_options
 from xbench.plan.options import Options
@@ -25,11 +30,12 @@ from xbench.plan.sources import read_source
 from xbench.plan.sweeps import Source, Sweep, parse_given
 from xbench.plan.targets import Catalogue, plan_targets
 from xbench.results import files, setups
-from xbench.results.document import Document, Layer, Method, Result
+from xbench.results.document import Document, Layer, Machine, Method, Result
+from xbench.results.privacy import without_home
 
 
 class User(build.User, Protocol):
-    def progress(self, done: int, total: int) -> None: ...
+    def progress(self, done: float, total: int) -> None: ...
 
 
 def catalogue() -> Catalogue:
@@ -75,45 +81,40 @@ class Job:
 
     def run(self, user: User, save: str | None = None, resume: bool = False) -> Document:
         earlier = files.read(save) if save and resume and os.path.exists(save) else None
-        notice = cache(user.notice)  # each is said once
-        turns = Turns(notice)
+        hardware, notice = machine.describe(), cache(user.notice)  # each notice is said once
         with ExitStack() as stack:
-            lineup = Lineup(stack, user, backend_sources(), not self.options.no_install)
-            backward = any(case.backward for group in self.plan.groups for case in group)
+            host, lock = stack.enter_context(closing(Host())), CoreLock(notice)
+            with lock.turn():  # another xbench's turn is no reason to take fewer threads
+                threads = stack.enter_context(default_threads(host, self.targets, earlier, notice))
+            pool = stack.enter_context(closing(self._pool(host, user, threads)))
             with user.waiting("Starting the workers"):
-                lineup.start(self.targets, backward)
-            if any(runner.device != "cpu" for runner in lineup.runners):
-                self.plan = self._plan([runner.device for runner in lineup.runners])
+                pool.start(self.targets)
+            self.plan = self._plan_on([live.device for live in pool.targets])
             if self.options.explain and not earlier:
-                with user.waiting("Measuring this machine's limits"), turns.turn():
-                    measure_limits(lineup)
-            document = self._heading(lineup)
+                with user.waiting("Measuring this machine's limits"), lock.turn():
+                    measure_limits(pool)
+            document = self._heading(pool, hardware)
             if earlier and (obstacles := setups.obstacles_to_resuming(earlier, document)):
                 raise UsageError(f"cannot resume {save}: {'; '.join(obstacles)}")
-            self.document = document = earlier or document
-            saver = files.Saver(save, document) if save else None
-            if saver:
-                stack.callback(lambda: saver.close(document.complete))
-            options = self.options
-            conditions = Conditions(
-                lineup.clock, options.seed, options.sync == "block", options.timeout, notice
+            self.document = document = earlier.without_failures() if earlier else document
+            deliver = stack.enter_context(_recording(document, save))
+            done, share = document.groups(), self.plan.share(self.options.shard)
+            context = Context(host, self.options, notice)
+            Scheduler(context, pool.targets, lock, deliver, user.progress).measure(
+                {number: group for number, group in share.items() if number not in done}
             )
-            done = document.groups()
-            todo = {n: g for n, g in self.plan.share(options.shard).items() if n not in done}
-            for count, (number, group) in enumerate(todo.items()):
-                user.progress(count, len(todo))
-                with turns.turn():
-                    results = measure_group(number, group, lineup.runners, options, conditions)
-                for cell in (cell for result in results for cell in result.cells):
-                    if turns.overlapped and cell.time_ms:
-                        cell.notes.append("another xbench may have been running beside this one")
-                document.cases += results
-                if saver:
-                    saver.append(results)
             document.complete = True
         return document
 
-    def _heading(self, lineup: Lineup) -> Document:
+    def _pool(self, host: Host, user: User, threads: DefaultThreads) -> WorkerPool:
+        backward = any(case.backward for group in self.plan.groups for case in group)
+        may_install = not self.options.no_install
+        return WorkerPool(Launcher(host, user, backend_sources(), may_install, threads, backward))
+
+    def _plan_on(self, devices: list[str]) -> Plan:
+        return self.plan if set(devices) == {"cpu"} else self._plan(devices)
+
+    def _heading(self, pool: WorkerPool, hardware: Machine) -> Document:
         options, plan = self.options, self.plan
         cases = [[sorted(case.params.items()) for case in group] for group in plan.groups]
         identity = repr(([group[0].operator for group in plan.groups], cases, plan.layers))
@@ -121,7 +122,7 @@ class Job:
             xbench=__version__,
             command=self.command,
             started=datetime.now(timezone.utc).isoformat(timespec="seconds"),
-            machine=machine.describe(),
+            machine=hardware,
             method=Method(
                 options.sync,
                 options.precision,
@@ -134,9 +135,27 @@ class Job:
             plan=hashlib.sha256(identity.encode()).hexdigest()[:16],
             shard=options.shard,
             planned=len(plan.share(options.shard)),
-            targets=lineup.described,
-            left_out={label: without_home(why) for label, why in lineup.left_out.items()},
+            targets=pool.described,
+            left_out={label: without_home(why) for label, why in pool.left_out.items()},
             layers=self._layers(),
             skipped=plan.skipped,
-            notes=list(dict.fromkeys(map(without_home, lineup.notes))),
+            notes=list(dict.fromkeys(map(without_home, pool.notes))),
         )
+
+
+@contextmanager
+def _recording(document: Document, path: str | None) -> Iterator[Callable[[list[Result]], None]]:
+    """Yields the function that adds a finished group to the document, and to its file."""
+    saver = files.Saver(path, document) if path else None
+
+    def add(group: list[Result]) -> None:
+        document.cases += group
+        if saver:
+            saver.append(group)
+
+    try:
+        yield add
+    finally:
+        document.cases.sort(key=lambda result: result.group)
+        if saver:
+            saver.close(document.complete)

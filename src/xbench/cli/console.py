@@ -40,7 +40,7 @@ class Terminal:
         self._task = self._bar.add_task("", left="")
         self._logged = self._began = monotonic()
 
-    def _show(self, text: str, done: int = 0, total: int = 1, left: str = "") -> None:
+    def _show(self, text: str, done: float = 0, total: int = 1, left: str = "") -> None:
         if self._live:
             self._bar.update(self._task, description=text, completed=done, total=total, left=left)
             self._bar.start()
@@ -77,9 +77,9 @@ class Terminal:
         finally:
             self.clear()
 
-    def progress(self, done: int, total: int) -> None:
+    def progress(self, done: float, total: int) -> None:
         if done == 0:
             self._began = monotonic()
-        seconds = round((monotonic() - self._began) / max(done, 1) * (total - done))
+        seconds = round((monotonic() - self._began) / (done or 1) * (total - done))
         left = f"(about {seconds // 60}:{seconds % 60:02} left)" if done else ""
-        self._show(f"Timing {done + 1} of {total}", done, total, left)
+        self._show(f"Timing {total} case{'s' * (total > 1)}: {done / total:.0%}", done, total, left)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import closing
 
 import click
 import psutil
@@ -20,7 +20,10 @@ from xbench.envs.store import Environment, cache_folder
 from xbench.errors import XbenchError
 from xbench.job import backend_sources, catalogue
 from xbench.measure import machine
-from xbench.measure.lineup import Lineup
+from xbench.measure.host import Host
+from xbench.measure.targets.launch import Launcher
+from xbench.measure.targets.pool import WorkerPool
+from xbench.measure.targets.threads import DefaultThreads
 from xbench.plan.sources import BUILT_IN, describe_built_in
 from xbench.plan.targets import FREE_TEXT, SETTINGS, Target
 from xbench.report.model import Column, Report, Table, Text
@@ -105,18 +108,19 @@ def _backend(name: str) -> Iterator[tuple[str, str]]:
             install = f"{name} is not installed ({recipe.size}); run: xbench env install {name}"
             yield "note", recipe.obstacle() or install
             return
-    with ExitStack() as stack:
-        lineup = Lineup(stack, Silent(), backend_sources(), may_install=False)
+    threads = DefaultThreads(machine.default_threads())
+    launcher = Launcher(Host(), Silent(), backend_sources(), False, threads, backward=False)
+    with closing(WorkerPool(launcher)) as pool:
         try:
-            lineup.start([Target(name, name)], backward=False)
+            pool.start([Target(name, name)])
         except XbenchError as error:
             yield "broken", str(error)
             return
-    target, environment = lineup.described[0], lineup.runners[0].environment
+    target, environment = pool.described[0], pool.targets[0].environment
     home = environment.folder if environment else "xbench's own interpreter"
     device = f"{target.settings['device']} {target.gpu or ''}".strip()
     yield "ok", f"{name} {target.version} runs on {device} (Python {target.python}, {home})"
-    yield from (("note", note) for note in lineup.notes)
+    yield from (("note", note) for note in pool.notes)
 
 
 @click.command(cls=Command, examples=("completion bash >> ~/.bashrc", "completion zsh >> ~/.zshrc"))

@@ -1,1 +1,6 @@
-"""Drive the workers: rounds, interleaving and stopping. Nothing here prints or exits."""
+"""From cases and targets to results. Nothing here prints or exits.
+
+scheduler.py cuts the cases into windows, and window.py samples one. That gives plain data
+(samples.py), of which speed.py, estimates.py and budget.py are pure functions. targets/ starts
+the workers, and everything that touches a clock or a process goes through host/.
+"""

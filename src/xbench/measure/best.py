@@ -2,44 +2,44 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
-from statistics import median
+from contextlib import closing, suppress
 from typing import Any
 
-from xbench.measure.contender import Contender
-from xbench.measure.rounds import Conditions, Contest
-from xbench.measure.stopping import Rule
-from xbench.measure.workers import Fault
+from xbench.measure import estimates
+from xbench.measure.budget import StopRule
+from xbench.measure.cells import Context, WindowCell, WindowGroup
+from xbench.measure.host.connection import Fault
+from xbench.measure.window import Window
 from xbench.results.stats import MARGIN
+from xbench.worker.protocol import Alternatives
+
+SECONDS_PER_RIVAL = 0.25
 
 
-def choose_best(contender: Contender, conditions: Conditions, rule: Rule) -> None:
-    """Sets the contender's changes. A setting that the user chose is left alone."""
-    options: list[dict[str, Any]] = []
-    with suppress(Fault), contender.fork(conditions.timeout) as process:
-        options = process.ask("alternatives", case=contender.case.to_json())
-    pinned = set(contender.runner.target.settings)
+def with_best_settings(cell: WindowCell, context: Context) -> WindowCell:
+    """A setting that the user chose is left alone."""
+    options, live = context.options, cell.live
+    changes: list[dict[str, Any]] = []
+    with suppress(Fault):
+        changes = [] if cell.fault else live.ask(Alternatives(cell.case), options.timeout)
     rivals = [
-        Contender(contender.case, contender.runner, changes=changes)
-        for changes in [contender.changes, *options]
-        if not pinned & set(changes)
+        WindowCell(cell.case, live, each)
+        for each in changes
+        if not each.keys() & live.target.settings.keys()
     ]
-    if len(rivals) == 1:
-        return
-    race = Contest(rivals, conditions, rule)
-    race.round()
-    if len(race.live) > 1 and _is_close(race.live):
-        race.round()
-    if race.live:
-        contender.changes = min(race.live, key=_handicapped).changes
+    if not rivals:
+        return cell
+    race = WindowGroup(0, [[cell, *rivals]], by_case=False)
+    budget = min(SECONDS_PER_RIVAL * len(race.cells), options.max_time or float("inf"))
+    with closing(Window(context, live.threads)) as window:
+        window.groups.append(race)
+        window.check(race)
+        window.run(StopRule(options.precision, budget, budget))
+    found = estimates.estimate(window.judged())
 
+    def handicapped_ms(rival: WindowCell) -> float:
+        """A change must win by the margin, so that noise alone does not choose it."""
+        return found[rival.number].time.value * (1 + MARGIN * bool(rival.changes))
 
-def _handicapped(rival: Contender) -> float:
-    """A change must win by the margin, so that noise alone does not choose it."""
-    kept = [ms for round_ in rival.rounds for ms in round_.kept().values()]
-    return median(kept or rival.rounds[0].ms) * (1 + MARGIN * bool(rival.changes))
-
-
-def _is_close(rivals: list[Contender]) -> bool:
-    first, second, *_ = sorted(map(_handicapped, rivals))
-    return second < 1.5 * first
+    timed = [rival for rival in race.sound_cells if rival.number in found]
+    return min(timed, key=handicapped_ms, default=cell)

@@ -1,103 +1,152 @@
-"""From a contender's samples to a cell, with a note on whatever weakens its number."""
+"""The cells of a window, and the fresh processes that hold them for a round."""
 
 from __future__ import annotations
 
-from msgspec.structs import replace
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import count
+from typing import Any
 
 from xbench.measure import machine
-from xbench.measure.contender import Contender
-from xbench.measure.lineup import without_home
-from xbench.measure.stopping import ROUNDS_FOR_PRECISION
-from xbench.results import stats
-from xbench.results.document import Cell, Interval, Round
-from xbench.results.setups import written
+from xbench.measure.host import Host
+from xbench.measure.host.connection import Fault
+from xbench.measure.host.processes import Process
+from xbench.measure.targets.live import LiveTarget
+from xbench.ops import operator
+from xbench.ops.case import Case
+from xbench.plan.options import Options
+from xbench.worker.protocol import Calibration, Sample, Samples, Start
 
-TOLERABLE = 0.25  # with no peaceful samples, those that lost up to this share still say something
-BUSY = 0.25  # the share of dropped samples that earns a note
-NEAR_FLOOR = 0.2
-FEW_SAMPLES = 8
+LONG_STEP = 15.0  # seconds; a case takes a dozen such steps
 
-
-def to_cell(contender: Contender) -> Cell:
-    label = without_home(contender.runner.target.label)
-    if contender.fault:
-        return Cell(label, contender.fault.status, notes=[without_home(contender.fault.note)])
-    rounds, disturbed = _usable(contender)
-    time = stats.time_of(rounds)
-    if time is None:
-        note = "other processes kept taking its cores; wait for them, or lower --threads"
-        return Cell(label, "failed", notes=[note])
-    cell = Cell(label, "ok", time, rounds=rounds, first_call_ms=contender.first_call_ms)
-    cell.notes = contender.notes + _cautions(contender, cell, time)
-    if disturbed:
-        cell.notes.append(
-            f"the machine was busy throughout, so this time may be up to {TOLERABLE:.0%} too high; "
-            "run again when it is idle"
-        )
-    if contender.baseline is None:
-        cell.ratio, cell.verdict = Interval(1, 1, 1), "baseline"
-    elif not contender.baseline.fault:
-        _judge(cell, time, disturbed, *_usable(contender.baseline))
-    return cell
+_numbers = count()
 
 
-def _usable(contender: Contender) -> tuple[list[Round], bool]:
-    """Its rounds, and whether disturbed samples had to be let back in."""
-    if stats.time_of(contender.rounds):
-        return contender.rounds, False
-    return [
-        replace(round_, dropped=[at for at, loss in enumerate(losses) if loss > TOLERABLE])
-        for round_, losses in zip(contender.rounds, contender.losses, strict=True)
-    ], True
+@dataclass(frozen=True)
+class Context:
+    """What every part of measuring is given."""
+
+    host: Host
+    options: Options
+    notice: Callable[[str], None]
 
 
-def _judge(cell: Cell, time: Interval, disturbed: bool, base: list[Round], shaky: bool) -> None:
-    base_time = stats.time_of(base)
-    if base_time is None:
-        return
-    ratio = stats.ratio_of(cell.rounds, base) or stats.quotient(time, base_time)
-    cell.ratio = Interval(
-        ratio.value,
-        ratio.low / (1 + TOLERABLE * disturbed),
-        ratio.high * (1 + TOLERABLE * shaky),
-    )
-    cell.verdict = stats.verdict(cell.ratio)
-    if cell.verdict == "unclear":
-        cell.notes.append(
-            f"unclear: the interval neither clears the {stats.MARGIN:.0%} margin nor lies inside "
-            "it; a longer --max-time, with a finer --precision, would narrow it"
-        )
+@dataclass(eq=False)
+class WindowCell:
+    case: Case
+    live: LiveTarget
+    changes: dict[str, Any] = field(default_factory=dict)  # settings that --best tries, or chose
+    number: int = field(default_factory=_numbers.__next__)
+    calibration: Calibration | None = None
+    fault: Fault | None = None
+    may_split: bool = True  # into pieces
+    alone: bool = False  # it needs a process of its own
 
 
-def _cautions(contender: Contender, cell: Cell, time: Interval) -> list[str]:
-    notes = []
-    taken = sum(len(round_.ms) for round_ in cell.rounds)
-    if cell.samples < (1 - BUSY) * taken:
-        notes.append(
-            f"the machine was busy: over {BUSY:.0%} of the samples were disturbed and dropped; "
-            "an idle machine gives a narrower interval"
-        )
-    elif cell.samples < FEW_SAMPLES and len(cell.rounds) < ROUNDS_FOR_PRECISION:
-        notes.append(f"under {FEW_SAMPLES} samples fit in the time; raise --max-time for more")
-    if contender.faulting_samples > taken / 4:
-        notes.append("its runs kept taking new memory, so this time includes page faults")
-    if contender.floor_seconds * 1000 > NEAR_FLOOR * time.value:
-        notes.append(
-            f"the timing loop and the sync alone take over {NEAR_FLOOR:.0%} of this time; "
-            "try --sync block, or a larger case"
-        )
-    threads = contender.runner.settings["threads"]
-    limit = machine.cpu_limit()
-    if limit is not None and limit < threads:
-        notes.append(
-            f"a cgroup allows {limit:g} CPUs, fewer than the {threads} threads, which stalls them; "
-            "lower --threads, or raise the limit"
-        )
-    elif machine.allowed_cores() < threads:
-        notes.append(f"{threads} threads share {machine.allowed_cores()} cores; lower --threads")
-    return notes
+@dataclass(frozen=True)
+class WindowGroup:
+    """Cells that are compared with each other, and so are sampled for equally long."""
+
+    number: int
+    rows: list[list[WindowCell]]  # for each case, a cell for each target
+    by_case: bool  # with --versus the baseline is the first case, and otherwise the first target
+
+    @property
+    def cells(self) -> list[WindowCell]:
+        return [cell for row in self.rows for cell in row]
+
+    @property
+    def sound_cells(self) -> list[WindowCell]:
+        return [cell for cell in self.cells if cell.fault is None]
+
+    def baselines(self) -> dict[WindowCell, WindowCell]:
+        """A baseline's own baseline is itself."""
+        return {
+            cell: self.rows[0][column] if self.by_case else row[0]
+            for row in self.rows
+            for column, cell in enumerate(row)
+        }
+
+    @property
+    def ratios(self) -> int:
+        return sum(cell is not baseline for cell, baseline in self.baselines().items())
 
 
-def best_note(changes: dict[str, object]) -> str:
-    chosen = ", ".join(f"{name}={written(value)}" for name, value in changes.items())
-    return f"--best chose {chosen}" if changes else "--best kept the target's own settings"
+class RoundProcesses:
+    """One fresh process for each target and its settings. A fault costs one cell: if it took the
+    process along, the other cells start again in a new one.
+    """
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._processes: dict[object, tuple[Process, set[WindowCell]]] = {}
+
+    @property
+    def pids(self) -> list[int]:
+        return [process.pid for process, _ in self._processes.values()]
+
+    def start(self, cell: WindowCell) -> None:
+        """The first start of a cell also checks it."""
+        self._attempt(cell, lambda _: None)
+
+    def sample(self, cell: WindowCell, seconds: float) -> Samples | None:
+        request = Sample(cell.number, seconds)
+        return self._attempt(cell, lambda process: process.ask(request, self._watcher(cell)))
+
+    def close(self) -> None:
+        for key in list(self._processes):
+            self._end(key)
+
+    def _attempt(
+        self, cell: WindowCell, step: Callable[[Process], Samples | None]
+    ) -> Samples | None:
+        key = cell if cell.alone else (cell.live, *sorted(cell.changes.items()))
+        try:
+            return step(self._holding(cell, key))
+        except Fault as fault:
+            process, held = self._processes.get(key, (None, set()))
+            if process and (fault.status == "failed" or not process.alive):
+                self._end(key)  # an error may have left its framework in any state
+            if fault.status == "failed" and held and cell not in held:
+                cell.alone = True  # a backend may be unable to start twice in one process
+                return self._attempt(cell, step)
+            cell.fault = fault
+            return None
+
+    def _holding(self, cell: WindowCell, key: object) -> Process:
+        options = self._context.options
+        if key not in self._processes:
+            self._processes[key] = cell.live.fork(options.timeout, **cell.changes), set()
+        process, held = self._processes[key]
+        if cell not in held:
+            request = Start(
+                cell.number,
+                cell.case,
+                options.seed,
+                block=options.sync == "block",
+                cache_bytes=machine.cache_bytes(cell.live.device),
+                may_split=cell.may_split,
+                calibration=cell.calibration,
+            )
+            cell.calibration = process.ask(request, self._watcher(cell))
+            held.add(cell)
+        return process
+
+    def _end(self, key: object) -> None:
+        with suppress(Fault):
+            self._processes.pop(key)[0].close()
+
+    def _watcher(self, cell: WindowCell) -> Callable[[float], None]:
+        # A smaller case compiles no sooner.
+        compiling = cell.live.settings.get("compile") and cell.calibration is None
+
+        def watch(waited: float) -> None:
+            if waited > LONG_STEP and not compiling:
+                advice = operator(cell.case.operator).shrinking_options(cell.case, memory=False)
+                self._context.notice(
+                    f"A case may take minutes on {cell.live.target.label}: one step has taken over "
+                    f"{LONG_STEP:.0f} s. To shrink it, use {advice}."
+                )
+
+        return watch

@@ -58,10 +58,15 @@ def may_have_gpu() -> bool:
     return bool(gpus()) or os.path.exists("/dev/nvidiactl")
 
 
-def allowed_cores() -> int:
+def cores() -> list[int]:
+    """Those that this process may use."""
     if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+        return sorted(os.sched_getaffinity(0))
+    return list(range(os.cpu_count() or 1))
+
+
+def allowed_cores() -> int:
+    return len(cores())
 
 
 def default_threads() -> int:
@@ -105,7 +110,7 @@ def cache_bytes(device: str) -> int:
     if device != "cpu":
         return LARGEST_GPU_CACHE
     instances = {}
-    for core in os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else ():
+    for core in cores():
         levels = sorted(Path(f"/sys/devices/system/cpu/cpu{core}/cache").glob("index*"))
         if levels and (size := re.fullmatch(r"(\d+)K", _read(levels[-1] / "size"))):
             instances[_read(levels[-1] / "shared_cpu_list")] = int(size[1]) << 10

@@ -6,14 +6,20 @@ interval comes from how those values differ.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from itertools import chain
 from math import exp, hypot, log, sqrt
 from statistics import fmean, median, variance
 
-from xbench.results.document import Interval, Round, Verdict
+from xbench.results.document import Interval, Verdict
 
 # Two processes that run the same code differ by about this much for their whole lives.
 MARGIN = 0.03
+# A machine's full speed itself moves by this much between runs, which no one run can see.
+RUN_TO_RUN = 0.02
+LONE_ROUND = 0.25  # the half-width where there is no second round to compare with
+
+Rounds = Mapping[int, Sequence[float]]  # each round's samples, by its number
 
 # Student's t at 97.5%, for 1 to 10 degrees of freedom.
 _T = (12.706, 4.303, 3.182, 2.776, 2.571, 2.447, 2.365, 2.306, 2.262, 2.228)
@@ -42,28 +48,25 @@ def around(log_value: float, half_width: float) -> Interval:
     return Interval(exp(log_value), exp(log_value - half_width), exp(log_value + half_width))
 
 
-def time_of(rounds: Sequence[Round]) -> Interval | None:
-    """The median of the rounds' medians. None with fewer than two rounds to compare."""
-    logs = [log(median(kept.values())) for round_ in rounds if (kept := round_.kept())]
-    if len(logs) < 2:
-        return None
-    middle, half_width = centre(logs)
-    return around(median(logs), half_width + abs(middle - median(logs)))
+def time_of(rounds: Sequence[Sequence[float]]) -> Interval:
+    """The median of the rounds' samples, and where a second run's will land."""
+    log_time = log(median(chain(*rounds)))
+    return _predicted(log_time, [log(median(samples)) for samples in rounds], RUN_TO_RUN)
 
 
-def round_ratios(rounds: Sequence[Round], baseline: Sequence[Round]) -> list[float]:
-    """Each round's median log ratio, over the pairs in which neither sample was disturbed."""
-    logs = []
-    for ours, theirs in zip(rounds, baseline, strict=False):
-        these, those = ours.kept(), theirs.kept()
-        if pairs := [log(ms / those[at]) for at, ms in these.items() if at in those]:
-            logs.append(median(pairs))
-    return logs
+def ratio_of(rounds: Rounds, baseline: Rounds) -> Interval:
+    """The quotient of the two times. Rounds that both have cancel the drift between rounds."""
+    unpaired = quotient(time_of(list(rounds.values())), time_of(list(baseline.values())))
+    logs = [log(median(rounds[n]) / median(baseline[n])) for n in rounds if n in baseline]
+    return _predicted(log(unpaired.value), logs, 0) if len(logs) > 2 else unpaired
 
 
-def ratio_of(rounds: Sequence[Round], baseline: Sequence[Round]) -> Interval | None:
-    logs = round_ratios(rounds, baseline)
-    return around(*centre(logs)) if len(logs) > 1 else None
+def _predicted(log_value: float, round_logs: list[float], drift: float) -> Interval:
+    if len(round_logs) < 2:
+        return around(log_value, LONE_ROUND)
+    middle, half_width = centre(round_logs)
+    # A second run errs as much as this one, and independently.
+    return around(log_value, hypot(sqrt(2) * half_width, middle - log_value, drift))
 
 
 def quotient(time: Interval, baseline: Interval) -> Interval:
@@ -78,3 +81,9 @@ def verdict(ratio: Interval) -> Verdict:
     if ratio.high < 1 / (1 + MARGIN):
         return "faster"
     return "same" if ratio.low >= 1 / (1 + MARGIN) and ratio.high <= 1 + MARGIN else "unclear"
+
+
+def change(old: Interval, new: Interval, machine: tuple[float, ...]) -> Interval:
+    """An interval that holds whether the operator felt the machine's change fully or not at all."""
+    raw = quotient(new, old)
+    return Interval(raw.value, raw.low / max((1, *machine)), raw.high / min((1, *machine)))

@@ -1,1 +1,1 @@
-"""The process that holds a framework: boot, protocol, check and the timed loop."""
+"""The process that holds a framework. It checks and samples cells, as protocol.py asks."""

@@ -3,20 +3,26 @@
 import os
 import traceback
 
-from xbench.worker.protocol import Message
+from xbench.worker.protocol import Failure
 
 PACKAGE = os.path.dirname(os.path.dirname(__file__))
 
 
-def failure(error: BaseException, module: str) -> Message:
+def failure(error: BaseException, module: str) -> Failure:
     """`module` is where the backend is defined. Only a user's own code gets a traceback."""
     cause = error.__cause__ or error  # MegEngine wraps what went wrong asynchronously
     headline = next(iter(str(cause).strip().splitlines()), "")
-    reply = {"status": "failed", "note": f"{type(cause).__name__}: {headline}"[:400]}
-    if not module.startswith("xbench.backends."):
-        report = traceback.TracebackException.from_exception(error)
-        report.stack[:] = [
-            frame for frame in report.stack if not frame.filename.startswith((PACKAGE, "<frozen"))
-        ]
-        reply["trace"] = "".join(report.format()).rstrip()[-8000:]
-    return reply
+    return Failure(
+        "failed",
+        f"{type(cause).__name__}: {headline}"[:400],
+        trace=None if module.startswith("xbench.backends.") else _users_traceback(error),
+        missing=error.name if isinstance(error, ModuleNotFoundError) else None,
+    )
+
+
+def _users_traceback(error: BaseException) -> str:
+    report = traceback.TracebackException.from_exception(error)
+    report.stack[:] = [
+        frame for frame in report.stack if not frame.filename.startswith((PACKAGE, "<frozen"))
+    ]
+    return "".join(report.format()).rstrip()[-8000:]

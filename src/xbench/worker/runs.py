@@ -1,19 +1,16 @@
-"""The timed loop, and the run that it repeats."""
+"""A run: the layers that one timed call executes."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
 from itertools import cycle, repeat
-from statistics import median
-from time import perf_counter_ns
 
 from xbench.backends.base import Layer, Tensor
 from xbench.ops import operator
 from xbench.ops.case import Case
 
 Run = Callable[[], Tensor]
-MOST_PARTS = 15
 
 
 def make_run(case: Case, layer: Layer, operands: list[Tensor], depth: int) -> Run:
@@ -59,24 +56,3 @@ def _in_place(layer: Layer, operands: list[Tensor], depth: int) -> Run:
 def rotating(runs: list[Run]) -> Run:
     turn = cycle(runs).__next__
     return lambda: turn()()
-
-
-def median_run(run: Run, sync: Callable[[Tensor], None], count: int, block: bool) -> float:
-    """Nanoseconds for one run: the median over parts of a sample, which one stall cannot move."""
-    parts = 1 if block else min(count, MOST_PARTS)
-    each = count // parts
-    return median([time_runs(run, sync, each, block) for _ in range(parts)]) / each
-
-
-def time_runs(run: Run, sync: Callable[[Tensor], None], count: int, block: bool) -> int:
-    """Nanoseconds for `count` runs. The device is idle before, as every use ends in a sync."""
-    turns = repeat(None, count - 1 if block else count)
-    start = perf_counter_ns()
-    if block:
-        for _ in turns:
-            run()
-        sync(run())
-    else:
-        for _ in turns:
-            sync(run())
-    return perf_counter_ns() - start

@@ -10,10 +10,15 @@ import socket
 import sys
 from contextlib import suppress
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING
 
+from xbench.backends import telemetry
 from xbench.worker import system, threads
-from xbench.worker.protocol import Channel, Message
+from xbench.worker.faults import failure
+from xbench.worker.protocol import Channel, End, Fork, Load, Loaded
+
+if TYPE_CHECKING:  # it needs NumPy, which is imported only once its threads are set
+    from xbench.backends.base import Backend
 
 
 def serve(descriptor: int) -> None:
@@ -23,42 +28,40 @@ def serve(descriptor: int) -> None:
     channel = Channel(socket.socket(fileno=descriptor))
     with suppress(EOFError, ConnectionError):
         request = channel.receive()
-        backend = _load(channel, request)
+        try:
+            backend, loaded = _load(request)
+        except BaseException as error:
+            channel.send(failure(error, request.backend))
+            raise EOFError from None
+        channel.send(loaded)
         # From here it always listens, so it can end its whole group when xbench is gone.
         system.die_with_parent(False)
         while True:
             request = channel.receive()
-            if request["do"] == "fork":
-                channel.send({"value": _fork(channel, backend)})
-            else:
-                channel.send({"value": _end(request["pid"])})
+            is_fork = isinstance(request, Fork)
+            channel.send(_fork(request, channel, backend) if is_fork else _end(request))
     os.killpg(0, signal.SIGKILL)
 
 
-def _load(channel: Channel, request: Message) -> Any:
-    sys.path += [entry for entry in request["path"] if entry not in sys.path]
-    kept = request["settings"].get("allocator", "keep") == "keep" and system.keep_freed_memory()
-    try:
-        _import_numpy()
-        from xbench.worker import adapters, cell  # noqa: F401  (so that no round imports it)
+def _load(request: Load) -> tuple[type[Backend], Loaded]:
+    sys.path += [entry for entry in request.path if entry not in sys.path]
+    kept = request.settings.get("allocator", "keep") == "keep" and system.keep_freed_memory()
+    telemetry.switch_off()
+    _import_numpy()
+    from xbench.worker import adapters, session  # noqa: F401  (so that no round imports it)
 
-        backend = adapters.load(request["backend"], request["settings"], request["backward"])
-    except BaseException as error:
-        channel.send(_failure_to_load(error, request["backend"]))
-        raise EOFError from None
+    backend = adapters.load(request.backend, request.settings, request.backward)
     gc.collect()
     gc.freeze()
-    value = {
-        "framework": backend.framework,
-        "version": backend.version,
-        "honours": backend.honours,
-        "python": sys.version.split()[0],
-        "numpy": sys.modules["numpy"].__version__,
-        "allocator": "keep" if kept else "system",
-        "sees_waiting": threads.sees_waiting(),
-    }
-    channel.send({"value": value})
-    return backend
+    return backend, Loaded(
+        framework=backend.framework,
+        version=backend.version,
+        python=sys.version.split()[0],
+        numpy=sys.modules["numpy"].__version__,
+        honours=backend.declared(),
+        allocator="keep" if kept else "system",
+        sees_waiting=threads.sees_waiting(),
+    )
 
 
 def _import_numpy() -> None:
@@ -69,31 +72,29 @@ def _import_numpy() -> None:
     os.environ["OPENBLAS_NUM_THREADS"] = chosen or os.environ["OMP_NUM_THREADS"]
 
 
-def _failure_to_load(error: BaseException, source: str) -> Message:
-    from xbench.worker.faults import failure
+def _fork(request: Fork, parent: Channel, backend: type[Backend]) -> int:
+    from xbench.worker.session import Session
 
-    missing = error.name if isinstance(error, ModuleNotFoundError) else None
-    return {**failure(error, source), "missing": missing}
-
-
-def _fork(channel: Channel, backend: Any) -> int:
-    line, log = channel.descriptors
+    descriptor, log = parent.descriptors
     pid = os.fork()
     if pid == 0:
         try:
             system.die_with_parent()
-            channel.connection.close()
-            os.set_inheritable(line, False)
+            parent.connection.close()
+            os.set_inheritable(descriptor, False)
             for stream in (1, 2):
                 os.dup2(log, stream)
-            import_module("xbench.worker.cell").serve(Channel(socket.socket(fileno=line)), backend)
+            channel = Channel(socket.socket(fileno=descriptor))
+            session = Session(backend, request.settings)
+            while True:
+                channel.send(session.answer(channel.receive()))
         finally:
             os._exit(1)
-    os.close(line)
+    os.close(descriptor)
     os.close(log)
     return pid
 
 
-def _end(pid: int) -> int:
-    os.kill(pid, signal.SIGKILL)
-    return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+def _end(request: End) -> int:
+    os.kill(request.pid, signal.SIGKILL)
+    return os.waitstatus_to_exitcode(os.waitpid(request.pid, 0)[1])

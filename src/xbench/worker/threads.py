@@ -1,4 +1,4 @@
-"""This process's threads: how long they ran and waited, and on which cores. It needs Linux."""
+"""This process's threads: how long they wait for a core, and their affinity. It needs Linux."""
 
 from __future__ import annotations
 
@@ -10,57 +10,77 @@ from pathlib import Path
 TASKS = Path("/proc/self/task")
 ROOMY = 3  # spare cores, with which the scheduler finds room for helper threads by itself
 
+Usage = dict[int, tuple[int, int]]  # each thread's ns on a core, and ready to run but without one
+
 
 def sees_waiting() -> bool:
     return (TASKS / str(os.getpid()) / "schedstat").exists()
 
 
+def allowed_cores() -> set[int]:
+    """The parent's, as this process's own affinity changes."""
+    return os.sched_getaffinity(os.getppid()) if hasattr(os, "sched_getaffinity") else set()
+
+
 def can_place(threads: int) -> bool:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_setaffinity") else 1
+    cores = len(allowed_cores())
     return TASKS.exists() and cores > 1 and 0 <= cores - threads < ROOMY
+
+
+def waiting_share(before: Usage, after: Usage, wall_ns: int, cores: int) -> float:
+    """Threads that outnumber the cores also wait for each other. That is not counted."""
+    both = before.keys() & after.keys()
+    ran, waited = (sum(after[t][n] - before[t][n] for t in both) for n in (0, 1))
+    return max(0, min(waited, cores * wall_ns - ran)) / max(wall_ns, 1)
 
 
 class Threads:
     """Threads that spin while they wait must not share a core: each hand-over then takes a
-    scheduler tick. So the leading thread gets one core, and the others get the rest.
+    scheduler tick. So the thread that leads the computing gets one core, and the others the rest.
     """
 
-    def __init__(self, place: bool, lead: str | None) -> None:
-        self._cores = os.sched_getaffinity(0) if place else set()
-        self._lead, self._held = lead, False
+    def __init__(self) -> None:
+        self.cores = allowed_cores()
         self._files: dict[int, int] = {}
         self._names: dict[int, str] = {}
+        self._pinned = self._stay_pinned = False
 
-    def refresh(self) -> None:
+    def usage(self) -> Usage:
+        self._find_new()
+        found = {}
+        for thread, file in self._files.items():
+            with suppress(OSError):  # it has ended
+                # The thread's CPU clock is exact. The file's figure lags by up to a tick.
+                ran = time.clock_gettime_ns(~thread << 3 | 6)
+                found[thread] = (ran, int(os.pread(file, 128, 0).split()[1]))
+        return found
+
+    def pin(self, lead_name: str | None) -> None:
+        """Call this before a suspension. On waking, the threads would otherwise crowd on one
+        core, as xbench itself is still on the other.
+        """
+        self._find_new()
+        named = [t for t, name in self._names.items() if lead_name and name.startswith(lead_name)]
+        lead, own = max(named, default=os.getpid()), {max(self.cores)}
+        # A framework with a compute thread of its own has more busy threads than cores.
+        self._pinned, self._stay_pinned = True, bool(named)
+        for thread in self._names:
+            _set_affinity(thread, own if thread == lead else self.cores - own)
+
+    def unpin(self, always: bool = False) -> None:
+        """Once awake, threads that have a core each stay on it."""
+        if self._pinned and (always or not self._stay_pinned):
+            self._pinned = False
+            for thread in self._names:
+                _set_affinity(thread, self.cores)
+
+    def _find_new(self) -> None:
         with suppress(OSError):
             for thread in set(map(int, os.listdir(TASKS))) - set(self._names):
                 self._names[thread] = (TASKS / f"{thread}/comm").read_text(errors="replace")
                 self._files[thread] = os.open(TASKS / f"{thread}/schedstat", os.O_RDONLY)
 
-    def usage(self) -> dict[int, tuple[int, int]]:
-        """Each thread's nanoseconds on a core, and ready to run but without one."""
-        found = {}
-        for thread, file in self._files.items():
-            with suppress(OSError):  # it has ended
-                # Its own clock is exact. The file's figure lags by up to a tick.
-                ran = time.clock_gettime_ns(~thread << 3 | 6)
-                found[thread] = (ran, int(os.pread(file, 128, 0).split()[1]))
-        return found
 
-    def part(self) -> None:
-        """Call this before a suspension. Waking threads would otherwise crowd on one core,
-        as xbench itself is still on the other.
-        """
-        self.refresh()
-        named = [t for t, name in self._names.items() if self._lead and name.startswith(self._lead)]
-        lead, own = max(named, default=os.getpid()), {max(self._cores, default=0)}
-        self._held = bool(named)
-        for thread in self._names if self._cores else ():
-            with suppress(OSError):
-                os.sched_setaffinity(thread, own if thread == lead else self._cores - own)
-
-    def release(self) -> None:
-        """Threads with a core each stay put by themselves. A named lead has helpers that stray."""
-        for thread in self._names if self._cores and not self._held else ():
-            with suppress(OSError):
-                os.sched_setaffinity(thread, self._cores)
+def _set_affinity(thread: int, cores: set[int]) -> None:
+    with suppress(OSError):  # it has ended
+        os.sched_setaffinity(thread, cores)

@@ -7,7 +7,7 @@ PAUSE = 1.0  # a longer gap between two readings means that xbench was suspended
 
 
 class Clock:
-    """Ctrl-Z must not use up a budget or a timeout, nor leave a pair split across the gap."""
+    """Ctrl-Z must not use up a budget or a timeout, and spoils the sample under way."""
 
     def __init__(self) -> None:
         self.pauses = 0

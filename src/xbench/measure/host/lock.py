@@ -1,4 +1,4 @@
-"""Two runs at once would spoil each other's samples, so they take turns, a case at a time."""
+"""Two runs at once would spoil each other's samples, so they take turns, a window at a time."""
 
 from __future__ import annotations
 
@@ -8,18 +8,19 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
+from xbench.measure import machine
+
 # Not the user's own temporary folder: the other run may be another user's.
 FOLDER = "/tmp"
-# A run that is suspended in mid-case keeps its turn, so nobody waits for ever.
+# A run that is suspended in mid-window keeps its turn, so nobody waits for ever.
 LONGEST_WAIT = 60.0
 
 
-class Turns:
+class CoreLock:
     """Locks go by core, so that runs pinned to different cores do not wait for each other."""
 
     def __init__(self, notice: Callable[[str], None]) -> None:
-        cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else {0}
-        self._cores = sorted(cores)
+        self._cores = machine.cores()
         self._notice = notice
         self._said = False
         self._patience = LONGEST_WAIT

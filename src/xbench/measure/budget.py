@@ -1,0 +1,94 @@
+"""How many cases share a window, and how long it goes on.
+
+It looks at precision and at time, never at which side is ahead.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+from math import ceil
+
+SECONDS_PER_RATIO, SHORTEST_BUDGET = 1.5, 2.0  # without --max-time
+# Without --max-time, a window waits for full speed: up to this many budgets, and at least so long.
+GRACE, SHORTEST_WAIT = 3, 12.0
+# Results are saved after each window, so this is the most that a kill loses.
+WINDOW_BUDGET, WINDOW_LIMIT = 18.0, 27.0
+WINDOW_CHECKING = 6.0  # seconds of checks after which a window takes no more cases
+WINDOW_GROUPS, WINDOW_BYTES = 24, 2 << 30
+
+PLANNED_ROUNDS = 6  # a narrow interval from fewer is too often luck
+SOUND_ROUNDS, SOUND_SPREAD = 4, 0.07  # short of these, a case is worth waiting for
+# Two rounds give an interval, but one three times as wide as three do.
+WANTED_ROUNDS, NEEDED_ROUNDS = 3, 2
+ROUNDS_TO_GIVE_UP = 5  # one burst of another program must not cost a slow case its time
+THIRD_ROUND_WITHIN = 5.0  # seconds
+
+VISIT_SECONDS = 0.025  # long beside the warm-up, short beside a slow spell
+
+
+@dataclass(frozen=True)
+class StopRule:
+    precision: float
+    budget: float  # seconds, for the whole window
+    limit: float  # the same, with any wait for full speed
+
+    @classmethod
+    def of(cls, precision: float, max_time: float | None, ratios: Sequence[int]) -> StopRule:
+        """`ratios` has the count of ratios in each of the window's groups."""
+        budget = sum(group_budget(max_time, count) for count in ratios)
+        if max_time:
+            return cls(precision, budget, budget)
+        budget = max(budget, SHORTEST_BUDGET)
+        patience = min(max(GRACE * budget, SHORTEST_WAIT), WINDOW_LIMIT)
+        return cls(precision, budget, max(budget, patience))
+
+
+def group_budget(max_time: float | None, ratios: int) -> float:
+    return max_time or SECONDS_PER_RATIO * max(1, ratios)
+
+
+@dataclass(frozen=True)
+class Progress:
+    """Of one group. Counts of rounds are those of the cell that has fewest."""
+
+    rounds: int
+    undisturbed_rounds: int
+    full_speed_rounds: int
+    spread: float  # of its widest ratio, or without one of its widest time
+
+
+def needs_round(progress: Progress, rule: StopRule, spent: float, round_seconds: float) -> bool:
+    """`round_seconds` is what the last round took."""
+    if progress.undisturbed_rounds < WANTED_ROUNDS:
+        enough = progress.undisturbed_rounds >= NEEDED_ROUNDS
+        giving_up = progress.rounds >= ROUNDS_TO_GIVE_UP
+        return not (enough or giving_up) or spent < max(rule.limit, THIRD_ROUND_WITHIN)
+    if progress.full_speed_rounds >= PLANNED_ROUNDS and progress.spread <= rule.precision:
+        return False
+    narrow = progress.spread <= max(SOUND_SPREAD, rule.precision)
+    sound = narrow and progress.full_speed_rounds >= SOUND_ROUNDS
+    return spent + round_seconds / 2 < (rule.budget if sound else rule.limit)
+
+
+def sampling_seconds(rule: StopRule, checking: float, starting: float, share: float) -> float:
+    """For a round with this share of the window's cells, which took `starting` to start.
+
+    A round that is dear to start samples for at least as long, where the budget has room.
+    """
+    planned = share * (rule.budget - checking) / PLANNED_ROUNDS - starting
+    return max(planned, min(starting, rule.budget / WANTED_ROUNDS / 2))
+
+
+def visit_seconds(sampling: float, cells: int) -> float:
+    return min(VISIT_SECONDS, sampling / cells / 2)
+
+
+def window_length(budgets: Sequence[float], sizes: Sequence[int], free_bytes: int) -> int:
+    """How many of the groups that are left go into the next window. Windows come out even."""
+    windows = max(ceil(sum(budgets) / WINDOW_BUDGET), ceil(len(budgets) / WINDOW_GROUPS))
+    wanted, room = sum(budgets) / windows, min(WINDOW_BYTES, free_bytes / 4)
+    totals = zip(accumulate(budgets), budgets, accumulate(sizes), strict=True)
+    fitting = [total - own / 2 <= wanted and size <= room for total, own, size in totals]
+    return max(1, [*fitting, False].index(False))

@@ -1,0 +1,88 @@
+"""From a window's judged visits to each cell's time, and to the ratio of two."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean, median
+from typing import Literal
+
+from xbench.measure.samples import Visit
+from xbench.measure.speed import JudgedVisit
+from xbench.results import stats
+from xbench.results.document import Interval
+
+TOLERABLE = 0.25  # with no undisturbed visit, those that lost up to this share still say something
+# A spell can slow a kernel by the cube of what it slows the probe, and by up to twice.
+SPELL_POWER, WORST_SPELL = 3, 2.0
+UNEVEN, VERY_UNEVEN = 1.10, 1.40  # a mean over its median; the second may rest on one visit
+
+# The visits that a time rests on: the first of these kinds that the cell has.
+Basis = Literal["full speed", "slow spell", "disturbed"]
+
+
+@dataclass(frozen=True)
+class Estimate:
+    basis: Basis
+    visits: list[Visit]
+    rounds: dict[int, list[float]]  # their samples, by round
+    excess: float  # the time may be this many times that at full speed
+    uneven: bool = False  # some of its own runs take far longer than the median
+
+    @property
+    def time(self) -> Interval:
+        time = stats.time_of(list(self.rounds.values()))
+        return Interval(time.value, time.low / self.excess, time.high)
+
+    @property
+    def mean_ms(self) -> float:
+        return _mean_ms(self.visits)
+
+
+def estimate(judged: Sequence[JudgedVisit]) -> dict[int, Estimate]:
+    """For each cell that has a usable visit."""
+    by_cell = defaultdict(list)
+    for each in judged:
+        by_cell[each.visit.cell].append(each)
+    chosen = {cell: found for cell, own in by_cell.items() if (found := _choose(own))}
+    skews = {cell: _skews(visits) for cell, (_, visits, _) in chosen.items()}
+    estimates = {}
+    for cell, (basis, visits, excess) in chosen.items():
+        rounds: dict[int, list[float]] = defaultdict(list)
+        for visit in visits:
+            rounds[visit.round] += visit.samples.ms
+        # The machine's own hiccups raise every cell's mean.
+        common = min([trimmed for other, (_, trimmed) in skews.items() if other != cell] or [1])
+        whole, trimmed = (skew / max(common, 1) for skew in skews[cell])
+        uneven = basis == "full speed" and (trimmed > UNEVEN or whole > VERY_UNEVEN)
+        estimates[cell] = Estimate(basis, visits, rounds, excess, uneven)
+    return estimates
+
+
+def _choose(own: list[JudgedVisit]) -> tuple[Basis, list[Visit], float] | None:
+    if fast := [each.visit for each in own if each.at_full_speed]:
+        return "full speed", fast, 1.0
+    if calm := [each for each in own if each.undisturbed]:
+        slowness = median(each.slowness for each in calm)
+        least_slow = [each.visit for each in calm if each.slowness <= slowness]
+        return "slow spell", least_slow, min(slowness**SPELL_POWER, max(slowness, WORST_SPELL))
+    tolerable = [each.visit for each in own if each.visit.lost <= TOLERABLE]
+    return ("disturbed", tolerable, 1 + TOLERABLE) if tolerable else None
+
+
+def _mean_ms(visits: list[Visit]) -> float:
+    return fmean(visit.samples.mean_ms for visit in visits for _ in visit.samples.ms)
+
+
+def _skews(visits: list[Visit]) -> tuple[float, float]:
+    """The mean over the median: of all the visits, and without the slowest one."""
+    middle = median(ms for visit in visits for ms in visit.samples.ms)
+    ordered = sorted(visits, key=lambda visit: visit.samples.mean_ms)
+    return _mean_ms(ordered) / middle, _mean_ms(ordered[:-1] or ordered) / middle
+
+
+def ratio(ours: Estimate, baseline: Estimate) -> Interval:
+    """Exactly the quotient of the two times."""
+    found = stats.ratio_of(ours.rounds, baseline.rounds)
+    return Interval(found.value, found.low / ours.excess, found.high * baseline.excess)

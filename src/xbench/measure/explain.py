@@ -1,0 +1,39 @@
+"""What --explain measures, outside the timed samples."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+
+import msgspec
+from msgspec.structs import replace
+
+from xbench.measure import machine
+from xbench.measure.cells import WindowCell
+from xbench.measure.host.connection import Fault
+from xbench.measure.targets.pool import WorkerPool
+from xbench.plan.options import Options
+from xbench.results.document import Cell, Limits, Note
+from xbench.worker.protocol import Explain, MeasureLimits
+
+
+def explained(cell: Cell, sampled: WindowCell, options: Options) -> Cell:
+    request = Explain(sampled.case, options.seed)
+    try:
+        found = sampled.live.ask(request, options.timeout, **sampled.changes)
+    except Fault as fault:
+        note = Note("work", f"--explain found no kernel or memory: {fault.note}")
+        return cell.with_notes([*cell.all_notes(), note])
+    return replace(cell, kernel=found.kernel, peak_bytes=found.peak_bytes)
+
+
+def measure_limits(pool: WorkerPool) -> None:
+    """Targets that have the same limits share one measurement."""
+    known: dict[object, Limits | None] = {}
+    keys = [(live.device, live.threads, bool(live.settings.get("tf32"))) for live in pool.targets]
+    for key, live in zip(keys, pool.targets, strict=True):
+        if known.get(key) is None:
+            with suppress(Fault):
+                found = live.ask(MeasureLimits(machine.cache_bytes(live.device)))
+                known[key] = msgspec.convert(found, Limits) if found else None
+    for key, target in zip(keys, pool.described, strict=True):
+        target.limits = known.get(key)

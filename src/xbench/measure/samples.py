@@ -1,0 +1,19 @@
+"""What sampling a window leaves behind. It is plain data, which only window.py adds to."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from xbench.worker.protocol import Samples
+
+
+@dataclass(frozen=True)
+class Visit:
+    """One cell's turn: a warm-up, and then a few samples in a row."""
+
+    cell: int
+    round: int
+    samples: Samples
+    probe_ms: float  # the speed probe's time just before or just after, whichever is longer
+    lost: float = 0.0  # the share of its time for which another program had its cores
+    serial_probe_ms: float | None = None  # taken only now and then

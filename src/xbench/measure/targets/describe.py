@@ -1,0 +1,54 @@
+"""A target as results record it, with its settings as they took effect."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from xbench.errors import UsageError
+from xbench.measure.targets.live import LiveTarget
+from xbench.results import document
+from xbench.results.privacy import without_home
+from xbench.results.setups import written
+from xbench.worker.protocol import Describe
+
+
+def describe(live: LiveTarget, held_cores: int) -> document.Target:
+    target, loaded, description = live.target, live.worker.loaded(), live.ask(Describe())
+    effective = description.settings | {"allocator": loaded.allocator}
+    for name, value in target.settings.items():
+        if name != "device" and effective.get(name, value) != value:
+            raise UsageError(
+                f"{target.label}: {name}={written(value)} does not take effect on "
+                f"{live.device} here, where it is {written(effective[name])}; remove it"
+            )
+    return document.Target(
+        label=without_home(target.label),
+        backend=os.path.basename(target.backend),
+        framework=loaded.framework,
+        version=loaded.version,
+        python=loaded.python,
+        numpy=loaded.numpy,
+        settings=effective,
+        env={name: without_home(value) for name, value in target.env.items()},
+        gpu="CUDA" if description.gpu == "" else description.gpu,
+        file_digest=_digest(target.backend) if target.is_file else None,
+        held_cores=0 if "threads" in target.settings else held_cores,
+    )
+
+
+def lacking_controls(live: LiveTarget) -> Iterator[str]:
+    """What this system keeps xbench from controlling."""
+    loaded = live.worker.loaded()
+    if loaded.allocator != live.settings.get("allocator", "keep"):
+        yield "Without glibc, freed memory cannot be kept: times include page faults."
+    if not live.worker.has_fixed_addresses:
+        yield "Addresses cannot be fixed here, which can move a small case by 3%."
+    if not loaded.sees_waiting:
+        yield "This system does not show when another program takes a core from a sample."
+
+
+def _digest(path: str) -> str:
+    return hashlib.sha256(Path(path).read_bytes()).hexdigest()[:12]

@@ -1,0 +1,89 @@
+"""Find the interpreter that has a target's framework, and start a worker under it."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from xbench.envs import pythons
+from xbench.envs.build import User, provide
+from xbench.envs.recipes import RECIPES
+from xbench.envs.store import Environment
+from xbench.errors import XbenchError
+from xbench.measure.host import Host
+from xbench.measure.host.connection import Fault
+from xbench.measure.targets.live import LiveTarget
+from xbench.measure.targets.threads import DefaultThreads
+from xbench.plan.targets import Target
+from xbench.worker.protocol import Load
+
+
+@dataclass(frozen=True)
+class Launcher:
+    host: Host
+    user: User
+    sources: Mapping[str, str]  # each named backend's module
+    may_install: bool
+    threads: DefaultThreads
+    backward: bool
+
+    def launch(self, target: Target, framework: str | None = None) -> LiveTarget:
+        """It does not wait for the import."""
+        environment = self._environment(target, framework or target.backend)
+        path: list[str]
+        if environment:
+            python, path = str(provide(environment, self.user, self.may_install)), []
+        elif target.python:
+            python, path = _working(target, target.python), []
+        else:
+            python, path = sys.executable, pythons.own_path()
+        threads = target.settings.get("threads", self.threads.number)
+        settings = target.settings | {"device": "cpu", "threads": threads}
+        load = Load(self.sources.get(target.backend, target.backend), settings, self.backward, path)
+        worker = self.host.start_worker(python, _variables(threads) | target.env, load)
+        return LiveTarget(target, worker, environment, threads)
+
+    def _environment(self, target: Target, framework: str) -> Environment | None:
+        if target.python or framework not in RECIPES or pythons.has_here(framework, target.version):
+            return None
+        return Environment(framework, target.version or RECIPES[framework].version)
+
+
+def _working(target: Target, python: str) -> str:
+    if not pythons.version_of(python):
+        raise XbenchError(
+            f"{target.label} cannot run: {python} is not a working Python. "
+            "Give python= an interpreter, such as .venv/bin/python"
+        )
+    return python
+
+
+def _variables(threads: int) -> dict[str, str]:
+    # As isolated mode would, but that also ignores the hash seed.
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith("PYTHON")}
+    return inherited | {
+        "PYTHONHASHSEED": "0",
+        "PYTHONUTF8": "1",
+        "PYTHONUNBUFFERED": "1",
+        "OMP_NUM_THREADS": str(threads),
+        "MKL_NUM_THREADS": str(threads),
+        "NUMPY_MADVISE_HUGEPAGE": "0",  # or some frameworks would inherit huge pages by luck
+    }
+
+
+def cannot_run(target: Target, fault: Fault, environment: Environment | None) -> XbenchError:
+    if fault.trace and not (fault.missing and target.python):
+        return XbenchError(f"{target.label} cannot run:\n{fault.trace}")
+    if fault.status == "unsupported":
+        remedy = "Use --device cpu, or another build with python="
+    elif environment:
+        remedy = (
+            f"Its environment may be damaged; rebuild it: xbench env install --force {environment}"
+        )
+    elif target.python:
+        remedy = f"Install {fault.missing or 'the framework'} for {target.python}, or drop python="
+    else:
+        remedy = f"Repair its install, or uninstall it from {sys.prefix} to let xbench build one"
+    return XbenchError(f"{target.label} cannot run: {fault.note}. {remedy}")

@@ -1,0 +1,79 @@
+"""Start the workers side by side, and end them together."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+from xbench.envs.recipes import providing
+from xbench.errors import UsageError, XbenchError
+from xbench.measure.host.connection import Fault
+from xbench.measure.targets.describe import describe, lacking_controls
+from xbench.measure.targets.devices import choose_devices, refuse_absent_devices
+from xbench.measure.targets.launch import Launcher, cannot_run
+from xbench.measure.targets.live import LiveTarget
+from xbench.plan.targets import Target, accepted
+from xbench.results import document
+
+
+class WorkerPool:
+    def __init__(self, launcher: Launcher) -> None:
+        self.targets: list[LiveTarget] = []
+        self.described: list[document.Target] = []  # one for each of those
+        self.left_out: dict[str, str] = {}
+        self.notes: list[str] = []
+        self._launcher, self._workers = launcher, ExitStack()
+
+    def start(self, targets: list[Target]) -> None:
+        refuse_absent_devices(targets)
+        launched, loaded = [], []
+        for target in targets:
+            with self._unless_optional(target):
+                launched.append(self._launch(target))
+        for live in launched:
+            with self._unless_optional(live.target, live):
+                loaded.append(self._await_import(live))
+        for note in choose_devices(loaded):
+            self.notes.append(note)
+            self._launcher.user.notice(note)
+        for live in loaded:
+            with self._unless_optional(live.target, live):
+                self.described.append(describe(live, self._launcher.threads.held_cores))
+                self.targets.append(live)
+                self.notes += lacking_controls(live)
+
+    def close(self) -> None:
+        self._workers.close()
+
+    def _launch(self, target: Target, framework: str | None = None) -> LiveTarget:
+        live = self._launcher.launch(target, framework)
+        self._workers.callback(live.worker.close)
+        return live
+
+    def _await_import(self, live: LiveTarget) -> LiveTarget:
+        target = live.target
+        try:
+            loaded = live.worker.loaded()
+        except Fault as fault:  # a user's file may build on a framework that lives elsewhere
+            framework = providing(fault.missing)
+            if not (framework and target.is_file) or target.python or live.environment:
+                raise
+            return self._await_import(self._launch(target, framework))
+        live.target = accepted(target, loaded.honours)
+        return live
+
+    @contextmanager
+    def _unless_optional(self, target: Target, live: LiveTarget | None = None) -> Iterator[None]:
+        """A default target that cannot run is left out; any other ends the command."""
+        try:
+            yield
+        except Fault as fault:
+            self._leave_out(target, cannot_run(target, fault, live.environment if live else None))
+        except XbenchError as error:
+            self._leave_out(target, error)
+
+    def _leave_out(self, target: Target, error: XbenchError) -> None:
+        if not target.optional or isinstance(error, UsageError):
+            raise error from None
+        self.left_out[target.label] = str(error)
+        self._launcher.user.notice(f"{error}\nGoing on without {target.label}.")

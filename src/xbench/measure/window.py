@@ -1,0 +1,155 @@
+"""Sample a window of cases in turn, in rounds of fresh processes, until the stop rule ends it."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import replace
+from itertools import count
+from math import inf
+from random import Random
+
+from xbench.measure import budget, estimates, speed
+from xbench.measure.budget import Progress, StopRule
+from xbench.measure.cells import Context, RoundProcesses, WindowCell, WindowGroup
+from xbench.measure.estimates import Estimate
+from xbench.measure.samples import Visit
+
+SERIAL_PROBE_EVERY = 8  # visits
+ENOUGH_TO_REMEMBER = 40  # visits; fewer may well have missed full speed
+CROWDED_SECONDS = 3.0
+PIECES_TO_JUDGE = 8  # visits, before a cell's pieces can be called uneven
+
+
+class Window:
+    def __init__(self, context: Context, threads: int) -> None:
+        self.groups: list[WindowGroup] = []
+        self.visits: list[Visit] = []
+        self.threads = threads  # of the speed probe
+        self._host, self._processes = context.host, RoundProcesses(context)
+        self._random = Random(context.options.seed)
+        self._began = context.host.clock.now()
+
+    @property
+    def spent(self) -> float:
+        return self._host.clock.now() - self._began
+
+    def check(self, group: WindowGroup) -> None:
+        """The processes that check the cells go on to serve the first round."""
+        for cell in self._shuffled(group.sound_cells):
+            self._processes.start(cell)
+
+    def close(self) -> None:
+        self._processes.close()
+
+    def judged(self) -> list[speed.JudgedVisit]:
+        return speed.judge(self.visits, self._host.usual_probe_ms(self.threads))
+
+    def is_crowded(self) -> bool:
+        """Whether other programs have disturbed every visit for some seconds."""
+        disturbed = all(visit.lost > speed.DISTURBED for visit in self.visits)
+        return bool(self.visits) and disturbed and self.spent > CROWDED_SECONDS
+
+    def run(self, rule: StopRule, after_round: Callable[[], None] = lambda: None) -> None:
+        checking, unfinished = self.spent, self.groups
+        everything = sum(len(group.sound_cells) for group in self.groups)
+        for number in count():
+            cells = [cell for group in unfinished for cell in group.sound_cells]
+            if not cells:
+                break
+            began = self.spent
+            with closing(self._processes):
+                for cell in self._shuffled(cells):
+                    self._processes.start(cell)
+                starting, share = self.spent - began, len(cells) / everything
+                self._sample(
+                    cells, number, budget.sampling_seconds(rule, checking, starting, share)
+                )
+            self._stop_splitting_uneven_runs(cells)
+            unfinished = [
+                group
+                for group, progress in self.progress()
+                if budget.needs_round(progress, rule, self.spent, self.spent - began)
+            ]
+            after_round()
+        if len(self.visits) >= ENOUGH_TO_REMEMBER:
+            self._host.remember_probe_ms(self.threads, speed.fastest_probe_ms(self.visits))
+
+    def _sample(self, cells: list[WindowCell], round_: int, seconds: float) -> None:
+        """Visits every cell in random order, over and over."""
+        until, length = self.spent + seconds, budget.visit_seconds(seconds, len(cells))
+        neighbours, unjudged = self._host.watch_neighbours(self._processes.pids), len(self.visits)
+        while cells := [cell for cell in cells if cell.fault is None]:
+            began = self.spent
+            self._visit_each(cells, round_, length)
+            suspect = any(visit.lost > speed.DISTURBED for visit in self.visits[unjudged:])
+            if suspect and not neighbours.can_tell():
+                continue
+            # Threads also wait for each other, so a visit lost at most what other programs took.
+            taken = neighbours.share()
+            self.visits[unjudged:] = [
+                visit if visit.lost == inf else replace(visit, lost=min(visit.lost, taken))
+                for visit in self.visits[unjudged:]
+            ]
+            if self.spent + (self.spent - began) / 2 > until:
+                return
+            neighbours = self._host.watch_neighbours(self._processes.pids)
+            unjudged = len(self.visits)
+
+    def _visit_each(self, cells: list[WindowCell], round_: int, seconds: float) -> None:
+        host, before = self._host, self._host.probe_ms(self.threads)
+        for cell in self._shuffled(cells):
+            pauses = host.clock.pauses
+            # Uneven lengths keep a kernel's own rhythm from falling in step with the visits.
+            samples = self._processes.sample(cell, seconds * self._random.uniform(0.7, 1.3))
+            after = host.probe_ms(self.threads)
+            if samples:
+                lost = samples.waited if host.clock.pauses == pauses else inf
+                serial = None if len(self.visits) % SERIAL_PROBE_EVERY else host.serial_probe_ms()
+                visit = Visit(cell.number, round_, samples, max(before, after), lost, serial)
+                self.visits.append(visit)
+            before = after
+
+    def _stop_splitting_uneven_runs(self, cells: list[WindowCell]) -> None:
+        """A whole run holds its share of a kernel's slow calls, and the median piece does not."""
+        found = estimates.estimate(self.judged())
+        for cell in cells:
+            own, split = found.get(cell.number), cell.calibration and cell.calibration.piece_layers
+            if split and own and own.uneven and len(own.visits) >= PIECES_TO_JUDGE:
+                cell.may_split, cell.calibration = False, None
+                self.visits = [visit for visit in self.visits if visit.cell != cell.number]
+
+    def progress(self) -> list[tuple[WindowGroup, Progress]]:
+        judged = self.judged()
+        found = estimates.estimate(judged)
+
+        def rounds(wanted: Callable[[speed.JudgedVisit], bool]) -> Counter[int]:
+            pairs = {(each.visit.cell, each.visit.round) for each in judged if wanted(each)}
+            return Counter(cell for cell, _ in pairs)
+
+        counts = [
+            rounds(lambda each: True),
+            rounds(lambda each: each.undisturbed),
+            rounds(lambda each: each.at_full_speed),
+        ]
+        progress = []
+        for group in (group for group in self.groups if group.sound_cells):
+            made, calm, fast = (min(n[cell.number] for cell in group.sound_cells) for n in counts)
+            progress.append((group, Progress(made, calm, fast, _spread(group, found))))
+        return progress
+
+    def _shuffled(self, cells: list[WindowCell]) -> list[WindowCell]:
+        return self._random.sample(cells, len(cells))
+
+
+def _spread(group: WindowGroup, found: dict[int, Estimate]) -> float:
+    if any(cell.number not in found for cell in group.sound_cells):
+        return inf
+    ratios = [
+        estimates.ratio(found[cell.number], found[baseline.number])
+        for cell, baseline in group.baselines().items()
+        if cell is not baseline and not (cell.fault or baseline.fault)
+    ]
+    intervals = ratios or [found[cell.number].time for cell in group.sound_cells]
+    return max(interval.spread for interval in intervals)

@@ -1,0 +1,136 @@
+"""Take samples of one cell, and check their outputs while the timer is stopped."""
+
+from __future__ import annotations
+
+import gc
+from statistics import fmean, median
+
+from xbench.backends.base import Tensor, Unsupported
+from xbench.worker import audit, system
+from xbench.worker.cell import LoadedCell, copies
+from xbench.worker.check import Wrong
+from xbench.worker.protocol import Calibration, Samples
+from xbench.worker.runs import Run, rotating
+from xbench.worker.threads import Threads, waiting_share
+from xbench.worker.timer import now_ns, run_ns, timed
+
+SAMPLE_NS = 3e6  # long beside the sync, short beside another program's turn on a core
+READING_NS = 50e3  # shorter runs are timed several at once, to hide the timer's own cost
+
+# After a switch the caches hold another cell's data, and a last-level cache admits new data
+# slowly: times keep falling over some ten passes through it.
+WAKING_NS, REFILL_LAYERS, REFILL_BYTES_PER_NS = 1.5e6, 12, 2
+SELF_WARMING_NS = 10e6  # a run this long does not notice waking up
+
+STRAY_FAULTS, NS_PER_HARMLESS_FAULT = 8, 200_000  # a page fault costs up to a few microseconds
+MOST_RETAKES, RETAKE_NS = 12, 1e9  # in each round
+CHECKING_SHARE = 0.05  # of the sampling time
+MOST_COPIES = 20_000  # for cache=cold; more would take seconds to make in every round
+
+CHANGED = "a timed run gave other values than the checked one, for the same operands"
+
+
+class Sampler:
+    def __init__(
+        self, cell: LoadedCell, calibration: Calibration, block: bool, cache_bytes: int
+    ) -> None:
+        self.cell = cell
+        self._sync, self._block = cell.backend.sync, block and not calibration.lazy
+        self._layers = calibration.piece_layers or cell.depth
+        self._run = self._warm_run = cell.make_run(self._layers, calibration.lazy)
+        self._expected = copies(cell.download(self._synced_run()))
+        if cell.repeatable and audit.checksum(self._expected) != calibration.checksum:
+            self._expected = cell.checked_run(self._layers)
+        if cell.backend.settings.cache == "cold":
+            self._run = self._warm_run = self._cold_run(calibration.lazy, cache_bytes)
+        elif not cell.in_place and self._layers > 2:
+            self._warm_run = cell.make_run(2, calibration.lazy)
+        system.fill_small_bins()
+        self._fastest_ns = calibration.run_ms * 1e6 * self._layers / cell.depth
+        self._refill_ns = min(cell.definition.bytes(cell.case), cache_bytes) / REFILL_BYTES_PER_NS
+        self._retakes = MOST_RETAKES
+        self._check_debt_ns = 0.0
+
+    def _synced_run(self) -> Tensor:
+        result = self._run()
+        self._sync(result)
+        return result
+
+    def _cold_run(self, lazy: bool, cache_bytes: int) -> Run:
+        cell, size = self.cell, sum(spec.bytes for spec in self.cell.specs)
+        if size * MOST_COPIES < 2 * cache_bytes:
+            raise Unsupported("cache=cold needs larger operands to rotate through the cache")
+        runs = [
+            cell.make_run(self._layers, lazy, cell.upload(cell.inputs))
+            for _ in range(2 * cache_bytes // size + 2)
+        ]
+        if cell.backend.settings.weights == "constant":  # each set is packed at its first call
+            for run in runs:
+                self._sync(run())
+        return rotating(runs)
+
+    def warm_up(self) -> None:
+        if self._fastest_ns > max(SELF_WARMING_NS, 10 * self._refill_ns):
+            return
+        refill_ns = min(self._refill_ns, REFILL_LAYERS * self._fastest_ns / self._layers)
+        until = now_ns() + max(WAKING_NS, refill_ns)
+        while now_ns() < until:
+            self._sync(self._warm_run())
+
+    def sample(self, seconds: float, threads: Threads) -> Samples:
+        """One sample or more, all of the same number of runs."""
+        runs_per_reading, readings = self._shape_of_sample()
+        samples: list[list[float]] = []
+        faulted, last, sample_ns = 0, False, self._fastest_ns * runs_per_reading * readings
+        before, start = threads.usage(), now_ns()
+        gc.disable()
+        while not (last and samples):
+            last = now_ns() - start + 1.5 * sample_ns > seconds * 1e9
+            faults = system.page_faults()
+            times = self._readings(runs_per_reading, readings, last and self._check_debt_ns <= 0)
+            sample_ns = sum(times) * runs_per_reading
+            grew = self._heap_grew(system.page_faults() - faults, sample_ns)
+            if grew and self._retakes > 0:  # a heap grows by fits and starts, and then settles
+                self._retakes -= max(1, int(MOST_RETAKES * sample_ns / RETAKE_NS))
+            else:
+                samples.append(times)
+                faulted += grew
+        gc.enable()
+        wall_ns = now_ns() - start
+        waited = waiting_share(before, threads.usage(), wall_ns, len(threads.cores))
+        self._check_debt_ns -= CHECKING_SHARE * wall_ns
+        self._fastest_ns = min(self._fastest_ns, *map(median, samples))
+        to_ms = self.cell.depth / self._layers / 1e6
+        return Samples(
+            runs=runs_per_reading * readings,
+            ms=[float(f"{median(times) * to_ms:.6g}") for times in samples],
+            mean_ms=fmean(map(fmean, samples)) * to_ms,
+            waited=waited,
+            page_faults=faulted > len(samples) / 4,
+        )
+
+    def _shape_of_sample(self) -> tuple[int, int]:
+        """The runs in each reading of the clock, and the readings in each sample."""
+        runs = max(1, round((SAMPLE_NS if self._block else READING_NS) / self._fastest_ns))
+        return runs, max(1, round(SAMPLE_NS / (runs * self._fastest_ns)))
+
+    def _readings(self, runs: int, count: int, check: bool) -> list[float]:
+        run, sync, block = self._run, self._sync, self._block
+        times = [run_ns(run, sync, runs, block) for _ in range(count - 1)]
+        return [*times, run_ns(run, sync, runs, block, self._check if check else None)]
+
+    def _heap_grew(self, faults: int, sample_ns: float) -> bool:
+        matter = faults > STRAY_FAULTS + sample_ns / NS_PER_HARMLESS_FAULT
+        return matter and self.cell.backend.settings.allocator == "keep"
+
+    def _check(self, result: Tensor) -> None:
+        self._check_debt_ns += timed(self._require_right, result)[0]
+
+    def _require_right(self, result: Tensor) -> None:
+        cell = self.cell
+        if cell.in_place:  # its operand has changed with every run, so a short run stands in
+            cell.checked_run(2)
+        elif not cell.repeatable:
+            cell.checker.outputs(cell.inputs, result)
+        elif not audit.agree(cell, result, self._expected):
+            raise Wrong(CHANGED)

@@ -1,0 +1,111 @@
+"""A fresh process: it holds a target's cells for one round, and answers requests about them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from xbench.backends.base import Backend, Settings, Unsupported
+from xbench.ops import OPERATORS, operator
+from xbench.worker import limits, system
+from xbench.worker.calibration import calibrate
+from xbench.worker.cell import LoadedCell
+from xbench.worker.check import Wrong
+from xbench.worker.faults import failure
+from xbench.worker.protocol import (
+    Alternatives,
+    Calibration,
+    Describe,
+    Description,
+    Explain,
+    Explanation,
+    Failure,
+    MeasureLimits,
+    Request,
+    Sample,
+    Samples,
+    Start,
+)
+from xbench.worker.sampler import Sampler
+from xbench.worker.threads import Threads, can_place
+
+for _name in OPERATORS:  # before the fork, once
+    operator(_name)
+
+
+class Session:
+    def __init__(self, backend_class: type[Backend], settings: dict[str, Any]) -> None:
+        self._backend_class, self._settings = backend_class, Settings(**settings)
+        self._samplers: dict[int, Sampler] = {}
+        self._backend: Backend | None = None  # the instance that worked last
+        self._threads = Threads()
+
+    def answer(self, request: Request[Any]) -> object:
+        try:
+            return self._sample(request) if isinstance(request, Sample) else self._set_up(request)
+        except Unsupported as error:
+            return Failure("unsupported", str(error))
+        except Wrong as error:
+            return Failure("wrong", str(error))
+        except BaseException as error:
+            reason = self._backend and isinstance(error, Exception) and self._backend.refusal(error)
+            if reason:
+                return Failure("unsupported", reason)
+            return failure(error, self._backend_class.__module__)
+        finally:
+            if self._backend and self._is_placed(self._backend):
+                self._threads.pin(self._backend.lead_thread)
+
+    def _sample(self, request: Sample) -> Samples:
+        sampler = self._samplers[request.cell]
+        self._turn_to(sampler.cell.backend)
+        sampler.warm_up()
+        self._threads.unpin()
+        return sampler.sample(request.seconds, self._threads)
+
+    def _set_up(self, request: Request[Any]) -> object:
+        self._threads.unpin(always=True)  # new threads would inherit a single core
+        backend = self._turn_to(self._backend_class(self._settings))
+        match request:
+            case Start():
+                return self._start(backend, request)
+            case Describe():
+                return self._describe(backend)
+            case Alternatives():
+                return backend.alternatives(request.case)
+            case Explain():
+                return _explain(backend, request)
+            case MeasureLimits():
+                return limits.measure(backend, request.cache_bytes)
+        raise TypeError(request)
+
+    def _turn_to(self, backend: Backend) -> Backend:
+        if self._backend and self._backend is not backend:
+            self._backend.rest()
+        self._backend = backend
+        return backend
+
+    def _is_placed(self, backend: Backend) -> bool:
+        wanted = self._settings.placement == "apart" and self._settings.gpu is None
+        return wanted and backend.placeable and can_place(self._settings.threads)
+
+    def _start(self, backend: Backend, request: Start) -> Calibration:
+        cell = LoadedCell(backend, request.case, request.seed)
+        calibration = request.calibration or calibrate(cell, request.block, request.may_split)
+        self._samplers[request.cell] = Sampler(
+            cell, calibration, request.block, request.cache_bytes
+        )
+        return calibration
+
+    def _describe(self, backend: Backend) -> Description:
+        gpu = None if self._settings.gpu is None else backend.gpu_name()
+        placement = "apart" if self._is_placed(backend) else "system"
+        return Description(gpu, backend.recorded() | {"placement": placement})
+
+
+def _explain(backend: Backend, request: Explain) -> Explanation:
+    cell = LoadedCell(backend, request.case, request.seed)
+    peak = system.PeakMemory()
+    run = cell.make_run(min(cell.depth, 3))
+    backend.sync(run())
+    peak_bytes = peak.bytes() if backend.settings.gpu is None else backend.gpu_peak_bytes()
+    return Explanation(backend.kernel(cell.case, run, cell.operands), peak_bytes)
