@@ -114,6 +114,38 @@ def test_other_files_get_a_clear_message(change, message):
     assert message in refusal("show odd.json")
 
 
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-32"])
+@pytest.mark.parametrize("chunk", [files.CHUNK, 4096])
+def test_a_file_opens_however_it_was_saved_again(encoding, chunk, monkeypatch):
+    monkeypatch.setattr(files, "CHUNK", chunk)
+    made = document(dict.fromkeys(range(1, 20), (1, 2)), cpu="Größe™ 龙芯")
+    data = json.loads(files.encode(made))
+    text = json.dumps(data, sort_keys=True, ensure_ascii=False)
+    Path("again.json").write_text(text, encoding)
+    assert files.read("again.json") == made
+
+
+@pytest.mark.parametrize(
+    ("start", "message"),
+    [(b"[1,", "is not a results file"), (b'{"format":"xbench-results",', "is over 2 GB")],
+)
+def test_a_huge_file_is_refused_without_being_read(start, message):
+    Path("huge.json").write_bytes(start)
+    os.truncate("huge.json", 3 << 30)
+    outcome = shell("ulimit -v 1000000; xbench show huge.json")
+    assert (outcome.code, message in outcome.text) == (2, True)
+
+
+def test_an_endless_file_is_refused():
+    assert "is not a results file" in refusal("show /dev/zero")
+
+
+def test_a_replaced_file_keeps_its_mode():
+    os.chmod(saved("results.json", document(TIMES)), 0o600)
+    files.Saver("results.json", document(TIMES)).close(complete=True)
+    assert os.stat("results.json").st_mode & 0o777 == 0o600
+
+
 def test_a_missing_file_is_named():
     with pytest.raises(UsageError, match=r"cannot read absent\.json"):
         files.read("absent.json")

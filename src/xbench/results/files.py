@@ -11,7 +11,9 @@ import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO
 
+import charset_normalizer
 import msgspec
 from msgspec import json
 from msgspec.structs import replace
@@ -19,6 +21,9 @@ from msgspec.structs import replace
 from xbench.errors import UsageError, XbenchError
 from xbench.results.document import FORMAT, VERSION, Document, Result
 
+MOST_BYTES = 2 << 30
+CHUNK = 4 << 20
+ENCODINGS = ["utf_8", "utf_16", "utf_32"]
 TAIL = b"]}\n"
 UNFINISHED, FINISHED = b'"complete":false', b'"complete":true '  # of one length
 # In older versions of msgspec, its own error is no ValueError.
@@ -45,12 +50,41 @@ def _line(group: list[Result], first: bool) -> bytes:
 
 def read(path: str | os.PathLike[str]) -> Document:
     try:
-        data = Path(path).read_bytes()
+        with open(path, "rb") as file:
+            return _parsed(_as_utf8(_bytes_of(file, path)), path)
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}") from None
-    if data.startswith((b"\xff\xfe", b"\xfe\xff")):  # as PowerShell's > writes it
-        data = data.decode("utf-16", errors="replace").encode()
-    data = data.removeprefix(b"\xef\xbb\xbf").strip()
+    except MemoryError:
+        raise UsageError(f"cannot read {path}: it does not fit in memory") from None
+
+
+def _bytes_of(file: BinaryIO, path: object) -> bytes:
+    """A large file is read whole only if one of its ends names the format."""
+    chunks = [file.read(CHUNK)]
+    if len(chunks[0]) < CHUNK:
+        return chunks[0]
+    size = os.fstat(file.fileno()).st_size  # 0 for a pipe
+    # A program that sorts the keys puts the name after the cases.
+    end = os.pread(file.fileno(), CHUNK, (size - CHUNK) // 4 * 4) if size >= CHUNK else b""
+    if f'"{FORMAT}"'.encode() not in _as_utf8(chunks[0] + end):
+        raise UsageError(f"{path} is not a results file. Make one with --save FILE")
+    while max(size, len(chunks) * CHUNK) <= MOST_BYTES:
+        chunks.append(file.read(CHUNK))
+        if len(chunks[-1]) < CHUNK:
+            return b"".join(chunks)
+    raise UsageError(
+        f"{path} is over {MOST_BYTES >> 30} GB, the most for results; split the sweep with --shard"
+    )
+
+
+def _as_utf8(data: bytes) -> bytes:
+    """PowerShell's > writes UTF-16. Only the start is judged, as a kill may cut a character."""
+    found = charset_normalizer.from_bytes(data[:16], cp_isolation=ENCODINGS, threshold=1).best()
+    text = data.decode(found.encoding if found else "utf_8", errors="replace")
+    return text.removeprefix("\ufeff").strip().encode()
+
+
+def _parsed(data: bytes, path: object) -> Document:
     try:
         raw = json.decode(data)
     except NOT_JSON:
@@ -63,7 +97,7 @@ def read(path: str | os.PathLike[str]) -> Document:
         )
     try:
         return msgspec.convert(raw, Document)
-    except msgspec.ValidationError as error:
+    except (msgspec.ValidationError, RecursionError) as error:
         raise UsageError(f"{path} is damaged: {error}. Restore it, or run again") from None
 
 
