@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Times five workloads, and saves one results file for each. Copy it as a start for your own sweep.
+# Times five workloads, saves a results file for each, and writes one page for them all.
+# Copy it as a start for your own sweep.
 set -uo pipefail
 xbench=$(dirname -- "${BASH_SOURCE[0]}")/run.sh
 
@@ -15,12 +16,12 @@ for word in "$@"; do
 done
 if [[ -z $folder ]]; then
   echo "Usage: bench.sh FOLDER [--full] [xbench options]" >&2
-  echo "--full times the original sizes, which are meant for a GPU." >&2
+  echo "--full times each suite at its full size, which is meant for a GPU." >&2
   exit 2
 fi
 mkdir -p -- "$folder" || exit 2
 
-failed=()
+failed=() saved=()
 bench() {  # SUITE, then pairs of an option and its value that cut it down to size
   local suite=$1 smaller=()
   shift
@@ -36,6 +37,7 @@ bench() {  # SUITE, then pairs of an option and its value that cut it down to si
     130) exit 130 ;;
     *) failed+=("$suite") ;;
   esac
+  [[ -f $folder/$suite.json ]] && saved+=("$folder/$suite.json")
   echo
 }
 
@@ -44,6 +46,10 @@ bench edge-conv --batch 2
 bench pooling --tag short
 bench broadcast --size 1M
 bench basic-ops --size 16,64K
+
+if ((${#saved[@]})); then
+  "$xbench" report -o "$folder/report.html" -- "${saved[@]}" || failed+=(report)
+fi
 
 if ((${#failed[@]})); then
   echo "Failed: ${failed[*]}" >&2

@@ -2,17 +2,20 @@
 
 import os
 import shutil
+from math import log
 from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
-from documents import document, saved
+from documents import document, model, saved, suite
 from markdown_it import MarkdownIt
 from matplotlib.figure import Figure
+from msgspec.structs import replace
 from playwright.sync_api import sync_playwright
 from support import refusal, xbench
 
-from xbench.report.plots import Layout
+from xbench.report import plots
+from xbench.report.plots import Layout, Totals
 from xbench.results.document import Layer
 from xbench.results.grid import grids
 
@@ -34,9 +37,10 @@ def browser():
         yield playwright.chromium.launch(executable_path=path)
 
 
-def opened(browser, results):
+def opened(browser, results, width=1280):
     assert xbench(f"report {results} -o page.html").code == 0
-    page, surprises = browser.new_context(offline=True).new_page(), []
+    context = browser.new_context(offline=True, viewport={"width": width, "height": 720})
+    page, surprises = context.new_page(), []
     address = Path("page.html").absolute().as_uri()
     page.on("request", lambda request: request.url == address or surprises.append(request))
     for event in ("pageerror", "dialog", "console"):
@@ -48,7 +52,12 @@ def opened(browser, results):
 
 def test_the_page_works_offline_and_sorts_by_number(browser):
     page = opened(browser, saved("results.json", document(TIMES)))
-    assert "megengine is fastest in 2 of 3: kernel 7; kernel 17." in page.inner_text("body")
+    assert page.locator(".answer p").all_inner_texts() == [
+        "megengine is the fastest in 2 of 2 cases.",
+        "By geometric mean, megengine is 4.5× faster than torch.",
+        "Against torch, megengine goes from 6.0× faster (kernel 7) to 3.3× faster (kernel 17).",
+        "Cells without a time: 1 wrong.",
+    ]
     assert page.locator("img").evaluate("image => image.naturalWidth") > 0
     assert page.locator(".heat td").all_inner_texts() == ["0.17", "0.30", "-"]
     kernels = page.locator(".results tbody td:first-child")
@@ -57,11 +66,75 @@ def test_the_page_works_offline_and_sorts_by_number(browser):
         assert kernels.all_inner_texts() == order
 
 
+def test_the_page_says_where_the_lead_changes(browser):
+    def time(result, label):
+        return 2 if label == "torch" else {"max": 6, "avg": 1}[result.params["op"]]
+
+    made = suite("pool --kernel 2..10 --stride 1", time)
+    page = opened(browser, saved("results.json", made))
+    assert "changes with the op: torch for max; megengine for avg." in page.inner_text(".answer")
+    assert page.locator(".bars .figure").all_inner_texts() == ["3.0× slower", "2.0× faster"]
+    slower, faster = (bar.bounding_box() for bar in page.locator(".track i").all())
+    assert slower["x"] + slower["width"] == pytest.approx(faster["x"], abs=1)
+    assert slower["width"] / faster["width"] == pytest.approx(log(3) / log(2), rel=0.01)
+
+
+LONG = [f"onnxruntime==1.{n}.0:weights=constant:threads=4" for n in range(18, 23)]
+CUT_OFF = """() => [document.documentElement, ...document.querySelectorAll('.scroll:has(.results)')]
+    .filter(box => box.scrollWidth > box.clientWidth).length"""
+
+
+def two_machines():
+    made = (document({7: (1, 2, 3), 9: (5, 2, 1)}, LONG[:3], cpu=cpu) for cpu in ("AMD", "Intel"))
+    return " ".join(saved(f"{each.machine.cpu}.json", each) for each in made)
+
+
+def a_model():
+    name = "encoder.layer.11.attention.output.dense"
+    layers = [("net", name, family, 12, (1, 1.02, 3)) for family in ("matrix product", "attention")]
+    return saved("model.json", model(layers, ["torch", "megengine", "onnxruntime"]))
+
+
+def a_suite():
+    return saved("suite.json", suite("run pooling --tag short", lambda *_: 1, LONG))
+
+
+@pytest.mark.parametrize("results", [two_machines, a_model, a_suite])
+def test_nothing_is_cut_off_on_a_laptop_or_a_phone(browser, results):
+    page = opened(browser, results())
+    assert page.locator(".bars").bounding_box()["y"] < 600
+    assert page.evaluate(CUT_OFF) == 0
+    page.set_viewport_size({"width": 360, "height": 720})
+    assert page.evaluate(CUT_OFF) == 0
+
+
+def test_a_legend_holds_five_long_labels(monkeypatch):
+    figures = []
+    monkeypatch.setattr(plots, "_saved", lambda figure, kind: figures.append(figure))
+    plots.picture(document({7: (1,) * 5, 9: (2,) * 5}, LONG), "png")
+    [figure] = figures
+    figure.draw_without_rendering()
+    legend = figure.subfigs[0].legends[0].get_window_extent()
+    assert figure.bbox.x0 <= legend.x0 < legend.x1 <= figure.bbox.x1
+    assert not legend.overlaps(figure.axes[0].get_window_extent())
+
+
+def test_a_models_plot_stacks_its_families_on_a_linear_axis():
+    made = model([("net", "a", "pooling", 2, (1, 0.01)), ("net", "b", "attention", 1, (300, 5))])
+    totals, figure = Totals(grids(made)), Figure()
+    totals.draw(figure.subfigures())
+    [axes] = figure.axes
+    assert (totals.title, totals.legend) == ("net", ["attention", "pooling"])
+    assert axes.get_xscale() == "linear"
+    ends = [end for bar in axes.patches for end in (bar.get_x(), bar.get_width())]
+    assert ends == pytest.approx([0, 300, 300, 2, 0, 5, 5, 0.02])
+
+
 def test_text_stays_text_in_the_page(browser):
     text = " ".join(TEXTS)
     page = opened(browser, with_text(text))
     assert page.locator("script").count() == 1
-    assert text in page.locator(".results td").all_inner_texts()
+    assert any(text in cell for cell in page.locator(".results td").all_inner_texts())
 
 
 @pytest.mark.parametrize("text", TEXTS)
@@ -95,7 +168,7 @@ def test_a_png_is_written():
 
 def drawn(made):
     figure = Figure(layout="constrained")
-    Layout(grids(made)[0]).draw(figure.subfigures(), 7)
+    Layout(grids(made)[0], "").draw(figure.subfigures())
     return figure.axes
 
 
@@ -119,3 +192,21 @@ def test_words_get_bars_and_a_further_axis_gets_panels():
 def test_the_page_never_replaces_its_own_results():
     results = saved("results.json", document(TIMES))
     assert "one of the results files" in refusal(f"report {results} -o {results}")
+
+
+def odd_documents():
+    net = [("net", "a", "pooling", 2, (1, "wrong")), ("net", "b", "attention", 1, (3, 5))]
+    unfinished, empty = model(net, complete=False), model(net, complete=False)
+    unfinished.cases, empty.cases = unfinished.cases[:1], []
+    nothing_timed = document({7: ("failed", "unsupported"), 9: ("timeout", "wrong")})
+    return [document({}), nothing_timed, document({7: (1,)}, ["torch"]), unfinished, empty]
+
+
+@pytest.mark.parametrize("made", odd_documents())
+def test_results_with_little_in_them_have_every_report(made):
+    alone = saved("a.json", made)
+    other = saved("b.json", replace(made, machine=replace(made.machine, cpu="Other")))
+    for paths in (alone, f"{alone} {other}"):
+        for options in ("--plot plot.svg", "--format markdown", "--format csv"):
+            assert xbench(f"show {paths} {options}").code == 0
+        assert xbench(f"report {paths}").code == 0

@@ -233,6 +233,22 @@ def test_the_share_of_the_limit(useful, cache, share):
     assert share_of_limit(result, result.cells[0], target) == pytest.approx(share)
 
 
+@pytest.mark.parametrize(
+    ("dtype", "useful", "ms", "share"),
+    [
+        ("float32", 1e3, 0.0625, (0.8, "memory")),  # it might fit the cache, yet need not
+        ("float32", 1e3, 0.01, None),  # faster than memory, so from a cache of unknown speed
+        ("float64", 50e6, 1, None),  # no peak was measured for it
+    ],
+)
+def test_a_gpu_is_held_only_to_limits_that_were_measured(dtype, useful, ms, share):
+    made = document({27: (ms,)}, ["torch"])
+    [result], [target] = made.cases, made.targets
+    result.useful_flops, result.params["dtype"], target.gpu = useful, dtype, "T4"
+    target.limits = Limits({"float32": 100}, 10, None, 128 << 20)
+    assert share_of_limit(result, result.cells[0], target) == (share and pytest.approx(share))
+
+
 def compare(old, new, options="--fail-over 10%"):
     return xbench(f"compare {saved('old.json', old)} {saved('new.json', new)} {options}")
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from xbench.report import words
 from xbench.report.model import GAP, Column, Table, Text
 from xbench.report.words import SEPARATOR
-from xbench.results.grid import Grid, Row
+from xbench.results.grid import TARGET, Grid, Row
 
 
 def heading(grid: Grid) -> str:
@@ -50,7 +50,8 @@ def labels(grid: Grid) -> list[str]:
         texts = []
         for row, brief in zip(grid.rows, briefs, strict=True):
             own = {n: v for n, v in words.remarkable(row.params, row.display).items() if n in names}
-            texts.append(SEPARATOR.join(filter(None, [brief, *words.phrases(own, row.display)])))
+            parts = [str(own.pop(TARGET, "")), brief, *words.phrases(own, row.display)]
+            texts.append(SEPARATOR.join(filter(None, parts)))
         return texts
 
     shown = [name for name in varying if name in grid.display.beside]

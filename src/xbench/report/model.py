@@ -53,10 +53,17 @@ class Table:
     totals: list[list[Text]] = field(default_factory=list)
     remarks: list[str] = field(default_factory=list)
 
+    def _decimals(self, index: int) -> int:
+        return max((row[index].decimals or 0 for row in self.rows + self.totals), default=0)
+
+    def paddings(self) -> list[tuple[int, int]]:
+        """For each column, the widths of its longest fraction and of its marks."""
+        return [(self._decimals(n), self.widths(n)[1]) for n in range(len(self.columns))]
+
     def aligned(self, index: int) -> list[str]:
         """A column's texts, padded on the right so that the points of its numbers line up."""
         cells = [row[index] for row in self.rows + self.totals]
-        most = max((cell.decimals or 0 for cell in cells), default=0)
+        most = self._decimals(index)
         return [c.text + " " * (0 if c.decimals is None else most - c.decimals) for c in cells]
 
     def widths(self, index: int) -> tuple[int, int]:

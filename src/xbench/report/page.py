@@ -3,22 +3,22 @@
 from __future__ import annotations
 
 from base64 import b64encode
-from collections import Counter
 from dataclasses import dataclass
 from math import log2
 from pathlib import Path
 
 from jinja2 import Environment, StrictUndefined
 
-from xbench.report import plots, words
-from xbench.report.keys import heading
+from xbench.report import answer, plots, words
+from xbench.report.chart import chart
 from xbench.report.tables import build_report
-from xbench.results import findings
 from xbench.results.document import Document
-from xbench.results.grid import Entry, Grid, Row, grids
+from xbench.results.grid import Entry, Grid
+from xbench.results.machines import shown_grids
 
 FULL_COLOUR = 3  # doublings of the ratio
-MOST_PLACES = 4
+MOST_SQUARES = 24  # across a heat map
+WIDTH = 130  # characters of a table that fit a window of 1280 pixels
 
 
 @dataclass(frozen=True)
@@ -29,66 +29,58 @@ class HeatMap:
 
 
 def page(document: Document) -> str:
-    sections = [
-        {
-            "title": f"layers {grid.title}" if grid.is_layers else heading(grid),
-            "winners": _winners(grid),
-            "plot": b64encode(plots.picture(document, "svg", grid)).decode(),
-            "heat_maps": [_heat_map(grid, column) for column in range(1, len(grid.columns))],
-        }
-        for grid in grids(document)
-    ]
+    found = shown_grids(document)
+    sweeps = [grid for grid in found if not grid.is_layers]
+    subjects = [listing.name for listing in document.listings] or ["layers"] * bool(document.layers)
+    title = words.listed([*subjects, *(grid.title for grid in sweeps)]) or "no cases"
     environment = Environment(
         autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
     template = Path(__file__).with_name("page.html").read_text(encoding="utf-8")
     return environment.from_string(template).render(
-        report=build_report(document), sections=sections
+        title=title + f" on {words.listed(list(document.parts))}" * bool(document.parts),
+        answer=answer.sentences(document),
+        chart=chart(document),
+        plots=[_plot(grid) for grid in sweeps],
+        heat_maps=[heat_map for grid in sweeps for heat_map in _heat_maps(grid)],
+        report=build_report(document, WIDTH),
+        width=WIDTH,
+        separator=words.SEPARATOR,
     )
 
 
-def _label(row: Row, names: list[str]) -> str:
-    if row.layer:
-        return words.layer_name(row)
-    return words.named(row, names)
+def _plot(grid: Grid) -> dict[str, object]:
+    remark, pictures = plots.panels(grid)
+    return {
+        "title": f"{grid.title} {remark}".strip(),
+        "legend": [(label, plots.colour(number)) for number, label in enumerate(grid.columns)],
+        "panels": [b64encode(picture).decode() for picture in pictures],
+    }
 
 
-def _winners(grid: Grid) -> list[str]:
-    if len(grid.columns) < 2:
-        return []
+def _heat_maps(grid: Grid) -> list[HeatMap]:
+    """None where the cases are too irregular to fill one."""
     varying = grid.axes()[1]
-    leaders = [findings.leader(row) for row in grid.rows]
-    lines = []
-    for column, count in Counter(leaders).most_common():
-        who = "No clear winner" if column is None else f"{grid.columns[column]} is fastest"
-        rows = [row for row, leader in zip(grid.rows, leaders, strict=True) if leader == column]
-        places = [label for row in rows if (label := _label(row, varying))]
-        more = f"; and {len(places) - MOST_PLACES} more" if len(places) > MOST_PLACES else ""
-        partly = places and count < len(grid.rows)
-        where = f": {'; '.join(places[:MOST_PLACES])}{more}" if partly else ""
-        lines.append(f"{who} in {count} of {len(grid.rows)}{where}.")
-    return lines
-
-
-def _heat_map(grid: Grid, column: int) -> HeatMap:
-    varying = [] if grid.is_layers else grid.axes()[1]
-    everywhere = [name for name in varying if all(name in row.params for row in grid.rows)]
-    axis = max(
-        reversed(everywhere), key=lambda n: len({row.params[n] for row in grid.rows}), default=None
-    )
+    values = {name: list(dict.fromkeys(r.params.get(name) for r in grid.rows)) for name in varying}
+    usable = [n for n in varying if None not in values[n] and len(values[n]) <= MOST_SQUARES]
+    axis = max(reversed(usable), key=lambda name: len(values[name]), default=None)
+    if axis is None:
+        return []
     others = [name for name in varying if name != axis]
-    parts = [[row] for row in grid.rows] if grid.is_layers else [g.rows for g in grid.split(others)]
-    across = list(dict.fromkeys(row.params[axis] if axis else "" for row in grid.rows))
-    rows = []
-    for part in parts:
-        entries = {row.params[axis] if axis else "": row.entries[column] for row in part}
-        rows.append((_label(part[0], others), [_square(entries.get(value)) for value in across]))
-    return HeatMap(
-        f"{grid.columns[column]} over {grid.columns[0]}"
-        + (f", by {words.title(axis)}" if axis else ""),
-        [words.value(axis or "", value, grid.display) for value in across],
-        rows,
-    )
+    parts = grid.split(others)
+    if len(grid.rows) < len(parts) * len(values[axis]) / 2:
+        return []
+    maps = []
+    for column in range(1, len(grid.columns)):
+        rows = []
+        for part in parts:
+            entries = {row.params.get(axis): row.entries[column] for row in part.rows}
+            squares = [_square(entries.get(value)) for value in values[axis]]
+            rows.append((words.named(part.rows[0], others), squares))
+        title = f"{grid.columns[column]} over {grid.columns[0]}, by {words.title(axis)}"
+        across = [words.value(axis, value, grid.display) for value in values[axis]]
+        maps.append(HeatMap(f"{grid.title}: {title}", across, rows))
+    return maps
 
 
 def _square(entry: Entry | None) -> tuple[str, str]:
