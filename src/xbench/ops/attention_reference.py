@@ -29,7 +29,7 @@ class Rows:
         self.largest_score = float(np.abs(scores).max())
         self.weights: Array = np.exp(scores - scores.max(axis=2, keepdims=True))
         self.last_keys = None if rows is None else np.minimum(rows, key.shape[2] - 1)
-        self.normaliser = self._seen(self.weights, np.ones_like(self.weights))
+        self.normaliser: Array = self._seen(self.weights, np.ones_like(self.weights))
 
     def mean(self, by_key: Array) -> Array:
         """For each row, the sum over its keys of probability times `by_key`."""
@@ -41,12 +41,15 @@ class Rows:
 
     def collected(self, by_row: Array, count: int) -> Array:
         """For each key, the sum over the `count` rows of probability times `by_row`."""
-        shares: Array = by_row / self.normaliser
+        shares = by_row / self.normaliser
         if self.last_keys is None:
-            return self.weights * shares * count
-        ending = np.zeros_like(self.weights)
-        np.add.at(np.moveaxis(ending, 2, 0), self.last_keys, np.moveaxis(shares, 2, 0))
-        return self.weights * np.cumsum(ending[:, :, ::-1], axis=2)[:, :, ::-1]
+            seeing = count * shares
+        else:
+            ending = np.zeros_like(self.weights)
+            np.add.at(np.moveaxis(ending, 2, 0), self.last_keys, np.moveaxis(shares, 2, 0))
+            seeing = np.cumsum(ending[:, :, ::-1], axis=2)[:, :, ::-1]
+        collected: Array = self.weights * seeing
+        return collected
 
     def _seen(self, weights: Array, by_key: Array) -> Array:
         if self.last_keys is None:

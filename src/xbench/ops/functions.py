@@ -32,7 +32,7 @@ class Function:
 
 
 def _normal_cdf(x: Array) -> Array:
-    return (1 + np.array([erf(each) for each in (x / sqrt(2)).tolist()])) / 2
+    return np.array([(1 + erf(each / sqrt(2))) / 2 for each in x.tolist()])
 
 
 def _tanh_cdf(x: Array) -> Array:

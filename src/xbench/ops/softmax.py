@@ -49,12 +49,12 @@ class Softmax(Operator):
     def probes(self, case: Case, rng: RandomState) -> Iterator[list[Array]]:
         logits, *upstream = self.operands(case)
         flows = [values.random(spec, rng) for spec in upstream]
-        # A few equal logits share each row, so that one which is missed shows. They lie far above
-        # or below 0, where exp overflows unless the row's maximum is taken off.
+        # A few equal logits share each row, so that one which is missed shows. They are so large
+        # that exp overflows unless the row's maximum is taken off. No row lies far below 0, as
+        # MegEngine's softmax starts its maximum at 0, and would have no time for any input.
         view = around(case.shape, case.axis)
         chosen = values.signs(logits, rng, 4 / view[1], view).reshape(view) != 0
-        peaks = rng.choice([-LARGE_LOGIT, LARGE_LOGIT], (view[0], 1, view[2]))
-        spikes = np.where(chosen, peaks, -3 * LARGE_LOGIT)
+        spikes = np.where(chosen, LARGE_LOGIT, -LARGE_LOGIT)
         yield [values.stored(spikes, case.dtype).reshape(case.shape), *flows]
         yield [values.random(logits, rng, 0, 8), *flows]
 

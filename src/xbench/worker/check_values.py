@@ -68,7 +68,7 @@ class Comparison:
         if miss is None:
             return None
         where = f" at [{', '.join(map(str, miss.position))}]" if miss.position else ""
-        form = ".7g" if is_float(self.spec.dtype) else "d"
+        form = {"float64": ".16g"}.get(self.spec.dtype, ".7g" if self.epsilon else "d")
         said = f"the {self.spec.name}{where} is {miss.actual:{form}}, not {miss.expected:{form}}"
         # Rounding moves most values a little. A bug moves a few, or more than any rounding could.
         widespread = self.drifting >= self.checked / 4
