@@ -25,6 +25,7 @@ WANTED_ROUNDS, NEEDED_ROUNDS = 3, 2
 ROUNDS_TO_GIVE_UP = 5  # one burst of another program must not cost a slow case its time
 THIRD_ROUND_WITHIN = 5.0  # seconds
 
+ROUND_SECONDS_PER_CELL = 0.09
 VISIT_SECONDS = 0.025  # long beside the warm-up, short beside a slow spell
 
 
@@ -72,12 +73,12 @@ def needs_round(progress: Progress, rule: StopRule, spent: float, round_seconds:
     return spent + round_seconds / 2 < (rule.budget if sound else rule.limit)
 
 
-def sampling_seconds(rule: StopRule, checking: float, starting: float, share: float) -> float:
-    """For a round with this share of the window's cells, which took `starting` to start.
+def sampling_seconds(rule: StopRule, cells: int, starting: float) -> float:
+    """For a round whose cells took `starting` seconds to start.
 
     A round that is dear to start samples for at least as long, where the budget has room.
     """
-    planned = share * (rule.budget - checking) / PLANNED_ROUNDS - starting
+    planned = min(ROUND_SECONDS_PER_CELL * max(cells, 2), rule.budget / PLANNED_ROUNDS - starting)
     return max(planned, min(starting, rule.budget / WANTED_ROUNDS / 2))
 
 

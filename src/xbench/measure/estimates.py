@@ -14,8 +14,6 @@ from xbench.results import stats
 from xbench.results.document import Interval
 
 TOLERABLE = 0.25  # with no undisturbed visit, those that lost up to this share still say something
-# A spell can slow a kernel by the cube of what it slows the probe, and by up to twice.
-SPELL_POWER, WORST_SPELL = 3, 2.0
 UNEVEN, VERY_UNEVEN = 1.10, 1.40  # a mean over its median; the second may rest on one visit
 
 # The visits that a time rests on: the first of these kinds that the cell has.
@@ -66,7 +64,7 @@ def _choose(own: list[JudgedVisit]) -> tuple[Basis, list[Visit], float] | None:
     if calm := [each for each in own if each.undisturbed]:
         slowness = median(each.slowness for each in calm)
         least_slow = [each.visit for each in calm if each.slowness <= slowness]
-        return "slow spell", least_slow, min(slowness**SPELL_POWER, max(slowness, WORST_SPELL))
+        return "slow spell", least_slow, slowness
     tolerable = [each.visit for each in own if each.visit.lost <= TOLERABLE]
     return ("disturbed", tolerable, 1 + TOLERABLE) if tolerable else None
 

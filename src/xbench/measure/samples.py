@@ -3,8 +3,16 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from xbench.worker.protocol import Samples
+
+
+class Probe(NamedTuple):
+    """The speed probe's times."""
+
+    compute_ms: float
+    transfer_ms: float  # from core to core; 0 for one thread
 
 
 @dataclass(frozen=True)
@@ -14,6 +22,6 @@ class Visit:
     cell: int
     round: int
     samples: Samples
-    probe_ms: float  # the speed probe's time just before or just after, whichever is longer
+    probe: Probe  # just before or just after, whichever computed slower
     lost: float = 0.0  # the share of its time for which another program had its cores
     serial_probe_ms: float | None = None  # taken only now and then

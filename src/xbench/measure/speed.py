@@ -11,18 +11,39 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from statistics import median
 
-from xbench.measure.samples import Visit
+from xbench.measure.samples import Probe, Visit
 
 DISTURBED = 0.05  # the share of its time that a visit may lose to another program
-PROBE_MARGIN = 1.10  # at full speed the probe varies by a few percent; a spell adds 20% or more
-CELL_MARGIN = 1.20
-PROBE_QUANTILE, CELL_QUANTILE = 0.03, 0.25  # of their times, which stands for full speed
+WORST_SPELL = 2.0  # about the most by which a spell slows a kernel
+
+
+@dataclass(frozen=True)
+class Signal:
+    """One kind of evidence: a time that a slow spell lengthens."""
+
+    quantile: float  # of a window's times, which stands for full speed
+    margin: float  # a time this many times as long shows a spell
+    power: int = 1  # a kernel may be slowed by this power of what the signal is
+
+    def level(self, times: Sequence[float]) -> float:
+        return sorted(times)[int(self.quantile * len(times))]
+
+    def slowness(self, times: Sequence[float], usual: float) -> list[float]:
+        """Each time over that at full speed. A spell that fills the window shows by `usual`."""
+        level = self.level(times)
+        level = usual if level > self.margin * usual else level
+        return [ms / level if level else 1 for ms in times]
+
+
+COMPUTE = Signal(0.03, 1.12, power=3)
+TRANSFER = Signal(0.15, 1.30)
+OTHER_CELLS = Signal(0.25, 1.20)
 
 
 @dataclass(frozen=True)
 class JudgedVisit:
     visit: Visit
-    slowness: float  # of the machine, where 1 is full speed
+    slowness: float  # the most by which the machine may have slowed it
     in_spell: bool
 
     @property
@@ -34,23 +55,41 @@ class JudgedVisit:
         return self.undisturbed and not self.in_spell
 
 
-def fastest_probe_ms(visits: Sequence[Visit]) -> float:
-    return _quantile([visit.probe_ms for visit in visits], PROBE_QUANTILE)
+def fastest_probe(visits: Sequence[Visit]) -> Probe:
+    return Probe(COMPUTE.level(_computes(visits)), TRANSFER.level(_transfers(visits)))
 
 
-def judge(visits: Sequence[Visit], usual_probe_ms: float) -> list[JudgedVisit]:
-    """`visits` are a window's, in order. Earlier windows tell of a spell that fills this one."""
+def judge(visits: Sequence[Visit], usual: Probe) -> list[JudgedVisit]:
+    """`visits` are a window's, in order."""
     if not visits:
         return []
-    level = fastest_probe_ms(visits)
-    if level > PROBE_MARGIN * usual_probe_ms:
-        level = usual_probe_ms
-    by_probe = [visit.probe_ms / level for visit in visits]
-    by_cells = _slowness_of_neighbours(visits, [each <= PROBE_MARGIN for each in by_probe])
-    return [
-        JudgedVisit(visit, max(probe, cells, 1), probe > PROBE_MARGIN or cells > CELL_MARGIN)
-        for visit, probe, cells in zip(visits, by_probe, by_cells, strict=True)
-    ]
+    evidence = {
+        COMPUTE: COMPUTE.slowness(_computes(visits), usual.compute_ms),
+        TRANSFER: TRANSFER.slowness(_transfers(visits), usual.transfer_ms),
+    }
+
+    def in_spell(at: int) -> bool:
+        return any(seen[at] > signal.margin for signal, seen in evidence.items())
+
+    def slowness(at: int) -> float:
+        return max(
+            max(1, seen[at], min(seen[at] ** signal.power, WORST_SPELL))
+            for signal, seen in evidence.items()
+        )
+
+    calm = [not in_spell(at) for at in range(len(visits))]
+    evidence[OTHER_CELLS] = _slowness_of_neighbours(visits, calm)
+    return [JudgedVisit(visit, slowness(at), in_spell(at)) for at, visit in enumerate(visits)]
+
+
+def _computes(visits: Sequence[Visit]) -> list[float]:
+    return [visit.probe.compute_ms for visit in visits]
+
+
+def _transfers(visits: Sequence[Visit]) -> list[float]:
+    """One reading is noisy, and the cores stay where they are for many visits."""
+    times = [visit.probe.transfer_ms for visit in visits]
+    return [median(times[max(0, at - 2) : at + 3]) for at in range(len(times))]
 
 
 def _slowness_of_neighbours(visits: Sequence[Visit], probe_was_fast: list[bool]) -> list[float]:
@@ -59,7 +98,7 @@ def _slowness_of_neighbours(visits: Sequence[Visit], probe_was_fast: list[bool])
     calm: dict[int, list[float]] = defaultdict(list)
     for visit, ms, fast in zip(visits, times, probe_was_fast, strict=True):
         calm[visit.cell] += [ms] * fast
-    usual = {cell: _quantile(own, CELL_QUANTILE) for cell, own in calm.items() if own}
+    usual = {cell: OTHER_CELLS.level(own) for cell, own in calm.items() if own}
     pairs = [(v.cell, ms / usual.get(v.cell, ms)) for v, ms in zip(visits, times, strict=True)]
     before, after = _last_of_another_cell(pairs), _last_of_another_cell(reversed(pairs))[::-1]
     return list(map(min, before, after))
@@ -73,7 +112,3 @@ def _last_of_another_cell(pairs: Iterable[tuple[int, float]]) -> list[float]:
         found.append(last_other)
         last = slowness
     return found
-
-
-def _quantile(values: list[float], share: float) -> float:
-    return sorted(values)[int(share * len(values))]

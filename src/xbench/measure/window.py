@@ -44,7 +44,7 @@ class Window:
         self._processes.close()
 
     def judged(self) -> list[speed.JudgedVisit]:
-        return speed.judge(self.visits, self._host.usual_probe_ms(self.threads))
+        return speed.judge(self.visits, self._host.usual_probe(self.threads))
 
     def is_crowded(self) -> bool:
         """Whether other programs have disturbed every visit for some seconds."""
@@ -52,8 +52,7 @@ class Window:
         return bool(self.visits) and disturbed and self.spent > CROWDED_SECONDS
 
     def run(self, rule: StopRule, after_round: Callable[[], None] = lambda: None) -> None:
-        checking, unfinished = self.spent, self.groups
-        everything = sum(len(group.sound_cells) for group in self.groups)
+        unfinished = self.groups
         for number in count():
             cells = [cell for group in unfinished for cell in group.sound_cells]
             if not cells:
@@ -62,10 +61,8 @@ class Window:
             with closing(self._processes):
                 for cell in self._shuffled(cells):
                     self._processes.start(cell)
-                starting, share = self.spent - began, len(cells) / everything
-                self._sample(
-                    cells, number, budget.sampling_seconds(rule, checking, starting, share)
-                )
+                seconds = budget.sampling_seconds(rule, len(cells), self.spent - began)
+                self._sample(cells, number, seconds)
             self._stop_splitting_uneven_runs(cells)
             unfinished = [
                 group
@@ -74,7 +71,7 @@ class Window:
             ]
             after_round()
         if len(self.visits) >= ENOUGH_TO_REMEMBER:
-            self._host.remember_probe_ms(self.threads, speed.fastest_probe_ms(self.visits))
+            self._host.remember_probe(self.threads, speed.fastest_probe(self.visits))
 
     def _sample(self, cells: list[WindowCell], round_: int, seconds: float) -> None:
         """Visits every cell in random order, over and over."""
@@ -98,12 +95,12 @@ class Window:
             unjudged = len(self.visits)
 
     def _visit_each(self, cells: list[WindowCell], round_: int, seconds: float) -> None:
-        host, before = self._host, self._host.probe_ms(self.threads)
+        host, before = self._host, self._host.probe(self.threads)
         for cell in self._shuffled(cells):
             pauses = host.clock.pauses
             # Uneven lengths keep a kernel's own rhythm from falling in step with the visits.
             samples = self._processes.sample(cell, seconds * self._random.uniform(0.7, 1.3))
-            after = host.probe_ms(self.threads)
+            after = host.probe(self.threads)
             if samples:
                 lost = samples.waited if host.clock.pauses == pauses else inf
                 serial = None if len(self.visits) % SERIAL_PROBE_EVERY else host.serial_probe_ms()

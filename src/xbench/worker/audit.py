@@ -44,7 +44,7 @@ def checksum(arrays: list[Array]) -> int:
     return sum(zlib.crc32(np.ascontiguousarray(array).data) for array in arrays)
 
 
-def agree(cell: LoadedCell, result: Tensor, expected: list[Array]) -> bool:
+def agree(cell: LoadedCell, outputs: list[Array], expected: list[Array]) -> bool:
     """To half the dtype's digits, as a kernel may sum in another order on each call."""
 
     def close(actual: Array, wanted: Array, spec: Spec) -> bool:
@@ -55,7 +55,11 @@ def agree(cell: LoadedCell, result: Tensor, expected: list[Array]) -> bool:
         allowed = EPSILON[spec.dtype] ** 0.5 * float(np.abs(wanted).max())
         return bool(np.abs(actual.astype(float) - wanted).max() <= allowed)
 
-    return all(map(close, cell.download(result), expected, cell.output_specs))
+    return all(map(close, outputs, expected, cell.output_specs))
+
+
+def _gives(cell: LoadedCell, result: Tensor, expected: list[Array]) -> bool:
+    return agree(cell, cell.download(result), expected)
 
 
 def require_real_work(cell: LoadedCell, expected: list[Array]) -> None:
@@ -115,14 +119,14 @@ def _require_new_values_to_count(cell: LoadedCell, expected: list[Array]) -> Non
         return
     result = cell.call(operands)
     _overwrite(cell, operands, others)
-    if not agree(cell, result, expected):
+    if not _gives(cell, result, expected):
         _overwrite(cell, operands, cell.inputs)
-        raise Wrong(UNFINISHED if agree(cell, cell.call(operands), expected) else STALE)
+        raise Wrong(UNFINISHED if _gives(cell, cell.call(operands), expected) else STALE)
 
 
 def _require_refill(cell: LoadedCell, expected: list[Array]) -> None:
     spoilt = cell.backend.overwrite(cell.call([]), expected[0] + 1, cell.output_specs[0])
-    if spoilt and not agree(cell, cell.call([]), expected):
+    if spoilt and not _gives(cell, cell.call([]), expected):
         raise Wrong(REMEMBERED)
 
 

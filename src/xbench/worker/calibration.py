@@ -78,7 +78,8 @@ def _check_streak(cell: LoadedCell, expected: list[Array], layer_ns: int) -> int
     for _ in range(STREAK_CALLS):
         call_ns, result = timed(cell.call, cell.spare_operands())
         layer_ns = min(layer_ns, call_ns)
-        if not (cell.definition.is_random(cell.case) or audit.agree(cell, result, expected)):
+        outputs = cell.download(result)
+        if not (cell.definition.is_random(cell.case) or audit.agree(cell, outputs, expected)):
             raise Wrong(UNSTEADY)
         if now_ns() > until:
             break

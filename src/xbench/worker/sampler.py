@@ -6,6 +6,7 @@ import gc
 from statistics import fmean, median
 
 from xbench.backends.base import Tensor, Unsupported
+from xbench.ops.values import Array
 from xbench.worker import audit, system
 from xbench.worker.cell import LoadedCell, copies
 from xbench.worker.check import Wrong
@@ -38,23 +39,18 @@ class Sampler:
         self._sync, self._block = cell.backend.sync, block and not calibration.lazy
         self._layers = calibration.piece_layers or cell.depth
         self._run = self._warm_run = cell.make_run(self._layers, calibration.lazy)
-        self._expected = copies(cell.download(self._synced_run()))
-        if cell.repeatable and audit.checksum(self._expected) != calibration.checksum:
-            self._expected = cell.checked_run(self._layers)
+        self._checksum = calibration.checksum
+        self._expected: list[Array] | None = None
         if cell.backend.settings.cache == "cold":
             self._run = self._warm_run = self._cold_run(calibration.lazy, cache_bytes)
         elif not cell.in_place and self._layers > 2:
             self._warm_run = cell.make_run(2, calibration.lazy)
+        self._sync(self._warm_run())  # a first call compiles, tunes and grows the heap
         system.fill_small_bins()
         self._fastest_ns = calibration.run_ms * 1e6 * self._layers / cell.depth
         self._refill_ns = min(cell.definition.bytes(cell.case), cache_bytes) / REFILL_BYTES_PER_NS
         self._retakes = MOST_RETAKES
         self._check_debt_ns = 0.0
-
-    def _synced_run(self) -> Tensor:
-        result = self._run()
-        self._sync(result)
-        return result
 
     def _cold_run(self, lazy: bool, cache_bytes: int) -> Run:
         cell, size = self.cell, sum(spec.bytes for spec in self.cell.specs)
@@ -132,5 +128,14 @@ class Sampler:
             cell.checked_run(2)
         elif not cell.repeatable:
             cell.checker.outputs(cell.inputs, result)
-        elif not audit.agree(cell, result, self._expected):
+        elif self._expected is None:  # only the checksum has come from the first process
+            outputs = copies(cell.download(result))
+            same = audit.checksum(outputs) == self._checksum
+            self._expected = outputs if same else cell.checked_run(self._layers)
+            self._require_expected(outputs, self._expected)
+        else:
+            self._require_expected(cell.download(result), self._expected)
+
+    def _require_expected(self, outputs: list[Array], expected: list[Array]) -> None:
+        if not audit.agree(self.cell, outputs, expected):
             raise Wrong(CHANGED)

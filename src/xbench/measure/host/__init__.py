@@ -12,6 +12,7 @@ from xbench.measure.host.clock import Clock
 from xbench.measure.host.neighbours import Neighbours, free_cores
 from xbench.measure.host.probe import SpeedProbe, serial_ms
 from xbench.measure.host.processes import Worker
+from xbench.measure.samples import Probe
 from xbench.worker.protocol import Load
 
 BOOST = 1.10  # a core's clock may briefly rise by this much above the speed that it can hold
@@ -31,18 +32,19 @@ class Host:
     def watch_neighbours(self, own: Iterable[int]) -> Neighbours:
         return Neighbours(own)
 
-    def probe_ms(self, threads: int) -> float:
-        return self._probe.ms(threads)
+    def probe(self, threads: int) -> Probe:
+        return self._probe.measure(threads)
 
     def serial_probe_ms(self) -> float:
         return serial_ms()
 
-    def usual_probe_ms(self, threads: int) -> float:
-        """The probe's time at full speed, as recent windows saw it, or single fast sums show."""
-        return min(history.usual(threads), BOOST * self._probe.glimpsed_ms(threads))
+    def usual_probe(self, threads: int) -> Probe:
+        """The probe at full speed, as recent windows saw it, or as single fast sums show it."""
+        compute_ms, transfer_ms = history.usual(threads)
+        return Probe(min(compute_ms, BOOST * self._probe.glimpsed_ms(threads)), transfer_ms)
 
-    def remember_probe_ms(self, threads: int, ms: float) -> None:
-        history.add(threads, ms)
+    def remember_probe(self, threads: int, fastest: Probe) -> None:
+        history.add(threads, fastest)
 
     def close(self) -> None:
         self._probe.close()

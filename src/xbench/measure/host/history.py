@@ -17,27 +17,32 @@ import numpy as np
 
 from xbench.envs.store import cache_folder
 from xbench.measure import machine
+from xbench.measure.samples import Probe
 
 # A machine may become slower for good, as a laptop does on battery.
 KEPT_SECONDS, KEPT_WINDOWS = 3600, 40
 
 
-def usual(threads: int) -> float:
-    times = sorted(ms for _, ms in _read(threads))
-    return times[len(times) // 5] if times else inf
+def usual(threads: int) -> Probe:
+    probes = [probe for _, probe in _read(threads)]
+    if not probes:
+        return Probe(inf, inf)
+    computes, transfers = map(sorted, zip(*probes, strict=True))
+    # Now and then a host puts the cores closer together than it will for a second run.
+    return Probe(computes[len(probes) // 5], transfers[len(probes) // 2])
 
 
-def add(threads: int, ms: float) -> None:
-    entries = [*_read(threads), (time.time(), ms)][-KEPT_WINDOWS:]
+def add(threads: int, fastest: Probe) -> None:
+    entries = [*_read(threads), (time.time(), fastest)][-KEPT_WINDOWS:]
     with suppress(OSError):  # a run can do without
         _path(threads).parent.mkdir(parents=True, exist_ok=True)
         _path(threads).write_bytes(msgspec.json.encode(entries))
 
 
-def _read(threads: int) -> list[tuple[float, float]]:
+def _read(threads: int) -> list[tuple[float, Probe]]:
     with suppress(OSError, msgspec.DecodeError):
-        entries = msgspec.json.decode(_path(threads).read_bytes(), type=list[tuple[float, float]])
-        return [(when, ms) for when, ms in entries if time.time() - when < KEPT_SECONDS and ms > 0]
+        entries = msgspec.json.decode(_path(threads).read_bytes(), type=list[tuple[float, Probe]])
+        return [(when, probe) for when, probe in entries if time.time() - when < KEPT_SECONDS]
     return []
 
 

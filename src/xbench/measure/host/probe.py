@@ -1,10 +1,12 @@
 """Fixed workloads that no framework touches. Their times tell how fast the machine is just now.
 
-Results record both times, so changing either workload breaks comparisons with saved files.
+Results record the times of the sum and of the serial workload, so changing either one breaks
+comparisons with saved files.
 """
 
 from __future__ import annotations
 
+import mmap
 import os
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
@@ -15,40 +17,68 @@ from time import perf_counter
 import numpy as np
 
 from xbench.measure import machine
+from xbench.measure.samples import Probe
 
 MOST_THREADS = 4  # more would queue for the interpreter's lock
 GLIMPSES = 2  # one fast sum may be a glitch of the clock
+ROW, ROWS = 4096, 600
+PASSED = 32_768  # elements that go from core to core; they fit any second-level cache
 
 _A, _B = np.ones((2, 32_768), np.float32)
-_ROWS = np.broadcast_to(_A[:4096], (600, 4096))
+
+
+class _Core:
+    """A thread on one core. Its arrays start at fixed places, as alignment moves a time by 15%."""
+
+    def __init__(self, core: int) -> None:
+        self.thread = ThreadPoolExecutor(1, initializer=_pin, initargs=(core,))
+        pages = np.frombuffer(mmap.mmap(-1, 4 * (PASSED + 3 * ROW)), np.float32)
+        pages.fill(1)
+        self._passed, self._total = pages[:PASSED], pages[-ROW - 512 : -512]
+        self._rows = np.broadcast_to(pages[PASSED : PASSED + ROW], (ROWS, ROW))
+
+    def measure(self, partner: _Core) -> tuple[list[float], float]:
+        """The ms of three sums, and of writing over what the partner has just written."""
+        self._passed.fill(1)
+        clock = [perf_counter()]
+        for _ in range(3):
+            self._rows.sum(axis=0, out=self._total)
+            clock.append(perf_counter())
+        partner._passed.fill(2)
+        clock.append(perf_counter())
+        *sums, transfer = (1000 * np.diff(clock)).tolist()
+        return sums, transfer
 
 
 class SpeedProbe:
-    """A sum in the first-level cache, on several cores at once. It slows down when a virtual core
-    shares a physical one, whether with another machine or with one of its own.
+    """It runs on several cores at once.
+
+    A sum in the first-level cache slows down when a virtual core shares a physical one. Passing
+    data between two cores slows down when the host has put them far apart.
     """
 
     def __init__(self) -> None:
-        self._threads: dict[int, ThreadPoolExecutor] = {}
+        self._cores: dict[int, _Core] = {}
         self._fastest: dict[int, list[float]] = defaultdict(list)  # each core's fastest sums
 
-    def ms(self, threads: int) -> float:
-        """The slowest core's time. The sums around the timed one keep the threads overlapping."""
-        cores = _probed_cores(threads)
-        for core in set(cores) - set(self._threads):
-            self._threads[core] = ThreadPoolExecutor(1, initializer=_pin, initargs=(core,))
-        sums = {core: self._threads[core].submit(_three_sums_ms) for core in cores}
-        for core, times in sums.items():
-            self._fastest[core] = sorted(self._fastest[core] + times.result())[:GLIMPSES]
-        return max(times.result()[1] for times in sums.values())
+    def measure(self, threads: int) -> Probe:
+        numbers = _probed_cores(threads)
+        self._cores |= {n: _Core(n) for n in numbers if n not in self._cores}
+        cores = [self._cores[number] for number in numbers]
+        jobs = [core.thread.submit(core.measure, cores[n - 1]) for n, core in enumerate(cores)]
+        sums, transfers = zip(*(job.result() for job in jobs), strict=True)
+        for number, own in zip(numbers, sums, strict=True):
+            self._fastest[number] = sorted(self._fastest[number] + own)[:GLIMPSES]
+        # A core's first sum is cold, and an interrupt may hit another.
+        return Probe(max(min(own[1:]) for own in sums), min(transfers) if len(cores) > 1 else 0)
 
     def glimpsed_ms(self, threads: int) -> float:
         """Even in a long spell, each core now and then gets through one sum at full speed."""
         return max(max(self._fastest[core], default=inf) for core in _probed_cores(threads))
 
     def close(self) -> None:
-        for thread in self._threads.values():
-            thread.shutdown()
+        for core in self._cores.values():
+            core.thread.shutdown()
 
 
 def _probed_cores(threads: int) -> list[int]:
@@ -59,15 +89,6 @@ def _probed_cores(threads: int) -> list[int]:
 def _pin(core: int) -> None:
     with suppress(AttributeError, OSError):  # only Linux can choose a core
         os.sched_setaffinity(0, {core})
-
-
-def _three_sums_ms() -> list[float]:
-    times = []
-    for _ in range(3):
-        start = perf_counter()
-        _ROWS.sum(axis=0)
-        times.append((perf_counter() - start) * 1000)
-    return times
 
 
 def serial_ms() -> float:

@@ -1,0 +1,194 @@
+"""A simulated machine whose true times are known, in place of xbench's Host.
+
+Everything else is real: the command line, the scheduling, the worker's checks and its timed loop.
+"""
+
+import json
+from dataclasses import dataclass, field
+from itertools import count
+from math import exp, inf
+from random import Random
+from types import SimpleNamespace
+from unittest.mock import patch
+
+import numpy as np
+from support import xbench
+
+from xbench.backends import Backend
+from xbench.measure.host.connection import Fault
+from xbench.measure.samples import Probe
+from xbench.worker.protocol import Failure, Loaded
+from xbench.worker.session import Session
+
+PROBE_MS = 0.15
+
+
+@dataclass
+class Framework:
+    """An asynchronous one. A layer of `add --size N` takes N × `ms` on its device."""
+
+    ms: float = 0.01
+    spell: float = 2.0  # how many times as long it takes in a slow spell
+    offset: float = 0.0  # the standard deviation of each process's own log speed
+    sync_ms: float = 0.0  # what a sync costs after any work
+    slow_every: int = 0  # every n-th call takes ten times as long
+    start_ms: float = 0.0  # of a layer's first call in a process
+
+
+@dataclass
+class Machine:
+    frameworks: list
+    spells: list = field(default_factory=list)  # (start, end) in seconds
+    apart: list = field(default_factory=list)  # spells that only the transfer probe sees
+    probe_spell: float = 1.4
+    known_speed: bool = False  # earlier windows have seen the probe at full speed
+    interrupt_at: float = inf
+    seed: int = 0
+    ns: float = 0.0
+    forks: int = 0
+
+    def __post_init__(self):
+        self.random = Random(self.seed)
+        self.clock = SimpleNamespace(now=lambda: self.ns / 1e9, pauses=0)
+        self._unstarted = iter(self.frameworks)
+
+    def during(self, stretches):
+        return any(start <= self.ns / 1e9 < end for start, end in stretches)
+
+    def read_clock(self):
+        self.ns += 20
+        return self.ns
+
+    def start_worker(self, python, variables, load):
+        return Worker(self, next(self._unstarted))
+
+    def probe(self, threads):
+        self.ns += 0.5e6
+        if self.ns > self.interrupt_at * 1e9:
+            raise KeyboardInterrupt
+        apart = self.during(self.apart)
+        return Probe(self.serial_probe_ms(), self.random.uniform(0.9, 1.1) * (2 if apart else 1))
+
+    def serial_probe_ms(self):
+        slowness = self.probe_spell if self.during(self.spells) else 1
+        return PROBE_MS * slowness * self.random.uniform(1, 1.02)
+
+    def usual_probe(self, threads):
+        return Probe(PROBE_MS, 1) if self.known_speed else Probe(inf, inf)
+
+    def watch_neighbours(self, own):
+        return SimpleNamespace(can_tell=lambda: True, share=lambda: 0.0)
+
+    def free_cores(self, wanted):
+        return None
+
+    def remember_probe(self, threads, fastest):
+        pass
+
+    def close(self):
+        pass
+
+    def run(self, options):
+        """The outcome of an `elementwise --op add`, with a target for each framework."""
+        targets = ",".join(f"numpy:label={name}" for name in "abcd"[: len(self.frameworks)])
+        with (
+            patch("xbench.job.Host", lambda: self),
+            patch("xbench.worker.timer.perf_counter_ns", self.read_clock),
+            patch("xbench.worker.system.page_faults", lambda: 0),
+            patch("xbench.worker.threads.Threads.usage", lambda _: {}),
+        ):
+            return xbench(f"elementwise --op add -b {targets} --device cpu {options}")
+
+    def rows(self, options):
+        outcome = self.run(f"{options} --format csv")
+        assert outcome.code == 0, outcome
+        return outcome.rows
+
+    def cases(self, options):
+        return json.loads(self.run(f"{options} --format json").out)["cases"]
+
+
+def spells(seed, share=0.5, longest=4.0):
+    """Slow spells and calm stretches in turn, over two minutes."""
+    random, found, now = Random(seed), [], -longest
+    while now < 120:
+        length = random.uniform(0.3, longest)
+        found.append((now, now + length))
+        now += length + random.uniform(0.3, longest) * (1 - share) / share
+    return found
+
+
+@dataclass
+class Worker:
+    machine: Machine
+    framework: Framework
+    has_fixed_addresses = True
+
+    def loaded(self):
+        return Loaded("simulated", "1", "3", np.__version__, {}, "keep", sees_waiting=True)
+
+    def fork(self, settings, timeout):
+        self.machine.ns += 10e6
+        self.machine.forks += 1
+        return Process(Session(backend_for(self.machine, self.framework), settings))
+
+    def close(self):
+        pass
+
+
+@dataclass
+class Process:
+    session: Session
+    pid = 0
+    alive = True
+
+    def ask(self, request, on_wait=None):
+        reply = self.session.answer(request)
+        if isinstance(reply, Failure):
+            raise Fault(**vars(reply))
+        return reply
+
+    def close(self):
+        pass
+
+
+def backend_for(machine, framework):
+    luck, device = exp(machine.random.gauss(0, framework.offset)), SimpleNamespace(done=None)
+
+    class Simulated(Backend):
+        placeable = False
+
+        def upload(self, array, spec):
+            return array.copy()
+
+        def download(self, tensor, spec):
+            return tensor
+
+        def dtype(self, tensor):
+            return tensor.dtype.name
+
+        def sync(self, result):
+            if device.done is not None:
+                machine.ns = max(machine.ns, device.done) + framework.sync_ms * 1e6
+                device.done = None
+
+        def alternatives(self, case):
+            return [{"layout": "nhwc"}, {"compile": True}]
+
+        def elementwise(self, case):
+            calls = count()
+            by_settings = (0.5 if self.nhwc else 1) * (3 if self.settings.compile else 1)
+
+            def add(x, y):
+                call = next(calls)
+                ms = case.size * framework.ms * luck * by_settings * machine.random.uniform(1, 1.01)
+                ms *= framework.spell if machine.during(machine.spells + machine.apart) else 1
+                ms *= 10 if framework.slow_every and call % framework.slow_every == 1 else 1
+                machine.ns += 1000 + 1e6 * framework.start_ms * (call == 0)
+                device.done = max(device.done or 0, machine.ns) + ms * 1e6
+                with np.errstate(all="ignore"):
+                    return x + y
+
+            return add
+
+    return Simulated
