@@ -12,6 +12,7 @@ from support import DATA, FAULTY, QUICK, ROOT, refusal, shell, xbench
 
 from xbench.errors import UsageError
 from xbench.results import files
+from xbench.results.document import Cell
 
 ADD = f"elementwise --op add --size 11,12,13 -b {FAULTY} {QUICK}"
 TIMES = {3: (1, 2), 5: (3, 4), 7: (5, 6)}
@@ -144,6 +145,31 @@ def test_a_replaced_file_keeps_its_mode():
     os.chmod(saved("results.json", document(TIMES)), 0o600)
     files.Saver("results.json", document(TIMES)).close(complete=True)
     assert os.stat("results.json").st_mode & 0o777 == 0o600
+
+
+@pytest.mark.parametrize("option", ["", "--force", "--resume"])
+def test_a_second_run_cannot_save_to_a_file_that_a_live_run_has(option):
+    os.symlink("results.json", "link.json")
+    with files.reserved("results.json", "--save", may_exist=False):
+        assert "another xbench is saving to it" in refusal(f"{ADD} --save results.json {option}")
+        before = Path(saved("results.json", document(TIMES))).read_bytes()
+        assert "another xbench is saving to it" in refusal(f"{ADD} --save link.json {option}")
+        assert Path("results.json").read_bytes() == before
+    with files.reserved("results.json", "--save", may_exist=True):
+        pass
+    assert sorted(os.listdir()) == ["link.json", "results.json"]
+
+
+def test_resume_times_again_what_failed_or_timed_out():
+    xbench(f"{ADD} --size 14 --save results.json")
+    earlier = files.read("results.json")
+    for result, status in zip(earlier.cases, ("failed", "timeout", "wrong"), strict=False):
+        result.cells = [Cell(result.cells[0].target, status)]
+    xbench(f"{ADD} --size 14 --save {saved('results.json', earlier)} --resume")
+    later = files.read("results.json")
+    statuses = [group[0].cells[0].status for group in later.groups().values()]
+    assert (later.complete, statuses) == (True, ["ok", "ok", "wrong", "ok"])
+    assert later.groups()[3] == earlier.groups()[3]
 
 
 def test_a_missing_file_is_named():

@@ -83,7 +83,7 @@ def test_a_paired_ratio_of_an_older_file_is_kept_and_explained():
 @pytest.mark.parametrize("form", ["table", "csv"])
 def test_a_slow_machine_is_named(fields, slow, never, form):
     text = show(at_full_speed(document(TIMES), **fields), f"--format {form}").text
-    assert ("slow for 45% of the run; typical_ms" in text) == slow
+    assert ("slow for 45% of the run. These times are from the rest; typical_ms" in text) == slow
     assert ("never reached full speed" in text) == never
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from xbench.report import words
 from xbench.report.model import GAP, Column, Table, Text
 from xbench.report.words import SEPARATOR
-from xbench.results.grid import TARGET, Grid, Row
+from xbench.results.grid import TARGET, Axes, Grid, Row
 
 
 def heading(grid: Grid) -> str:
@@ -29,7 +29,14 @@ def keyed_table(
     if sum(table.widths(index)[0] + GAP for index in range(len(keys))) < width / 3:
         return table
     rows = [[Text(label), *own] for label, own in zip(labels(grid), texts, strict=True)]
-    return Table(table.heading, [Column("case", True, left=True, wraps=True), *columns], rows)
+    shared = words.phrases(words.remarkable(_same_where_given(grid), grid.display), grid.display)
+    return Table(SEPARATOR.join([table.heading, *shared]), [Column("case", True, left=True, wraps=True), *columns], rows)
+
+
+def _same_where_given(grid: Grid) -> Axes:
+    """The axes that vary only in that some rows lack them."""
+    given = {n: {row.params[n] for row in grid.rows if n in row.params} for n in grid.axes()[1]}
+    return {name: min(values) for name, values in given.items() if len(values) == 1}
 
 
 def _key(name: str, row: Row) -> Text:
@@ -54,7 +61,8 @@ def labels(grid: Grid) -> list[str]:
             texts.append(SEPARATOR.join(filter(None, parts)))
         return texts
 
-    shown = [name for name in varying if name in grid.display.beside]
+    shared = _same_where_given(grid)
+    shown = [name for name in varying if name in grid.display.beside and name not in shared]
     for name in varying:
         if len(set(with_axes([*shown, name]))) > len(set(with_axes(shown))):
             shown.append(name)

@@ -49,8 +49,10 @@ def _intervals(document: Document) -> Iterator[str]:
 def machine_speed(document: Document) -> Iterator[str]:
     timed = [result for result in document.cases if any(cell.time_ms for cell in result.cells)]
     if timed and (share := fmean(result.slow_share for result in timed)) > OFTEN_SLOW:
+        rest = "These times are from the rest; " * all(result.saw_full_speed for result in timed)
         yield (
-            f"The machine was slow for {share:.0%} of the run; typical_ms in the CSV includes that."
+            f"The machine was slow for {share:.0%} of the run. "
+            f"{rest}typical_ms in --format csv covers all of it."
         )
     if count := sum(not result.saw_full_speed for result in timed):
         where = f" in {count} of {len(timed)} cases" * (count < len(timed))

@@ -10,8 +10,8 @@ from xbench.results.document import Document, Machine, Target
 from xbench.results.machines import have_shared_target
 from xbench.results.setups import UNRECORDED, recorded, written
 
-# Named in words of their own, or the machine's doing rather than the user's choice.
-TOLD_APART = ("device", "threads", "weights", "placement")
+# The heading has words of its own for these.
+WORDED = ("device", "threads", "weights", "placement")
 ESTIMATORS = {
     "median": "the median of its undisturbed samples (median)",
     "full-speed-median": (
@@ -53,8 +53,10 @@ def _targets(document: Document) -> list[str]:
     parts += [
         f"{name} {written(value)}"
         for name, value in settings[0].items()
-        if name not in (*differing, *TOLD_APART) and UNRECORDED.get(name) != value
+        if name not in (*differing, *WORDED) and UNRECORDED.get(name) != value
     ]
+    if all(map(_is_unpinned, targets)):
+        parts.append("placement system")
     lines = [SEPARATOR.join(parts)]
     if differing:
         told = (f"{n} ({', '.join(written(own.get(n)) for own in settings)})" for n in differing)
@@ -66,6 +68,12 @@ def _targets(document: Document) -> list[str]:
 def _device(target: Target, machine: Machine) -> str:
     device = "cpu" if target.gpu is None else target.settings.get("device")
     return f"{device}: {target.hardware(machine)}"
+
+
+def _is_unpinned(target: Target) -> bool:
+    """Thread affinity is the default only where there are threads to keep apart."""
+    settings = target.settings
+    return settings.get("placement") == "system" and not target.gpu and settings.get("threads") != 1
 
 
 def _weights(targets: list[Target]) -> Iterator[str]:

@@ -89,11 +89,11 @@ def verdict(name: str | None, ratio: Interval | None) -> str:
 
 
 def relative(ratio: Interval, baseline: str) -> str:
-    """'2.0× faster than torch', or '1.02× the time of torch' where neither is clearly faster."""
+    """'2.0× faster than torch', or '1.02× the time of torch (unclear)'."""
     name = stats.verdict(ratio)
     if name in ("faster", "slower"):
         return f"{factor(ratio)} {name} than {baseline}"
-    return f"{digits(ratio.value)}× the time of {baseline}"
+    return f"{digits(ratio.value)}× the time of {baseline} ({name})"
 
 
 def compared(label: str, ratio: Interval, baseline: str) -> str:

@@ -31,12 +31,6 @@ class Comparison:
     lost_targets: list[str]  # those of the old run that the new one lacks
 
 
-def change_in_time(old: Interval, new: Interval, machine: tuple[float, ...]) -> Interval:
-    """An interval that holds whether the operator felt the machine's change fully or not at all."""
-    raw = stats.quotient(new, old)
-    return Interval(raw.value, raw.low / max((1, *machine)), raw.high / min((1, *machine)))
-
-
 def change(was: Result, old: Cell, now: Result, new: Cell, one_machine: bool) -> Interval | None:
     """New over old, for two runs that were not interleaved.
 
@@ -45,11 +39,11 @@ def change(was: Result, old: Cell, now: Result, new: Cell, one_machine: bool) ->
     if not (old.time_ms and new.time_ms):
         return None
     drift = _drift(was, now) if one_machine else ()
-    ratio = change_in_time(old.time_ms, new.time_ms, drift)
+    ratio = stats.change(old.time_ms, new.time_ms, drift)
     if was.estimator == now.estimator:
         return ratio
     # A plain median includes slow spells, so it may be the like of either figure of the other.
-    alike = change_in_time(_typical(was, old, old.time_ms), _typical(now, new, new.time_ms), drift)
+    alike = stats.change(_typical(was, old, old.time_ms), _typical(now, new, new.time_ms), drift)
     return Interval(ratio.value, min(ratio.low, alike.low), max(ratio.high, alike.high))
 
 

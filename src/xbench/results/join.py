@@ -162,7 +162,10 @@ def _side_by_side(stacks: list[tuple[str, Document]]) -> Document:
             taken.add(merged.group)
         whole = _merged(whole, document)
     cases = sorted(results.values(), key=lambda result: result.group)
-    return replace(whole, targets=targets, cases=cases, notes=[*whole.notes, UNPAIRED], parts=parts)
+    notes = [*whole.notes, UNPAIRED]
+    for name, document in parts.items():
+        notes += [f"In {name}, {text}." for text in setups.estimator_changes(first, document)]
+    return replace(whole, targets=targets, cases=cases, notes=notes, parts=parts)
 
 
 def _refuse_different_lists(stacks: list[tuple[str, Document]]) -> None:

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from math import log
+from math import exp, log
 from statistics import fmean, pvariance
 from typing import NamedTuple, TypeVar
 
-from xbench.results import findings, stats
+from xbench.results import findings
 from xbench.results.document import Interval
 from xbench.results.grid import Grid, Row
 
@@ -30,9 +30,8 @@ def geometric_mean(rows: Iterable[Row], column: int) -> Mean | None:
     ratios = [ratio for row in rows if (ratio := ratio_in(row, column))]
     if not ratios:
         return None
-    value = fmean(log(ratio.value) for ratio in ratios)
-    half_width = fmean(log(ratio.high / ratio.low) / 2 for ratio in ratios)
-    return Mean(stats.around(value, half_width), len(ratios))
+    ends = zip(*((ratio.value, ratio.low, ratio.high) for ratio in ratios), strict=True)
+    return Mean(Interval(*(exp(fmean(map(log, end))) for end in ends)), len(ratios))
 
 
 def wins(rows: Iterable[Row], column: int) -> tuple[int, int]:
