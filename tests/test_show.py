@@ -118,7 +118,7 @@ def test_a_suites_cases_of_one_operator_share_a_table():
     made = suite("run pooling --tag short", lambda *_: 1)
     text = show(made).out
     assert len(re.findall(r"(?m)^pool\b", text)) == text.count("torch ms") == 1
-    assert text.count("same") == len(made.cases)
+    assert text.count("  same\n") == len(made.cases)
     assert max(map(len, text.splitlines())) <= 80
     everything = grids(suite("run pooling", lambda *_: 1))[0]
     assert len(set(labels(everything))) == len(everything.rows) == 154

@@ -76,15 +76,15 @@ def _of_sweep(sweep: Grid, found: list[Grid]) -> Iterator[str]:
 
 
 def _wins(sweep: Grid) -> Iterator[str]:
-    counts = {label: summary.wins(sweep.rows, n) for n, label in enumerate(sweep.columns)}
-    raced = max(raced for _, raced in counts.values())
-    ranked = Counter({label: won for label, (won, _) in counts.items() if won}).most_common()
+    wins = summary.wins(sweep.rows)
+    raced = wins.total()
+    ranked = [(sweep.columns[n], won) for n, won in wins.most_common() if n is not None]
     if ranked:
         (first, won), *others = ranked
         clauses = [f"{first} is the fastest in {won} of {words.counted(raced, 'case')}"]
         yield words.listed(clauses + [f"{label} in {won}" for label, won in others]) + "."
     elif raced:
-        yield f"{words.listed(sweep.columns)} are too close to call in all {raced} cases."
+        yield f"{words.listed(sweep.columns)} are too close to call in every case."
 
 
 def _where_it_changes(sweep: Grid) -> Iterator[str]:

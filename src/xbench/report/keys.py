@@ -30,7 +30,11 @@ def keyed_table(
         return table
     rows = [[Text(label), *own] for label, own in zip(labels(grid), texts, strict=True)]
     shared = words.phrases(words.remarkable(_same_where_given(grid), grid.display), grid.display)
-    return Table(SEPARATOR.join([table.heading, *shared]), [Column("case", True, left=True, wraps=True), *columns], rows)
+    return Table(
+        SEPARATOR.join([table.heading, *shared]),
+        [Column("case", True, left=True, wraps=True), *columns],
+        rows,
+    )
 
 
 def _same_where_given(grid: Grid) -> Axes:

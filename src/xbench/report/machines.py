@@ -44,7 +44,7 @@ def _winner(grid: Grid, row: Row) -> Text:
     if found := findings.lead(row):
         column, ratio = found
         return Text(f"{grid.columns[column]} {words.factor(ratio)}")
-    timed = [grid.columns[n] for n, entry in enumerate(row.entries) if entry and entry.cell.time_ms]
+    timed = [grid.columns[column] for column in findings.timed_columns(row)]
     return NO_WINNER if len(timed) > 1 else Text(f"only {timed[0]}" if timed else "-")
 
 

@@ -13,12 +13,10 @@ def lines(grids: list[Grid]) -> list[str]:
 
 
 def _of_sweep(grid: Grid) -> list[str]:
-    found = []
-    for column, label in enumerate(grid.columns):
-        won, raced = summary.wins(grid.rows, column)
-        if raced < 2:
-            return []
-        line = f"{label}: fastest in {won} of {raced} cases"
+    found, wins = [], summary.wins(grid.rows)
+    raced = wins.total()
+    for column, label in enumerate(grid.columns if raced > 1 else []):
+        line = f"{label}: fastest in {wins[column]} of {raced} cases"
         if column == 0:
             line += "; the baseline"
         elif mean := summary.geometric_mean(grid.rows, column):

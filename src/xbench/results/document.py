@@ -259,7 +259,8 @@ class Document(Struct, kw_only=True):
             raise ValueError("a cell names a target that is not listed")
 
     def cells(self) -> Iterator[tuple[Result, Cell]]:
-        return ((result, cell) for result in self.cases for cell in result.cells)
+        """In the sweep's order, which a resumed file's cases need not be in."""
+        return ((r, cell) for group in self.groups().values() for r in group for cell in r.cells)
 
     def groups(self) -> dict[int, list[Result]]:
         ordered = sorted(self.cases, key=lambda result: result.group)

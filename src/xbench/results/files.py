@@ -6,7 +6,7 @@ import fcntl
 import hashlib
 import os
 import re
-import shutil
+import stat
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -181,8 +181,8 @@ def write_whole(path: str, data: bytes) -> None:
     aside = real.with_name(f".xbench-{os.getpid()}.tmp")
     try:
         aside.touch()
-        if real.exists():
-            shutil.copymode(real, aside)  # before the data, which may be private
+        if real.exists():  # its mode comes before the data, which may be private
+            aside.chmod(real.stat().st_mode | stat.S_IWUSR)
         aside.write_bytes(data)
         aside.replace(real)
     except OSError as error:

@@ -59,14 +59,20 @@ def ratio_between(row: Row, column: int, other: int) -> Interval | None:
     return stats.quotient(ours.cell.time_ms, theirs.cell.time_ms)
 
 
+def timed_columns(row: Row) -> list[int]:
+    return [column for column, entry in enumerate(row.entries) if entry and entry.cell.time_ms]
+
+
 def lead(row: Row) -> tuple[int, Interval] | None:
     """The column that clearly beats every other timed one, and its time over the runner-up's."""
-    columns = range(len(row.entries))
-    for column in columns:
-        ratios = [r for n in columns if n != column and (r := ratio_between(row, column, n))]
-        if ratios and all(stats.verdict(ratio) == "faster" for ratio in ratios):
-            return column, max(ratios, key=lambda ratio: ratio.value)
-    return None
+    timed = timed_columns(row)
+    if len(timed) < 2:
+        return None
+    over_first = {n: ratio.value for n in timed[1:] if (ratio := ratio_between(row, n, timed[0]))}
+    best = min(timed, key=lambda column: over_first.get(column, 1))
+    ratios = [r for n in timed if n != best and (r := ratio_between(row, best, n))]
+    clear = all(stats.verdict(ratio) == "faster" for ratio in ratios)
+    return (best, max(ratios, key=lambda ratio: ratio.value)) if clear else None
 
 
 def leader(row: Row) -> int | None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from math import exp, log
 from statistics import fmean, pvariance
@@ -34,10 +34,9 @@ def geometric_mean(rows: Iterable[Row], column: int) -> Mean | None:
     return Mean(Interval(*(exp(fmean(map(log, end))) for end in ends)), len(ratios))
 
 
-def wins(rows: Iterable[Row], column: int) -> tuple[int, int]:
-    """The rows in which this column is clearly the fastest, and those with a race at all."""
-    raced = [row for row in rows if sum(bool(e and e.cell.time_ms) for e in row.entries) > 1]
-    return sum(findings.leader(row) == column for row in raced), len(raced)
+def wins(rows: Iterable[Row]) -> Counter[int | None]:
+    """Of the rows with two or more times, how many each column clearly wins, or None does."""
+    return Counter(findings.leader(row) for row in rows if len(findings.timed_columns(row)) > 1)
 
 
 def grouped(rows: Iterable[Row], key: Callable[[Row], Key]) -> dict[Key, list[Row]]:
