@@ -20,6 +20,7 @@ MAY_IMPORT = {
     "report": ["results"],
     "measure": ["errors", "ops", "plan", "envs", "results", "worker.protocol"],
     "job": ["errors", "ops", "plan", "envs", "results", "measure", *ADAPTER_DATA],
+    "bisection": ["errors", "job", "plan", "envs", "results", "report.words"],
     "api": ["errors", "job", "ops", "plan", "results"],
     "cli": ["errors", "job", "ops", "plan", "envs", "results", "report", "measure", *ADAPTER_DATA],
     "errors": [],
