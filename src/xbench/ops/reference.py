@@ -61,9 +61,13 @@ def blocks(view: View) -> Iterator[tuple[slice, slice, slice]]:
 
 
 def are_signs(*arrays: Array) -> bool:
-    """Whether every value is -1, 0 or 1. A glance at the first few usually settles it."""
-    glances = (array.flat[:16] for array in arrays)
-    return all(((x == 0) | (np.abs(x) == 1)).all() for x in (*glances, *arrays))
+    """Whether every value is -1, 0 or 1."""
+    pieces = (
+        np.asarray(piece)
+        for array in arrays
+        for piece in np.nditer(array, ["external_loop", "buffered"], buffersize=CHUNK)
+    )
+    return all(((piece == 0) | (np.abs(piece) == 1)).all() for piece in pieces)
 
 
 def share_of(terms: int, most: dict[str, int], dtype: str) -> float:

@@ -118,7 +118,7 @@ def signs(spec: Spec, rng: RandomState, share: float = 1.0, view: View | None = 
         kept.reshape(-1)[rng.randint(0, spec.size, int(share * spec.size))] = 1
         kept[:, [0, -1]] = 1
         block *= kept.reshape(-1)
-    return stored(np.arange(-1, 2), spec.dtype).take(block + 1).reshape(spec.shape)
+    return block.astype("float32" if spec.dtype == "bfloat16" else spec.dtype).reshape(spec.shape)
 
 
 def _either_sign(count: int, rng: RandomState) -> Array:
