@@ -19,17 +19,22 @@ INTERRUPTED = 130
 CLOSED_PIPE = 141  # what a shell reports for a program that SIGPIPE ended
 
 # Name: (module, summary). Loaded on demand, so that `xbench --help` starts at once.
-COMMANDS = {
-    **{name: ("timing", summary) for name, (_, _, summary) in OPERATORS.items()},
-    "run": ("timing", "Time a built-in suite, a suite file or a layer list."),
-    "show": ("saved", "Print saved results in any format."),
-    "compare": ("saved", "Show what changed between two saved runs."),
-    "report": ("saved", "Write saved results as one HTML page."),
-    "list": ("machine", "List the suites, the backends and their settings."),
-    "doctor": ("machine", "Check this machine and every backend."),
-    "env": ("environments", "List, install or remove the frameworks' environments."),
-    "completion": ("machine", "Print the script for a shell's tab completion."),
+SECTIONS = {
+    "Time an operator": {name: ("timing", text) for name, (_, _, text) in OPERATORS.items()},
+    "Time many": {"run": ("timing", "Time a suite, a list of layers or a model.")},
+    "Read saved results": {
+        "show": ("saved", "Print saved results in any format."),
+        "compare": ("saved", "Show what changed between two saved runs."),
+        "report": ("saved", "Write saved results as one HTML page."),
+    },
+    "Set up": {
+        "list": ("machine", "List the suites, the backends and their settings."),
+        "doctor": ("machine", "Check this machine and every backend."),
+        "env": ("environments", "List, install or remove the frameworks' environments."),
+        "completion": ("machine", "Print the script for a shell's tab completion."),
+    },
 }
+COMMANDS = {name: entry for section in SECTIONS.values() for name, entry in section.items()}
 
 
 class Commands(click.Group):
@@ -54,8 +59,11 @@ class Commands(click.Group):
             return _closed_output(CLOSED_PIPE)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        with formatter.section("Commands"):
-            formatter.write_dl([(name, summary) for name, (_, summary) in COMMANDS.items()])
+        width = max(map(len, COMMANDS))
+        for title, commands in SECTIONS.items():
+            with formatter.section(title):
+                rows = [(name.ljust(width), summary) for name, (_, summary) in commands.items()]
+                formatter.write_dl(rows)
 
 
 @click.group(
@@ -72,6 +80,7 @@ def main() -> NoReturn:
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup
             signal.signal(number, signal.default_int_handler)
+    _replace_closed_streams()
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
@@ -98,6 +107,15 @@ def main() -> NoReturn:
         print(f"Error: {error}", file=sys.stderr)
         code = _closed_output(1)
     sys.exit(code or 0)
+
+
+def _replace_closed_streams() -> None:
+    """In order, so that each takes back its descriptor, which a results file could else get."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            stream = open(os.devnull, mode)  # noqa: SIM115
+            os.set_inheritable(stream.fileno(), True)
+            setattr(sys, name, stream)
 
 
 def _closed_output(code: int) -> int:

@@ -15,9 +15,7 @@ from xbench.ops.attention_reference import PERIODS
 from xbench.ops.base import Operator
 from xbench.ops.case import BATCH, DEPTH, DTYPE, PASS, Case, Impossible, Param, Spec
 from xbench.ops.dtypes import is_float, reach
-from xbench.ops.reference import (
-    Part,
-)
+from xbench.ops.reference import Part
 from xbench.ops.values import Array, around
 
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from xbench.ops.case import Case, Spec
 from xbench.ops.dtypes import HALVES
-from xbench.ops.reference import Part, exactly, slices
+from xbench.ops.reference import Part, bias_of_equal_terms, exactly, slices
 from xbench.ops.values import Array
 
 PERIODS = (5, 7)  # primes, so that no block of rows lines up with another
@@ -100,6 +100,7 @@ def parts(case: Case, inputs: list[Array], output: Spec) -> Iterator[Part]:
             size += bound.sum(axis=1, keepdims=True)
         if output.name in ("key gradient", "value gradient"):
             terms = case.length * queries.shape[1] + case.kv_length
+            roundings += bias_of_equal_terms(case.length, case.dtype)
             yield Part(keys.shape, (some,), total, size, roundings, terms)
 
 

@@ -12,11 +12,7 @@ from xbench.ops import values
 from xbench.ops.base import Operator
 from xbench.ops.case import DTYPE, Case, Param, Spec, op_param
 from xbench.ops.dtypes import is_float
-from xbench.ops.reference import (
-    Part,
-    exactly,
-    slices,
-)
+from xbench.ops.reference import Part, exactly, slices
 from xbench.ops.values import Array
 
 OPS = ("zeros", "ones", "rand", "from-host")

@@ -13,10 +13,7 @@ from xbench.ops import products, values
 from xbench.ops.base import Operator
 from xbench.ops.case import BATCH, BIAS, DEPTH, DTYPE, PASS, Case, Impossible, Param, Spec
 from xbench.ops.dtypes import HALVES
-from xbench.ops.reference import (
-    Part,
-    sum_over,
-)
+from xbench.ops.reference import Part, sum_over
 from xbench.ops.values import Array, View, around
 
 SIDES = ("m", "n", "k")

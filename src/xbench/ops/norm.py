@@ -14,10 +14,7 @@ from xbench.ops import norm_reference, values
 from xbench.ops.base import Operator
 from xbench.ops.case import DEPTH, DTYPE, PASS, SHAPE, Case, Impossible, Param, Spec, by, op_param
 from xbench.ops.dtypes import is_float, reach
-from xbench.ops.reference import (
-    Part,
-    exactly,
-)
+from xbench.ops.reference import Part, exactly
 from xbench.ops.values import Array, around
 
 OPS = ("layer", "rms", "group", "batch")

@@ -8,7 +8,7 @@ import numpy as np
 
 from xbench.ops.case import Spec
 from xbench.ops.dtypes import HALVES
-from xbench.ops.reference import Part, exactly, slices, sum_over
+from xbench.ops.reference import Part, are_signs, bias_of_equal_terms, exactly, slices, sum_over
 from xbench.ops.values import Array
 
 ALL = slice(None)
@@ -20,7 +20,9 @@ def parts(op: str, operands: dict[str, Array], output: Spec, epsilon: float) -> 
         fields = sum_over(operands["upstream gradient"], "ngcp->gc", output.dtype)
         yield Part(view[1:3], (ALL,), **fields)
         return
-    roundings = 6 if output.dtype in HALVES else 16
+    roundings = 6.0 if output.dtype in HALVES else 16.0
+    if are_signs(operands["input"]):  # each 0 adds the same square of the mean to the variance
+        roundings += bias_of_equal_terms(view[2] * view[3], output.dtype)
     total, squares = np.zeros(view[1:3]), np.zeros(view[1:3])
     for some in slices(view[0], operands["input"][0].size):
         x = exactly(operands["input"][some])

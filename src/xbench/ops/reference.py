@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from xbench.ops.dtypes import EPSILON, is_float
+from xbench.ops.dtypes import EPSILON, HALVES, is_float
 from xbench.ops.values import Array, View
 
 CHUNK = 1 << 16  # elements at a time, so that float64 temporaries stay in the cache
@@ -68,6 +68,14 @@ def are_signs(*arrays: Array) -> bool:
         for piece in np.nditer(array, ["external_loop", "buffered"], buffersize=CHUNK)
     )
     return all(((piece == 0) | (np.abs(piece) == 1)).all() for piece in pieces)
+
+
+def bias_of_equal_terms(terms: int, dtype: str) -> float:
+    """Equal terms all round the same way, so their errors add up, and do not average out.
+
+    In 16 bits an allowance for that would let anything pass.
+    """
+    return 0 if dtype in HALVES else terms / 2
 
 
 def share_of(terms: int, most: dict[str, int], dtype: str) -> float:

@@ -13,11 +13,7 @@ from xbench.ops import values
 from xbench.ops.base import Operator
 from xbench.ops.case import AXIS, DEPTH, DTYPE, PASS, SHAPE, Case, Spec, check_axis
 from xbench.ops.dtypes import HALVES, is_float
-from xbench.ops.reference import (
-    Part,
-    blocks,
-    exactly,
-)
+from xbench.ops.reference import Part, bias_of_equal_terms, blocks, exactly
 from xbench.ops.values import Array, around
 
 LARGE_LOGIT = 1024.0
@@ -62,10 +58,12 @@ class Softmax(Operator):
         self, case: Case, inputs: list[Array], output: Spec, actual: Array
     ) -> Iterator[Part]:
         view = around(case.shape, case.axis)
-        roundings = 4 if case.dtype in HALVES else 16
         for at in blocks(view):
             logits = exactly(inputs[0].reshape(view)[at])
             logits -= logits.max(axis=1, keepdims=True)
+            roundings = 4.0 if case.dtype in HALVES else 16.0
+            if logits.min() > -1:  # as after another softmax
+                roundings += bias_of_equal_terms(view[1], case.dtype)
             expected = np.exp(logits)
             expected /= expected.sum(axis=1, keepdims=True)
             terms = np.count_nonzero(expected, axis=1, keepdims=True)
