@@ -21,8 +21,8 @@ MAY_IMPORT = {
     "measure": ["errors", "ops", "plan", "envs", "results", "worker.protocol"],
     "job": ["errors", "ops", "plan", "envs", "results", "measure", *ADAPTER_DATA],
     "bisection": ["errors", "job", "plan", "envs", "results", "report.words"],
-    "api": ["errors", "job", "ops", "plan", "results"],
-    "cli": ["errors", "job", "ops", "plan", "envs", "results", "report", "measure", *ADAPTER_DATA],
+    "api": ["errors", "bisection", "job", "ops", "plan", "results"],
+    "cli": ["errors", "bisection", "job", "ops", "plan", "envs", "results", "report", "measure", *ADAPTER_DATA],
     "errors": [],
 }
 

@@ -98,6 +98,11 @@ def answer(backend: str, search: Search, last: Change) -> Iterator[str]:
     found = last.verdict == search.overall.verdict
     if found:
         yield f"The time changed between {pair}: {_times(last)}."
+    elif last.verdict == "unclear" and (seen := _seen_in_a_step(search, last)):
+        yield (
+            f"The time probably changed between {pair}: the last step read {_verdict(seen)}, but "
+            "the final run was too noisy to confirm it. Time the two again on a quieter machine."
+        )
     else:
         yield (
             f"No single release clearly made it {search.overall.verdict}. The search ended at "
@@ -113,6 +118,11 @@ def answer(backend: str, search: Search, last: Change) -> Iterator[str]:
         yield f"The change came in several steps. Bisect these ranges for the others: {others}."
     elif found and rest == search.overall.verdict:
         yield "The change came in several steps: the rest of it is spread over other releases."
+
+
+def _seen_in_a_step(search: Search, last: Change) -> Change | None:
+    halves = (h for step in search.steps for h in step if (h.old, h.new) == (last.old, last.new))
+    return next((half for half in halves if half.verdict == search.overall.verdict), None)
 
 
 def confounders(document: Document) -> Iterator[str]:
