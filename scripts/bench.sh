@@ -32,12 +32,14 @@ bench() {  # SUITE, then pairs of an option and its value that cut it down to si
   done
   "$xbench" run "$suite" --save "$folder/$suite.json" \
     ${smaller[@]+"${smaller[@]}"} ${options[@]+"${options[@]}"}
-  case $? in
+  local status=$?
+  case $status in
     0) ;;
     130) exit 130 ;;
     *) failed+=("$suite") ;;
   esac
-  [[ -f $folder/$suite.json ]] && saved+=("$folder/$suite.json")
+  # After status 2 the file, if there is one, is not from this run.
+  [[ $status != 2 && -f $folder/$suite.json ]] && saved+=("$folder/$suite.json")
   echo
 }
 

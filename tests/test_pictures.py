@@ -189,6 +189,17 @@ def test_words_get_bars_and_a_further_axis_gets_panels():
     assert len(drawn(made)[0].patches) == 12
 
 
+def test_a_panels_title_gives_the_rule_for_a_value_that_differs_inside_it():
+    made = document(dict.fromkeys(range(1, 7), (1, 2)))
+    for number, result in enumerate(made.cases):
+        kernel, tied = 1 + number % 3, number < 3
+        result.params |= {"kernel": kernel, "batch": 1 + tied, "stride": kernel if tied else 1}
+        result.implied = {"stride": "= kernel"} if tied else {}
+    layout, axes = Layout(grids(made)[0], ""), Figure().subplots()
+    layout.draw_panel(axes, grids(made)[0].split(["batch"])[0])
+    assert axes.get_title() == "batch 2, stride = kernel"
+
+
 def test_the_page_never_replaces_its_own_results():
     results = saved("results.json", document(TIMES))
     assert "one of the results files" in refusal(f"report {results} -o {results}")

@@ -15,6 +15,7 @@ from xbench.results.grid import Grid, Row
 from xbench.results.machines import have_shared_target, shown_grids
 
 MOST_BARS = 16
+FADED = "55"  # an opacity, to follow a colour's hex digits
 LEAST_SPAN = log(2)  # so that a few percent do not fill the chart
 
 
@@ -72,8 +73,10 @@ def _ratios(sweep: Grid, groups: dict[str, list[Row]], what: str) -> Chart:
         segments, text = [], "no ratio"
         if mean:
             length = -log(mean.ratio.value) / span
-            segments = [Segment(zero + min(length, 0), abs(length), colour(column))]
-            text = words.verdict(stats.verdict(mean.ratio), mean.ratio)
+            verdict = stats.verdict(mean.ratio)
+            paint = colour(column) + FADED * (verdict == "unclear")
+            segments = [Segment(zero + min(length, 0), abs(length), paint)]
+            text = words.verdict(verdict, mean.ratio)
         bars.append(Bar(label * (column == 1), segments, text))
     title = f"Speed against {sweep.columns[0]}: faster to the right, on a log scale"
     if any(len(rows) > 1 for rows in groups.values()):

@@ -208,8 +208,8 @@ class Layout:
             axes.set_axis_off()
 
     def draw_panel(self, axes: Axes, panel: Grid) -> None:
-        shared = [name for name in self.varying if name not in panel.axes()[1]]
-        axes.set_title(_wrapped(words.named(panel.rows[0], shared), 40), fontsize=9)
+        shared = {name: value for name, value in panel.axes()[0].items() if name in self.varying}
+        axes.set_title(_wrapped(", ".join(words.phrases(shared, panel.display)), 40), fontsize=9)
         _scale(axes, "y" if self.lines else "x", self.grid)  # one scale, so that panels compare
         if self.lines and self.axis:
             _draw_lines(axes, panel, self.axis)

@@ -101,9 +101,9 @@ def _padded(table: Table, index: int) -> list[str]:
 
 def _spilled(label: str, room: int, width: int) -> tuple[list[str], str]:
     """The lines of a long label that stand above its row, and the end that fits beside it."""
-    parts = label.split(SEPARATOR)
-    for count in range(len(parts)):
-        rest = "  " * bool(count) + SEPARATOR.join(parts[count:])
-        if cell_len(rest) <= room:
-            return _wrapped_at_dots(SEPARATOR.join(parts[:count]), width), rest
+    if cell_len(label) <= room:
+        return [], label
+    start, _, end = label.rpartition(SEPARATOR)
+    if start and cell_len(end) + 2 <= room:
+        return _wrapped_at_dots(start, width), f"  {end}"
     return _wrapped_at_dots(label, width), ""
