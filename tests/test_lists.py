@@ -1,14 +1,13 @@
-"""Layer lists in CSV, and oneDNN's descriptors."""
+"""Layer lists in CSV, and files that are no list."""
 
 from contextlib import suppress
 from math import prod
 from pathlib import Path
 
 import pytest
-import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import FAULTY, QUICK, listed, refusal, shell, xbench
+from support import DATA, FAULTY, QUICK, listed, refusal, xbench
 
 from xbench.errors import UsageError
 from xbench.job import Job
@@ -74,6 +73,10 @@ def test_a_list_gives_its_cases_and_says_how_it_read_the_columns():
         CLEAN.encode("utf-16-be"),
         CLEAN.encode("utf-8-sig"),
         CLEAN.encode("cp1252"),
+        CLEAN.encode("utf-32"),
+        CLEAN + "\x1a",
+        CLEAN.replace(",4\n", ",4  # the mixer, twice\n").replace(",1\n", ",1,// first, only\n"),
+        CLEAN.replace("\nmix", "\nStage 2,,\nmix") + "Total,,,,,,,,,,,5\n",
         CLEAN.replace("\n", "\r\n"),
         CLEAN.replace("\n", "\r"),
         "My network, version 2\n\n" + CLEAN,
@@ -109,6 +112,13 @@ def test_repeated_shapes_are_timed_once():
         "run broadcast --size 1M",
         "elementwise --shape 4x1 --other-shape 3",
         "run slak-t",
+        "matmul --m 2,3 --n 4 --k 5 --transpose none,b",
+        "linear --bias",
+        "attention --kv-heads 4 --causal",
+        "norm",
+        "reduce --axis 0,-1,all",
+        "softmax",
+        "elementwise --op cast,int-div --size 8",
     ],
 )
 def test_xbenchs_own_cases_run_again(command):
@@ -152,33 +162,11 @@ def test_a_huge_list_is_refused():
     assert "over 100,000 cases" in refusal(run("c,oc,hw,kernel\n" + "1,1,1,1\n" * 100_001))
 
 
-def test_benchdnn_shapes():
-    names = "operator name count batch resolution kernel stride padding dilation"
-    assert fields(listed(run(SHAPES)), names) == [
-        "conv2d stem 1 1 32 3 2 1 1",
-        "dwconv mix 4 2 8x6 3x5 1 2 2x1",
-    ]
-
-
-def test_a_real_onednn_log_gives_the_convolutions_that_ran():
-    if not torch.backends.mkldnn.is_available():
-        pytest.skip("this torch has no oneDNN")
-    Path("model.py").write_text(
-        "import torch\n"
-        "x = torch.nn.Conv2d(8, 16, 3, 2, 1)(torch.ones(2, 8, 20, 20))\n"
-        "print('halfway, loss 0.3')\n"
-        "for _ in range(3): x = torch.nn.Conv2d(16, 16, 7, 1, 3, groups=16, bias=False)(x)\n"
-    )
-    outcome = shell("ONEDNN_VERBOSE=1 python model.py | xbench run - --dry-run --format csv")
-    assert fields(outcome.rows, "operator batch channels resolution kernel bias count") == [
-        "conv2d 2 8 20 3 on 1",
-        "dwconv 2 16 10 7 off 3",
-    ]
-
-
 SAMPLES = [
     CLEAN,
     SHAPES,
+    '--matmul --dt=f32,bf16 --wtag=ba 2x8x4:2x4x3n"a*2"\n--pool --mb=0,3 ic4ih10oh5kh2sh2\n',
+    "type,C_in,C_out,H,W,kernel,pad,ceil_mode\nmaxpool,8,8,9,9,2,same,1\nfc,8,4,1,1,1\nbn,8,,4,4\n",
     "operator,op,size,shape,dims,channels,resolution,kernel\npool,max,,,3,2,8,2\ncreate,ones,8\n",
     "onednn_verbose,v1,primitive,exec,cpu,convolution,jit,forward_training,src:f32::blocked:abcd,"
     ",alg:convolution_direct,g2mb2_ic8oc16_ih20oh10kh3sh2dh0ph1_iw20ow10kw3sw2dw0pw1,0.1\n",
@@ -203,7 +191,7 @@ def damaged(draw, samples):
 def test_any_bytes_give_cases_or_a_clear_error(data):
     run(data)
     with suppress(UsageError):
-        assert Job("layers.csv", {}, [], is_operator=False).listing()[0]
+        assert Job("layers.csv", {}, [], is_operator=False).cases()
 
 
 HEAD = "name,channels,out_channels,resolution,kernel"
@@ -238,15 +226,173 @@ MIXED = "name,operator,op,shape,batch,channels,resolution,kernel\na,elementwise,
 
 
 def test_each_total_of_a_swept_option_holds_every_layer():
-    outcome = xbench(run(MIXED + "b,dwconv,,,,2,8,3") + f" --batch 1,2 -b torch {QUICK}")
-    headings = [line for line in outcome.out.splitlines() if " layer" in line and "batch" in line]
-    assert [line.split(" · ")[:2] for line in headings] == [
-        ["2 layers", "batch 1"],
-        ["2 layers", "batch 2"],
+    run(MIXED + "b,dwconv,,,,2,8,3")
+    job = Job("layers.csv", {"batch": "1,2"}, [], is_operator=False)
+    assert [(layer.name, layer.variant) for layer in job.layers()] == [
+        (name, f"batch {batch}") for name in "ab" for batch in (1, 2)
     ]
-    assert "--batch leaves the layers with a size or shape as they are: 1" in outcome.err
+    assert job.listings()[0].notes == [
+        "--batch leaves the layers with a size or shape as they are: 1."
+    ]
 
 
 def test_layers_that_differ_in_batch_say_so():
     out = xbench(run(MIXED + "b,dwconv,,,1,2,8,3\nc,dwconv,,,4,2,8,3") + f" -b torch {QUICK}").out
     assert "b · batch 1" in out and "c · batch 4" in out
+
+
+def brief(text, names, options=""):
+    rows = listed(f"{run(text)} {options}")
+    return [" ".join(filter(None, map(row.get, names.split()))) for row in rows]
+
+
+def said(text):
+    outcome = xbench(f"{run(text)} --dry-run --format csv")
+    assert outcome.code == 0, outcome.err
+    return " ".join(outcome.err.split())
+
+
+@pytest.mark.parametrize("title", ["type", "Layer Type", "op", "kind", "operator", "module"])
+def test_a_layers_type_is_followed_under_any_title(title):
+    text = f"""name,{title},C_in,C_out,H,W,kernel
+        a,MaxPool2d,8,8,12,12,2
+        b,depthwise,8,8,12,12,3
+        c,depthwise,8,16,12,12,3
+        d,nn.Conv2d,8,4,12,12,3
+        e,ReLU,4,4,10,10,-
+        f,BatchNorm2d,4,4,10,10,
+        g,GlobalAveragePooling2D,4,4,10,10,
+        h,Flatten,4,4,1,1,
+        i,FC,4,7,5,5,5
+        """
+    names = "operator op groups kernel output_size shape in_features out_features"
+    assert brief(text, names) == [
+        "pool max 2",
+        "dwconv 3",
+        "conv2d 8 3",
+        "conv2d 1 3",
+        "elementwise relu",
+        "norm batch 1x4x10x10",
+        "pool adaptive-avg 1",
+        "linear 100 7",
+    ]
+    assert "eft out" not in said(text)
+
+
+@pytest.mark.parametrize(
+    ("title", "value", "expected"),
+    [
+        ("precision", "FP16", "conv2d float16 forward"),
+        ("type", "torch.bfloat16", "conv2d bfloat16 forward"),
+        ("format", "half", "conv2d float16 forward"),
+        ("direction", "bwd", "conv2d float32 backward"),
+        ("mode", "training", "conv2d float32 backward"),
+        ("is_training", "true", "conv2d float32 backward"),
+        ("depthwise", "yes", "dwconv float32 forward"),
+        ("activation", "relu", "conv2d float32 forward"),
+        ("units", "ms", "conv2d float32 forward"),
+    ],
+)
+def test_a_column_that_says_what_a_layer_is_is_followed(title, value, expected):
+    assert brief(f"{HEAD},{title}\na,2,2,8,3,{value}", "operator dtype pass") == [expected]
+
+
+@pytest.mark.parametrize(
+    ("title", "plain", "value", "kind"),
+    [
+        ("type", "conv", "LSTM", "LSTM"),
+        ("type", "conv", "ConvTranspose2d", "ConvTranspose2d"),
+        ("type", "conv", "Conv3d", "Conv3d (3-D)"),
+        ("dtype", "fp32", "int8", "convolution (int8)"),
+        ("pass", "fwd", "wgrad", "convolution (one gradient alone)"),
+        ("transposed", "0", "1", "convolution (transposed)"),
+        ("padding", "valid", '"(0, 0, 1, 1)"', "convolution (with padding for each side)"),
+        ("pad,pad_bottom", "1,1", "0,1", "convolution (unevenly padded)"),
+        ("input_type,weight_type", "f16,f16", "f16,f32", "convolution (of mixed dtypes)"),
+        ("type,dilation", "maxpool,1", "maxpool,2", "maxpool (dilated)"),
+    ],
+)
+def test_a_layer_that_xbench_cannot_express_is_left_out_and_counted(title, plain, value, kind):
+    text = f"{HEAD},count,{title}\na,2,2,8,3,1,{plain}\nb,2,2,8,3,4,{value}\n"
+    assert brief(text, "name") == ["a"]
+    assert f"Left out: 4 {kind}." in said(text)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (f"{HEAD},type\na,2,2,8,3,maxpol", "Did you mean 'maxpool'?"),
+        (f"{HEAD},type\na,2,2,8,3,pool", "pool needs a column 'op'"),
+        (f"{HEAD},type\na,2,4,8,3,maxpool", "column 'out_channels' = 4: pool cannot do that"),
+        (f"{HEAD},type\na,2,2,8,3,lstm", "has no layer that xbench can time. Left out: 1 lstm"),
+        (f"{HEAD},precision\na,2,2,8,3,16", "column 'precision' = 16"),
+        (f"{HEAD}\na,2,2,8,3\nb,2,2", "line 3, column 'resolution' = nothing"),
+        (f"{HEAD}\na,2,2,8,3\nb;2;2;8;3", "line 3"),
+        ("M,N,K\n8,16,", "column 'K' = nothing: matmul needs it"),
+    ],
+)
+def test_a_malformed_row_is_an_error(text, cause):
+    assert cause in refusal(run(text))
+
+
+def test_scale_sims_mark_of_a_depthwise_layer():
+    head = (
+        "Layer name, IFMAP Height, IFMAP Width, Filter Height, Filter Width, Channels, Num Filter"
+    )
+    text = f"{head}\nDP1,9,9,3,3,4,1\nDP2,9,9,3,3,4,2\nConv,9,9,3,3,4,1\n"
+    assert brief(text, "operator out_channels groups") == ["dwconv", "conv2d 8 4", "conv2d 1 1"]
+    assert brief(f"{HEAD}\nDP1,4,1,9,3", "operator") == ["conv2d"]
+
+
+def test_padding_in_words_and_ceil_mode():
+    text = f"""{HEAD},type,stride,pad_h,pad_w,ceil_mode
+        a,2,2,8,3,conv,1,VALID,valid
+        b,2,2,8,3,conv,1,same,same
+        c,2,2,8,2,maxpool,2,same,same
+        d,2,2,8,3,maxpool,2,0,0,True
+        """
+    assert brief(text, "padding") == ["0", "1", "0", "1"]
+
+
+def test_a_1d_convolution_has_one_row():
+    text = f"{HEAD},type,padding\na,2,4,100,5,Conv1d,2"
+    assert brief(text, "resolution kernel padding") == ["1x100 1x5 0x2"]
+
+
+def test_lists_of_products():
+    names = "operator batch m n k transpose"
+    assert brief("Layer,M,N,K,\nfc,2,3,4,", names) == ["matmul 1 2 3 4 none"]
+    assert brief("B,K,N,M,transB\n5,2,3,4,T", names) == ["matmul 5 4 3 2 b"]
+    names = "operator rows in_features out_features"
+    assert brief("type,M,N,K\nlinear,2,3,4", names) == ["linear 2 4 3"]
+    assert brief("batch,in_features,out_features\n2,4,3", names) == ["linear 2 4 3"]
+
+
+@pytest.mark.parametrize("encoding", ["shift_jis", "gbk", "cp1251"])
+def test_a_name_in_another_code_page_costs_only_its_spelling(encoding):
+    text = CLEAN.replace("mixé", "\u0441\u043b\u043e\u0439")
+    assert brief(text.encode(encoding), "kernel count") == ["3 1", "7x5 4"]
+
+
+@pytest.mark.parametrize(
+    ("name", "data", "message"),
+    [
+        ("book.xlsx", b"PK\3\4\0\0\1" * 9, "xbench reads a layer list in CSV"),
+        ("config.json", b'{"channels": 3, "kernel": 3}', "xbench reads a layer list in CSV"),
+        ("net.prototxt", b"layer {\n  type: 'ReLU'\n}", "xbench reads a layer list in CSV"),
+        ("model.pt", b"", "torch.load('model.pt', weights_only=False)"),
+        ("model.pt2", b"", "torch.export.load('model.pt2').module()"),
+        ("saved.json", (DATA / "results-format-1.json").read_bytes(), "xbench show saved.json"),
+    ],
+    ids=lambda value: value if isinstance(value, str) and " " not in value else "",
+)
+def test_another_format_is_told_what_to_do(name, data, message):
+    Path(name).write_bytes(data)
+    assert message in refusal(f"run {name}")
+
+
+def test_the_rerun_command_finds_a_list_under_the_home_folder(monkeypatch, tmp_path):
+    expected = listed(run(CLEAN))
+    monkeypatch.setenv("HOME", str(tmp_path))
+    assert listed("run '~/layers.csv'") == expected
+    assert "also the input" in refusal("run '~/layers.csv' --save layers.csv --force")

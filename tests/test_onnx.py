@@ -7,9 +7,10 @@ from io import BytesIO
 from pathlib import Path
 
 import onnx
+import pytest
 import torch
 from hypothesis import given, settings
-from support import listed, refusal, xbench
+from support import listed, refusal, shell, xbench
 from test_lists import damaged, fields
 from torch import nn
 
@@ -72,7 +73,7 @@ def run(data):
     return "run model.onnx"
 
 
-def test_a_model_from_torch_gives_its_nodes_and_names_the_rest():
+def test_a_model_from_torch_gives_its_nodes():
     outcome = xbench(run(exported()) + " --dry-run --format csv")
     assert [
         " ".join(line.split())
@@ -84,8 +85,9 @@ def test_a_model_from_torch_gives_its_nodes_and_names_the_rest():
         "dwconv 8 3x1 off 2",
         "elementwise add 1x2x8x8 1",
         "pool adaptive-avg 8 1",
+        "linear on 1",
     ]
-    assert "Nodes left out: 1 Flatten, 1 Gemm" in outcome.err
+    assert outcome.err == ""
 
 
 def test_batch_fills_a_dynamic_batch():
@@ -112,8 +114,83 @@ def test_shapes_that_the_model_computes_are_followed():
         assert fields(rows, "batch channels resolution") == [f"{batch} 3 34", f"{batch} 4 32"]
 
 
-def test_any_other_unknown_dimension_is_refused():
-    assert "axis 2 ('axis2') of the input 'image' has no fixed size" in refusal(run(exported(0, 2)))
+def test_dim_sets_any_other_free_axis():
+    command = run(exported(0, 2))
+    assert "Set it with --dim axis2=N" in refusal(command)
+    assert listed(f"{command} --dim axis2=64")[0]["resolution"] == "64x32"
+    rows = listed(f"{command} --dim axis2=16,64 --dim axis0=3")
+    assert fields(rows[:1] + rows[7:8], "batch resolution") == ["3 16x32", "3 64x32"]
+    assert "Did you mean 'axis2'?" in refusal(f"{command} --dim axis2=8,axs2=8")
+    assert "write NAME=N" in refusal(f"{command} --dim 8")
+    assert "no free axis of this name" in refusal("run resnet-50 --dim len=8")
+
+
+class Encoder(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.norm, self.project = nn.LayerNorm(32), nn.Linear(32, 8)
+
+    def forward(self, x):
+        x = nn.functional.gelu(self.project(self.norm(x)))
+        scores = (x @ x.transpose(2, 3)).softmax(-1)
+        return nn.functional.silu(scores).sum(1) ** 2
+
+
+@pytest.mark.parametrize("opset", [11, 17, 20])
+def test_a_layer_is_one_layer_however_many_nodes_the_exporter_made_of_it(opset):
+    outcome = xbench(run(exported(net=Encoder, opset=opset)) + " --dry-run --format csv")
+    names = "operator op shape axis rows in_features out_features bias batch m n k"
+    assert [" ".join(line.split()) for line in fields(outcome.rows, names)] == [
+        "norm layer 1x3x32x32",
+        "linear 96 32 8 on",
+        "elementwise gelu 1x3x32x8",
+        "matmul 3 32 32 8",
+        "softmax 1x3x32x32 -1",
+        "elementwise silu 1x3x32x32",
+        "reduce sum 1x3x32x32 1",
+        "elementwise square 1x32x32",
+    ]
+    assert "Left out: 1 Transpose." in outcome.text
+
+
+def written(body, inputs="float[1,4,6,6] x"):
+    text = f'<ir_version: 10, opset_import: ["": 23]> g ({inputs}) => (float[] y) {{ {body} }}'
+    model = onnx.parser.parse_model(text)
+    model.graph.output[0].type.tensor_type.ClearField("shape")
+    return xbench(run(model.SerializeToString()) + " --dry-run --format csv")
+
+
+def test_a_sum_is_its_additions():
+    assert fields(written("y = Sum(x, x, x)").rows, "op shape count") == ["add 1x4x6x6 2"]
+
+
+def test_a_node_of_unknown_shape_is_left_out_and_counted():
+    outcome = written("r = Relu(x) n = NonZero(r) c = Cast<to=1>(n) y = Exp(c)")
+    assert outcome.column("op") == ["relu"]
+    assert "1 NonZero, 1 Cast (of unknown shape) and 1 Exp (of unknown shape)" in outcome.text
+    assert "cannot name a winner" in outcome.text
+
+
+def test_nodes_are_not_joined_when_another_reads_between_them():
+    outcome = written("s = Sigmoid(x) m = Mul(x, s) y = Add(m, s)")
+    assert outcome.column("op") == ["sigmoid", "mul", "add"]
+
+
+def test_attention_is_read_unless_it_has_a_mask():
+    inputs = "float[2,4,6,8] q, float[2,2,5,8] k, float[6,5] mask"
+    outcome = written("a = Attention<is_causal=1>(q, k, k) y = Attention(a, k, k, mask)", inputs)
+    names = "batch heads kv_heads length kv_length head_size causal"
+    assert fields(outcome.rows, names) == ["2 4 2 6 5 8 on"]
+    assert "1 Attention (with a mask" in outcome.text
+
+
+@pytest.mark.parametrize(("size", "cause"), [(3e9, "over 2 GB"), (1.5e9, "not a valid ONNX")])
+def test_a_huge_file_is_refused_without_being_read(size, cause):
+    with open("model.onnx", "wb") as file:
+        file.write(exported())
+        file.truncate(int(size))
+    outcome = shell("ulimit -v 1000000; xbench run model.onnx", OPENBLAS_NUM_THREADS="1")
+    assert (outcome.code, cause in outcome.text) == (2, True), outcome
 
 
 def test_weights_in_other_files_are_not_read():
@@ -133,4 +210,4 @@ def test_another_kind_of_file_is_refused():
 def test_any_bytes_give_cases_or_a_clear_error(data):
     run(data)
     with suppress(UsageError):
-        assert Job("model.onnx", {}, [], is_operator=False).listing()[0]
+        assert Job("model.onnx", {}, [], is_operator=False).cases()

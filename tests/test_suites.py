@@ -132,3 +132,23 @@ def test_an_option_that_no_case_uses_is_named():
     assert xbench("pool --op adaptive-avg,max --kernel 3 --dry-run").err == ""
     Path("my.toml").write_text('kernel = 3\n[[sweep]]\noperator = "create"')
     assert "key 'kernel': no sweep's operator has it" in refusal("run my.toml")
+
+
+@pytest.mark.parametrize(
+    "line",
+    ["a" + ".a" * 20_000 + " = 1", "[" + '"a" . ' * 3000 + "a]", "x = {" + "1." * 3000 + "a = 1}"],
+    ids=["key", "table", "inline"],
+)
+def test_a_long_dotted_key_is_refused_before_it_is_parsed(line):
+    assert "line 13: a dotted key has over 8 parts" in refusal(suite(f"{SUITE}\n{line}"))
+
+
+def test_dots_in_texts_and_comments_are_no_keys():
+    dots = "." * 30
+    assert listed(suite(f'description = """\n{dots}"""  # {dots}\n{SUITE}')) == listed(suite(SUITE))
+
+
+@pytest.mark.parametrize("key", ["batch", "version"])
+def test_a_deeply_nested_value_is_refused(key):
+    nested = "{a.a.a.a.a.a.a = " * 200 + "1" + "}" * 200
+    assert "my.toml" in refusal(suite(f"{key} = {nested}\n{SUITE}"))

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import logging
 import os
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
+from numbers import Integral
 from typing import Any
 
 from xbench.errors import UsageError, XbenchError, suggest
 from xbench.job import Job
 from xbench.ops import OPERATORS
+from xbench.plan.lists.layer import tally
 from xbench.plan.options import OPTIONS, flag, naming
 from xbench.plan.sweeps import every_param, params_of
 from xbench.plan.values import as_text
@@ -34,43 +37,76 @@ class _Logged:
     def waiting(self, text: str) -> Iterator[Callable[[str], None]]:
         yield lambda _: None
 
-    def progress(self, done: int, total: int) -> None:
+    def progress(self, done: float, total: int) -> None:
         logging.getLogger("xbench").info("%d of %d done", done, total)
 
 
 def run(
     what: str | os.PathLike[str],
     /,
-    *,
+    *others: str | os.PathLike[str],
     save: str | os.PathLike[str] | None = None,
     resume: bool = False,
     force: bool = False,
     **options: Any,
 ) -> list[dict[str, Any]]:
-    """Time an operator, a suite or a layer list, and return one record for each cell.
+    """Time an operator, a suite, or lists and models, and return one record for each cell.
 
     Options are the command line's, with underscores: `run("dwconv", kernel=[7, 17])`.
     Write `pass_` for --pass.
     """
-    what = os.fspath(what)
-    given: dict[str, str] = {}
-    known = [*(params_of(what) if what in OPERATORS else [*every_param(), "tag"]), "pass", *OPTIONS]
-    for name, value in options.items():
-        if name.rstrip("_") not in known:
-            raise UsageError(f"{what} has no option '{name}'. {suggest(name, known)}")
-        with naming(flag(name), value):
-            given |= {} if value is None else {name.rstrip("_"): as_text(value)}
-    command = [what] if what in OPERATORS else ["run", what]
+    names, user = [os.fspath(name) for name in (what, *others)], _Logged()
+    is_operator = names[0] in OPERATORS and not others
+    known = params_of(names[0]) if is_operator else [*every_param(), "tag", "dim"]
+    given = _as_typed(options, [*known, "pass", *OPTIONS], names[0])
+    command = names[:] if is_operator else ["run", *names]
     for name, text in given.items():
         is_flag = name in OPTIONS and OPTIONS[name].metavar is None
         command += [flag(name)] * (text == "on") if is_flag else [flag(name), text]
-    job, user = Job(what, given, command, is_operator=True), _Logged()
-    path = None if save is None else os.fspath(save)
-    if path is not None:
-        files.check_writable(path, "save", may_exist=force or resume)
-    for text in job.source.notices + job.plan.skipped:
+    job = Job(names, given, command, is_operator, user)
+    for text in (*_tuples_that_sweep(options), *job.source.notices, *job.plan.skipped):
         user.notice(text)
-    return cell_records(job.run(user, path, resume))
+    for listing in job.source.listings:
+        for text in (*tally("Left out", Counter(listing.left_out)), *listing.notes):
+            user.notice(f"{listing.name}: {text}")
+    path = None if save is None else os.fspath(save)
+    with nullcontext() if path is None else files.reserved(path, "save", force or resume):
+        return cell_records(job.run(user, path, resume))
+
+
+def _as_typed(options: dict[str, Any], known: list[str], what: str) -> dict[str, str]:
+    given = {}
+    for keyword, value in options.items():
+        name = keyword.rstrip("_")
+        if name not in known:
+            raise UsageError(f"{what} has no option '{keyword}'. {suggest(keyword, known)}")
+        with naming(flag(name), value):
+            if name == "dim" and isinstance(value, Mapping):
+                given[name] = ",".join(f"{dim}={_text(size)}" for dim, size in value.items())
+            elif value is not None:
+                given[name] = _text(value)
+    return given
+
+
+def _text(value: Any) -> str:
+    """tolist() makes Python's own lists and numbers of NumPy's."""
+    return as_text(value.tolist() if hasattr(value, "tolist") else value)
+
+
+def _tuples_that_sweep(options: dict[str, Any]) -> Iterator[str]:
+    """In torch a tuple is one shape or one kernel. Here it is a list of them."""
+    for name, value in options.items():
+        kind = every_param()[name].kind if name in every_param() else None
+        items = value.tolist() if hasattr(value, "tolist") else value
+        looks_like_one = isinstance(items, tuple) or (kind == "shape" and isinstance(items, list))
+        if kind not in ("shape", "size") or not looks_like_one:
+            continue
+        if len(items) > 1 and all(isinstance(item, Integral) for item in items):
+            one = "x".join(map(str, items))
+            yield (
+                f"{name}={items} is a list of {len(items)} values, and each is a case. "
+                f'For one {name} of {len(items)} axes, write {name}="{one}".'
+            )
 
 
 def load(path: str | os.PathLike[str], /, *more: str | os.PathLike[str]) -> list[dict[str, Any]]:

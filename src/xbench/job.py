@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import hashlib
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from datetime import datetime, timezone
-from functools import cache
-from typing import Protocol
+from functools import cache, partial
+from typing import Any, Protocol
 
 from xbench import __version__, backends
 from xbench.envs import build
 from xbench.errors import UsageError
 from xbench.measure import machine
+from xbench.measure.capture import capture
 from xbench.measure.cells import Context
 from xbench.measure.explain import measure_limits
 from xbench.measure.host import Host
@@ -26,11 +27,11 @@ from xbench.measure.targets.threads import DefaultThreads, default_threads
 from xbench.ops import OPERATORS
 from xbench.plan.groups import Plan, make_plan, unused_options
 from xbench.plan.options import Options
-from xbench.plan.sources import read_source
+from xbench.plan.sources import read_sources
 from xbench.plan.sweeps import Source, Sweep, parse_given
 from xbench.plan.targets import Catalogue, plan_targets
 from xbench.results import files, setups
-from xbench.results.document import Document, Layer, Machine, Method, Result
+from xbench.results.document import Document, Layer, Listing, Machine, Method, Result
 from xbench.results.privacy import without_home
 
 
@@ -47,16 +48,23 @@ def backend_sources() -> dict[str, str]:
 
 
 class Job:
-    """Making one checks all the input, and loads no framework."""
+    """Making one checks all the input. It loads no framework, but it runs a model's .py file."""
 
     def __init__(
-        self, what: str, given: Mapping[str, str], command: list[str], is_operator: bool
+        self,
+        what: str | Sequence[str],
+        given: Mapping[str, str],
+        command: list[str],
+        is_operator: bool,
+        user: User | None = None,
     ) -> None:
+        """`what` is an operator, or the sources of `run`. Only a model's .py needs a `user`."""
         self.command = [without_home(word) for word in command]
-        if is_operator and what in OPERATORS:
-            self.source = Source([Sweep(what, parse_given(what, given))])
+        names = [what] if isinstance(what, str) else what
+        if is_operator and names[0] in OPERATORS:
+            self.source = Source([Sweep(names[0], parse_given(names[0], given))])
         else:
-            self.source = read_source(what, given, catalogue())
+            self.source = read_sources(names, given, catalogue(), partial(_capture, given, user))
         self.options = Options.parse({**self.source.options, **given})
         self.targets = plan_targets(self.options, catalogue())
         self.devices = [target.settings["device"] for target in self.targets]
@@ -71,13 +79,21 @@ class Job:
         cuda = all(device.startswith("cuda") for device in devices)
         return make_plan(self.source, self.options, cuda)
 
-    def listing(self) -> tuple[list[Result], list[Layer]]:
+    def cases(self) -> list[Result]:
         share = self.plan.share(self.options.shard)
-        results = [bare_result(number, case) for number, group in share.items() for case in group]
-        return results, self._layers()
+        return [bare_result(number, case) for number, group in share.items() for case in group]
 
-    def _layers(self) -> list[Layer]:
-        return [Layer(x.name, x.count, x.group, x.variant) for x in self.plan.layers]
+    def layers(self) -> list[Layer]:
+        return [
+            Layer(x.name, x.count, x.group, x.variant, without_home(x.listing))
+            for x in self.plan.layers
+        ]
+
+    def listings(self) -> list[Listing]:
+        return [
+            Listing(without_home(x.name), x.left_out, x.covered, x.model_ms, list(x.notes))
+            for x in self.source.listings
+        ]
 
     def run(self, user: User, save: str | None = None, resume: bool = False) -> Document:
         earlier = files.read(save) if save and resume and os.path.exists(save) else None
@@ -137,10 +153,17 @@ class Job:
             planned=len(plan.share(options.shard)),
             targets=pool.described,
             left_out={label: without_home(why) for label, why in pool.left_out.items()},
-            layers=self._layers(),
+            layers=self.layers(),
+            listings=self.listings(),
             skipped=plan.skipped,
             notes=list(dict.fromkeys(map(without_home, pool.notes))),
         )
+
+
+def _capture(given: Mapping[str, str], user: User | None, request: dict[str, Any]) -> bytes:
+    assert user
+    options = Options.parse(given)
+    return capture(request, plan_targets(options, catalogue()), options, user)
 
 
 @contextmanager

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import signal
 from collections.abc import Iterable
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
@@ -17,8 +18,9 @@ from xbench.job import Job
 from xbench.ops import OPERATORS, operator
 from xbench.ops.case import PASS, Param
 from xbench.plan.options import OPTIONS, flag
-from xbench.plan.sources import BUILT_IN
+from xbench.plan.sources import BUILT_IN, path_of
 from xbench.plan.sweeps import every_param, params_of
+from xbench.report import coverage
 from xbench.report.tables import MOST_SKIPPED, listing_report
 from xbench.results import files, setups
 from xbench.results.document import Document
@@ -29,8 +31,10 @@ SWEEPS = (
     "3..31:2 or 16..256:x2. A size is 7 or 51x5, and 64K is 65536."
 )
 RUN = (
-    "SOURCE is a built-in suite (see `xbench list`), a suite file, a layer list in CSV, oneDNN "
-    "descriptors, an ONNX model, or - for standard input. Options override what it says."
+    "SOURCE is a built-in suite or network (see `xbench list`), a suite file, a layer list in CSV, "
+    "oneDNN descriptors, an ONNX model, a .py file whose build() returns a torch module and its "
+    "inputs, or - for standard input. Options override what it says. Several lists or models are "
+    "timed in turn, and their totals compared."
 )
 
 
@@ -45,11 +49,18 @@ def command(name: str) -> click.Command:
         examples = tuple(f"{name} {example}" for example in operator(name).examples)
     else:
         own = [
-            click.Argument(["source"], shell_complete=_complete_source),
+            click.Argument(
+                ["sources"],
+                nargs=-1,
+                required=True,
+                metavar="SOURCE...",
+                shell_complete=_complete_source,
+            ),
             _list_option("tag", "LIST", "Only the suite's sweeps that have such a tag.", "Cases"),
+            _list_option("dim", "NAME=N", "The size of an ONNX input's free axis.", "Cases"),
             *(_case_option(param, overriding=True) for param in every_param().values()),
         ]
-        text, examples = RUN, ("run large-kernel --batch 1 -b torch", "run layers.csv --batch 8")
+        text, examples = RUN, ("run large-kernel --batch 1 -b torch", "run model.py --batch 8")
     return Command(
         name,
         params=[*own, *_shared_options(), *_output_options()],
@@ -124,7 +135,7 @@ def _time(
     resume: bool,
     plot: str | None,
     dry_run: bool,
-    source: str | None = None,
+    sources: tuple[str, ...] = (),
     **flags: tuple[str, ...] | str | bool | None,
 ) -> int:
     given = {
@@ -135,9 +146,11 @@ def _time(
     if resume and save is None:
         raise UsageError("--resume needs --save FILE, the file to go on with")
     words = _rerun_command(click.get_current_context().obj or [])
-    job = Job(name if source is None else source, given, words, is_operator=source is None)
+    terminal = Terminal()
+    job = Job(sources or name, given, words, is_operator=not sources, user=terminal)
     if save is not None:
-        files.check_distinct(save, "--save", (source, plot), "also the input or the plot")
+        inputs = (*map(path_of, sources), plot)
+        files.check_distinct(save, "--save", inputs, "also the input or the plot")
         files.check_writable(save, "--save", may_exist=force or resume)
     output.check_plot(plot)
     for notice in job.source.notices:
@@ -146,17 +159,26 @@ def _time(
         for reason in job.plan.skipped[:MOST_SKIPPED]:
             say(f"Skipped: {reason}")
     if dry_run:
-        results, layers = job.listing()
-        listed = "table" if form == "benchstat" else form
-        output.print_any(
-            listed, lambda: case_records(results, layers), partial(listing_report, results)
-        )
+        _list_cases(job, form)
         return 0
-    return _run(job, form, save, resume, plot)
+    with nullcontext() if save is None else files.reserved(save, "--save", force or resume):
+        return _run(job, terminal, form, save, resume, plot)
 
 
-def _run(job: Job, form: str, save: str | None, resume: bool, plot: str | None) -> int:
-    terminal = Terminal()
+def _list_cases(job: Job, form: str) -> None:
+    results, layers = job.cases(), job.layers()
+    for listing in job.listings():
+        for sentence in coverage.sentences(listing, layers):
+            say(sentence)
+    listed = "table" if form == "benchstat" else form
+    output.print_any(
+        listed, lambda: case_records(results, layers), partial(listing_report, results)
+    )
+
+
+def _run(
+    job: Job, terminal: Terminal, form: str, save: str | None, resume: bool, plot: str | None
+) -> int:
     try:
         try:
             document = job.run(terminal, save, resume)

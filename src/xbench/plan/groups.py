@@ -11,11 +11,13 @@ from xbench.errors import UsageError, suggest
 from xbench.ops import operator
 from xbench.ops.case import Case, Impossible
 from xbench.plan.lists.layer import refuse_if_many
+from xbench.plan.meaning import keeping_meaning
 from xbench.plan.options import Options, flag
 from xbench.plan.sweeps import Source, Sweep, params_of
 from xbench.plan.values import MOST_CASES
 
 Group = tuple[Case, ...]  # one case, or with --versus one for each value of that axis
+Key = tuple[Any, ...]  # what the cases of one group share
 Variant = tuple[tuple[str, Any], ...]  # a value for each option that is swept over a list
 
 
@@ -25,6 +27,7 @@ class PlannedLayer:
     count: int
     group: int
     variant: str  # with an option such as --dtype a,b, each value has its own total
+    listing: str = field(default="", repr=False)  # the plan's digest has no names of files
 
 
 @dataclass
@@ -46,35 +49,32 @@ def make_plan(source: Source, options: Options, cuda: bool) -> Plan:
             f"that sweep has {total:,} cases, and the most is {MOST_CASES:,}; shorten a list"
         )
     plan = Plan(versus=options.case_axis)
-    found: dict[tuple[Any, ...], dict[Case, None]] = {}
-    listed: dict[tuple[int, Variant], tuple[Any, ...]] = {}
-    for number, sweep in enumerate(source.sweeps):
+    found: dict[Key, dict[Case, None]] = {}
+    listed: dict[tuple[int, Variant], Key] = {}
+    for number, sweep in _in_turns(source.sweeps):
+        adjusted = keeping_meaning(sweep, cuda)
         for chosen in sweep.combinations(cuda):
-            if case := _resolve(sweep, chosen, plan):
-                rest = {name: value for name, value in chosen.items() if name != plan.versus}
-                key = (sweep.operator, *rest.items()) if plan.versus else (case,)
-                found.setdefault(key, {})[case] = None
-                if sweep.listing:
-                    listed[number, _variant(sweep, rest)] = key
+            try:
+                case = operator(sweep.operator).resolve(adjusted(chosen))
+            except Impossible as error:
+                if sweep.layer:  # a network without one of its layers would get too small a total
+                    raise UsageError(f"{sweep.prefix}{error}") from None
+                plan.skipped.append(str(error))
+                continue
+            rest = {name: value for name, value in chosen.items() if name != plan.versus}
+            key = _row(sweep, rest, plan.versus) if plan.versus else (case,)
+            found.setdefault(key, {})[case] = None
+            if sweep.layer:
+                listed[number, _variant(sweep, rest)] = key
     plan.skipped = list(dict.fromkeys(plan.skipped))
     if not found:
         raise UsageError(plan.skipped[0])
-    numbers: dict[Group, int] = {}
-    for cases in found.values():
-        numbers.setdefault(tuple(cases), len(numbers))
-    plan.groups = list(numbers)
-    swept: dict[str, dict[Any, None]] = {}
-    for name, value in (pair for _, variant in listed for pair in variant):
-        swept.setdefault(name, {})[value] = None
-    for (number, variant), key in listed.items():
-        if listing := source.sweeps[number].listing:
-            group = numbers[tuple(found[key])]
-            plan.layers += [
-                PlannedLayer(listing.name, listing.count, group, title)
-                for title in _totals_holding(dict(variant), swept)
-            ]
-        refuse_if_many(len(plan.layers), "that list, with every option swept,")
-    _check_versus(plan, source)
+    plan.groups = list(dict.fromkeys(map(tuple, found.values())))
+    numbers = {group: number for number, group in enumerate(plan.groups)}
+    _add_layers(plan, source, {at: numbers[tuple(found[key])] for at, key in listed.items()})
+    if plan.versus:
+        _check_versus(plan, plan.versus, source)
+        plan.groups = plan.groups if listed else _each_case_once(plan.groups)
     return plan
 
 
@@ -82,19 +82,51 @@ def unused_options(given: Iterable[str], source: Source, plan: Plan) -> Iterator
     """Only a notice, as a script may loop over --op with the same options."""
     reached = {name for sweep in source.sweeps for name in sweep.given}
     used = {name for group in plan.groups for case in group for name in case.params}
+    used |= {name for sweep in source.sweeps for name in sweep.unrecorded()}
     for name in given:
         if name in reached - used:
             yield f"{flag(name)} applies to none of these cases, and has no effect."
 
 
-def _resolve(sweep: Sweep, chosen: dict[str, Any], plan: Plan) -> Case | None:
-    try:
-        return operator(sweep.operator).resolve(chosen)
-    except Impossible as error:
-        if sweep.listing:  # a network without one of its layers would get too small a total
-            raise UsageError(f"{sweep.prefix}{error}") from None
-        plan.skipped.append(str(error))
-        return None
+def _in_turns(sweeps: list[Sweep]) -> list[tuple[int, Sweep]]:
+    """Each with its number. Designs alternate, so that a slow spell falls on all of them alike."""
+    designs: dict[str, list[tuple[int, Sweep]]] = {}
+    for number, sweep in enumerate(sweeps):
+        designs.setdefault(sweep.layer.listing if sweep.layer else "", []).append((number, sweep))
+    placed = [((at + 0.5) / len(own), x) for own in designs.values() for at, x in enumerate(own)]
+    return [numbered for _, numbered in sorted(placed, key=lambda pair: pair[0])]
+
+
+def _row(sweep: Sweep, rest: dict[str, Any], axis: str) -> Key:
+    """With --versus, the cases that differ only on that axis share a row.
+
+    Two layers of a list never do, unless they were the same before the axis was overridden.
+    """
+    own = (sweep.original or sweep).given.get(axis, ()) if sweep.layer else ()
+    return (sweep.operator, *rest.items(), *own)
+
+
+def _each_case_once(groups: list[Group]) -> list[Group]:
+    """A case that ignores a swept option, as an adaptive pool does the kernel, fits many rows."""
+    seen: set[Case] = set()
+    kept = []
+    for group in groups:
+        kept.append(tuple(case for case in group if case not in seen))
+        seen.update(group)
+    return [group for group in kept if group]
+
+
+def _add_layers(plan: Plan, source: Source, groups: dict[tuple[int, Variant], int]) -> None:
+    swept: dict[str, dict[Any, None]] = {}
+    for name, value in (pair for _, variant in groups for pair in variant):
+        swept.setdefault(name, {})[value] = None
+    for (number, variant), group in sorted(groups.items(), key=lambda item: item[0][0]):
+        if layer := source.sweeps[number].layer:
+            plan.layers += [
+                PlannedLayer(layer.name, layer.count, group, title, layer.listing)
+                for title in _totals_holding(dict(variant), swept)
+            ]
+        refuse_if_many(len(plan.layers), "that list, with every option swept,")
 
 
 def _variant(sweep: Sweep, chosen: dict[str, Any]) -> Variant:
@@ -114,13 +146,25 @@ def _totals_holding(own: dict[str, Any], swept: dict[str, dict[Any, None]]) -> I
         yield ", ".join(f"{name} {value}" for name, value in zip(swept, chosen, strict=True))
 
 
-def _check_versus(plan: Plan, source: Source) -> None:
-    if plan.versus is None:
-        return
+def _check_versus(plan: Plan, axis: str, source: Source) -> None:
     axes = dict.fromkeys(name for sweep in source.sweeps for name in params_of(sweep.operator))
-    if plan.versus not in axes:
-        raise UsageError(f"--versus {plan.versus}: no such axis. {suggest(plan.versus, axes)}")
-    if all(len(group) == 1 for group in plan.groups):
+    if any(axis in sweep.fixed for sweep in source.sweeps):
         raise UsageError(
-            f"--versus {plan.versus} needs two or more values; list them with {flag(plan.versus)}"
+            f"--versus {axis}: some layers hold the {axis} in their shapes. "
+            "Without --versus, each value gets a total of its own"
         )
+    if axis not in axes:
+        raise UsageError(f"--versus {axis}: no such axis. {suggest(axis, axes)}")
+    swept = any(len(sweep.axes(cuda=False).get(axis, ())) > 1 for sweep in source.sweeps)
+    is_recorded = any(axis in case.params for group in plan.groups for case in group)
+    if is_recorded and any(len(group) > 1 for group in plan.groups):
+        return
+    if not swept:
+        reason = f"needs two or more values; list them with {flag(axis)}"
+    elif not is_recorded:
+        reason = "is no axis of these cases; choose one of their columns"
+    elif plan.skipped:
+        reason = f"has one value left to compare, as {plan.skipped[0]}"
+    else:
+        reason = "has nothing to compare, as its values give the same case"
+    raise UsageError(f"--versus {axis} {reason}")

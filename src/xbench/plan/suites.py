@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+import reprlib
 import sys
 from dataclasses import replace
 from typing import Any
@@ -11,7 +13,7 @@ from xbench.ops import OPERATORS
 from xbench.plan.options import OPTIONS, key, naming, one_of
 from xbench.plan.sweeps import Source, Sweep, every_param, params_of, parse_given
 from xbench.plan.targets import Catalogue, parse_targets
-from xbench.plan.values import BadValue, as_text
+from xbench.plan.values import MOST_CASES, BadValue, as_text
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -23,18 +25,26 @@ FORMAT = 1
 SUITE_OPTIONS = [name for name in OPTIONS if name not in ("shard", "no_install")]
 COMMAND_LINE_ONLY = ("save", "resume", "force", "plot", "format", "dry_run", "shard", "no_install")
 
+MOST_KEY_PARTS = 8
+TEXT_OR_COMMENT = re.compile(
+    r'"""(?:[^\\]|\\.)*?(?:"{3,5}|\\?\Z)|"(?:[^"\\\n]|\\.)*"?'
+    r"|'''.*?(?:'{3,5}|\Z)|'[^'\n]*'?|#[^\n]*",
+    re.S,
+)
+
 
 def read_suite(text: str, name: str, catalogue: Catalogue) -> Source:
+    _check_limits(text, name)
     try:
         document = _keyed(tomllib.loads(text), name)
     except (ValueError, RecursionError) as error:
         raise UsageError(f"{name} is not valid TOML: {error}") from None
-    if (version := str(document.pop("version", FORMAT))) != str(FORMAT):
+    if (version := _shown(document.pop("version", FORMAT))) != str(FORMAT):
         raise UsageError(
             f"{name}, key 'version' = {version}: this xbench reads version {FORMAT}. "
             "Correct the key, or upgrade xbench"
         )
-    title = str(document.pop("description", ""))
+    title = _shown(document.pop("description", ""))
     tables = document.pop("sweep", None)
     shared = _texts(document, name, ["sweep", "description", "version", *every_param()])
     if not isinstance(tables, list) or not tables or not all(isinstance(t, dict) for t in tables):
@@ -61,6 +71,24 @@ def read_suite(text: str, name: str, catalogue: Catalogue) -> Source:
     return Source(sweeps, title, options)
 
 
+def _check_limits(text: str, name: str) -> None:
+    """Before parsing: tomllib's time and memory grow with the square of a dotted key's parts."""
+    bare = TEXT_OR_COMMENT.sub(lambda found: "\n" * found[0].count("\n"), text)
+    if dotted := re.search(rf"\.(?:[^.,=\n]*\.){{{MOST_KEY_PARTS - 1}}}", bare):
+        line = bare.count("\n", 0, dotted.start()) + 1
+        raise UsageError(
+            f"{name}, line {line}: a dotted key has over {MOST_KEY_PARTS} parts. "
+            "A suite's keys are plain names, such as kernel"
+        )
+    if bare.count("[[") > MOST_CASES:
+        raise UsageError(f"{name} has over {MOST_CASES:,} sweeps, which is the most; split it")
+
+
+def _shown(value: object) -> str:
+    """A table may be nested too deeply for str()."""
+    return reprlib.repr(value) if isinstance(value, dict | list) else str(value)
+
+
 def _keyed(table: dict[str, Any], place: str) -> dict[str, Any]:
     keyed = {key(name): value for name, value in table.items()}
     if len(keyed) < len(table):
@@ -77,7 +105,7 @@ def _texts(table: dict[str, Any], place: str, also: list[str]) -> dict[str, str]
             raise UsageError(f"{place}, key '{name}': give this option on the command line")
         if name not in known:
             raise _unknown_key(place, name, known)
-        with naming(f"{place}, key '{name}' =", value):
+        with naming(f"{place}, key '{name}' =", _shown(value)):
             if isinstance(value, dict):
                 raise BadValue("write a number, a text or a list")
             texts[name] = as_text(value)

@@ -16,24 +16,45 @@ from xbench.plan.options import flag, naming
 
 
 @dataclass(frozen=True)
-class Listing:
+class Layer:
     """What a layer list says of a sweep, beyond its shapes."""
 
     name: str
     count: int
     place: str  # file and line, for a message
+    listing: str = ""  # the name of its list
+
+
+@dataclass(frozen=True)
+class Listing:
+    """A layer list or a model, and how much of it the layers cover."""
+
+    name: str
+    left_out: dict[str, int]  # layers that xbench cannot time, by type
+    covered: float | None = None  # the others' share of a torch model's measured time
+    model_ms: float | None = None
+    notes: tuple[str, ...] = ()  # shown with its total
 
 
 @dataclass(frozen=True)
 class Sweep:
     operator: str
     given: dict[str, list[Any]]
-    listing: Listing | None = None
+    layer: Layer | None = None
     tags: tuple[str, ...] = ()
     fixed: dict[str, Any] = field(default_factory=dict)  # options that a reader already applied
+    original: Sweep | None = None  # as its source wrote it, before the command line's overrides
+    overrides: tuple[str, ...] = ()
 
     def overridden(self, given: Mapping[str, list[Any]]) -> Sweep:
-        return replace(self, given={**self.given, **given})
+        if not given:
+            return self
+        return replace(
+            self,
+            given={**self.given, **given},
+            original=self.original or self,
+            overrides=(*self.overrides, *given),
+        )
 
     def axes(self, cuda: bool) -> dict[str, list[Any]]:
         """Every parameter's values: those given, else the default."""
@@ -69,7 +90,7 @@ class Sweep:
 
     @property
     def prefix(self) -> str:
-        return f"{self.listing.place}: " if self.listing else ""
+        return f"{self.layer.place}: " if self.layer else ""
 
 
 @dataclass(frozen=True)
@@ -80,6 +101,8 @@ class Source:
     title: str = ""
     options: dict[str, str] = field(default_factory=dict)  # a suite's timing options
     notices: list[str] = field(default_factory=list)
+    listings: list[Listing] = field(default_factory=list)  # two or more are designs to compare
+    dims: tuple[str, ...] = ()  # the names that an ONNX model gives --dim
 
 
 def params_of(name: str) -> dict[str, Param]:

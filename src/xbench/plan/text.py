@@ -3,50 +3,70 @@
 from __future__ import annotations
 
 import codecs
+import io
+import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from math import inf
+from typing import BinaryIO
+
+from charset_normalizer import from_bytes
 
 from xbench.errors import UsageError
 
-MOST_BYTES = 10_000_000
-MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+MOST_BYTES = 10_000_000  # of a file that is read whole
+BLOCK = 1 << 20
+# Latin-1 decodes any bytes, so that a name in another code page costs only its spelling.
+ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "latin_1"]
 
 
-def read_text(path: str, name: str) -> str:
+class TextFile:
+    """`start` is the text up to just past MOST_BYTES, with plain line ends."""
+
+    def __init__(self, file: BinaryIO, name: str) -> None:
+        self.name, self._file = name, file
+        data = file.read(MOST_BYTES + 4)  # whole characters of UTF-16 and UTF-32
+        self._size = len(data)
+        # A table of numbers is no prose, so no share of odd characters rules an encoding out.
+        found = from_bytes(data, cp_isolation=ENCODINGS, threshold=inf, preemptive_behaviour=False)
+        best = found.best()
+        assert best is not None
+        decoder = codecs.getincrementaldecoder(best.encoding)("replace")
+        self._decoder = io.IncrementalNewlineDecoder(decoder, translate=True)
+        text = self._decoder.decode(data, final=len(data) <= MOST_BYTES)
+        self.start = text.rstrip("\0\x1a").replace("\ufeff", "")
+
+    def whole(self) -> str:
+        if self._size > MOST_BYTES:
+            raise UsageError(
+                f"{self.name} is over 10 MB, the most for a suite or a list; split or trim it"
+            )
+        return self.start
+
+    def lines(self, most_bytes: int) -> Iterator[str]:
+        """Every line, in flat memory. Of a line that is longer than a block, only the end."""
+        too_large = f"{self.name} is over {most_bytes / 1e9:g} GB, the most for a log; trim it"
+        if self._size > MOST_BYTES and os.fstat(self._file.fileno()).st_size > most_bytes:
+            raise UsageError(too_large)
+        *lines, rest = self.start.split("\n")
+        yield from lines
+        while block := self._file.read(BLOCK):
+            self._size += len(block)
+            if self._size > most_bytes:  # a pipe has no size to ask for
+                raise UsageError(too_large)
+            *lines, rest = (rest[-BLOCK:] + self._decoder.decode(block)).split("\n")
+            yield from lines
+        yield rest
+
+
+@contextmanager
+def open_text(path: str, name: str) -> Iterator[TextFile]:
+    """The path - is standard input."""
+    if path == "-" and sys.stdin is None:
+        raise UsageError("cannot read standard input: it is closed")
     try:
-        if path == "-":
-            data = sys.stdin.buffer.read(MOST_BYTES + 1)
-        else:
-            with open(path, "rb") as file:
-                data = file.read(MOST_BYTES + 1)
+        with nullcontext(sys.stdin.buffer) if path == "-" else open(path, "rb") as file:
+            yield TextFile(file, name)
     except OSError as error:
         raise UsageError(f"cannot read {name}: {error.strerror}") from None
-    if len(data) > MOST_BYTES:
-        raise UsageError(f"{name} is over 10 MB, the most for a text list; split or trim it")
-    return decode(data, name)
-
-
-def decode(data: bytes, name: str) -> str:
-    """The text with plain line ends."""
-    try:
-        text = data.decode(_encoding(data))
-    except UnicodeDecodeError:  # an older spreadsheet's
-        text = data.decode("cp1252", errors="replace")
-    text = text.rstrip("\0\x1a")
-    if "\0" in text:
-        raise UsageError(f"{name} is not text. Save it as CSV, or name an ONNX model *.onnx")
-    return text.replace("\ufeff", "").replace("\r\n", "\n").replace("\r", "\n")
-
-
-def _encoding(data: bytes) -> str:
-    for mark, encoding in MARKS:
-        if data.startswith(mark):
-            return encoding
-    start = data[:200]
-    if start.count(0) > len(start) // 3:  # UTF-16 without its mark
-        return "utf-16-le" if start[1::2].count(0) > start[::2].count(0) else "utf-16-be"
-    return "utf-8"

@@ -1,9 +1,13 @@
-"""The shape of each tensor of an ONNX model, at a chosen batch."""
+"""The shape of each tensor of an ONNX model, at chosen sizes of its inputs."""
 
 from __future__ import annotations
 
+import re
+import shlex
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from math import prod
+from typing import NamedTuple
 
 import numpy as np
 import onnx
@@ -15,12 +19,19 @@ from xbench.ops.values import Array
 
 Tensors = dict[str, tuple[int, tuple[int, ...]]]  # each one's element type and shape
 
+Dimension = onnx.TensorShapeProto.Dimension
+
 SMALL = 64  # elements; a larger constant is no shape
 # What exporters write for padding, splitting and reshaping. onnx's inference stops at these.
 SHAPE_ARITHMETIC = (
     *("Add", "Sub", "Mul", "Div", "Mod", "Neg", "Equal", "Where", "Cast", "Identity"),
     *("Gather", "Slice", "Concat", "Squeeze", "Unsqueeze", "Reshape", "Transpose"),
 )
+
+
+class Inferred(NamedTuple):
+    tensors: Tensors
+    values: dict[str, Array]  # of the small constants
 
 
 def load(path: str) -> onnx.ModelProto:
@@ -44,31 +55,43 @@ def own_batch(graph: onnx.GraphProto) -> int | None:
     return leading if leading > 0 else None
 
 
-def tensors_at(original: onnx.ModelProto, batch: int, path: str) -> Tensors:
+def free_dims(graph: onnx.GraphProto) -> list[str]:
+    """The names by which --dim sets the inputs' axes that have no fixed size."""
+    return list(dict.fromkeys(name for name, _, dim in _axes(graph) if dim.dim_value < 1))
+
+
+def _axes(graph: onnx.GraphProto) -> Iterator[tuple[str, int, Dimension]]:
+    for value in data_inputs(graph):
+        for axis, dim in enumerate(value.type.tensor_type.shape.dim):
+            named = re.fullmatch(r"[^,=?]+", dim.dim_param)
+            yield (dim.dim_param if named else f"{value.name}:{axis}"), axis, dim
+
+
+def infer(original: onnx.ModelProto, batch: int, dims: Mapping[str, int], path: str) -> Inferred:
     model = onnx.ModelProto()
     model.CopyFrom(original)
-    _set_batch(model.graph, batch, path)
+    _set_sizes(model.graph, batch, dims, path)
     while True:
         tensors = _known(shape_inference.infer_shapes(model, data_prop=True).graph)
-        if not _fold(model, tensors):
-            return tensors
+        values = _constants(model.graph)
+        if not _fold(model, tensors, values):
+            return Inferred(tensors, values)
 
 
-def _set_batch(graph: onnx.GraphProto, batch: int, path: str) -> None:
-    own, changes = own_batch(graph), False
-    for value in data_inputs(graph):
-        leading, *others = value.type.tensor_type.shape.dim
-        for axis, dim in enumerate(others, 1):
-            if dim.dim_value < 1:
-                raise UsageError(
-                    f"{path}: axis {axis} ('{dim.dim_param or '?'}') of the input '{value.name}' "
-                    "has no fixed size. --batch fills only the first axis; export the model "
-                    "with the others fixed"
-                )
-        if leading.dim_value < 1 or leading.dim_value == own:
-            changes |= leading.dim_value != batch
-            leading.dim_value = batch
-    if changes:  # the stored shapes are those of another batch
+def _set_sizes(graph: onnx.GraphProto, batch: int, dims: Mapping[str, int], path: str) -> None:
+    own, axes = own_batch(graph), list(_axes(graph))
+    batch_names = {name for name, axis, _ in axes if axis == 0}
+    unset = [name for name in free_dims(graph) if name not in (*dims, *batch_names)]
+    if unset:
+        options = " ".join(f"--dim {shlex.quote(name)}=N" for name in unset)
+        raise UsageError(f"{path}: an input has an axis of no fixed size. Set it with {options}")
+    changes = False
+    for name, axis, dim in axes:
+        if dim.dim_value < 1 or (axis == 0 and dim.dim_value == own):
+            size = dims.get(name, batch)
+            changes |= dim.dim_value != size
+            dim.dim_value = size
+    if changes:  # the stored shapes are those of other sizes
         del graph.value_info[:]
         for value in graph.output:
             value.type.tensor_type.ClearField("shape")
@@ -84,22 +107,29 @@ def _known(graph: onnx.GraphProto) -> Tensors:
     return tensors
 
 
-def _fold(model: onnx.ModelProto, tensors: Tensors) -> bool:
-    """Replaces arithmetic on shapes by its results, and says whether there was any."""
-    graph = model.graph
+def _constants(graph: onnx.GraphProto) -> dict[str, Array]:
     constants = [(tensor.name, tensor) for tensor in graph.initializer] + [
         (node.output[0], node.attribute[0].t)
         for node in graph.node
         if node.op_type == "Constant" and node.attribute[0].name == "value"
     ]
-    values = {
+    listed = {
+        node.output[0]: np.asarray(helper.get_attribute_value(node.attribute[0]))
+        for node in graph.node
+        if node.op_type == "Constant" and node.attribute[0].name in ("value_int", "value_ints")
+    }
+    return listed | {
         name: numpy_helper.to_array(tensor)
         for name, tensor in constants
         if prod(tensor.dims) <= SMALL and tensor.data_location != tensor.EXTERNAL
     }
+
+
+def _fold(model: onnx.ModelProto, tensors: Tensors, values: dict[str, Array]) -> bool:
+    """Replaces arithmetic on shapes by its results, and says whether there was any."""
     opsets = {opset.domain: opset.version for opset in model.opset_import}
     folded = False
-    for node in graph.node:
+    for node in model.graph.node:
         value = _value(node, values, tensors, opsets)
         if value is not None and value.size <= SMALL:
             values[node.output[0]], folded = value, True
@@ -129,7 +159,7 @@ def _value(
     inputs, outputs = list(map(untyped, given)), list(map(untyped, node.output))
     # A bare node would be run by the newest opset.
     graph = helper.make_graph([node], "one", inputs, outputs)
-    # A failure is an error only if a timed node needs the value.
+    # After a failure, the nodes that need the value are left out.
     with suppress(Exception), np.errstate(all="raise"):
         [value] = ReferenceEvaluator(graph, opsets=opsets).run(None, given)
         return np.asarray(value)

@@ -1,0 +1,72 @@
+"""Run a user's torch model once, in a process of its own, to learn its layers."""
+
+from __future__ import annotations
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from xbench.envs import pythons
+from xbench.envs.build import User, provide
+from xbench.envs.recipes import RECIPES
+from xbench.envs.store import Environment
+from xbench.errors import UsageError, XbenchError
+from xbench.measure import machine
+from xbench.plan.options import Options
+from xbench.plan.targets import Target
+
+RECORDER = Path(__file__).parent.parent / "capture" / "record.py"
+
+
+def capture(
+    request: Mapping[str, Any], targets: list[Target], options: Options, user: User
+) -> bytes:
+    """The recording, made with the first torch target's interpreter, threads and variables."""
+    target = next((x for x in targets if x.backend == "torch"), Target("torch", "torch"))
+    python = target.python or sys.executable
+    if not target.python and not pythons.has_here("torch", target.version):
+        environment = Environment("torch", target.version or RECIPES["torch"].version)
+        python = str(provide(environment, user, not options.no_install))
+    threads = target.settings.get("threads") or targets[0].settings.get("threads")
+    asked = {**request, "threads": threads or machine.default_threads()}
+    with user.waiting(f"Running {request['name']}"):
+        return _record(python, os.environ | target.env, asked, options.timeout)
+
+
+def _record(
+    python: str, variables: Mapping[str, str], request: Mapping[str, Any], timeout: float
+) -> bytes:
+    name = request["name"]
+    with tempfile.TemporaryDirectory(prefix="xbench-") as folder:
+        output, errors, log = (Path(folder, file) for file in ("output", "errors", "log"))
+        argument = json.dumps({**request, "output": str(output), "errors": str(errors)})
+        with log.open("wb") as printed:
+            try:
+                code = subprocess.run(
+                    [python, str(RECORDER), argument],
+                    env=variables,
+                    stdin=subprocess.DEVNULL,
+                    stdout=printed,
+                    stderr=printed,
+                    timeout=timeout,
+                ).returncode
+            except subprocess.TimeoutExpired:
+                raise XbenchError(
+                    f"{name} was not built and run within {timeout:g} s; raise --timeout"
+                ) from None
+            except OSError as error:
+                raise XbenchError(f"cannot start {python}: {error.strerror}") from None
+        if errors.exists():
+            raise UsageError(errors.read_text(encoding="utf-8", errors="replace"))
+        if not output.exists():
+            with log.open("rb") as printed:
+                printed.seek(max(0, log.stat().st_size - 2000))
+                tail = printed.read().decode(errors="replace")
+            how = f"by signal {-code}" if code < 0 else f"with exit code {code}"
+            raise XbenchError(f"{name} ended {how} under {python}.\n{tail}".rstrip())
+        return output.read_bytes()

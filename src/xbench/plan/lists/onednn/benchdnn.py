@@ -1,0 +1,150 @@
+"""A benchdnn input file: descriptors, and the options that hold for those after them."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from itertools import product
+from math import prod
+
+from xbench.errors import UsageError
+from xbench.plan.lists.layer import Layers, LeftOut, Work, refuse_if_many, some
+from xbench.plan.lists.onednn.descriptors import DESCRIPTOR, Descriptor, Malformed, one_dtype
+from xbench.plan.sweeps import Layer, Source
+
+WORD = re.compile(r'#.*|(?:"[^"]*"|[^\s#"])+|"')
+LABEL = re.compile(r'(?:[nN]"?([^"]*?)(?:\*([1-9][0-9]{0,8}))?"?)?')
+DRIVERS = {"conv": "convolution", "pool": "pooling", "matmul": "matmul", "ip": "inner product"}
+FOLLOWED = ("mb", "dt", "dir", "alg", "bia-dt", "stag", "wtag")
+SPELLINGS = {"cfg": "dt"}
+# These choose how benchdnn runs, checks or stores a problem. The work stays the same.
+HARMLESS = re.compile(
+    r"mode.*|engine|verbose|d?tag|.*impl|perf-template|max-ms-per-prb|fix-times-per-prb|allow-.*"
+    r"|canonical|mem.*|fast-ref.*|cold-cache|runtime-.*|bia-mask|ctx-.*|cpu-isa-hints|summary"
+    r"|repeats-per-prb|attr-(scratchpad|deterministic|same-pd-check)"
+)
+NEUTRAL = ("", "strict", "::")
+
+
+def is_benchdnn(text: str) -> bool:
+    start = text[:100_000]
+    if re.search(r"^[^#\n=]*[,;\t|][0-9]+[,;\t|]", start, re.M):  # a table that names its rows so
+        return False
+    lines = (line.split() for line in start.split("\n"))
+    return any(
+        DESCRIPTOR.match(words[0]) or (words[0].startswith("--") and words[0][2:3].isalpha())
+        for words in lines
+        if words
+    )
+
+
+def read_benchdnn(text: str, name: str) -> Source:
+    lines = text.split("\n")
+    refuse_if_many(sum(bool(line.partition("#")[0].strip()) for line in lines), name)
+    reader = Reader(name)
+    for number, line in enumerate(lines, 1):
+        for word in WORD.finditer(line.removesuffix("\\")):
+            try:
+                reader.read(word[0], number)
+            except Malformed as error:
+                reason, *offset = error.args
+                column = word.start() + sum(offset) + 1
+                raise UsageError(f"{name}, line {number}, column {column}: {reason}") from None
+    return reader.layers.source(reader.notices())
+
+
+class Reader:
+    def __init__(self, name: str) -> None:
+        self.layers = Layers(name)
+        self.driver = ""
+        self.options: dict[str, list[str]] = {}
+        self.unfollowed: dict[str, None] = {}  # options that change the work in some other way
+        self.ignored: dict[str, None] = {}
+        self.guessed: set[str] = set()
+        self.problems = 0
+
+    def read(self, word: str, line: int) -> None:
+        if word.startswith("--"):
+            self._option(word, line)
+        elif not re.match(r"#|-v[0-9]+$", word):
+            self._problem(word, line)
+
+    def notices(self) -> Iterator[str]:
+        if self.ignored:
+            yield f"Ignored, as they do not change the work: {some(self.ignored)}."
+        if "pool" in self.guessed:
+            yield "Descriptors without 'oc' are read as pooling; --alg in the file chooses which."
+
+    def _option(self, word: str, line: int) -> None:
+        name, has_value, text = word[2:].lower().partition("=")
+        name = SPELLINGS.get(name, name.replace("_", "-"))
+        if not has_value:  # --reset, or a driver such as --conv
+            self.driver = self.driver if name == "reset" else name
+            self.options, self.unfollowed = {}, {}
+        elif name == "batch":
+            self.layers.leave_out("file included by --batch", line=line)
+        elif name in FOLLOWED:
+            self.options[name] = list(dict.fromkeys(text.split(",")))
+            if name == "mb" and not re.fullmatch(r"[0-9]{0,9}(,[0-9]{1,9})*", text):
+                raise Malformed(f"'{word[:40]}' is not a whole number")
+        elif HARMLESS.fullmatch(name):
+            self.ignored[f"--{name}"] = None
+        elif set(text.split(",")) & set(NEUTRAL):
+            self.unfollowed.pop(f"--{name}", None)
+        else:
+            self.unfollowed[f"--{name}"] = None
+
+    def _problem(self, word: str, line: int) -> None:
+        if self.driver and self.driver not in DRIVERS:
+            self.layers.leave_out(self.driver, line=line)
+            return
+        descriptor = Descriptor.parse(word)
+        label = LABEL.fullmatch(descriptor.rest)
+        if not label or descriptor.rest == word:
+            rest = descriptor.rest
+            raise Malformed(f"cannot read '{rest[:20]}'", len(word) - len(rest))
+        driver = self.driver or descriptor.driver()
+        self.guessed |= set() if self.driver else {driver}
+        layer = Layer(label[1] or "", int(label[2] or 1), f"{self.layers.name}, line {line}")
+        self.problems += prod(map(len, self.options.values()))
+        refuse_if_many(self.problems, self.layers.name)
+        seen = []
+        for values in product(*self.options.values()):
+            chosen = dict(zip(self.options, values, strict=True))
+            try:
+                found = _work(descriptor, driver, chosen)
+                if self.unfollowed:
+                    raise LeftOut(f"with {next(iter(self.unfollowed))}")
+            except LeftOut as why:
+                self.layers.leave_out(DRIVERS[driver], why, layer.count, line)
+                continue
+            if found not in seen:  # a list of memory formats gives one case
+                seen.append(found)
+                swept = {k: v for k, v in chosen.items() if len(self.options[k]) > 1}
+                self.layers.add(found, layer, swept)
+
+
+def _work(descriptor: Descriptor, driver: str, options: dict[str, str]) -> Work:
+    direction = options.get("dir") or "fwd_b"
+    bias = options.get("bia-dt", "") not in ("", "undef")
+    if driver == "matmul":
+        found = descriptor.product(bias, _is_transposed(options.get("wtag", "")))
+        if _is_transposed(options.get("stag", "")):
+            raise LeftOut("with its first operand transposed")
+    elif driver == "pool":
+        found = descriptor.pool(options.get("alg") or "max")
+    elif driver == "ip":
+        found = descriptor.inner_product(bias or direction == "fwd_b")
+    else:
+        found = descriptor.convolution(bias or direction == "fwd_b")
+    if not direction.startswith("fwd"):  # xbench's backward pass is the forward and both gradients
+        raise LeftOut(direction.upper())
+    if driver != "matmul" and (batch := int(options.get("mb") or 0)):
+        found = found.with_values({"rows" if driver == "ip" else "batch": batch})
+    types = re.findall(r"[a-z]+[0-9]+", options.get("dt") or "f32")
+    return found.with_values({"dtype": one_dtype(types or [""])})
+
+
+def _is_transposed(tag: str) -> bool:
+    """ba, acb, abdc: the last two axes are swapped."""
+    return len(tag) > 1 and sorted(tag)[:-3:-1] == list(tag[-2:])

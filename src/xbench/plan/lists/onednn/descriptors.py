@@ -1,0 +1,149 @@
+"""One descriptor: mb1ic4oc8ih10kh3ph1 for a convolution or a pool, 8x16:16x32 for a product."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+
+from xbench.ops.dtypes import ALIASES
+from xbench.plan.lists import work
+from xbench.plan.lists.layer import LeftOut, Work
+from xbench.plan.lists.work import Shape, Window
+
+KEY = r"(?:g|mb|ic|oc|[ioksdp][dhw]|[mnk])"
+FIELD = re.compile(rf"({KEY})(-?[0-9]{{1,12}})_*", re.I)
+DIMS = r"[0-9]{1,12}(?:x[0-9]{1,12})+"
+PRODUCT = re.compile(rf"({DIMS}):({DIMS})(?::{DIMS})?_*")
+DESCRIPTOR = re.compile(rf"(?:{KEY}[0-9]+_*){{3}}|ic[0-9]+_*oc[0-9]|{DIMS}:[0-9]+x", re.I)
+FLOATS = ("f64", "f32", "f16", "bf16")
+POOLS = {
+    "max": ("max", True),
+    **dict.fromkeys(("avg_p", "avg_include_padding"), ("avg", True)),
+    **dict.fromkeys(("avg_np", "avg_exclude_padding", "avg"), ("avg", False)),
+}
+
+
+class Malformed(ValueError):
+    """A descriptor that oneDNN would refuse too."""
+
+
+@dataclass(frozen=True)
+class Descriptor:
+    fields: dict[str, int]
+    operands: tuple[Shape, ...]  # a product's
+    rest: str  # what follows, such as a name
+
+    @classmethod
+    def parse(cls, text: str) -> Descriptor:
+        if product := PRODUCT.match(text):
+            shapes = tuple(tuple(map(int, dims.split("x"))) for dims in product.groups())
+            return cls({}, shapes, text[product.end() :])
+        fields: dict[str, int] = {}
+        at = 0
+        while match := FIELD.match(text, at):
+            key = match[1].lower()
+            if key == "n" and ("n" in fields or "ic" in fields):  # a name that is a number
+                break
+            fields[key], at = int(match[2]), match.end()
+        return cls(fields, (), text[at:])
+
+    def driver(self) -> str:
+        """The benchdnn driver that takes such a descriptor."""
+        if self.operands or "m" in self.fields:
+            return "matmul"
+        if set(self.fields) <= {"mb", "ic", "oc"}:
+            return "ip"
+        return "conv" if {"oc", "g"} & set(self.fields) else "pool"
+
+    def convolution(self, bias: bool) -> Work:
+        channels, out_channels = self._needed("ic", "oc")
+        return work.convolution(
+            self._window(),
+            batch=self._batch(),
+            channels=channels,
+            out_channels=out_channels,
+            groups=self.fields.get("g", 1),
+            bias=bias,
+        )
+
+    def pool(self, algorithm: str) -> Work:
+        [channels], window = self._needed("ic"), self._window()
+        if (name := algorithm.removeprefix("pooling_")) not in POOLS:
+            raise LeftOut(algorithm)
+        op, counts_padding = POOLS[name]
+        return work.pool(op, window, counts_padding, batch=self._batch(), channels=channels)
+
+    def inner_product(self, bias: bool) -> Work:
+        features, out_features = self._needed("ic", "oc")
+        for axis in self._axes():
+            features *= axis.get("i", 1)
+        return work.linear((self._batch(), features), out_features, bias)
+
+    def product(self, bias: bool, transposed: bool) -> Work:
+        if self.operands:
+            first, second = self.operands
+        else:  # the form before oneDNN 2.0
+            m, n, k = self._needed("m", "n", "k")
+            first, second = ((self.fields.get("mb", 1), *dims) for dims in ((m, k), (k, n)))
+        if first[-1] != second[-2] or len(first) != len(second):
+            raise Malformed("the two shapes do not multiply; write MxK:KxN")
+        if 0 in first + second:
+            raise LeftOut("empty")
+        found = work.matmul(first, second, transposed)
+        if bias and found.given["batch"] > 1:
+            raise LeftOut("batched, with a bias")
+        return work.linear(first, second[-1], bias) if bias else found
+
+    def _batch(self) -> int:
+        return self.fields.get("mb", 2)
+
+    def _needed(self, *keys: str) -> list[int]:
+        for key in keys:
+            if key not in self.fields:
+                raise Malformed(f"'{key}' is missing")
+        for key, value in self.fields.items():
+            if value == 0 and key in ("mb", "ic", "oc", "m", "n", "k", "id", "ih", "iw"):
+                raise LeftOut("empty")
+            if value < (0 if key[0] in "do" else 1) and key[0] != "p":
+                raise Malformed(f"'{key}{value}' is too small")
+        return [self.fields[key] for key in keys]
+
+    def _axes(self) -> list[dict[str, int]]:
+        """A depth alone describes a cube, a height alone a square, and a width alone a line."""
+        depth, height, width = (
+            {key[0]: value for key, value in self.fields.items() if key[1:] == letter}
+            for letter in "dhw"
+        )
+        if "i" in depth and not (height or width):
+            return [depth] * 3
+        flat = depth.get("i", 1) == depth.get("k", 1) == 1
+        plane = [height, width or height] if height else [width]
+        return plane if flat else [depth, *plane]
+
+    def _window(self) -> Window:
+        axes = self._axes()
+        letters = "dhw"[-len(axes) :]
+        return Window(*zip(*map(_axis, axes, letters), strict=True))
+
+
+def _axis(fields: dict[str, int], letter: str) -> tuple[int, int, int, int, int, int]:
+    for key in "ik":
+        if key not in fields:
+            raise Malformed(f"'{key}{letter}' is missing")
+    size, kernel, stride = fields["i"], fields["k"], fields.get("s", 1)
+    dilation = fields.get("d", 0) + 1  # oneDNN counts the gaps
+    span = (kernel - 1) * dilation + 1
+    output = fields.get("o") or (size + 2 * fields.get("p", 0) - span) // stride + 1
+    if output < 1:
+        raise Malformed(f"'k{letter}{kernel}' is larger than the padded input")
+    implied = max(0, ((output - 1) * stride + span - size) // 2) if fields.get("o") else 0
+    return size, kernel, stride, dilation, fields.get("p", implied), output
+
+
+def one_dtype(names: list[str]) -> str:
+    """The dtype of a problem whose tensors have these types."""
+    if not set(names) <= set(FLOATS):
+        raise LeftOut("quantised")
+    if len(set(names)) > 1:
+        raise LeftOut("of mixed dtypes")
+    return ALIASES[names[0]]

@@ -1,0 +1,190 @@
+"""Which column of a layer list means what, by its title or else by its values."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from functools import cache
+
+from xbench.errors import UsageError
+from xbench.ops import OPERATORS
+from xbench.plan.lists.table import words
+from xbench.plan.lists.table.words import CONVOLUTION, plain
+from xbench.plan.sweeps import params_of
+
+# Titles besides those that each Param declares.
+TITLES = {
+    "name": "name layer layername",
+    "count": "count repeat repeats repetitions occurrences",
+    "target": "target",  # in xbench's own output, which has a line for each target
+    "listing": "listing",  # and for each design
+    "dtype": "precision",
+    "pass": "direction dir phase",
+    "resolution height": "h ih hin inh height inheight inputh inputheight ifmapheight imageheight",
+    "resolution width": "w iw win inw width inwidth inputw inputwidth ifmapwidth imagewidth",
+    "padding height": "padtop paddingtop",
+    "padding width": "padleft paddingleft",
+    "bottom padding": "padbottom paddingbottom",
+    "right padding": "padright paddingright",
+    "third axis": "kd kerneld kerneldepth filterdepth",
+    "is depthwise": "depthwise isdepthwise",
+    "is transposed": "transposed istransposed deconv isdeconv",
+    "is training": "training istraining backward isbackward",
+    "ceil mode": "ceilmode",
+    "first transposed": "transa transposea at",
+    "second transposed": "transb transposeb bt",
+}
+TYPE_TITLES = ("operator", "type", "layertype", "optype", "opname", "kind", "operation", "convtype")
+PER_AXIS = {
+    "kernel": "k f kernel kernelsize filter",
+    "stride": "s stride strides",
+    "padding": "p pad padding",
+    "dilation": "d dil dilation",
+}
+# Letters that mean one thing in cuDNN's notation, which has both R and S, and another outside it.
+CUDNN = {
+    "k": "out_channels",
+    "r": "kernel height",
+    "s": "kernel width",
+    "u": "stride height",
+    "v": "stride width",
+}
+AMBIGUOUS = {
+    "k": "kernel or out_channels",
+    "s": "stride or kernel_w",
+    "r": "resolution or kernel_h",
+    "p": "padding or the output's height",
+    "d": "dilation or depth",
+    "filter": "kernel or out_channels",
+}
+# Without a type, a row is a convolution unless it has all of one of these sets.
+TELLTALE = {
+    "matmul": {"m", "n", "k"},
+    "linear": {"in_features", "out_features"},
+    "attention": {"heads", "length", "head_size"},
+}
+ALWAYS_READ = ("conv2d", "pool", "elementwise")
+REPEATABLE = ("dtype", "pass")  # each row's cells must then agree
+
+
+@cache
+def _titles(operators: tuple[str, ...]) -> dict[str, str]:
+    """Only of these operators, so that a convolution's 'units' or 'length' stays a remark."""
+    params = [param for name in operators for param in params_of(name).values()]
+    known = {title: meaning for meaning, titles in TITLES.items() for title in titles.split()}
+    for name, stems in PER_AXIS.items():
+        for axis, endings in (("height", ("h", "y", "height")), ("width", ("w", "x", "width"))):
+            spellings = [stem + ending for stem in stems.split() for ending in endings]
+            spellings += [axis[0] + stem for stem in stems.split() if len(stem) > 2]
+            known |= dict.fromkeys(spellings, f"{name} {axis}")
+    known |= {title: param.name for param in params for title in param.columns}
+    return known | {plain(param.name): param.name for param in params}
+
+
+def recognised(row: list[str]) -> int:
+    known = {*_titles(tuple(OPERATORS)), *AMBIGUOUS, *TYPE_TITLES}
+    return len({plain(title) for title in row} & known)
+
+
+class Columns:
+    """`meanings` has each column's, or '' for one that is ignored."""
+
+    def __init__(self, titles: list[str], rows: list[list[str]], place: str) -> None:
+        self.titles, self._place = titles, place
+        self._words = [plain(title) for title in titles]
+        values = [[row[at] if at < len(row) else "" for row in rows] for at in range(len(titles))]
+        distinct = [set(column) for column in values]
+        self.meanings = [""] * len(titles)
+        typed = self._type_column(distinct)
+        known = _titles(self._operators(distinct[typed] if typed is not None else set()))
+        for at, word in enumerate(self._words):
+            by_title = "operator" if at == typed else self._by_title(at, known)
+            self._assign(at, by_title or _by_values(distinct[at] - {""}))
+            if word in TYPE_TITLES and not self.meanings[at] and distinct[at] - {""}:
+                self._assign(at, "" if "operator" in self._words else "operator")
+        for name in ("resolution", *PER_AXIS):
+            self._check_axes(name)
+
+    def title(self, meaning: str) -> str:
+        return self.titles[self.meanings.index(meaning)] if meaning in self.meanings else meaning
+
+    @property
+    def is_scale_sim(self) -> bool:
+        return "ifmapheight" in self._words
+
+    def describe(self) -> str:
+        pairs = [
+            (t, "" if m == "target" else m) for t, m in zip(self.titles, self.meanings, strict=True)
+        ]
+        read = [t if plain(t) == plain(m) else f"{t} as {m}" for t, m in pairs if m]
+        ignored = [title for title, meaning in pairs if title and not meaning]
+        return f"Columns read: {', '.join(read)}. Ignored: {', '.join(ignored) or 'none'}."
+
+    def _type_column(self, distinct: list[set[str]]) -> int | None:
+        for title in (*TYPE_TITLES, "op"):
+            at = self._words.index(title) if title in self._words else None
+            if at is not None and (title == "operator" or not _by_values(distinct[at] - {""})):
+                return at
+        known = _titles(tuple(OPERATORS))
+        unknown = (at for at, word in enumerate(self._words) if word not in known)
+        return next((at for at in unknown if _are_types(distinct[at])), None)
+
+    def _operators(self, types: Iterable[str]) -> tuple[str, ...]:
+        named = {kind.operator for kind in map(words.known_type, types) if kind} - {CONVOLUTION}
+        for name, needed in TELLTALE.items():
+            if needed <= {_titles((name,)).get(word) for word in self._words}:
+                named.add(name)
+        return (*ALWAYS_READ, *sorted(named))
+
+    def _by_title(self, at: int, known: dict[str, str]) -> str:
+        word, cudnn = self._words[at], {"r", "s"} <= set(self._words)
+        if word == "n" and not TELLTALE["matmul"] <= set(self._words):
+            return "batch"
+        meaning = (CUDNN.get(word) if cudnn else None) or known.get(word, "")
+        if not meaning and word in AMBIGUOUS and not (cudnn and word == "p" and "q" in self._words):
+            raise UsageError(
+                f"{self._place}: the column '{self.titles[at]}' could be {AMBIGUOUS[word]}; "
+                "rename it"
+            )
+        return meaning
+
+    def _assign(self, at: int, meaning: str) -> None:
+        if meaning and meaning in self.meanings and meaning not in REPEATABLE:
+            raise UsageError(
+                f"{self._place}: the columns '{self.title(meaning)}' and '{self.titles[at]}' both "
+                f"mean {meaning}; remove or rename one"
+            )
+        self.meanings[at] = meaning
+
+    def _check_axes(self, name: str) -> None:
+        present = [axis for axis in ("height", "width") if f"{name} {axis}" in self.meanings]
+        if not present:
+            return
+        title = self.title(f"{name} {present[0]}")
+        if name in self.meanings:
+            raise UsageError(
+                f"{self._place}: the columns '{self.title(name)}' and '{title}' both give the "
+                f"{name}; remove one"
+            )
+        if len(present) == 1:
+            other = "width" if present == ["height"] else "height"
+            example = other if name == "resolution" else f"{name}_{other[0]}"
+            raise UsageError(
+                f"{self._place}: '{title}' has no column for the {name}'s {other}; "
+                f"add '{example}', or rename it '{name}' for a square"
+            )
+
+
+def _by_values(values: set[str]) -> str:
+    for meaning, is_one in (("dtype", words.is_dtype), ("pass", words.is_pass)):
+        if values and all(map(is_one, values)):
+            return meaning
+    return ""
+
+
+def _are_types(values: set[str]) -> bool:
+    """A column of activations or norms says what follows a layer, and not what the layer is."""
+    if "" in values or {plain(value) for value in values} & {"", "none", "no"}:
+        return False
+    kinds = [kind for kind in map(words.known_type, values) if kind]
+    main = {CONVOLUTION, "conv2d", "dwconv", "pool", *TELLTALE}
+    return 2 * len(kinds) >= len(values) and any(kind.operator in main for kind in kinds)

@@ -1,0 +1,154 @@
+"""Find a table's header and its rows of layers, among titles and comments."""
+
+from __future__ import annotations
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Iterator
+from itertools import islice
+from typing import NamedTuple
+
+from xbench.errors import UsageError
+from xbench.plan.lists.layer import Layers, LeftOut, refuse_if_many, some, tally
+from xbench.plan.lists.table import words
+from xbench.plan.lists.table.columns import TYPE_TITLES, Columns, recognised
+from xbench.plan.lists.table.row import Row
+from xbench.plan.sweeps import Source
+
+DELIMITERS = ",;\t|"
+HEADER_WITHIN = 50  # rows that are not empty
+COMMENT = re.compile(r"(?:^|\s)(?:#|//)")
+
+Line = tuple[int, list[str]]  # its number, and its cells
+
+
+class Header(NamedTuple):
+    delimiter: str
+    line: int
+    titles: list[str]
+
+
+def find_header(text: str, name: str) -> Header | None:
+    candidates = [
+        Header(delimiter, number, _trimmed([*cells[:-1], re.split(r"\s#\s", cells[-1])[0]]))
+        for delimiter in DELIMITERS
+        for number, cells in islice(_lines(text[:100_000], delimiter, name), HEADER_WITHIN)
+    ]
+    best = max(candidates, key=lambda header: recognised(header.titles), default=None)
+    return best if best and recognised(best.titles) >= 2 else None
+
+
+def read_table(text: str, header: Header, name: str) -> list[Source]:
+    """One source, or one for each design in xbench's own output."""
+    lines, notices = _layer_lines(text, header, name)
+    if not lines:
+        raise UsageError(f"{name} has a header on line {header.line}, and no layers under it")
+    place = f"{name}, line {header.line}"
+    uncommented = [[COMMENT.split(cell)[0].strip() for cell in cells] for _, cells in lines]
+    columns = Columns(header.titles, uncommented, place)
+    rows = {
+        number: Row(
+            f"{name}, line {number}", _before_comment(cells, columns), columns, header.delimiter
+        )
+        for number, cells in lines
+    }
+    if "target" in columns.meanings and {"status", "timems"} & set(map(words.plain, header.titles)):
+        rows = _one_row_per_case(rows)
+    several = len({row.texts.get("listing") for row in rows.values()}) > 1
+    designs: dict[str, Layers] = {}
+    for number, row in rows.items():
+        design = row.texts.get("listing", name) if several else name
+        _add(row, number, designs.setdefault(design, Layers(design)))
+    return [layers.source([columns.describe(), *notices]) for layers in designs.values()]
+
+
+def _add(row: Row, number: int, layers: Layers) -> None:
+    if words.does_no_work(row.texts.get("operator", "")):
+        return
+    layer = row.layer()
+    try:
+        layers.add(row.work(), layer)
+    except LeftOut as why:
+        layers.leave_out(row.kind, why, layer.count, number)
+
+
+def _lines(text: str, delimiter: str, name: str) -> Iterator[Line]:
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+    try:
+        for cells in reader:
+            if cells := _trimmed(cells):
+                yield reader.line_num, cells
+    except csv.Error as error:
+        raise UsageError(f"{name}, line {reader.line_num}: {error}; is a quote open?") from None
+
+
+def _trimmed(cells: list[str]) -> list[str]:
+    cells = [cell.strip() for cell in cells]
+    while cells and not cells[-1]:
+        cells.pop()
+    return cells
+
+
+def _layer_lines(text: str, header: Header, name: str) -> tuple[list[Line], list[str]]:
+    lines, titles = [], []
+    comments: Counter[str] = Counter()
+    for number, cells in _lines(text, header.delimiter, name):
+        if number <= header.line or cells == header.titles:
+            continue
+        if _is_comment(cells):
+            comments["starting with #" if cells[0].startswith("#") else "starting with //"] += 1
+        elif _is_title(cells, header):
+            titles.append(f"line {number} ('{next(filter(None, cells))[:30]}')")
+        else:
+            lines.append((number, cells))
+            refuse_if_many(len(lines), name)
+    skipped = [f"Skipped as a title: {some(titles)}."] if titles else []
+    return lines, tally("Lines left out", comments) + skipped
+
+
+def _is_comment(cells: list[str]) -> bool:
+    """'#1' before numbers is a layer's name, and '# old' before them is a row set aside."""
+    has_numbers = any(cell[:1].isdigit() for cell in cells[1:])
+    return cells[0].startswith(("# " if has_numbers else "#", "//"))
+
+
+def _is_title(cells: list[str], header: Header) -> bool:
+    """Words alone in a row, the rule under a Markdown header, or a spreadsheet's total."""
+    first, *others = filter(None, cells)
+    if first[:1].isdigit():
+        return False
+    if all(re.fullmatch(r":?[-=]{3,}:?", cell) for cell in (first, *others)):
+        return True
+    if re.fullmatch(r"(sub|grand)?totals?", words.plain(first)):
+        return True
+    if others:
+        return False
+    another_delimiter = len(re.findall(r"[,;\t|] *[0-9]", first)) > 1
+    is_layer = words.plain(header.titles[0]) in TYPE_TITLES and words.known_type(first)
+    return not (another_delimiter or is_layer)
+
+
+def _before_comment(cells: list[str], columns: Columns) -> list[str]:
+    """A name or a remark may hold a #, unless the row would then have too many cells."""
+    for at, cell in enumerate(cells):
+        meaning = columns.meanings[at] if at < len(columns.meanings) else "beyond"
+        is_text = meaning in ("name", "target", "listing") or (
+            not meaning and len(cells) <= len(columns.meanings)
+        )
+        if not is_text and (comment := COMMENT.search(cell) or re.search(r"(?<=\d)#", cell)):
+            return _trimmed([*cells[:at], cell[: comment.start()]])
+    return cells
+
+
+def _one_row_per_case(rows: dict[int, Row]) -> dict[int, Row]:
+    """xbench's own results repeat each case for every target."""
+    first_target: dict[tuple[tuple[str, str], ...], str | None] = {}
+    kept = {}
+    for number, row in rows.items():
+        texts = dict(row.texts)
+        target = texts.pop("target", None)
+        if first_target.setdefault(tuple(texts.items()), target) == target:
+            kept[number] = row
+    return kept

@@ -1,0 +1,135 @@
+"""The words with which lists say what a layer is: its type, its dtype and its pass."""
+
+from __future__ import annotations
+
+import re
+from difflib import get_close_matches
+from functools import cache
+from typing import NamedTuple
+
+from xbench.errors import suggest
+from xbench.ops import OPERATORS
+from xbench.ops.dtypes import ALIASES, DTYPES
+from xbench.plan.lists.layer import LeftOut
+from xbench.plan.sweeps import params_of
+from xbench.plan.values import BadValue
+
+
+class LayerType(NamedTuple):
+    operator: str
+    op: str = ""
+    dims: int = 0  # the 1 of Conv1d
+    is_global: bool = False
+
+
+CONVOLUTION = "convolution"  # conv2d or dwconv, as its groups say
+SYNONYMS = {
+    LayerType(CONVOLUTION): "conv convolution convolutional pointwise pointwiseconv pw pwconv "
+    "groupconv groupedconv denseconv",
+    LayerType("dwconv"): "dw dwc depthwise depthwiseconv depthwiseconvolution convdw dconv",
+    LayerType("pool", "max"): "max",
+    LayerType("pool", "avg"): "avg average averagepool meanpool",
+    LayerType("pool", "adaptive-avg", is_global=True): "gap globalavgpool globalaveragepool",
+    LayerType("pool", "adaptive-max", is_global=True): "globalmaxpool",
+    LayerType("linear"): "fc dense fullyconnected innerproduct",
+    LayerType("matmul"): "gemm mm bmm batchmatmul",
+    LayerType("attention"): "sdpa scaleddotproductattention",
+    LayerType("norm", "batch"): "bn batchnormalization",
+    LayerType("norm", "layer"): "ln layernormalization",
+    LayerType("norm", "group"): "gn groupnormalization",
+    LayerType("elementwise"): "eltwise activation",
+    LayerType("elementwise", "silu"): "swish",
+}
+NO_WORK = ("input", "output", "flatten", "reshape", "view", "identity", "dropout")
+# Known layers that are one letter from a type that xbench has, and so would pass for typing errors.
+LOOKALIKES = re.compile(r".*(deconv|transpose|unpool).*|.+(relu|softmax|sigmoid|tanh)|relu6|.?elu")
+
+OTHER_DTYPES = re.compile(
+    r"q?u?int(2|4|8|16|32|64)|[siu](4|8|16|32)|(fp|f|float|bf)[468].*|e[45]m[23].*|nf4|tf32|bool"
+    r"|w[0-9]+a[0-9]+|complex[0-9]*|mixed|amp"
+)
+PASSES = {
+    "forward": "forward fwd fw fprop inference infer fwdi fwdd fwdb forwardinference "
+    "forwardtraining",
+    "backward": "backward bwd bw bprop train training fwdbwd forwardbackward",
+}
+ONE_GRADIENT = re.compile(r"(bwd|backward)(d|w|wb|data|weights?|filter|input)|[dw]grad")
+
+
+def plain(text: str) -> str:
+    """Without case, punctuation or a remark in brackets. '(out)' is no mere remark."""
+    text = re.sub(r"\(\s*(out|output)\s*\)", "out", text.lower())
+    return re.sub(r"[^a-z0-9]", "", re.sub(r"(?<=\w)\s*\([^()]*\)\s*$", "", text))
+
+
+def _unqualified(text: str) -> str:
+    """torch.nn.Conv2d and aten::conv2d are conv2d."""
+    return plain(re.sub(r"(?i)^(\w+(\.|::))+(?=[a-z])", "", text[:200]))
+
+
+@cache
+def _types() -> dict[str, LayerType]:
+    known = {}
+    for name in OPERATORS:
+        ops = params_of(name).get("op")
+        for op in ops.words if ops else ():
+            for spelling in (op, op + name, name + op):
+                known[plain(spelling)] = LayerType(name, op)
+    known = {word: kind for word, kind in known.items() if word not in ("layer", "group", "batch")}
+    known |= {word: kind for kind, words in SYNONYMS.items() for word in words.split()}
+    return known | {name: LayerType(name) for name in OPERATORS}
+
+
+def known_type(text: str) -> LayerType | None:
+    word = _unqualified(text).replace("pooling", "pool")
+    if word in _types():
+        return _types()[word]
+    sized = re.fullmatch(r"(.+?)(?:([123])d|[0-9]+x[0-9]+)", word)
+    kind = _types().get(sized[1]) if sized else None
+    return kind._replace(dims=int(sized[2] or 0)) if sized and kind else None
+
+
+def does_no_work(text: str) -> bool:
+    return _unqualified(text) in NO_WORK
+
+
+def layer_type(text: str) -> LayerType:
+    if kind := known_type(text):
+        return kind
+    word = _unqualified(text)
+    near = get_close_matches(word, _types(), n=1, cutoff=0.82)
+    if not word[:1].isalpha() or (near and not LOOKALIKES.fullmatch(word)):
+        hint = f"Did you mean '{near[0]}'?" if near else suggest("", OPERATORS)
+        raise BadValue(f"'{text}' is unknown. {hint}")
+    raise LeftOut
+
+
+def is_dtype(text: str) -> bool:
+    word = _unqualified(text)
+    return word in (*DTYPES, *ALIASES, "single") or bool(OTHER_DTYPES.fullmatch(word))
+
+
+def dtype(text: str) -> str:
+    word = _unqualified(text)
+    name = {**ALIASES, "single": "float32", "s32": "int32"}.get(word, word)
+    if name in DTYPES:
+        return name
+    if is_dtype(text):
+        raise LeftOut(word)
+    raise BadValue(f"'{text}' is unknown. {suggest(word, DTYPES)}")
+
+
+def is_pass(text: str) -> bool:
+    word = plain(text)
+    return any(word in words.split() for words in PASSES.values()) or bool(
+        ONE_GRADIENT.fullmatch(word)
+    )
+
+
+def pass_(text: str) -> str:
+    for name, words in PASSES.items():
+        if plain(text) in words.split():
+            return name
+    if is_pass(text):
+        raise LeftOut("one gradient alone")
+    raise BadValue(f"'{text}' is unknown. {suggest(plain(text), PASSES)}")
