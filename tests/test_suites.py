@@ -125,6 +125,7 @@ def test_bench_sh_goes_on_past_a_failure_and_passes_options_on():
     assert "Failed: edge-conv" in outcome.err
     assert Path("my results/edge-conv.json").read_text() == "mine"
     assert len(list(Path("my results").glob("*.json"))) == 5
+    assert Path("my results/report.html").exists()
 
 
 def test_an_option_that_no_case_uses_is_named():

@@ -10,6 +10,7 @@ from contextlib import contextmanager, nullcontext
 from numbers import Integral
 from typing import Any
 
+from xbench.bisection import Bisection
 from xbench.errors import UsageError, XbenchError, suggest
 from xbench.job import Job
 from xbench.ops import OPERATORS
@@ -48,6 +49,7 @@ def run(
     save: str | os.PathLike[str] | None = None,
     resume: bool = False,
     force: bool = False,
+    bisect: bool = False,
     **options: Any,
 ) -> list[dict[str, Any]]:
     """Time an operator, a suite, or lists and models, and return one record for each cell.
@@ -63,7 +65,8 @@ def run(
     for name, text in given.items():
         is_flag = name in OPTIONS and OPTIONS[name].metavar is None
         command += [flag(name)] * (text == "on") if is_flag else [flag(name), text]
-    job = Job(names, given, command, is_operator, user)
+    job = Job(names, given, command + ["--bisect"] * bisect, is_operator, user)
+    bisection = Bisection(job, resume) if bisect else None
     for text in (*_tuples_that_sweep(options), *job.source.notices, *job.plan.skipped):
         user.notice(text)
     for listing in job.source.listings:
@@ -71,7 +74,10 @@ def run(
             user.notice(f"{listing.name}: {text}")
     path = None if save is None else os.fspath(save)
     with nullcontext() if path is None else files.reserved(path, "save", force or resume):
-        return cell_records(job.run(user, path, resume))
+        document = (bisection or job).run(user, path, resume)
+    for text in bisection.account if bisection else ():
+        user.notice(text)
+    return cell_records(document)
 
 
 def _as_typed(options: dict[str, Any], known: list[str], what: str) -> dict[str, str]:

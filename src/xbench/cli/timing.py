@@ -10,6 +10,7 @@ from typing import Any
 
 import click
 
+from xbench.bisection import Bisection
 from xbench.cli import INTERRUPTED, output
 from xbench.cli.console import Terminal, say
 from xbench.cli.help import Command, Option
@@ -60,7 +61,7 @@ def command(name: str) -> click.Command:
             _list_option("dim", "NAME=N", "The size of an ONNX input's free axis.", "Cases"),
             *(_case_option(param, overriding=True) for param in every_param().values()),
         ]
-        text, examples = RUN, ("run large-kernel --batch 1 -b torch", "run model.py --batch 8")
+        text, examples = RUN, ("run large-kernel --batch 1 -b torch", "run layers.csv --batch 8")
     return Command(
         name,
         params=[*own, *_shared_options(), *_output_options()],
@@ -122,6 +123,12 @@ def _output_options() -> list[Option]:
         option(["--force"], is_flag=True, help="Let --save replace an existing file."),
         option(["--resume"], is_flag=True, help="Time only what the --save file lacks."),
         output.plot_option(),
+        Option(
+            ["--bisect"],
+            is_flag=True,
+            help="With -b NAME==OLD,NAME==NEW: find the release that changed the time.",
+            section="Targets",
+        ),
         option(["--dry-run"], is_flag=True, help="List the cases, and time nothing."),
     ]
 
@@ -135,6 +142,7 @@ def _time(
     resume: bool,
     plot: str | None,
     dry_run: bool,
+    bisect: bool,
     sources: tuple[str, ...] = (),
     **flags: tuple[str, ...] | str | bool | None,
 ) -> int:
@@ -148,6 +156,7 @@ def _time(
     words = _rerun_command(click.get_current_context().obj or [])
     terminal = Terminal()
     job = Job(sources or name, given, words, is_operator=not sources, user=terminal)
+    bisection = Bisection(job, resume) if bisect else None
     if save is not None:
         inputs = (*map(path_of, sources), plot)
         files.check_distinct(save, "--save", inputs, "also the input or the plot")
@@ -159,10 +168,12 @@ def _time(
         for reason in job.plan.skipped[:MOST_SKIPPED]:
             say(f"Skipped: {reason}")
     if dry_run:
+        if bisection:
+            bisection.announce(terminal)
         _list_cases(job, form)
         return 0
     with nullcontext() if save is None else files.reserved(save, "--save", force or resume):
-        return _run(job, terminal, form, save, resume, plot)
+        return _run(bisection or job, terminal, form, save, resume, plot)
 
 
 def _list_cases(job: Job, form: str) -> None:
@@ -177,7 +188,12 @@ def _list_cases(job: Job, form: str) -> None:
 
 
 def _run(
-    job: Job, terminal: Terminal, form: str, save: str | None, resume: bool, plot: str | None
+    job: Job | Bisection,
+    terminal: Terminal,
+    form: str,
+    save: str | None,
+    resume: bool,
+    plot: str | None,
 ) -> int:
     try:
         try:
@@ -196,6 +212,8 @@ def _run(
         output.print_document(document, form)
     finally:
         output.write_plot(document, plot)
+    if isinstance(job, Bisection) and form not in ("table", "markdown"):
+        say("\n".join(job.account))
     return _exit_code(document)
 
 
