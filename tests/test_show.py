@@ -8,7 +8,7 @@ import pytest
 from documents import at_full_speed, document, saved, suite
 from support import refusal, xbench
 
-from xbench.report import words
+from xbench.report import answer, words
 from xbench.report.keys import labels
 from xbench.results.document import Interval, Layer, Limits, Method, Round
 from xbench.results.findings import share_of_limit
@@ -122,6 +122,15 @@ def test_a_suites_cases_of_one_operator_share_a_table():
     assert max(map(len, text.splitlines())) <= 80
     everything = grids(suite("run pooling", lambda *_: 1))[0]
     assert len(set(labels(everything))) == len(everything.rows) == 154
+
+
+def test_a_conclusion_ends_the_table_and_opens_the_page():
+    made = document(TIMES, ["torch==2.12.0+cpu", "torch==2.13.0+cpu"], conclusion=["It changed."])
+    text = show(made).out
+    assert text.endswith("\nIt changed.\n")
+    assert re.search(r"kernel .+ ms .+ ms +vs baseline\n", text)
+    assert answer.sentences(made)[0] == "It changed."
+    assert "It changed." not in xbench("show results.json results.json").text
 
 
 def test_the_csv_columns():

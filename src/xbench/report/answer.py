@@ -28,7 +28,7 @@ def sentences(document: Document) -> list[str]:
     if statuses:
         kinds = words.listed([f"{count} {status}" for status, count in statuses.items()])
         said.append(f"Cells without a time: {kinds}.")
-    return said
+    return document.conclusion + said
 
 
 def case_labels(found: list[Grid]) -> dict[int, str]:

@@ -9,7 +9,7 @@ from xbench.results.document import Interval
 from xbench.results.grid import Entry, Row
 
 ABSENT = "not in these results: an impossible case, another shard's, or never reached"
-LONGEST_TITLE = 24
+LONGEST_TITLE, LONGEST_LABEL = 24, 16
 
 
 def time_columns(labels: list[str], beside: str | None = None) -> list[Column]:
@@ -21,8 +21,8 @@ def time_columns(labels: list[str], beside: str | None = None) -> list[Column]:
 def ratio_columns(labels: list[str]) -> list[Column]:
     titles = [f"{label} vs {labels[0]}" for label in labels[1:]]
     if len(titles) == 1 and len(titles[0]) > LONGEST_TITLE:
-        titles = [f"vs {labels[0]}"]
-    elif max(map(len, titles), default=0) > 2 * LONGEST_TITLE:
+        titles = [f"vs {labels[0]}" if len(labels[0]) <= LONGEST_LABEL else "vs baseline"]
+    elif titles and len(labels[0]) > LONGEST_LABEL and max(map(len, titles)) > 2 * LONGEST_TITLE:
         titles = [f"{label} vs baseline" for label in labels[1:]]
     return [Column(title, left=True) for title in titles]
 

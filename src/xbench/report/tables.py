@@ -39,6 +39,7 @@ def build_report(document: Document, width: int | None = None) -> Report:
     else:
         report.summary = summary.lines(found)
     report.closing[:0] = [layers.design_table(lists, report) for lists in totals.designs(found)]
+    report.summary += document.conclusion
     report.remarks = remarks(document)
     return report
 

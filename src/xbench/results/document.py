@@ -250,6 +250,7 @@ class Document(Struct, kw_only=True):
     listings: list[Listing] = []
     skipped: list[str] = []
     notes: list[str] = []
+    conclusion: list[str] = []  # sentences that answer the command, as --bisect gives
     parts: dict[str, Document] = {}  # where files stand side by side: each by its short name
     cases: list[Result] = []
 

@@ -33,11 +33,11 @@ NOT_JSON = (msgspec.DecodeError, ValueError, RecursionError)
 def encode(document: Document) -> bytes:
     fields = msgspec.to_builtins(replace(document, cases=[]))
     # A file from before these fields is written as it was read.
-    if not document.parts:
-        del fields["parts"]
-    if not document.listings:
-        del fields["listings"]
-        for layer in fields["layers"]:
+    for name in ("listings", "conclusion", "parts"):
+        if not fields[name]:
+            del fields[name]
+    for layer in fields["layers"]:
+        if not layer["listing"]:
             del layer["listing"]
     head = json.encode(fields).removesuffix(b"]}")
     lines = [_line(group, first=not n) for n, group in enumerate(document.groups().values())]

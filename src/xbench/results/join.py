@@ -75,6 +75,7 @@ def _merged(first: Document, second: Document, **fields: Any) -> Document:
         complete=first.complete and second.complete,
         skipped=list(dict.fromkeys(first.skipped + second.skipped)),
         notes=list(dict.fromkeys(first.notes + second.notes)),
+        conclusion=[],  # it would not hold for the other file's cells
         left_out=first.left_out | second.left_out,
         **fields,
     )
