@@ -84,6 +84,8 @@ class Core(Backend):
         return compose.in_float32(layer, native(case.dtype))
 
     def overwrite(self, tensor: Tensor, array: Array, spec: Spec) -> bool:
+        if spec.size <= MOST_AXES:  # as it may be a shape, ops read a copy on the host
+            return False
         source = self.upload(array, spec)
         self.sync(source)
         tensor._dev_tensor().copy_from_fixlayout(source._dev_tensor())

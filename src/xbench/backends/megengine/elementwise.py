@@ -9,10 +9,12 @@ import megengine
 from megengine import functional
 from megengine.functional.inplace import _inplace_add_
 
+from xbench.backends import compose
 from xbench.backends.base import Layer, Tensor, Unsupported
 from xbench.backends.megengine.core import Core, native
 from xbench.ops import elementwise, operator
 from xbench.ops.case import Case
+from xbench.ops.dtypes import HALVES
 
 ELEMENTWISE: dict[str, Layer] = {
     "add": functional.add,
@@ -28,12 +30,13 @@ ELEMENTWISE: dict[str, Layer] = {
         for op in ("exp", "log", "sin", "cos", "tanh", "sigmoid", "silu")
     },
 }
+MULTIPLYING = ("mul", "add-alpha", "square", "cube")
 POWERS = {"sqrt": 0.5, "square": 2, "cube": 3}
 
 
 def _truncating_division(x: Tensor, y: Tensor) -> Tensor:
-    differ = functional.logical_xor(x < 0, y < 0).astype("int32")
-    return (functional.abs(x) // functional.abs(y)) * (1 - 2 * differ)
+    quotient = functional.abs(x) // functional.abs(y)
+    return functional.where(functional.logical_xor(x < 0, y < 0), -quotient, quotient)
 
 
 class Elementwise(Core):
@@ -42,6 +45,11 @@ class Elementwise(Core):
         if case.op == "cast":
             wanted = native(dtype)
             return lambda x: x.astype(wanted)
+        if dtype == "int32" and case.op in MULTIPLYING and self.settings.gpu is None:
+            raise Unsupported("a MegEngine bug: on a CPU it rounds int32 products to float32")
+        if dtype in HALVES and case.backward and case.op in ("div", "sqrt"):
+            self.composed(compose.IN_FLOAT32)  # or the gradient would be float32
+            return compose.in_float32(self._same_dtype_function(case, "float32"), native(dtype))
         function = self._same_dtype_function(case, dtype)
         dtypes = {case.dtype, case.params.get("other_dtype", case.dtype)}
         promotes = "float32" in dtypes and case.op in ("add", "sub", "mul", "div")

@@ -66,7 +66,7 @@ class Elementwise(Core):
         if op == "cube":
             self.composed("two multiplications")
             return graph.add("Mul", graph.add("Mul", x, x), x)
-        if has("Gelu"):
+        if has("Gelu") and dtype != "float64":  # its constants are float32
             return graph.add("Gelu", x, approximate="tanh" if op == "gelu-tanh" else "none")
         self.composed("gelu's formula, which ONNX Runtime fuses where it can")
         return _gelu(graph, x, dtype, op == "gelu-tanh")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from xbench.backends import compose
-from xbench.backends.base import Layer
+from xbench.backends.base import Layer, Unsupported
 from xbench.backends.onnxruntime.core import Core
 from xbench.backends.onnxruntime.graph import Graph, has
 from xbench.ops.case import Case
@@ -35,6 +35,8 @@ class Reductions(Core):
 
     def reduce(self, case: Case) -> Layer:
         graph, axis = Graph.of(case), reduced_axis(case)
+        if (case.op, case.dtype) == ("sum", "int64"):
+            raise Unsupported("ONNX Runtime sums int64 in float64, which loses digits")
         if case.op == "argmax":
             x = graph.reshape("input", (-1,)) if axis is None else "input"
             output = graph.add("ArgMax", x, axis=axis or 0, keepdims=0)

@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-from xbench.backends.base import Layer, Unsupported
+from xbench.backends.base import Layer
 from xbench.backends.openvino.core import Core, Node, nodes, reshape
 from xbench.ops import conv
 from xbench.ops.case import Case
-from xbench.ops.dtypes import is_float
 
 
 class Convolution(Core):
     def conv2d(self, case: Case) -> Layer:
-        if not is_float(case.dtype):
-            raise Unsupported(f"OpenVINO has no {case.dtype} convolution; it would use floats")
         shape = conv.geometry(case)
         window = (case.stride, shape.before, shape.after, case.dilation)
 

@@ -13,7 +13,7 @@ import openvino
 from xbench.backends import BUILT_IN
 from xbench.backends.base import Backend, Layer, Settings, Tensor, Unsupported
 from xbench.backends.weights import Weights
-from xbench.ops import operator, values
+from xbench.ops import elementwise, operator, values
 from xbench.ops.case import Case, Spec
 from xbench.ops.dtypes import HALVES
 from xbench.ops.values import Array
@@ -35,6 +35,17 @@ TYPES = {
 }
 DTYPES = {type_.get_type_name(): dtype for dtype, type_ in TYPES.items()}
 CAPABILITIES = {"float16": "FP16", "bfloat16": "BF16"}
+# Other ops go through float32. That rounds an int32, and saturates a uint8 that should wrap.
+EXACT_IN_INTEGERS = {
+    "int32": (
+        *("add", "sub", "mul", "square", "cube", "add-inplace", "add-alpha", "add-scalar"),
+        *("eq", "gt", "cast", "argmax"),
+    ),
+    "uint8": (
+        *("eq", "gt", "relu", "int-div", "cast"),
+        *("argmax", "max", "adaptive-max", "fractional-max"),
+    ),
+}
 NOT_KERNELS = ("Input", "Output", "Const", "Reshape")
 
 
@@ -115,6 +126,10 @@ class Core(Backend):
         dtypes = {case.dtype, case.params.get("other_dtype", case.dtype)}
         if wide := min(dtypes & {"float64", "int64"}, default=None):
             raise Unsupported(f"OpenVINO has no {wide}; it would compute in 32 bits")
+        dtype = elementwise.compute_dtype(case) if case.operator == "elementwise" else case.dtype
+        exact = EXACT_IN_INTEGERS.get(dtype)
+        if exact and case.operator != "create" and case.params.get("op") not in exact:
+            raise Unsupported(f"OpenVINO would compute this in floats, and not exactly in {dtype}")
         return super().build(case)
 
     def _compile(self, model: Any, precision: str) -> Any:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 import openvino
 
-from xbench.backends.base import Layer
+from xbench.backends.base import Layer, Unsupported
 from xbench.backends.openvino.core import TYPES, Core, Define, Node, constant, nodes
 from xbench.ops import elementwise
 from xbench.ops.case import Case, Spec
@@ -46,6 +46,8 @@ def _like(value: int, x: Node) -> Node:
 class Elementwise(Core):
     def elementwise(self, case: Case) -> Layer:
         dtype = elementwise.compute_dtype(case)
+        if (case.op, case.dtype, dtype) == ("cast", "int32", "bfloat16"):
+            raise Unsupported("OpenVINO cuts int32 off to bfloat16, and does not round it")
         if case.op != "cast" and {case.dtype, case.params.get("other_dtype", dtype)} != {dtype}:
             self.composed(f"a cast to {dtype} and the op")
         if case.op in COMPOSED:

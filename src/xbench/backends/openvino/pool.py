@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from xbench.backends import compose
 from xbench.backends.base import Layer
 from xbench.backends.openvino.core import Core, Node, constant, nodes
@@ -21,7 +23,8 @@ class Pooling(Core):
                 case, lambda x: nodes.avg_pool(x, stride, *sides, sliding.kernel, exclude_pad=False)
             )
         if case.op != "fractional-max":
-            adaptive = nodes.adaptive_max_pool if is_max else nodes.adaptive_avg_pool
+            with_indices = partial(nodes.adaptive_max_pool, index_element_type="i32")
+            adaptive = with_indices if is_max else nodes.adaptive_avg_pool
             size = constant(case.output_size, "int32")
             return self._layer(case, lambda x: adaptive(x, size).output(0))
 

@@ -7,7 +7,7 @@ from functools import partial
 import torch
 from torch.nn import functional
 
-from xbench.backends.base import Layer, Unsupported
+from xbench.backends.base import Layer, Tensor, Unsupported
 from xbench.backends.torch.core import Core
 from xbench.ops.case import Case
 from xbench.ops.dtypes import is_float
@@ -16,6 +16,18 @@ from xbench.ops.reduce import reduced_axis
 
 
 class Reductions(Core):
+    def build(self, case: Case) -> Layer:
+        step = super().build(case)
+        if not (case.backward and case.operator == "reduce" and case.op == "sum"):
+            return step
+        self.composed("the backward pass and a copy, as the gradient would be a broadcast view")
+
+        def written(x: Tensor, upstream: Tensor) -> Tensor:
+            output, gradient = step(x, upstream)
+            return output, gradient.contiguous()
+
+        return written
+
     def norm(self, case: Case) -> Layer:
         last = case.shape[-1:]
         if case.op == "layer":
