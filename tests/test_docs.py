@@ -7,14 +7,12 @@ from pathlib import Path
 
 import click
 import pytest
-from support import FRAMEWORKS, QUICK, ROOT, cases, listed, xbench
+from support import QUICK, ROOT, listed, xbench
 from test_lists import SHAPES
 from test_onnx import exported
 
 from xbench.cli import xbench as commands
-from xbench.measure.workers import Fault
-from xbench.ops import OPERATORS, operator
-from xbench.ops.dtypes import DTYPES
+from xbench.ops import OPERATORS
 from xbench.plan.targets import FREE_TEXT, SETTINGS
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -81,52 +79,3 @@ def test_the_python_examples_run(files_that_the_docs_name):
 def test_every_setting_is_described():
     text = (ROOT / "docs" / "backends.md").read_text()
     assert [name for name in [*SETTINGS, *FREE_TEXT] if f"| `{name}` |" not in text] == []
-
-
-SMALL = "--channels 2 --resolution 8"
-SUPPORT = {
-    "dwconv, conv2d": f"dwconv {SMALL} --kernel 3 --depth 1",
-    "the same, even kernel": f"conv2d {SMALL} --kernel 2",
-    "the same, backward": f"conv2d {SMALL} --kernel 3 --pass backward",
-    "max pool, 2x2": f"pool {SMALL} --op max --kernel 2",
-    "max pool, 3-D": f"pool {SMALL} --op max --dims 3 --kernel 3",
-    "avg pool, 3x3 at stride 3": f"pool {SMALL} --op avg --kernel 3",
-    "adaptive-avg, uneven windows": f"pool {SMALL} --op adaptive-avg --output-size 3",
-    "fractional-max": f"pool {SMALL} --op fractional-max --kernel 3 --output-size 3",
-    "max pool, backward": f"pool {SMALL} --op max --kernel 3 --pass backward",
-    **{op: f"elementwise --op {op} --size 8" for op in ("add", "gelu", "add-inplace", "add-alpha")},
-    **{op: f"create --op {op} --size 8" for op in ("ones", "rand", "from-host")},
-}
-
-
-def short(dtype):
-    return re.sub(r"loat|nt", "", dtype).replace("ui", "u")
-
-
-def support(runner, text):
-    """The dtypes that pass the check. One process takes them all, as JAX is slow to start."""
-    found, notes = [], 0
-    with runner.fork() as process:
-        for case in cases(f"{text} --dtype {','.join(DTYPES)}"):
-            try:
-                if operator(case.operator).undefined(case):
-                    continue
-                reply = process.ask("prepare", case=case.to_json(), seed=0, check=True)
-            except Fault as fault:
-                assert fault.status == "unsupported", (case, fault.note)
-                continue
-            found.append(short(case.dtype))
-            composed, notes = len(reply["notes"]) > notes, len(reply["notes"])
-    words = (
-        " ".join(found).replace("f64 f32 f16 bf16", "floats").replace("floats i64 i32 u8", "all")
-    )
-    return words + " \\*" * composed if found else "none"
-
-
-@pytest.mark.parametrize("backend", FRAMEWORKS)
-def test_the_support_table(runner, backend):
-    table = (ROOT / "docs" / "operators.md").read_text().partition("## Support")[2]
-    rows = [[cell.strip() for cell in line.split("|")[1:-1]] for line in table.splitlines()]
-    written = {row[0]: row[1 + FRAMEWORKS.index(backend)] for row in rows if len(row) == 5}
-    found = {name: support(runner(backend), text) for name, text in SUPPORT.items()}
-    assert dict(list(written.items())[2:]) == found

@@ -1,21 +1,30 @@
 """Environments: building one for real, and everything that can go wrong around that."""
 
+import os
 import re
 import shutil
 import socket
 import sys
 import venv
+from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
 
+import psutil
 import pytest
-from support import QUICK, refusal, shell, xbench
+from support import PROGRAM, QUICK, refusal, shell, xbench
 
 from xbench.envs import pythons
+from xbench.envs.recipes import RECIPES, Recipe, providing
 from xbench.envs.store import Environment
 
-OLD = "onnxruntime==1.22.0"  # a small download
+OLD = "onnxruntime==1.14.0"  # a small download, which loads only opset 18
 ONES = f"create --op ones {QUICK}"
+LATER_THAN_OPSET_18 = """sweep = [
+    {operator = "elementwise", op = "gelu,gelu-tanh", size = "64K"},
+    {operator = "norm", op = "rms", shape = "64x64"},
+    {operator = "attention", heads = 4, kv_heads = 2, length = 32, causal = true},
+]"""
 
 
 @pytest.fixture(autouse=True)
@@ -44,9 +53,12 @@ def test_an_environment_from_its_build_to_its_removal(cache):
     outcome = xbench(f"{ONES} -b {OLD},onnxruntime --no-install")
     assert outcome.code == 0
     versions = re.findall(r"onnxruntime (1\S+)", outcome.text)
-    assert versions == ["1.22.0", metadata.version("onnxruntime")]
+    assert versions == ["1.14.0", metadata.version("onnxruntime")]
+    Path("new.toml").write_text(LATER_THAN_OPSET_18)
+    rows = xbench(f"run new.toml {QUICK} -b {OLD} --format csv").rows
+    assert {(row["status"], row["note"][:8]) for row in rows} == {("ok", "composed")}
 
-    shutil.rmtree(next(environment.folder.glob("lib/*/site-packages/numpy/_core")))
+    shutil.rmtree(next(environment.folder.glob("lib/*/site-packages/numpy/core")))
     assert f"xbench env install --force {OLD}" in failure(f"{ONES} -b {OLD}")
     environment.python.unlink()
     assert "is damaged, and --no-install" in failure(f"{ONES} -b {OLD} --no-install")
@@ -75,6 +87,37 @@ def test_no_network(monkeypatch):
     assert "uv said: error:" in message
 
 
+def test_kill_9_leaves_no_installer_running():
+    with socket.create_server(("127.0.0.1", 0)) as index:  # it accepts, and never answers
+        url = f"http://127.0.0.1:{index.getsockname()[1]}/simple"
+        variables = {"UV_DEFAULT_INDEX": url, "UV_INDEX_URL": url, "UV_HTTP_TIMEOUT": "3600"}
+        process = psutil.Popen([PROGRAM, "env", "install", OLD], env=os.environ | variables)
+        index.settimeout(60)
+        with index.accept()[0] as connection:
+            assert "uv" in [child.name() for child in process.children(recursive=True)]
+            process.kill()
+            process.wait()
+            connection.settimeout(60)
+            with suppress(ConnectionResetError):
+                while connection.recv(4096):  # the connection closes only when uv has ended
+                    pass
+
+
+@pytest.mark.parametrize("version", ["1.18..1.32", "1.", "1.x", "1.22+", "../1"])
+def test_what_is_not_one_version_is_never_offered_for_install(cache, version):
+    assert "is not one version" in refusal(f"{ONES} -b onnxruntime=={version}")
+    assert not cache.exists()
+
+
+def test_a_recipe_may_have_three_different_names(monkeypatch):
+    recipe = Recipe("detector", "charset-normalizer", "charset_normalizer", "3.4.0", "1 MB")
+    monkeypatch.setitem(RECIPES, "detector", recipe)
+    assert pythons.has_here("detector", metadata.version("charset-normalizer"))
+    assert not pythons.has_here("detector", "0.1")
+    assert recipe.requirements("3.4.0")[0] == "charset-normalizer==3.4.0"
+    assert providing("charset_normalizer") == "detector"
+
+
 def test_a_cache_folder_that_cannot_be_written(cache):
     cache.write_text("a file")
     assert "Set XBENCH_CACHE_DIR to a writable folder" in failure(f"{ONES} -b {OLD}")
@@ -83,7 +126,7 @@ def test_a_cache_folder_that_cannot_be_written(cache):
 def test_no_install_refuses_and_a_terminal_is_asked(cache, monkeypatch):
     assert f"Run: xbench env install {OLD}" in failure(f"{ONES} -b {OLD} --no-install")
     monkeypatch.setattr("xbench.cli.console.Terminal.confirm", lambda *_: False)
-    assert f"in {cache}/envs/onnxruntime-1.22.0 (200 MB)" in failure(f"{ONES} -b {OLD}")
+    assert f"in {cache}/envs/onnxruntime-1.14.0 (200 MB)" in failure(f"{ONES} -b {OLD}")
     assert not cache.exists()
 
 

@@ -1,0 +1,154 @@
+"""Drives an adapter directly, in the interpreter that has its framework.
+
+`inside(backend, name, ...)` calls this file's function of that name there, and returns its result.
+"""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from importlib import import_module
+from pathlib import Path
+
+import numpy as np
+
+from xbench.backends.base import Settings, Unsupported
+from xbench.ops import operator
+from xbench.ops.case import Case
+from xbench.worker import check
+
+
+def inside(backend, function, *arguments):
+    from support import ROOT, Quiet
+
+    from xbench.envs import build, pythons, recipes, store
+
+    environment = store.Environment(backend, recipes.RECIPES[backend].version)
+    here = pythons.has_here(backend)
+    python = sys.executable if here else build.provide(environment, Quiet(), may_install=True)
+    request = json.dumps([backend, function, *arguments], default=Case.to_json)
+    variables = {"PYTHONPATH": str(ROOT / "src"), "OPENBLAS_NUM_THREADS": "1"}
+    done = subprocess.run(
+        [python, "-W", "ignore", __file__],
+        input=request,
+        env=os.environ | variables,
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stderr[-3000:]
+    return json.loads(Path("reply.json").read_text())
+
+
+class Layer:
+    """One case on an instance of its own."""
+
+    def __init__(self, adapter, case, threads=1, **settings):
+        self.backend, self.case = adapter(Settings("cpu", threads, **settings)), case
+        self.definition, self.rng = operator(case.operator), np.random.RandomState(0)
+        self.specs = self.definition.operands(case)
+        self.function = self.backend.build(case)
+
+    def draw(self):
+        arrays = self.definition.inputs(self.case, self.rng)
+        return arrays, [
+            array if spec.role == "host" else self.backend.upload(array, spec)
+            for array, spec in zip(arrays, self.specs, strict=True)
+        ]
+
+    def __call__(self, operands):
+        result = self.function(*operands)
+        self.backend.sync(result)
+        return result
+
+    def check(self, arrays, result):
+        check.Checker(self.backend, self.case, self.rng).outputs(arrays, result)
+
+
+def outcome(adapter, case, layout):
+    """'native' or 'composed' if the output is right, or None if the case is declined."""
+    try:
+        layer = Layer(adapter, case, layout=layout)
+        arrays, operands = layer.draw()
+        layer.check(arrays, layer(operands))
+    except Unsupported:
+        return None
+    except Exception as error:
+        if adapter(Settings("cpu", 1)).refusal(error):
+            return None
+        raise AssertionError(case) from error
+    composed = any(note.startswith("composed") for note in layer.backend.notes)
+    return "composed" if composed else "native"
+
+
+def outcomes(adapter, rows):
+    return [
+        [outcome(adapter, Case.from_json(case), layout) for case in cases] for layout, cases in rows
+    ]
+
+
+def in_turn(adapter, cases):
+    """Several instances, each with two sets of operands. No output may change afterwards."""
+    both = ({"weights": "constant"}, {"weights": "input"})
+    layers = [Layer(adapter, Case.from_json(case), **each) for case in cases for each in both]
+    calls = [(layer, *layer.draw()) for _ in range(2) for layer in layers] * 2
+    results = [layer(operands) for layer, _, operands in calls]
+    for (layer, arrays, _), result in zip(calls, results, strict=True):
+        layer.check(arrays, result)
+    return len(results)
+
+
+def overwritten(adapter, cases):
+    """Whether the operands take new values, which the next call then computes with."""
+    answers = []
+    for case in cases:
+        layer = Layer(adapter, Case.from_json(case), weights="input")
+        (old, operands), (new, _) = layer.draw(), layer.draw()
+        layer(operands)
+        versions = [getattr(tensor, "_version", None) for tensor in operands]
+        done = all(map(layer.backend.overwrite, operands, new, layer.specs))
+        assert versions == [getattr(tensor, "_version", None) for tensor in operands]
+        layer.check(new if done else old, layer(operands))
+        answers.append(done)
+    return answers
+
+
+def with_weights(adapter, case):
+    """For each setting, whether the output follows a later change to the weights' memory."""
+    follows = {}
+    for weights in ("auto", "constant", "input"):
+        layer = Layer(adapter, Case.from_json(case), weights=weights)
+        (_, operands), (new, _) = layer.draw(), layer.draw()
+        result = layer.definition.result(layer.case)
+        before = layer.backend.download(layer(operands), result).copy()
+        layer.backend.overwrite(operands[1], new[1], layer.specs[1])
+        changed = (layer.backend.download(layer(operands), result) != before).any()
+        follows[weights] = [layer.backend.recorded()["weights"], bool(changed)]
+    return follows
+
+
+def idle_share(adapter, case):
+    """The share of a core that a subclass's threads still take after rest()."""
+    layer = Layer(type("Mine", (adapter,), {}), Case.from_json(case), threads=2)
+    layer(layer.draw()[1])
+    layer.backend.rest()
+    used, start = time.process_time(), time.perf_counter()
+    time.sleep(0.02)
+    return (time.process_time() - used) / (time.perf_counter() - start)
+
+
+def threads_added(adapter, case):
+    """How many threads each of three instances starts, at two threads each."""
+    counts, layers = [len(os.listdir("/proc/self/task"))], []
+    for _ in range(3):
+        layers.append(Layer(adapter, Case.from_json(case), threads=2))
+        layers[-1](layers[-1].draw()[1])
+        counts.append(len(os.listdir("/proc/self/task")))
+    return np.diff(counts).tolist()
+
+
+if __name__ == "__main__":
+    name, function, *arguments = json.load(sys.stdin)
+    module = import_module(f"xbench.backends.{name}")
+    [adapter] = (value for key, value in vars(module).items() if key.lower() == f"{name}backend")
+    Path("reply.json").write_text(json.dumps(globals()[function](adapter, *arguments)))
