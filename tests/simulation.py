@@ -32,6 +32,7 @@ class Framework:
     offset: float = 0.0  # the standard deviation of each process's own log speed
     sync_ms: float = 0.0  # what a sync costs after any work
     slow_every: int = 0  # every n-th call takes ten times as long
+    lazy: bool = False  # it computes only what leads to a synced result
     start_ms: float = 0.0  # of a layer's first call in a process
 
 
@@ -154,12 +155,15 @@ class Process:
 
 def backend_for(machine, framework):
     luck, device = exp(machine.random.gauss(0, framework.offset)), SimpleNamespace(done=None)
+    debts = {}  # for a lazy framework, the work that each result still needs
 
     class Simulated(Backend):
         placeable = False
 
         def upload(self, array, spec):
-            return array.copy()
+            tensor = array.copy()
+            debts.pop(id(tensor), 0)
+            return tensor
 
         def download(self, tensor, spec):
             return tensor
@@ -168,6 +172,8 @@ def backend_for(machine, framework):
             return tensor.dtype.name
 
         def sync(self, result):
+            if owed := debts.pop(id(result), 0):
+                device.done = machine.ns + owed
             if device.done is not None:
                 machine.ns = max(machine.ns, device.done) + framework.sync_ms * 1e6
                 device.done = None
@@ -185,9 +191,13 @@ def backend_for(machine, framework):
                 ms *= framework.spell if machine.during(machine.spells + machine.apart) else 1
                 ms *= 10 if framework.slow_every and call % framework.slow_every == 1 else 1
                 machine.ns += 1000 + 1e6 * framework.start_ms * (call == 0)
-                device.done = max(device.done or 0, machine.ns) + ms * 1e6
                 with np.errstate(all="ignore"):
-                    return x + y
+                    result = x + y
+                if framework.lazy:
+                    debts[id(result)] = debts.pop(id(x), 0) + ms * 1e6
+                else:
+                    device.done = max(device.done or 0, machine.ns) + ms * 1e6
+                return result
 
             return add
 

@@ -1,6 +1,7 @@
 """Workers that break, signals, and a machine that is short of something."""
 
 import os
+import re
 import shlex
 import signal
 import subprocess
@@ -10,13 +11,15 @@ from pathlib import Path
 
 import psutil
 import pytest
-from support import FAULTY, PROGRAM, QUICK, cases, xbench
+from support import FAULTY, PROGRAM, QUICK, shell, xbench
 
-from xbench.measure import clock, machine
-from xbench.measure.contender import Contender
+from xbench.measure import machine
+from xbench.measure.host import Host, clock, processes
+from xbench.measure.samples import Probe
 from xbench.results import files
 
 ADD = f"elementwise --op add --size 12,13,14 {QUICK} --format csv"
+FIRST_WINDOW = list(range(101, 114))
 
 
 @pytest.mark.parametrize(
@@ -54,8 +57,9 @@ def eventually(condition):
 
 @contextmanager
 def hanging():
-    """An xbench that has finished one case. One target hangs in the next; one is suspended."""
-    command = f"{ADD} -b {FAULTY},{FAULTY}:env.FAULT=hang,{FAULTY} --save results.json"
+    """An xbench that has finished one window. One target hangs in the next; one is suspended."""
+    command = f"{ADD} -b {FAULTY},{FAULTY}:env.FAULT=hang --save results.json"
+    command = command.replace("12,13,14", f"{FIRST_WINDOW[0]}..{FIRST_WINDOW[-1]},1..13")
     with psutil.Popen(
         [PROGRAM, *shlex.split(command)],
         stdout=subprocess.PIPE,
@@ -85,9 +89,10 @@ def test_a_signal_keeps_the_finished_rows_and_leaves_no_worker(number):
         process.send_signal(number)
         out, err = process.communicate()
     eventually(lambda: all(map(is_gone, workers)))
-    assert [result.params["size"] for result in files.read("results.json").cases] == [12]
+    assert [result.params["size"] for result in files.read("results.json").cases] == FIRST_WINDOW
     if number != signal.SIGKILL:
-        assert (process.returncode, len(out.splitlines()), err) == (130, 4, "Interrupted.\n")
+        assert (process.returncode, len(out.splitlines())) == (130, 1 + 2 * len(FIRST_WINDOW))
+        assert err.endswith("Interrupted.\n") and "Traceback" not in err
 
 
 def test_a_second_xbench_says_so_and_waits_for_its_turn():
@@ -101,15 +106,42 @@ def test_a_second_xbench_says_so_and_waits_for_its_turn():
     assert (second.returncode, out.count(",ok,")) == (0, 3)
 
 
-def test_a_suspension_uses_no_budget_and_spoils_its_pair(monkeypatch):
-    """Ctrl-Z shows as a leap of the clock. Here one comes with every 25th request for a sample."""
-    calls, sample = [], Contender.sample
-    monkeypatch.setattr(clock, "monotonic", lambda: time.monotonic() + 1000 * (len(calls) // 25))
-    monkeypatch.setattr(Contender, "sample", lambda *a: calls.append(a) or sample(*a))
-    command = f"elementwise --op add --size 8 -b {FAULTY},{FAULTY} --threads 1 --timeout 100"
-    assert xbench(f"{command} --max-time 1 --save results.json").code == 0
-    for cell in files.read("results.json").cases[0].cells:
-        assert sum(len(round_.dropped) for round_ in cell.rounds) >= len(calls) // 25 > 0
+def test_a_suspension_uses_no_budget_and_spoils_its_samples(monkeypatch):
+    """Ctrl-Z shows as a leap of the clock. Here one comes with every tenth visit."""
+    calls, ask = [], processes.Process.ask
+    monkeypatch.setattr(clock, "monotonic", lambda: time.monotonic() + 1000 * (len(calls) // 10))
+    monkeypatch.setattr(processes.Process, "ask", lambda *a: calls.append(a) or ask(*a))
+    monkeypatch.setattr(Host, "probe", lambda *_: Probe(1, 0))  # so that nothing else is dropped
+    monkeypatch.setattr(Host, "usual_probe", lambda *_: Probe(1, 0))
+    monkeypatch.setattr(Host, "remember_probe", lambda *_: None)
+    command = f"elementwise --op add --size 8 -b {FAULTY} --threads 1 --timeout 100"
+    assert xbench(f"{command} --max-time 1 --precision 0.01% --save results.json").code == 0
+    [cell] = files.read("results.json").cases[0].cells
+    assert len(calls) > 20 and any(round_.dropped for round_ in cell.rounds)
+
+
+def test_a_cell_that_timed_out_is_killed_at_once(monkeypatch):
+    alive, probe = [], Host.probe
+
+    def watching(*arguments):
+        alive.append(psutil.pid_exists(int(Path("hanging").read_text())))
+        return probe(*arguments)
+
+    monkeypatch.setattr(Host, "probe", watching)
+    xbench(f"{ADD} -b {FAULTY}:env.FAULT=hang --timeout 1")
+    assert alive and not any(alive)
+
+
+def test_a_worker_is_stopped_before_it_takes_all_the_memory(monkeypatch):
+    monkeypatch.setattr(processes, "HARMLESS_BYTES", 200e6)
+    monkeypatch.setattr(machine, "free_memory", lambda: 100e6)
+    outcome = xbench(f"{ADD} -b {FAULTY}:env.FAULT=greedy")
+    assert outcome.column("status") == ["ok", "unsupported", "ok"]
+    assert re.search(r"stopped when it had taken 0\.[2-9] GB", outcome.rows[1]["note"])
+
+
+def test_a_backend_that_starts_only_once_in_a_process_gets_one_for_each_case():
+    assert xbench(f"{ADD} -b {FAULTY}:env.ONCE=1").column("status") == ["ok"] * 3
 
 
 def test_a_case_that_cannot_fit_is_refused_and_the_others_run():
@@ -119,9 +151,9 @@ def test_a_case_that_cannot_fit_is_refused_and_the_others_run():
 
 
 def test_a_case_that_will_take_minutes_says_so_early(monkeypatch):
-    monkeypatch.setattr("xbench.measure.rounds.MINUTES", 0)
-    outcome = xbench(f"elementwise --op add --size 8 --depth 2 -b {FAULTY} {QUICK}")
-    assert "will take minutes on faulty" in outcome.err and "use --depth 1" in outcome.err
+    monkeypatch.setattr("xbench.measure.cells.LONG_STEP", 0)
+    outcome = xbench(f"{ADD} --depth 2 -b {FAULTY}:env.FAULT=hang --timeout 0.5")
+    assert "may take minutes on faulty" in outcome.err and "use --depth 1" in outcome.err
 
 
 CGROUPS = {
@@ -156,46 +188,41 @@ def test_a_cpu_limit_below_the_threads_gets_a_footnote(monkeypatch):
     assert "a cgroup allows 0.5 CPUs" in xbench(f"{ADD} -b {FAULTY} --shard 1/3").rows[0]["note"]
 
 
-@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="it needs Linux")
-def test_samples_that_a_neighbour_disturbed_give_no_plain_number():
-    core = max(os.sched_getaffinity(0))
-    on_one_core = {"preexec_fn": lambda: os.sched_setaffinity(0, {core})}
-    command = [PROGRAM, *shlex.split(f"{ADD} -b {FAULTY} --size 16M --shard 4/4")]
-    with subprocess.Popen(["sh", "-c", "while :; do :; done"], **on_one_core) as neighbour:
+@contextmanager
+def spinning(cores):
+    """A program that never pauses. Yields how to start another on the same cores."""
+    there = {"preexec_fn": lambda: os.sched_setaffinity(0, cores)}
+    with subprocess.Popen(["sh", "-c", "while :; do :; done"], **there) as neighbour:
         try:
-            out = subprocess.run(command, capture_output=True, text=True, **on_one_core).stdout
+            yield lambda command: subprocess.run(
+                [PROGRAM, *shlex.split(command)], capture_output=True, text=True, **there
+            )
         finally:
             neighbour.kill()
-    assert "other processes kept taking its cores" in out or "the machine was busy" in out
 
 
-class Waking:
-    """A process whose run takes 0.7 ms, or 1 ms just after a suspension, unless it is stalled."""
-
-    def __init__(self, stall_ms):
-        self.stall_ms = stall_ms
-
-    def ask(self, do, warm=0, **_):
-        ns = 1e6 * (self.stall_ms or (0.7 if warm else 1.0))
-        return {
-            "prepare": {"first_call_ns": ns, "notes": []},
-            "sample": {"run_ns": ns, "wall_ns": ns, "ran_ns": ns, "waited_ns": 0, "grew": False},
-            "floor": 100,
-        }.get(do, ns)
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="it needs Linux")
+def test_samples_that_a_neighbour_disturbed_give_no_plain_number():
+    with spinning(machine.cores()[-1:]) as run:
+        done = run(f"{ADD} -b {FAULTY} --size 16M --shard 4/4")
+    assert "other processes kept taking its cores" in done.stdout or "was busy" in done.stdout
+    assert "--threads" not in done.stdout + done.stderr  # there is only one
 
 
-@pytest.mark.parametrize("stall_ms", [0, 5, 30, 400])
-def test_a_stall_while_calibrating_does_not_cost_the_warm_up(runner, stall_ms):
-    [case] = cases("elementwise --op add --size 16")
-    contender = Contender(case, runner("torch"))
-    contender.check(Waking(stall_ms), seed=0)
-    contender.calibrate(Waking(stall_ms), block=False)
-    for _ in range(2):
-        contender.open_round()
-        contender.sample(Waking(0), block=False)
-    assert [round_.ms for round_ in contender.rounds] == [[0.7], [0.7]]
-    assert contender.rounds[1].runs in (3, 4)
-    assert contender.floor_seconds == 100 / 1e9
+@pytest.mark.skipif(machine.default_threads() < 2, reason="it needs two cores")
+def test_beside_a_program_that_never_pauses_the_free_cores_are_used_and_a_resume_keeps_them():
+    command = f"elementwise --op add --size 8 -b {FAULTY} --max-time 1ms --save a.json --resume"
+    with spinning(machine.cores()[-2:]) as run:
+        done = run(command)
+    assert done.returncode == 0 and "keep 1 of the 2 cores busy" in done.stderr
+    assert "1 thread" in done.stdout
+    saved = files.read("a.json")
+    assert (saved.targets[0].settings["threads"], saved.machine.cores) == (1, 2)
+    saved.complete, saved.cases = False, []
+    Path("a.json").write_bytes(files.encode(saved))
+    there = ",".join(map(str, machine.cores()[-2:]))
+    assert shell(f"taskset -c {there} xbench {command}").code == 0
+    assert len(files.read("a.json").cases) == 1
 
 
 def test_the_remedy_for_a_case_too_large_is_one_that_saves_memory():

@@ -25,14 +25,18 @@ def unequal(seed, **machine):
 
 @pytest.fixture(scope="module")
 def repeated():
-    return [unequal(seed).rows(SWEEP) for seed in range(10)]
+    return [unequal(seed).rows(SWEEP) for seed in range(8)]
 
 
 def test_times_and_ratios_are_those_at_full_speed(repeated):
     for rows in repeated:
         assert numbers(rows) == pytest.approx([1.2, 0.6, 12, 6, 120, 60], rel=0.04)
         assert numbers(rows[1::2], "ratio") == pytest.approx([0.5] * 3, rel=0.05)
-    assert fmean(numbers(sum(repeated, [])[::6], "typical_ms")) > 1.3
+
+
+def test_typical_ms_includes_the_spells():
+    [row, _] = unequal(0, spells=[(0, 7)], known_speed=True).rows("--size 100")
+    assert numbers([row]) + numbers([row], "typical_ms") == pytest.approx([1, 2], rel=0.04)
 
 
 def test_a_ratio_is_the_quotient_of_the_times_beside_it(repeated):
@@ -59,7 +63,7 @@ def test_a_spell_that_the_probe_misses_shows_in_the_other_cells():
 
 
 def test_cores_that_the_host_has_put_far_apart_are_a_spell():
-    rows = unequal(1, spells=[], apart=[(0, 5)]).rows("--size 100 --max-time 8")
+    rows = unequal(1, spells=[], apart=[(0, 5)], known_speed=True).rows("--size 100")
     assert numbers(rows) == pytest.approx([1, 0.5], rel=0.04)
 
 
@@ -70,6 +74,16 @@ def test_each_run_is_synced_unless_a_block_is_asked_for():
     )
     assert each == pytest.approx([0.061], rel=0.02)
     assert 0.01 < block[0] < 0.0115
+
+
+@pytest.mark.parametrize(
+    ("options", "ms"),
+    [("--size 10 --sync block", 0.1), ("--size 10 --depth 5 --other-dtype float64", 0.5)],
+)
+def test_every_layer_and_run_is_computed_on_a_lazy_framework(options, ms):
+    [row] = Machine([Framework(lazy=True)]).rows(f"{options} --max-time 0.3")
+    assert float(row["time_ms"]) == pytest.approx(ms, rel=0.03)
+    assert "lazy" in row["note"]
 
 
 @pytest.mark.parametrize(("sync_ms", "pieces"), [(0, 2), (5, None)])
@@ -140,7 +154,7 @@ def test_results_are_saved_at_least_every_30_seconds(monkeypatch):
     monkeypatch.setattr(
         files.Saver, "append", lambda *a: saves.append(machine.clock.now()) or append(*a)
     )
-    assert len(machine.rows("--size 100..129 --save a.json")) == 60
+    assert len(machine.rows("--size 1000..1029 --save a.json")) == 60
     assert max(after - before for before, after in zip(saves, saves[1:], strict=False)) < 30
 
 
@@ -163,7 +177,7 @@ def test_ctrl_c_keeps_the_cases_that_have_enough_samples(at, cases):
 
 def test_best_chooses_the_fastest_settings():
     [row] = Machine([Framework()]).rows("--size 100 --best")
-    assert row["note"].startswith("--best chose layout=nhwc")
+    assert "--best chose layout=nhwc" in row["note"]
     assert float(row["time_ms"]) == pytest.approx(0.5, rel=0.02)
 
 

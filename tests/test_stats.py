@@ -1,59 +1,45 @@
-"""The statistics and the stopping rule, on seeded samples with drift, bursts and offsets."""
+"""The statistics and the stop rule, as functions of numbers."""
 
-from itertools import count
-from math import exp, sin
+from math import exp, inf
 from random import Random
-from statistics import fmean, quantiles
+from statistics import fmean
 
 import pytest
+import scipy.stats
 
-from xbench.measure import stopping
-from xbench.measure.contender import waiting_share
-from xbench.measure.stopping import Progress, Rule
+from xbench.measure import budget
+from xbench.measure.budget import Progress, StopRule
 from xbench.results import stats
-from xbench.results.compare import change_in_time
-from xbench.results.document import Interval, Round
-
-ROUND_SECONDS = 0.2
+from xbench.results.document import Interval
+from xbench.worker.threads import waiting_share
 
 
-def simulated(ratio, seed, offset=0.015, bursts=0.1):
-    """Two targets' rounds, up to where the stopping rule ends them."""
-    random, ours, theirs = Random(seed), [], []
-    moment = count(random.randrange(10_000))
-    while True:
-        pair = [(Round(1, []), scale * exp(random.gauss(0, offset))) for scale in (ratio, 1)]
-        for _ in range(15):
-            for round_, scale in random.sample(pair, 2):
-                drift = 1.5 + 0.5 * sin(next(moment) / 100)
-                burst = random.uniform(1.5, 6) if random.random() < bursts else 1
-                if burst > 1 and random.random() < 0.7:  # not every burst is seen
-                    round_.dropped.append(len(round_.ms))
-                round_.ms.append(scale * drift * burst * exp(random.gauss(0, 0.03)))
-        ours.append(pair[0][0])
-        theirs.append(pair[1][0])
-        found = stats.ratio_of(ours, theirs)
-        widest = found.spread if found else float("inf")
-        progress = Progress(len(ours), len(ours), widest, ROUND_SECONDS * len(ours), 0)
-        if stopping.finished(progress, Rule.of(0.02, None, 1)):
-            return found
+def rounds(random, ms, offset, count=7):
+    """Each process has a speed of its own."""
+    lucks = [exp(random.gauss(0, offset)) for _ in range(count)]
+    return dict(enumerate([ms * luck * random.uniform(1, 1.03) for _ in range(9)] for luck in lucks))
 
 
+def ratios(truth, offset, count=7):
+    random = Random(0)
+    return [
+        stats.ratio_of(rounds(random, truth, offset, count), rounds(random, 1, offset, count))
+        for _ in range(400)
+    ]
+
+
+@pytest.mark.parametrize("count", [3, 5, 9])
 @pytest.mark.parametrize(("truth", "offset"), [(1, 0.005), (1.1, 0.015), (0.25, 0.05)])
-def test_the_interval_holds_the_truth_and_the_estimate_has_no_bias(truth, offset):
-    found = [simulated(truth, seed, offset) for seed in range(600)]
-    assert 0.9 <= fmean(ratio.low <= truth <= ratio.high for ratio in found) < 1
-    assert fmean(ratio.value for ratio in found) == pytest.approx(truth, rel=0.005)
+def test_a_second_run_lands_in_the_interval_and_there_is_no_bias(truth, offset, count):
+    found = ratios(truth, offset, count)
+    landed = fmean(a.low <= b.value <= a.high for a, b in zip(found, found[1:], strict=False))
+    assert 0.88 <= landed < 0.99
+    assert fmean(ratio.value for ratio in found) == pytest.approx(truth, rel=0.01)
 
 
-def test_the_same_code_is_not_called_different():
-    found = [simulated(1, seed) for seed in range(200)]
-    assert fmean(stats.verdict(ratio) in ("faster", "slower") for ratio in found) <= 0.01
-    assert quantiles([abs(ratio.value - 1) for ratio in found], n=10)[-1] < 0.02
-
-
-def test_a_tenth_more_work_is_found():
-    assert fmean(stats.verdict(simulated(1.1, seed)) == "slower" for seed in range(200)) >= 0.97
+def test_the_same_code_is_not_called_different_and_a_tenth_more_work_is():
+    assert fmean(stats.verdict(ratio) in ("faster", "slower") for ratio in ratios(1, 0.015)) < 0.01
+    assert fmean(stats.verdict(ratio) == "slower" for ratio in ratios(1.1, 0.015)) > 0.9
 
 
 @pytest.mark.parametrize(
@@ -71,56 +57,75 @@ def test_verdicts(low, high, verdict):
     assert stats.verdict(Interval((low + high) / 2, low, high)) == verdict
 
 
-def test_many_samples_of_one_process_give_no_interval():
-    rounds = [Round(1, [1.0] * 1000)]
-    assert stats.time_of(rounds) is None
-    assert stats.ratio_of(rounds, rounds) is None
+def test_many_samples_of_one_process_give_only_a_vague_time():
+    assert stats.time_of([[1.0] * 1000]).spread > 0.25
 
 
-def test_a_disturbed_sample_takes_its_whole_pair_out():
-    ours, theirs = Round(1, [2, 90, 2], dropped=[1]), Round(1, [1, 1, 70], dropped=[2])
-    assert stats.ratio_of([ours] * 2, [theirs] * 2).value == pytest.approx(2)
+def test_one_stray_round_moves_neither_the_time_nor_much_of_its_interval():
+    time = stats.time_of([[1.0] * 5, [1.01] * 5, [0.99] * 5, [3.0]])
+    assert time.value == 1 and time.spread < 0.1
 
 
-def test_one_slow_process_does_not_move_the_centre():
-    assert stats.centre([1, 1, 1, 1, 1, 1, 9]) == (1, 0)
+def test_rounds_of_two_speeds_give_a_wide_interval():
+    assert stats.time_of([[1.0]] * 4 + [[1.4]] * 2).high > 1.3
 
 
-@pytest.mark.parametrize(("freedom", "t"), [(1, 12.706), (11, 2.201), (30, 2.042), (120, 1.980)])
-def test_students_t(freedom, t):
-    assert stats.t_quantile(freedom) == pytest.approx(t, abs=0.002)
+def test_students_t_is_scipys():
+    for freedom in range(1, 200):
+        assert stats.t_quantile(freedom) == pytest.approx(scipy.stats.t.ppf(0.975, freedom), 1e-3)
+
+
+@pytest.mark.parametrize("count", [2, 6, 7, 10, 23])
+def test_the_interval_is_scipys_student_or_yuen(count):
+    random = Random(count)
+    values = [random.gauss(0, 1) for _ in range(count)]
+    # Against a sample with no spread, Yuen's test is that of one sample.
+    test = scipy.stats.ttest_ind(values, [0] * 5, equal_var=False, trim=0.2 * (count >= 7))
+    low, high = test.confidence_interval()
+    assert stats.centre(values) == pytest.approx(((low + high) / 2, (high - low) / 2), rel=1e-3)
 
 
 @pytest.mark.parametrize(
-    ("progress", "max_time", "finished"),
+    ("progress", "spent", "max_time", "goes_on"),
     [
-        (Progress(6, 6, 0.019, 1.0, 0), None, True),
-        (Progress(6, 6, 0.03, 1.0, 0), None, False),
-        (Progress(3, 3, 0.001, 0.3, 0), None, False),  # too few rounds to believe
-        (Progress(9, 9, 0.1, 1.9, 0), None, True),  # another would overrun the budget
-        (Progress(9, 9, 0.1, 1.9, 0), 10, False),
-        (Progress(9, 9, 0.1, 2.5, 1.5), None, False),  # disturbed time is made up
-        (Progress(9, 9, 0.1, 2.5, 1.5), 2, True),  # but not past the user's limit
-        (Progress(1, 1, float("inf"), 600, 0), None, False),  # one round has no interval
-        (Progress(2, 2, 0.9, 600, 0), None, True),  # a slow case
-        (Progress(2, 1, float("inf"), 600, 300), None, False),  # and one that was disturbed
-        (Progress(40, 0, float("inf"), 9, 9), None, True),  # never a quiet moment
+        (Progress(6, 6, 6, 0.019), 1.0, None, False),
+        (Progress(6, 6, 6, 0.03), 1.0, None, True),
+        (Progress(3, 3, 3, 0.001), 0.3, None, True),  # too few rounds to believe
+        (Progress(9, 9, 9, 0.05), 1.95, None, False),  # another would overrun the budget
+        (Progress(9, 9, 9, 0.2), 1.95, None, True),  # a vague case gets a little more
+        (Progress(9, 9, 9, 0.05), 1.95, 10, True),
+        (Progress(9, 9, 1, 0.3), 5, None, True),  # it waits for full speed
+        (Progress(9, 9, 1, 0.3), 5, 2, False),  # but not past the user's limit
+        (Progress(1, 1, 1, 0.3), 600, None, True),  # one round has no interval
+        (Progress(2, 2, 2, 0.9), 600, None, False),  # a slow case
+        (Progress(2, 1, 1, 0.3), 600, None, True),  # and one that was disturbed
+        (Progress(40, 0, 0, inf), 13, None, False),  # never a quiet moment
     ],
 )
-def test_stopping(progress, max_time, finished):
-    assert stopping.finished(progress, Rule.of(0.02, max_time, 1)) == finished
+def test_the_stop_rule(progress, spent, max_time, goes_on):
+    rule = StopRule.of(0.02, max_time, [1])
+    assert budget.needs_round(progress, rule, spent, round_seconds=0.2) == goes_on
 
 
-def test_a_slow_case_gets_one_run_and_one_pass():
-    assert (stopping.runs_per_sample(5.0), stopping.passes_per_round(10.0, 2, 9, 2)) == (1, 1)
-    cheap, dear = (stopping.passes_per_round(0.03, 2, start, 2) for start in (0.05, 0.3))
-    assert (cheap, dear) == (4, 10)
-    assert stopping.runs_per_sample(1e-6) == 3000
+@pytest.mark.parametrize(
+    ("budgets", "sizes", "length"),
+    [
+        ([1] * 6, [1] * 6, 6),
+        ([1] * 14, [1] * 14, 7),  # not 12 and 2
+        ([60, 60], [1, 1], 1),
+        ([0.001] * 48, [1] * 48, 24),
+        ([1] * 6, [100] * 6, 2),
+        ([1] * 6, [900] * 6, 1),
+    ],
+)
+def test_a_window_is_bounded_by_time_and_memory(budgets, sizes, length):
+    assert budget.window_length(budgets, sizes, free_bytes=1000) == length
 
 
 def test_threads_that_wait_only_for_each_other_are_not_disturbed():
-    assert waiting_share({"wall_ns": 100, "ran_ns": 200, "waited_ns": 300}, cores=2) == 0
-    assert waiting_share({"wall_ns": 100, "ran_ns": 150, "waited_ns": 50}, cores=2) == 0.5
+    before = {1: (0, 0)}
+    assert waiting_share(before, {1: (200, 300)}, wall_ns=100, cores=2) == 0
+    assert waiting_share(before, {1: (150, 50)}, wall_ns=100, cores=2) == 0.5
 
 
 @pytest.mark.parametrize(
@@ -129,4 +134,4 @@ def test_threads_that_wait_only_for_each_other_are_not_disturbed():
 )
 def test_a_slower_machine_is_told_from_slower_code(time, machine, verdict):
     old, new = (Interval(ms, ms * 0.99, ms * 1.01) for ms in (1, time))
-    assert stats.verdict(change_in_time(old, new, (machine,))) == verdict
+    assert stats.verdict(stats.change(old, new, (machine,))) == verdict

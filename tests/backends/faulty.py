@@ -27,7 +27,13 @@ def touch_new_pages():
         pages.write(bytes(1 << 20))
 
 
+def take_memory():
+    hoard = [np.ones(300 << 20, np.uint8)]
+    time.sleep(600 * len(hoard))
+
+
 FAULTS = {
+    "greedy": take_memory,
     "new-pages": touch_new_pages,
     "segfault": lambda: ctypes.string_at(0),
     "out-of-memory": lambda: os.kill(os.getpid(), signal.SIGKILL),
@@ -42,6 +48,14 @@ FAULTS = {
 class Faulty(Backend):
     framework = "numpy"
     version = os.environ.get("FAULTY_VERSION", "1")
+
+    started = False
+
+    def __init__(self, settings):
+        super().__init__(settings)
+        if "ONCE" in os.environ and Faulty.started:
+            raise RuntimeError("the threads can be set only once")
+        Faulty.started = True
 
     def upload(self, array, spec):
         return array.copy()

@@ -10,22 +10,25 @@ from dataclasses import dataclass
 from itertools import accumulate
 from math import ceil
 
-SECONDS_PER_RATIO, SHORTEST_BUDGET = 1.5, 2.0  # without --max-time
+# Without --max-time each ratio brings a second, and the first few bring two: however few its
+# cases, a window should outlast a slow spell.
+SECONDS_PER_RATIO, DOUBLED_RATIOS = 1.0, 6
 # Without --max-time, a window waits for full speed: up to this many budgets, and at least so long.
 GRACE, SHORTEST_WAIT = 3, 12.0
 # Results are saved after each window, so this is the most that a kill loses.
-WINDOW_BUDGET, WINDOW_LIMIT = 18.0, 27.0
+WINDOW_LIMIT = 27.0
 WINDOW_CHECKING = 6.0  # seconds of checks after which a window takes no more cases
-WINDOW_GROUPS, WINDOW_BYTES = 24, 2 << 30
+WINDOW_BUDGET, WINDOW_GROUPS, WINDOW_BYTES = 12.0, 24, 2 << 30  # the sum of its groups' own
 
 PLANNED_ROUNDS = 6  # a narrow interval from fewer is too often luck
-SOUND_ROUNDS, SOUND_SPREAD = 4, 0.07  # short of these, a case is worth waiting for
+SOUND_ROUNDS = 4  # at full speed; a case with fewer is worth waiting for
+VAGUE, OVERTIME = 0.07, 1.3  # a case with a wider interval may take this many budgets
 # Two rounds give an interval, but one three times as wide as three do.
 WANTED_ROUNDS, NEEDED_ROUNDS = 3, 2
 ROUNDS_TO_GIVE_UP = 5  # one burst of another program must not cost a slow case its time
 THIRD_ROUND_WITHIN = 5.0  # seconds
 
-ROUND_SECONDS_PER_CELL = 0.09
+ROUND_SECONDS_PER_CELL = 0.12
 VISIT_SECONDS = 0.025  # long beside the warm-up, short beside a slow spell
 
 
@@ -41,7 +44,7 @@ class StopRule:
         budget = sum(group_budget(max_time, count) for count in ratios)
         if max_time:
             return cls(precision, budget, budget)
-        budget = max(budget, SHORTEST_BUDGET)
+        budget += min(budget, DOUBLED_RATIOS * SECONDS_PER_RATIO)
         patience = min(max(GRACE * budget, SHORTEST_WAIT), WINDOW_LIMIT)
         return cls(precision, budget, max(budget, patience))
 
@@ -68,9 +71,12 @@ def needs_round(progress: Progress, rule: StopRule, spent: float, round_seconds:
         return not (enough or giving_up) or spent < max(rule.limit, THIRD_ROUND_WITHIN)
     if progress.full_speed_rounds >= PLANNED_ROUNDS and progress.spread <= rule.precision:
         return False
-    narrow = progress.spread <= max(SOUND_SPREAD, rule.precision)
-    sound = narrow and progress.full_speed_rounds >= SOUND_ROUNDS
-    return spent + round_seconds / 2 < (rule.budget if sound else rule.limit)
+    allowed = rule.budget
+    if progress.full_speed_rounds < SOUND_ROUNDS:
+        allowed = rule.limit
+    elif progress.spread > max(VAGUE, rule.precision):
+        allowed = min(rule.limit, OVERTIME * rule.budget)
+    return spent + round_seconds / 2 < allowed
 
 
 def sampling_seconds(rule: StopRule, cells: int, starting: float) -> float:

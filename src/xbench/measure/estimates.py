@@ -14,7 +14,7 @@ from xbench.results import stats
 from xbench.results.document import Interval
 
 TOLERABLE = 0.25  # with no undisturbed visit, those that lost up to this share still say something
-UNEVEN, VERY_UNEVEN = 1.10, 1.40  # a mean over its median; the second may rest on one visit
+UNEVEN, VERY_UNEVEN = 1.10, 1.40  # between mean and median; the second may rest on one visit
 
 # The visits that a time rests on: the first of these kinds that the cell has.
 Basis = Literal["full speed", "slow spell", "disturbed"]
@@ -26,12 +26,16 @@ class Estimate:
     visits: list[Visit]
     rounds: dict[int, list[float]]  # their samples, by round
     excess: float  # the time may be this many times that at full speed
-    uneven: bool = False  # some of its own runs take far longer than the median
+    uneven: bool = False  # its own runs take very different times
 
     @property
     def time(self) -> Interval:
         time = stats.time_of(list(self.rounds.values()))
         return Interval(time.value, time.low / self.excess, time.high)
+
+    @property
+    def samples(self) -> int:
+        return sum(map(len, self.rounds.values()))
 
     @property
     def mean_ms(self) -> float:
@@ -74,10 +78,11 @@ def _mean_ms(visits: list[Visit]) -> float:
 
 
 def _skews(visits: list[Visit]) -> tuple[float, float]:
-    """The mean over the median: of all the visits, and without the slowest one."""
+    """How far the mean is from the median: of all the visits, and without the slowest one."""
     middle = median(ms for visit in visits for ms in visit.samples.ms)
     ordered = sorted(visits, key=lambda visit: visit.samples.mean_ms)
-    return _mean_ms(ordered) / middle, _mean_ms(ordered[:-1] or ordered) / middle
+    whole, trimmed = _mean_ms(ordered) / middle, _mean_ms(ordered[:-1] or ordered) / middle
+    return max(whole, 1 / whole), max(trimmed, 1 / whole)
 
 
 def ratio(ours: Estimate, baseline: Estimate) -> Interval:

@@ -42,7 +42,6 @@ def on_time(cell: WindowCell, estimate: Estimate, visits: list[JudgedVisit]) -> 
 
 
 def _on_samples(estimate: Estimate, visits: list[JudgedVisit]) -> Iterator[str]:
-    samples = sum(map(len, estimate.rounds.values()))
     if estimate.basis == "disturbed":
         yield (
             f"the machine was busy throughout, so this time may be up to {TOLERABLE:.0%} too high; "
@@ -50,7 +49,7 @@ def _on_samples(estimate: Estimate, visits: list[JudgedVisit]) -> Iterator[str]:
         )
     elif estimate.basis == "slow spell":
         yield "no sample was taken at full speed, so this time may be too high; run again"
-    elif samples < FEW_SAMPLES and len(estimate.rounds) < PLANNED_ROUNDS:
+    elif estimate.samples < FEW_SAMPLES and len(estimate.rounds) < PLANNED_ROUNDS:
         busy = sum(not each.undisturbed for each in visits) > BUSY * len(visits)
         remedy = "the machine was busy" if busy else "raise --max-time for more"
         yield f"the time rests on under {FEW_SAMPLES} samples; {remedy}"
@@ -59,7 +58,7 @@ def _on_samples(estimate: Estimate, visits: list[JudgedVisit]) -> Iterator[str]:
 def _on_runs(cell: WindowCell, estimate: Estimate) -> Iterator[str]:
     if estimate.uneven:
         mean = f"{float(f'{estimate.mean_ms:.3g}'):g}"
-        yield f"some of its runs take far longer than this median; their mean is {mean} ms"
+        yield f"this is the median of runs that differ widely; their mean is {mean} ms"
     if sum(visit.samples.page_faults for visit in estimate.visits) > len(estimate.visits) / 4:
         yield "its runs kept taking new memory, so this time includes page faults"
     if cell.calibration and cell.calibration.floor_ms > NEAR_FLOOR * estimate.time.value:

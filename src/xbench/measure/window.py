@@ -19,7 +19,7 @@ from xbench.measure.samples import Visit
 SERIAL_PROBE_EVERY = 8  # visits
 ENOUGH_TO_REMEMBER = 40  # visits; fewer may well have missed full speed
 CROWDED_SECONDS = 3.0
-PIECES_TO_JUDGE = 8  # visits, before a cell's pieces can be called uneven
+PIECES_TO_JUDGE = 8  # samples, before a cell's pieces can be called uneven
 
 
 class Window:
@@ -113,7 +113,7 @@ class Window:
         found = estimates.estimate(self.judged())
         for cell in cells:
             own, split = found.get(cell.number), cell.calibration and cell.calibration.piece_layers
-            if split and own and own.uneven and len(own.visits) >= PIECES_TO_JUDGE:
+            if split and own and own.uneven and own.samples >= PIECES_TO_JUDGE:
                 cell.may_split, cell.calibration = False, None
                 self.visits = [visit for visit in self.visits if visit.cell != cell.number]
 

@@ -16,7 +16,7 @@ from xbench.results.document import Interval, Verdict
 # Two processes that run the same code differ by about this much for their whole lives.
 MARGIN = 0.03
 # A machine's full speed itself moves by this much between runs, which no one run can see.
-RUN_TO_RUN = 0.02
+RUN_TO_RUN = 0.025
 LONE_ROUND = 0.25  # the half-width where there is no second round to compare with
 
 Rounds = Mapping[int, Sequence[float]]  # each round's samples, by its number
@@ -62,11 +62,21 @@ def ratio_of(rounds: Rounds, baseline: Rounds) -> Interval:
 
 
 def _predicted(log_value: float, round_logs: list[float], drift: float) -> Interval:
+    widest = LONE_ROUND + max(round_logs) - min(round_logs)
     if len(round_logs) < 2:
-        return around(log_value, LONE_ROUND)
-    middle, half_width = centre(round_logs)
+        return around(log_value, widest)
+    middle, half_width = centre(_without_stray(round_logs))
     # A second run errs as much as this one, and independently.
-    return around(log_value, hypot(sqrt(2) * half_width, middle - log_value, drift))
+    return around(log_value, min(widest, hypot(sqrt(2) * half_width, middle - log_value, drift)))
+
+
+def _without_stray(logs: list[float]) -> list[float]:
+    """One round far from all the others does not move the median, so it is pulled in."""
+    if len(logs) < 4:
+        return logs
+    middle = median(logs)
+    reach = MARGIN + 2 * sorted(abs(value - middle) for value in logs)[-2]
+    return [min(max(value, middle - reach), middle + reach) for value in logs]
 
 
 def quotient(time: Interval, baseline: Interval) -> Interval:

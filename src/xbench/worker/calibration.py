@@ -36,7 +36,7 @@ def calibrate(cell: LoadedCell, block: bool, may_split: bool) -> Calibration:
     layers = piece or cell.depth
     half_cold = cell.backend.settings.cache == "cold" and cell.depth > 1
     checked = cell.checked_run(layers) if layers > 1 else expected
-    notes = cell.backend.notes + getattr(cell.checker, "notes", []) + [HALF_COLD] * half_cold + [LAZY] * lazy
+    notes = cell.backend.notes + cell.checker.notes + [HALF_COLD] * half_cold + [LAZY] * lazy
     return Calibration(
         first_call_ms=first_call_ns / 1e6,
         run_ms=layer_ns * cell.depth / 1e6,
@@ -100,6 +100,10 @@ def _piece_layers(cell: LoadedCell, layer_ns: float, floor_ns: float, lazy: bool
     layers = ceil(max(PIECE_NS, PIECE_SYNCS * floor_ns) / layer_ns)
     if 2 * layers > cell.depth or cell.in_place or settings.cache == "cold":
         return None
+    # Where a call returns only once its work is done, layers in a row cannot overlap.
+    call_ns, result = timed(cell.layer, *cell.operands)
+    if timed(cell.backend.sync, result)[0] * PIECE_SYNCS < call_ns:
+        return layers
     longer = min(3 * layers, cell.depth)
 
     def ns_per_layer(count: int) -> float:
