@@ -22,7 +22,10 @@ MAY_IMPORT = {
     "job": ["errors", "ops", "plan", "envs", "results", "measure", *ADAPTER_DATA],
     "bisection": ["errors", "job", "plan", "envs", "results", "report.words"],
     "api": ["errors", "bisection", "job", "ops", "plan", "results"],
-    "cli": ["errors", "bisection", "job", "ops", "plan", "envs", "results", "report", "measure", *ADAPTER_DATA],
+    "cli": [
+        *("errors", "bisection", "job", "ops", "plan", "envs", "results", "report", "measure"),
+        *ADAPTER_DATA,
+    ],
     "errors": [],
 }
 

@@ -68,8 +68,7 @@ def _skipped(version: str, reason: str) -> str:
 def progress(search: Search, tried: str) -> str:
     if tried in search.skipped:
         return _skipped(tried, search.skipped[tried])
-    old, *between, new = search.releases
-    return f"Narrowed to {old} and {new}, with {words.counted(len(between), 'release')} between."
+    return _step(len(search.steps), search.steps[-1])
 
 
 def no_change(backend: str, case: str, ends: Change) -> str:
@@ -87,7 +86,7 @@ def start(case: str, overall: Change) -> str:
 
 
 def steps(case: str, search: Search) -> Iterator[str]:
-    yield start(case, search.overall)
+    yield f"Bisected {case}. {_range(search.overall)}."
     yield from (_step(number, each) for number, each in enumerate(search.steps, 1))
     yield from (_skipped(*each) for each in search.skipped.items())
 

@@ -30,7 +30,7 @@ class Bisection:
         self._runs = Runs(job)
         self._installer = releases.Installer(self._backend, self._may_install)
         self.document: Document | None = None  # the answer, or the run that shows why there is none
-        self.account: list[str] = []  # the steps and the answer, which end the document's notes
+        self.account: list[str] = []
 
     def announce(self, user: User) -> tuple[list[str], int]:
         """Says and returns the range's releases, and how many environments they may need."""
@@ -57,8 +57,7 @@ class Bisection:
             raise
         finally:
             self._installer.keep_only(self._range)
-        self.account = list(map(without_home, self.account))
-        document.notes += self.account
+        self.account = document.conclusion
         self.document = document
         if save:
             files.write_whole(save, files.encode(document))
@@ -75,7 +74,7 @@ class Bisection:
         case += f", which changed most of {len(document.cases)} cases" * (len(document.cases) > 1)
         overall = self._settled(document, followed.group, user)
         if not overall.is_clear:
-            self.account = [account.no_change(self._backend, case, overall)]
+            document.conclusion = [account.no_change(self._backend, case, overall)]
             return document
         search, last = Search(listed, overall), overall
         if not search.is_done:
@@ -84,8 +83,8 @@ class Bisection:
         if search.steps:
             document = self._runs.ordinary(*self._range, user)
             last = self._settled(document, followed.group, user)
-        self.account = [
-            *account.steps(case, search),
+        document.notes += map(without_home, account.steps(case, search))
+        document.conclusion = [
             *account.answer(self._backend, search, last),
             *account.confounders(document),
             *[account.ONLY_INSTALLED] * (not self._may_install),

@@ -9,6 +9,8 @@ import sys
 import tempfile
 import textwrap
 from collections.abc import Collection
+from contextlib import suppress
+from importlib import metadata
 
 from packaging.version import Version
 
@@ -48,7 +50,8 @@ def _newest(recipe: Recipe, bounds: str, folder: str) -> str | None:
         errors="replace",
     )
     if not done.returncode:
-        return max(re.findall(r"(?m)^[\w.-]+==([^\s;]+)", done.stdout), key=Version)
+        versions: list[str] = re.findall(r"(?m)^[\w.-]+==([^\s;]+)", done.stdout)
+        return max(versions, key=Version)
     if "No solution found" in done.stderr:
         return None
     said = textwrap.shorten(done.stderr[done.stderr.find("error:") :], 600, placeholder=" ...")
@@ -61,6 +64,8 @@ def _newest(recipe: Recipe, bounds: str, folder: str) -> str | None:
 def installed(backend: str, old: str, new: str) -> list[str]:
     """The releases between two that need no download, oldest first."""
     versions = [each.version for each in environments() if each.framework == backend and each.ready]
+    with suppress(metadata.PackageNotFoundError):
+        versions.append(Version(metadata.version(RECIPES[backend].package)).public)
     between = {Version(v): v for v in versions if Version(old) < Version(v) < Version(new)}
     return [between[version] for version in sorted(between)]
 

@@ -1,0 +1,336 @@
+"""--bisect. Times and builds are made up; uv lists the releases of an index in a folder."""
+
+import json
+from math import prod
+from pathlib import Path
+
+import documents
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from msgspec.structs import replace
+from support import QUICK, refusal, xbench
+
+import xbench as library
+from xbench.bisection import releases
+from xbench.bisection.runs import Runs
+from xbench.bisection.search import Change, Search, Step, Unusable, most_steps
+from xbench.cli.console import Terminal
+from xbench.envs import pythons
+from xbench.envs.build import NoSuchVersion
+from xbench.envs.store import Environment, environments
+from xbench.errors import XbenchError
+from xbench.job import Job
+from xbench.measure.outcome import bare_result
+from xbench.results import files, stats
+from xbench.results.document import Layer
+
+VERSIONS = [f"1.{minor}.0" for minor in range(4, 13)]  # 1.10 sorts before 1.4 as text
+ENDS = "-b numpy==1.4.0,numpy==1.12.0"
+BISECT = f"create --op ones --size 8 {ENDS} --bisect"
+
+
+def change(times, old, new, spread=0.005):
+    before, after = (documents.cell("", times[v], spread=spread).time_ms for v in (old, new))
+    return Change(old, new, before, after, stats.quotient(after, before))
+
+
+def searched(times, unusable=(), spread=lambda longer: 0.005):
+    def measure(old, middle, new, longer):
+        if middle in unusable:
+            raise Unusable("no wheel")
+        halves = (old, middle), (middle, new)
+        return Step(*(change(times, *half, spread(longer)) for half in halves))
+
+    search = Search(list(times), change(times, min(times), max(times)))
+    while not search.is_done:
+        search.advance(measure)
+    return search
+
+
+@given(st.integers(2, 70), st.sampled_from([0.2, 0.9, 1.1, 5]), st.data())
+def test_one_change_is_found_wherever_it_lies(count, factor, data):
+    at = data.draw(st.integers(1, count - 1))
+    unusable = data.draw(st.sets(st.integers(1, count), max_size=6)) - {count - 1}
+    search = searched({n: factor if n >= at else 1 for n in range(count)}, unusable)
+    usable = [n for n in range(count) if n not in unusable]
+    assert search.releases == [max(n for n in usable if n < at), min(n for n in usable if n >= at)]
+    assert len(search.steps) <= most_steps(count)
+    assert set(search.skipped) <= unusable
+    assert search.elsewhere == []
+
+
+@pytest.mark.parametrize(
+    ("times", "answer", "elsewhere"),
+    [
+        ([1, 1, 1.3, 1.3, 1.3, 1.3, 1.3, 4, 4], [6, 7], [(0, 4)]),
+        ([1, 1, 3, 3, 3, 3, 3, 4, 4], [1, 2], [(4, 8)]),
+        ([1, 1, 1, 0.1, 0.1, 0.1, 2, 2, 2], [5, 6], [(0, 4)]),
+        ([1, 8, 8, 8, 8, 8, 2, 2, 2], [0, 1], [(4, 8)]),
+    ],
+)
+def test_of_several_changes_the_larger_in_the_overall_direction_leads(times, answer, elsewhere):
+    search = searched(dict(enumerate(times)))
+    assert search.releases == answer
+    assert [(other.old, other.new) for other in search.elsewhere] == elsewhere
+
+
+def test_an_unclear_step_is_timed_again_for_longer():
+    search = searched({0: 1, 1: 1, 2: 1.2}, spread=lambda longer: 0.01 if longer else 0.3)
+    assert [half.verdict for half in search.steps[0]] == ["same", "slower"]
+
+
+class World:
+    """Releases whose times the test chooses."""
+
+    def __init__(self):
+        self.factors = {}  # by how much a release changes the time, or (release, size)
+        self.statuses = {}
+        self.spread = lambda job: 0.005
+        self.unbuildable, self.interrupt_at = set(), None
+        self.built, self.most_held = [], 0
+
+    def provide(self, environment, user, may_install):
+        if environment.version in self.unbuildable or not may_install:
+            raise NoSuchVersion(f"{environment} has no wheel for this machine")
+        for part in ("bin/python", "pyvenv.cfg", "lib/python/site-packages/numpy/__init__.py"):
+            (environment.folder / part).parent.mkdir(parents=True, exist_ok=True)
+            (environment.folder / part).touch()
+        environment.marker.touch()
+        self.built.append(environment.version)
+        self.most_held = max(self.most_held, len(environments()))
+
+    def install(self, *versions):
+        for version in versions:
+            self.provide(Environment("numpy", version), None, True)
+        self.built.clear()
+
+    def time(self, version, size):
+        assert Environment("numpy", version).ready
+        if version == self.interrupt_at:
+            raise KeyboardInterrupt
+        if self.statuses.get(version) == "no import":
+            raise XbenchError(f"numpy=={version} cannot run:\nTraceback\nImportError: no libm")
+        so_far = VERSIONS[: VERSIONS.index(version) + 1]
+        factors = (self.factors.get(key, 1) for v in so_far for key in (v, (v, size)))
+        return self.statuses.get(version) or size * prod(factors)
+
+    def run(self, job, user):
+        made = documents.document({}, [t.label for t in job.targets], command=job.command)
+        for number, (case,) in job.plan.share(job.options.shard).items():
+            result = bare_result(number, case)
+            for target in job.targets:
+                time = self.time(target.version, result.params["size"])
+                baseline = next(iter(result.cells), None)
+                result.cells.append(documents.cell(target.label, time, baseline, self.spread(job)))
+            made.cases.append(result)
+        return made
+
+
+def held():
+    return {environment.version for environment in environments()}
+
+
+@pytest.fixture
+def index(tmp_path, monkeypatch):
+    """Only the names of its files are ever read."""
+    folder = tmp_path / "index" / "numpy"
+    folder.mkdir(parents=True)
+    links = [f'<a href="numpy-{v}-py3-none-any.whl">x</a>' for v in ["1.3.0", *VERSIONS, "2.0.0"]]
+    links += [
+        '<a href="numpy-1.9.0rc1-py3-none-any.whl">a pre-release</a>',
+        '<a href="numpy-1.9.1-py3-none-any.whl" data-yanked="">yanked</a>',
+        '<a href="numpy-2.1.0-cp310-cp310-linux_x86_64.whl">only for an old Python</a>',
+        '<a href="numpy-2.2.0-py3-none-any.whl" data-requires-python="&gt;=3.13">a new one</a>',
+    ]
+    (folder / "index.html").write_text("\n".join(links))
+    for name in ("UV_DEFAULT_INDEX", "UV_INDEX_URL"):
+        monkeypatch.setenv(name, folder.parent.as_uri())
+    return folder
+
+
+@pytest.fixture
+def world(tmp_path, monkeypatch):
+    made = World()
+    monkeypatch.setenv("XBENCH_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setattr(releases, "on_index", lambda *_: VERSIONS[1:-1])
+    monkeypatch.setattr(releases, "provide", made.provide)
+    monkeypatch.setattr(Job, "run", lambda job, user: made.run(job, user))
+    made.factors["1.10.0"] = 2
+    return made
+
+
+def test_the_releases_come_from_the_users_index(index):
+    assert releases.on_index("numpy", "1.8", "3") == [*VERSIONS[5:], "2.0.0", "2.1.0", "2.2.0"]
+    assert releases.on_index("numpy", "1.9.0", "1.10.0") == []
+    (index / "index.html").write_bytes(b"\xff")
+    outcome = xbench(BISECT)
+    assert (outcome.code, outcome.out) == (1, "")
+    assert "cannot list the releases of numpy" in outcome.err
+
+
+def test_it_announces_steps_and_ends_with_the_neighbours(world):
+    outcome = xbench(BISECT)
+    assert outcome.code == 0
+    assert outcome.err.startswith("Between numpy 1.4.0 and 1.12.0: 7 releases")
+    assert "may build 5 environments of 80 MB each" in outcome.err
+    assert "Step 1. 1.4.0 to 1.8.0: same; 1.8.0 to 1.12.0: 2.0× slower." in outcome.out
+    answer = "The time changed between numpy 1.9.0 and 1.10.0: 8.00 ms to 16.0 ms, 2.0× slower."
+    assert " ".join(outcome.out.split()).endswith(answer)
+    assert (len(world.built), world.most_held, held()) == (5, 3, {"1.9.0", "1.10.0"})
+
+
+def test_the_csv_and_the_file_are_those_of_an_ordinary_run(world):
+    ends = "-bnumpy==1.12.0 --backend numpy==1.4.0"
+    outcome = xbench(f"create --op ones --size 8,9 {ends} --bisect --format csv --save b.json")
+    assert outcome.column("target") == ["numpy==1.9.0", "numpy==1.10.0"] * 2
+    assert outcome.column("verdict") == ["baseline", "slower"] * 2
+    assert "The time changed between numpy 1.9.0 and 1.10.0" in outcome.err
+    assert xbench("show b.json --format csv").out == outcome.out
+    assert "Step 3." in xbench("show b.json").out
+    command = "create --op ones --size 8,9 --format csv -b numpy==1.9.0,numpy==1.10.0"
+    assert files.read("b.json").command == command.split()
+
+
+def test_from_python(world):
+    records = library.run("create", op="ones", size=8, backend=ENDS[3:], bisect=True)
+    assert [record["target"] for record in records] == ["numpy==1.9.0", "numpy==1.10.0"]
+
+
+def test_environments_that_were_there_stay_even_if_damaged(world):
+    world.install("1.4.0", "1.5.0", "1.8.0")
+    Environment("numpy", "1.8.0").python.unlink()
+    assert xbench(BISECT).code == 0
+    assert held() == {"1.4.0", "1.5.0", "1.8.0", "1.9.0", "1.10.0"}
+
+
+def test_a_sweep_follows_the_case_that_changed_most(world):
+    world.factors = {("1.6.0", 1): 0.2, ("1.11.0", 100): 3}
+    outcome = xbench(f"create --op ones --size 100,1,5 {ENDS} --bisect")
+    assert "changed most of 3 cases" in outcome.text
+    assert "between numpy 1.5.0 and 1.6.0: 1.00 ms to 0.200 ms, 5.0× faster" in outcome.text
+
+
+def test_a_network_follows_the_layer_that_changed_its_total_most(world):
+    world.factors, run = {("1.6.0", 1): 5, ("1.11.0", 2): 1.5}, world.run
+    layers = [Layer("once", 1, 0), Layer("often", 10, 1)]
+    world.run = lambda job, user: replace(run(job, user), layers=layers)
+    outcome = xbench(f"create --op ones --size 1,2 {ENDS} --bisect --format csv")
+    assert outcome.column("target")[:2] == ["numpy==1.10.0", "numpy==1.11.0"]
+
+
+@pytest.mark.parametrize(("spread", "said"), [(0.005, "do not differ ("), (0.2, "differ clearly")])
+def test_ends_that_do_not_differ(world, spread, said):
+    world.factors, world.spread = {}, lambda job: spread
+    outcome = xbench(f"{BISECT} --format csv")
+    assert (outcome.code, outcome.column("target")) == (0, ["numpy==1.4.0", "numpy==1.12.0"])
+    assert said in outcome.err
+    assert world.built == ["1.4.0", "1.12.0"]
+
+
+def test_a_noisy_machine_gets_longer_runs(world):
+    world.spread = lambda job: 0.005 if job.options.max_time == 4 else 0.9
+    outcome = xbench(f"{BISECT} --max-time 1 --format csv")
+    assert outcome.column("verdict") == ["baseline", "slower"]
+    assert "between numpy 1.9.0 and 1.10.0" in outcome.err
+
+
+def test_an_answer_that_the_final_run_cannot_confirm_is_only_probable(world):
+    world.spread = lambda job: 0.9 if len(job.targets) == 2 and len(world.built) > 2 else 0.005
+    assert "probably changed between numpy 1.9.0 and 1.10.0" in xbench(BISECT).text
+
+
+def test_a_change_in_several_steps_says_so(world):
+    world.factors["1.5.0"] = 1.3
+    text = xbench(BISECT).text
+    assert "between numpy 1.9.0 and 1.10.0" in text
+    assert "several steps. Bisect these ranges for the others: 1.4.0 to 1.8.0: 1.30× slower" in text
+
+
+def test_a_creeping_change_blames_no_release(world):
+    world.factors = dict.fromkeys(VERSIONS, 1.015)
+    text = xbench(BISECT).text
+    assert "No single release clearly made it slower" in text
+    assert "The time changed between" not in text
+
+
+@pytest.mark.parametrize("fault", ["no wheel", "no import", "wrong", "unsupported", "failed"])
+def test_a_release_without_a_time_is_skipped(world, fault):
+    if fault == "no wheel":
+        world.unbuildable = {"1.8.0", "1.10.0"}
+    else:
+        world.statuses = {"1.8.0": fault, "1.10.0": fault}
+    outcome = xbench(BISECT)
+    assert outcome.code == 0
+    assert "Skipped 1.8.0: " in outcome.text
+    assert {"no import": "no libm"}.get(fault, fault) in outcome.text
+    assert "between numpy 1.9.0 and 1.11.0" in outcome.text
+    assert "may lie in a skipped release between those two: 1.10.0." in outcome.text
+    assert held() == {"1.9.0", "1.11.0"}
+
+
+@pytest.mark.parametrize("status", ["wrong", "unsupported"])
+def test_an_end_without_a_time_is_an_error(world, status):
+    world.statuses["1.4.0"] = status
+    outcome = xbench(f"{BISECT} --format csv --save b.json")
+    assert (outcome.code, outcome.column("status")) == (1, [status, "ok"])
+    assert f"needs a time from both ends, and numpy==1.4.0 reads '{status}'" in outcome.err
+    assert not Path("b.json").exists()
+
+
+def test_ctrl_c_keeps_the_range_and_says_how_to_go_on(world):
+    world.interrupt_at = "1.10.0"
+    Path("b.json").write_text("earlier")
+    outcome = xbench(f"{BISECT} --save b.json --force")
+    assert (outcome.code, outcome.out, Path("b.json").read_text()) == (130, "", "earlier")
+    assert "bisect -b numpy==1.8.0,numpy==1.12.0" in outcome.err
+    assert held() == {"1.8.0", "1.12.0"}
+
+
+def test_a_dry_run_and_a_refusal_build_nothing(world, monkeypatch):
+    outcome = xbench(f"{BISECT} --dry-run --format json")
+    assert (outcome.code, len(json.loads(outcome.out))) == (0, 1)
+    assert "may build 5 environments" in outcome.err
+    monkeypatch.setattr("xbench.cli.console.Terminal.confirm", lambda *_: False)
+    assert (xbench(BISECT).code, world.built) == (1, [])
+
+
+def test_no_install_searches_the_installed_releases_without_the_index(world, monkeypatch):
+    world.install("1.4.0", "1.7.0", "1.11.0", "1.12.0")
+    monkeypatch.delattr(releases, "on_index")
+    text = xbench(f"{BISECT} --no-install").text
+    assert "between numpy 1.7.0 and 1.11.0" in text
+    assert "only the installed releases were tried" in text
+    assert (world.built, len(held())) == ([], 4)
+
+
+@pytest.mark.parametrize(
+    ("options", "said"),
+    [
+        ("", "two releases of one framework"),
+        ("-b numpy==1.4.0,numpy", "two releases of one framework"),
+        ("-b numpy==1.4.0,jax==1.5.0", "two releases of one framework"),
+        ("-b numpy==1.4,numpy==1.4.0", "two different releases"),
+        (f"{ENDS} --threads 1,2", "one value each of --threads"),
+        (f"{ENDS}:threads=1", "differ in more than the release"),
+        (f"{ENDS}:label=new", "remove label="),
+        (f"{ENDS} --shard 1/2", "remove --versus and --shard"),
+        (f"{ENDS} --dtype float32,float64 --versus dtype", "remove --versus and --shard"),
+        (f"{ENDS} --save b.json --resume", "nothing to --resume"),
+    ],
+)
+def test_what_cannot_be_bisected_is_refused(world, options, said):
+    assert said in refusal(f"create --op ones {options} --bisect")
+
+
+def test_a_step_really_times_one_case_on_three_releases(monkeypatch):
+    monkeypatch.setattr(pythons, "has_here", lambda name, version: True)  # one NumPy plays all
+    words = f"--op ones --size 1,2,4M --backend numpy==1,numpy==3 {QUICK}".split()
+    options = {k[2:].replace("-", "_"): v for k, v in zip(words[::2], words[1::2], strict=True)}
+    runs, user = Runs(Job("create", options, [], is_operator=True)), Terminal()
+    result = runs.one_case(1, ["2", "1", "3"], False, user)
+    assert result.params["size"] == 2
+    assert [cell.target for cell in result.cells] == ["numpy==2", "numpy==1", "numpy==3"]
+    first, second = runs.step(0, "1", "2", "3", False, user)
+    assert first.new_time == second.old_time
+    assert first.ratio.value == pytest.approx(first.new_time.value / first.old_time.value)
