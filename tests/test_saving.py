@@ -147,6 +147,20 @@ def test_a_replaced_file_keeps_its_mode():
     assert os.stat("results.json").st_mode & 0o777 == 0o600
 
 
+@pytest.mark.parametrize("option", ["", "--force", "--resume"])
+def test_a_second_run_cannot_save_to_a_file_that_a_live_run_has(option):
+    os.symlink("results.json", "link.json")
+    with files.reserved("results.json", "--save", may_exist=False):
+        assert "another xbench is saving to it" in refusal(f"{ADD} --save results.json {option}")
+        before = Path(saved("results.json", document(TIMES))).read_bytes()
+        why = "another xbench is saving to it" if option else "it exists"
+        assert why in refusal(f"{ADD} --save link.json {option}")
+        assert Path("results.json").read_bytes() == before
+    with files.reserved("results.json", "--save", may_exist=True):
+        pass
+    assert sorted(os.listdir()) == ["link.json", "results.json"]
+
+
 def test_resume_times_again_what_failed_or_timed_out():
     xbench(f"{ADD} --size 14 --save results.json")
     earlier = files.read("results.json")

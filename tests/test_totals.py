@@ -7,7 +7,7 @@ import pytest
 from documents import document, model, saved
 from support import xbench
 
-from xbench.results.document import Layer, Listing, Method
+from xbench.results.document import Interval, Layer, Listing, Method
 
 NET = [
     ("net", "stem", "convolution", 1, (2, 4)),
@@ -32,6 +32,14 @@ def test_the_families_stand_above_the_layers_and_each_has_its_share(monkeypatch)
     layer = "mlp product 64@56 k2 3 4.00 60% 1.00 30% 4.0× faster"
     assert 0 < text.index(families) < text.index(layer)
     assert text.count("20.0 100% 10.0 100% 2.0× faster") == 2
+
+
+def test_a_totals_interval_adds_up_its_layers_ends():
+    made = model(NET)
+    for result in made.cases:
+        ms = result.cells[0].time_ms.value
+        result.cells[0].time_ms = Interval(ms, ms / 2, ms * 1.1)
+    assert "total 20.0 (10-22) 100%" in show(made).text
 
 
 def test_a_narrow_terminal_keeps_each_layers_name_operator_and_shape():

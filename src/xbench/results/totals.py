@@ -44,19 +44,26 @@ def _weighted(rows: list[Row], column: int) -> list[tuple[int, Entry, Interval]]
     return [(count, *entries[group]) for group, count in counts.items()]
 
 
-def _combined(errors: Iterable[float], layers: list[tuple[int, Entry, Interval]]) -> float:
-    """Errors partly cancel where each case had its own processes, as under the plain median."""
-    independent = all(entry.result.estimator == "median" for _, entry, _ in layers)
-    return hypot(*errors) if independent else sum(errors)
+def _are_independent(layers: list[tuple[int, Entry, Interval]]) -> bool:
+    """Under the plain median each case had processes of its own, so errors partly cancel."""
+    return all(entry.result.estimator == "median" for _, entry, _ in layers)
+
+
+def _sum(terms: list[tuple[float, Interval]]) -> Interval:
+    """A weighted sum whose terms may all err the same way."""
+    ends = ("value", "low", "high")
+    return Interval(*(sum(weight * getattr(term, end) for weight, term in terms) for end in ends))
 
 
 def total_time(rows: list[Row], column: int) -> Interval | None:
     layers = _weighted(rows, column)
     if layers is None:
         return None
-    total = sum(count * time.value for count, _, time in layers)
-    error = _combined((count * time.value * time.spread for count, _, time in layers), layers)
-    return stats.around(log(total), log(1 + error / total))
+    total = _sum([(count, time) for count, _, time in layers])
+    if not _are_independent(layers):
+        return total
+    error = hypot(*(count * time.value * time.spread for count, _, time in layers))
+    return stats.around(log(total.value), log(1 + error / total.value))
 
 
 def total_ratio(rows: list[Row], column: int) -> Interval | None:
@@ -70,12 +77,14 @@ def total_ratio(rows: list[Row], column: int) -> Interval | None:
         (count * time.value / total, time.spread, ratio)
         for (count, _, time), ratio in zip(theirs, ratios, strict=True)
     ]
-    value = sum(share * ratio.value for share, _, ratio in parts)
+    whole = _sum([(share, ratio) for share, _, ratio in parts])
+    if not _are_independent(ours):
+        return whole
     error = hypot(
-        _combined((share * ratio.value * ratio.spread for share, _, ratio in parts), ours),
-        *(share * spread * (ratio.value - value) for share, spread, ratio in parts),
+        *(share * ratio.value * ratio.spread for share, _, ratio in parts),
+        *(share * spread * (ratio.value - whole.value) for share, spread, ratio in parts),
     )
-    return stats.around(log(value), log(1 + error / value))
+    return stats.around(log(whole.value), log(1 + error / whole.value))
 
 
 def families(grid: Grid) -> dict[str, list[Row]]:
