@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
-from support import FRAMEWORKS, cases, checked
+from support import FRAMEWORKS, cases, checked, checked_together
 
 from xbench.backends.base import Settings
 from xbench.backends.torch import TorchBackend
@@ -133,17 +133,28 @@ SWEEPS = {
 }
 
 
+def lacks(backend, case):
+    """Whether the framework has nothing to build this from."""
+    if backend == "numpy" and (
+        case.operator in ("dwconv", "conv2d", "pool") or case.params.get("op") == "gelu"
+    ):
+        return True
+    return case.backward and backend in ("onnxruntime", "openvino", "numpy")
+
+
 def conforms(runner, name, text, seed, layout):
     try:
         [case] = cases(f"{name} {text}")
     except UsageError:
         assume(False)
-    nhwc = layout and "layout" in runner.worker.facts()["honours"]
+    assume(not operator(name).undefined(case))
+    nhwc = layout and "layout" in runner.worker.loaded().honours
     status, notes = checked(runner, case, seed, layout="nhwc" if nhwc else "nchw")
-    assert status in ("ok", "unsupported"), notes
+    # On a long row, a framework that sums in 16 bits really is far off.
+    assert status in ("ok", "unsupported") or (SCALE > 1 and "in 16 bits" in notes[0]), notes
     # Giving up is no way to pass: plain float32 must work everywhere.
     if {case.dtype, case.params.get("other_dtype", "float32")} == {"float32"} and not nhwc:
-        assert status == "ok" or (case.backward and runner.target.backend == "onnxruntime"), notes
+        assert status == "ok" or lacks(runner.target.backend, case), notes
 
 
 def drawn(examples):
@@ -177,13 +188,18 @@ TRAPS = [
     "elementwise --op add-inplace --shape 5x7 --other-shape 7 --depth 2",
     "elementwise --op div --size 9 --dtype int32 --other-dtype uint8",
     "pool --op max --channels 2 --resolution 6x7x8 --kernel 3x2x3 --stride 2",
+    "attention --heads 4 --kv-heads 2 --length 3 --kv-length 9 --head-size 8 --causal on",
+    "norm --shape 2x4x2000",
+    "softmax --shape 3x4x5",
+    "reduce --op sum,argmax --shape 40x3 --axis 0,all",
+    "reduce --op sum --shape 40x3 --pass backward",
 ]
 
 
 @pytest.mark.parametrize("backend", FRAMEWORKS)
 def test_what_a_framework_would_quietly_get_wrong_is_composed_exactly(runner, backend):
-    for case in (case for text in TRAPS for case in cases(text)):
-        status, notes = checked(runner(backend), case)
+    traps = [case for text in TRAPS for case in cases(text) if not lacks(backend, case)]
+    for case, (status, notes) in zip(traps, checked_together(runner(backend), traps), strict=True):
         assert status == "ok", (case, notes)
 
 
@@ -215,6 +231,12 @@ def test_megengine_marks_composed_pooling(runner):
         "conv2d --channels 4 --resolution 12 --kernel 3 --depth 500",
         "elementwise --op mul,div,gelu,add-inplace --size 64 --depth 3000 --dtype float16",
         "pool --op avg --channels 1 --resolution 4 --kernel 3 --stride 1 --padding 1 --depth 900",
+        "elementwise --op exp,log,sin,cos,tanh,sigmoid --size 64 --depth 500 --dtype float16",
+        "elementwise --op silu,gelu-tanh,sqrt,square,cube --size 64 --depth 500 --dtype float16",
+        "matmul --size 16 --depth 500 --dtype float16,float32",
+        "linear --rows 16 --in-features 16 --bias on --depth 500",
+        "norm --shape 4x8x16 --depth 500 --dtype float16,float32",
+        "softmax --shape 4x64 --depth 500 --dtype float16",
     ],
 )
 def test_values_stay_normal_and_finite_at_any_depth(text):

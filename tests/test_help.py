@@ -31,6 +31,13 @@ def test_each_timing_command_has_the_shared_options_in_groups(command):
         assert "layers.csv" in example or xbench(f"{example} --dry-run").code == 0
 
 
+def test_the_commands_are_listed_in_groups():
+    sections = [part.splitlines() for part in xbench("--help").out.split("\n\n")]
+    listed = {title: [line.split()[0] for line in lines] for title, *lines in sections}
+    assert listed["Time an operator:"] == list(OPERATORS)
+    assert listed["Read saved results:"] == ["show", "compare", "report"]
+
+
 def test_version():
     assert xbench("--version").out == f"xbench {__version__}\n"
 

@@ -35,6 +35,25 @@ IMAGE = "--batch 2 --channels 4 --resolution 5"
             10 + 20 + 200,
         ),
         ("create --op from-host --size 10 --dtype float64", (10,), 0, 0, 160),
+        ("matmul --batch 2 --m 3 --n 4 --k 5", (2, 3, 4), 240, 240, 4 * (30 + 40 + 24)),
+        ("matmul --size 4 --m 1 --pass backward", (1, 1, 4), 96, 96, 4 * 2 * (4 + 16 + 4)),
+        ("linear --rows 2 --in-features 3 --out-features 4 --bias on", (2, 4), 56, 56, 4 * 30),
+        # Of the 3 x 5 pairs of a query and a key, the mask leaves 1 + 2 + 3.
+        (
+            "attention --heads 4 --kv-heads 2 --length 3 --kv-length 5 --head-size 8 --causal on",
+            (1, 4, 3, 8),
+            4 * 4 * 15 * 8,
+            4 * 4 * 6 * 8,
+            4 * (96 + 80 + 80 + 96),
+        ),
+        ("norm --op rms --shape 3x4", (3, 4), 48, 48, 4 * (12 + 4 + 12)),
+        # The mean and the variance are read, and have no gradient.
+        ("norm --op batch --shape 2x3x4 --pass backward", (2, 3, 4), 144, 144, 4 * (96 + 12 + 6)),
+        ("softmax --shape 3x4", (3, 4), 60, 60, 4 * 24),
+        ("reduce --op argmax --shape 2x3x4 --axis 1", (2, 4), 24, 24, 4 * 24 + 8 * 8),
+        ("reduce --op sum --shape 2x3 --axis all", (), 6, 6, 4 * 7),
+        ("elementwise --op cast --size 10", (10,), 10, 10, 40 + 20),
+        ("elementwise --op mul --size 10 --pass backward", (10,), 30, 30, 4 * 60),
     ],
 )
 def test_shape_flops_and_bytes_of_one_layer(text, shape, flops, useful, size):
@@ -53,8 +72,42 @@ def test_shape_flops_and_bytes_of_one_layer(text, shape, flops, useful, size):
         ("conv2d --kernel 3 --out-channels 8", 1),
         ("elementwise --op add", 5),
         ("elementwise --op gt", 1),
+        ("elementwise --op exp", 1),
+        ("matmul --size 8 --m 3", 5),
+        ("linear --out-features 8", 1),
     ],
 )
 def test_layers_feed_each_other_only_where_the_output_fits(text, chain):
     case = cases(f"{text} --depth 5")[0]
     assert operator(case.operator).chain(case) == chain
+
+
+@pytest.mark.parametrize(
+    ("text", "name", "shape"),
+    [
+        ("dwconv --resolution 56 --kernel 7 --stride 2", "dwconv", "64@56 k7 s2"),
+        ("pool --op max --kernel 3 --stride 1", "max pool", "64@56 k3"),
+        ("linear --rows 197 --out-features 3072", "linear", "197x768>3072"),
+        ("attention --length 1 --kv-length 512", "attention", "h12 len 1/512 d64"),
+        ("elementwise --op add --size 64K", "add", "64K"),
+    ],
+)
+def test_a_layer_in_brief(text, name, shape):
+    [case] = cases(text)
+    display = operator(case.operator).display(case)
+    assert (display["name"], display["shape"]) == (name, shape)
+
+
+@pytest.mark.parametrize(
+    ("text", "for_time", "for_memory"),
+    [
+        ("dwconv --batch 8", "--batch 1", "--batch 1"),
+        ("dwconv", "--depth 1", "a smaller --resolution"),
+        ("elementwise --size 1G", "a smaller --size", "a smaller --size"),
+        ("matmul --m 1 --depth 2", "--depth 1", "a smaller --n or --k"),
+    ],
+)
+def test_advice_names_an_option_that_would_help(text, for_time, for_memory):
+    case = cases(text)[0]
+    advice = [operator(case.operator).shrinking_options(case, memory) for memory in (False, True)]
+    assert advice == [for_time, for_memory]

@@ -1,7 +1,11 @@
 """From a command line to its cases."""
 
+import numpy as np
 import pytest
 from support import listed, refusal, shell, xbench
+
+from xbench.ops import OPERATORS
+from xbench.plan.values import BadValue, as_text
 
 
 def column(command, name):
@@ -55,6 +59,41 @@ def test_options_that_an_op_ignores_do_not_repeat_its_case():
     assert len(listed("pool --op adaptive-avg --kernel 2,3,4")) == 1
 
 
+def test_a_matmuls_size_stands_for_the_sides_that_are_not_given():
+    assert listed("matmul --size 8") == listed("matmul --m 8 --n 8 --k 8")
+    sides = [(row["m"], row["n"], row["k"]) for row in listed("matmul --size 8,16 --m 1")]
+    assert sides == [("1", "8", "8"), ("1", "16", "16")]
+
+
+def test_elementwise_has_a_pass_column_only_where_backward_is_asked_for():
+    assert "pass" not in listed("elementwise --pass forward")[0]
+    assert column("elementwise --op add --pass forward,backward", "pass") == ["forward", "backward"]
+
+
+def test_each_elementwise_op_defaults_to_dtypes_that_suit_it():
+    rows = listed("elementwise --op add,int-div,cast")
+    pairs = [(row["dtype"], row["other_dtype"]) for row in rows]
+    assert pairs == [("float32", "float32"), ("int32", "int32"), ("float32", "float16")]
+
+
+def test_the_quick_suite_has_one_case_of_each_operator():
+    assert column("run quick", "operator") == list(OPERATORS)
+
+
+def test_the_transformer_suite_decodes_one_token_without_a_mask():
+    rows = listed("run transformer --tag decode")
+    assert {row["operator"] for row in rows} == {"linear", "attention", "norm", "elementwise"}
+    [attention] = [row for row in rows if row["operator"] == "attention"]
+    assert (attention["length"], attention["causal"]) == ("1", "off")
+
+
+def test_numpy_values_are_read_as_pythons_are():
+    given = [np.arange(3, 8, 2), np.array([True, False]), np.bool_(True), [np.int64(4)]]
+    assert list(map(as_text, given)) == ["3,5,7", "on,off", "on", "4"]
+    with pytest.raises(BadValue, match="cannot hold lists"):
+        as_text(np.ones((2, 2), int))
+
+
 def test_an_impossible_combination_is_noted_and_the_rest_stay():
     outcome = xbench("dwconv --resolution 8 --kernel 3,9 --padding 0 --dry-run --format csv")
     assert (outcome.code, outcome.column("kernel")) == (0, ["3"])
@@ -89,6 +128,13 @@ def test_an_impossible_combination_is_noted_and_the_rest_stay():
         ("elementwise --op add --size 4 --shape 4", "both set the operands' shapes"),
         ("elementwise --op add --shape 4x3 --other-shape 2", "does not broadcast"),
         ("elementwise --op '__import__(1)'", "is unknown"),
+        ("elementwise --op add --shape 1Gx1Gx1G", "is too large"),
+        ("elementwise --op cast --other-dtype float32", "does nothing"),
+        ("attention --kv-heads 5", "--kv-heads 5 does not divide --heads 12"),
+        ("norm --op group --shape 2x6x4 --groups 4", "does not divide the 6 channels"),
+        ("norm --op batch --shape 6", "needs a batch and channels"),
+        ("softmax --shape 4x5 --axis 2", "has no --axis 2"),
+        ("softmax --axis all", "'all' is not a whole number"),
         ("create --pass backward", "create has only a forward pass"),
         ("dwconf", "Did you mean 'dwconv'?"),
         ("dwconv -b troch", "--backend troch: no such backend. Did you mean 'torch'?"),
@@ -102,7 +148,7 @@ def test_an_impossible_combination_is_noted_and_the_rest_stay():
     ],
 )
 def test_bad_input_gets_one_message_and_starts_no_worker(command, message, monkeypatch):
-    monkeypatch.setattr("xbench.measure.lineup.Worker", None)
+    monkeypatch.setattr("subprocess.Popen", None)
     assert message in refusal(command)
 
 
@@ -119,3 +165,12 @@ def test_a_closed_pipe_gives_no_traceback(unbuffered):
     command = "xbench create --size 1..2000 --dry-run --format csv | head -1"
     outcome = shell(command, PYTHONUNBUFFERED=unbuffered)
     assert outcome == (141, "operator,op,size,dtype\n", "")
+
+
+@pytest.mark.parametrize(
+    ("command", "code"),
+    [("run - <&-", 2), ("create --dry-run >&-", 0), ("create --size 0 2>&-", 2)],
+)
+def test_a_closed_stream_gives_no_traceback(command, code):
+    outcome = shell(f"xbench {command}")
+    assert (outcome.code, outcome.out, "Traceback" in outcome.err) == (code, "", False)
