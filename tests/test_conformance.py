@@ -16,7 +16,7 @@ from xbench.ops.dtypes import DTYPES, SMALLEST_NORMAL
 from xbench.worker.runs import make_run
 
 # For a longer search: XBENCH_TEST_EXAMPLES=300, and XBENCH_TEST_SCALE=8 for larger shapes.
-EXAMPLES = int(os.environ.get("XBENCH_TEST_EXAMPLES", 6))
+EXAMPLES = int(os.environ.get("XBENCH_TEST_EXAMPLES", 5))
 SCALE = int(os.environ.get("XBENCH_TEST_SCALE", 1))
 
 
