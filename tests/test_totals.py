@@ -97,6 +97,12 @@ def test_a_case_that_two_designs_share_counts_in_both():
     assert [(row["listing"], row["count"]) for row in rows[:2]] == [("a.csv", "1"), ("b.csv", "2")]
 
 
+def test_the_error_of_a_case_that_two_designs_share_cancels():
+    made = model(DESIGNS[:1], listings=[Listing("a.csv"), Listing("b.csv")], spread=0.4)
+    made.layers = [Layer("x", 10, 0, listing="a.csv"), Layer("x", 11, 0, listing="b.csv")]
+    assert "torch 90.0 ±40% 99.0 ±40% 1.10× slower" in show(made).text
+
+
 def test_lists_from_separate_runs_keep_their_own_totals_and_get_no_ratio():
     paths = []
     for number in (1, 2, 3):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from math import hypot, log
 
@@ -112,8 +112,17 @@ def designs(grids: Iterable[Grid]) -> list[list[Grid]]:
 
 
 def design_ratio(grid: Grid, baseline: Grid, column: int) -> Interval | None:
-    ours, theirs = (total_time(each.rows, column) for each in (grid, baseline))
-    return stats.quotient(ours, theirs) if ours and theirs else None
+    """One list's total over another's. The error of a case that both have partly cancels."""
+    ours, theirs = (_weighted(each.rows, column) for each in (grid, baseline))
+    if not (ours and theirs):
+        return None
+    sums = [sum(count * time.value for count, _, time in layers) for layers in (ours, theirs)]
+    errors: dict[object, float] = defaultdict(float)  # what each case adds to the log of the ratio
+    for sign, layers, total in zip((1, -1), (ours, theirs), sums, strict=True):
+        for count, entry, time in layers:
+            errors[entry.result.key] += sign * count * time.value / total * log(1 + time.spread)
+    above, below = (sum(e for e in errors.values() if e * sign > 0) for sign in (1, -1))
+    return stats.around(log(sums[0] / sums[1]), hypot(above, below))
 
 
 def main_gaps(grid: Grid, column: int) -> list[tuple[Row, float]]:
