@@ -1,14 +1,15 @@
 """The cases of the benchmark, and the ways in which it runs xbench on them."""
 
 import json
-import logging
 import subprocess
 import sys
 import tempfile
 import time
-from itertools import pairwise
+from math import inf
 from pathlib import Path
 from typing import NamedTuple
+
+import numpy as np
 
 import xbench
 
@@ -59,6 +60,33 @@ CASES = [
 ]
 
 
+MAIN = ["dwconv", "--kernel", "7,17,27"]
+MAIN_CASES = [conv("dwconv", size, kernel, 12) for size in (16, 32) for kernel in (7, 17, 27)]
+# One case of every family.
+MIXED = [
+    conv("dwconv", 32, 13, 12),
+    conv("conv2d", 28, 3, 1),
+    pool("max", 112, 3),
+    vector("elementwise", "add", 1 << 20),
+    vector("create", "zeros", 2048),
+    {"operator": "matmul", "size": 512},
+    {"operator": "linear", "rows": 197, "in_features": 768, "out_features": 768},
+    {"operator": "attention", "heads": 12, "length": 197, "head_size": 64},
+    {"operator": "norm", "op": "layer", "shape": "197x768"},
+    {"operator": "softmax", "shape": "12x197x197"},
+    {"operator": "reduce", "op": "sum", "shape": "1024x1024", "axis": -1},
+]
+
+
+def error(ratio):
+    """The larger time over the smaller, less 1. No answer counts as the worst of all."""
+    return inf if ratio is None else max(ratio, 1 / ratio) - 1
+
+
+def p90(errors):
+    return np.quantile(errors, 0.9, method="inverted_cdf")
+
+
 def suite(folder, cases):
     path = Path(folder, "cases.toml")
     sweeps = ("\n".join(f"{key} = {json.dumps(v)}" for key, v in case.items()) for case in cases)
@@ -67,16 +95,15 @@ def suite(folder, cases):
 
 
 def timed(cases, **options):
-    """xbench's records, and the wall time of each group of cases."""
-    starts, log = [], logging.getLogger("xbench")
-    watcher = logging.Handler()
-    watcher.emit = lambda record: record.levelno > logging.INFO or starts.append(time.monotonic())
-    log.setLevel(logging.INFO)
-    log.addHandler(watcher)
     with tempfile.TemporaryDirectory() as folder:
-        records = xbench.run(suite(folder, cases), device="cpu", **options)
-    log.removeHandler(watcher)
-    return records, [after - before for before, after in pairwise([*starts, time.monotonic()])]
+        return xbench.run(suite(folder, cases), device="cpu", **options)
+
+
+def saved_run(*words):
+    """A command's document, even if a cell failed, and its wall time."""
+    start, command = time.monotonic(), [XBENCH, *words, "--device", "cpu", "--format", "json"]
+    done = subprocess.run(command, capture_output=True, check=False)
+    return json.loads(done.stdout), time.monotonic() - start
 
 
 def wall(*command):

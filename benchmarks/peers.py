@@ -1,7 +1,6 @@
 """The other ways to time an operator. Each measurement gets a fresh process, as a script has."""
 
 import json
-import os
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -16,20 +15,18 @@ PYTHONS = {
     "megengine": str(Environment("megengine", RECIPES["megengine"].version).python),
 }
 PEERS = ("blocked_autorange", "adaptive_autorange", "trimmed_mean")
-KEEP_FREED_MEMORY = {"MALLOC_TRIM_THRESHOLD_": str(1 << 40), "MALLOC_MMAP_MAX_": "0"}
 
 
 class Plain:
     """Drives plain.py under the framework's interpreter."""
 
-    def __init__(self, framework, variables=None):
+    def __init__(self, framework):
         self.framework = framework
         self.process = subprocess.Popen(
             [PYTHONS[framework], PLAIN, framework],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
-            env=os.environ | (variables or {}),
             text=True,
             bufsize=1,
         )

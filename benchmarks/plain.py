@@ -28,6 +28,15 @@ class Torch:
             torch.ones,
         )
 
+    def matmul(self, a, b):
+        return a @ b
+
+    def attention(self, q, k, v):
+        return self.f.scaled_dot_product_attention(q, k, v)
+
+    def layer_norm(self, x, weight, bias):
+        return self.f.layer_norm(x, weight.shape, weight, bias)
+
     def start(self):
         self.torch.set_num_threads(THREADS)
 
@@ -46,6 +55,16 @@ class MegEngine:
         self.megengine, self.f, self.sync = megengine, f, megengine._full_sync
         self.tensor, self.add, self.zeros, self.ones = megengine.Tensor, f.add, f.zeros, f.ones
 
+    def matmul(self, a, b):
+        return self.f.matmul(a, b)
+
+    def attention(self, q, k, v):
+        scores = self.f.matmul(q, k, transpose_b=True) * q.shape[-1] ** -0.5
+        return self.f.matmul(self.f.softmax(scores, -1), v)
+
+    def layer_norm(self, x, weight, bias):
+        return self.f.layer_norm(x, weight.shape, True, weight, bias)
+
     def start(self):
         self.megengine.set_default_device(f"multithread{THREADS}:0")
 
@@ -56,6 +75,27 @@ class MegEngine:
 FRAMEWORKS = {"torch": Torch, "megengine": MegEngine}
 
 
+def _shape(case):
+    return tuple(map(int, case["shape"].split("x")))
+
+
+# Each gives the function, and the shapes of its operands.
+TRANSFORMER = {
+    "matmul": lambda own, case: (own.matmul, [(case["size"],) * 2] * 2),
+    "linear": lambda own, case: (
+        own.f.linear,
+        [(case["rows"], case["in_features"]), (case["out_features"], case["in_features"])],
+    ),
+    "attention": lambda own, case: (
+        own.attention,
+        [(1, case["heads"], case["length"], case["head_size"])] * 3,
+    ),
+    "norm": lambda own, case: (own.layer_norm, [_shape(case), *[_shape(case)[-1:]] * 2]),
+    "softmax": lambda own, case: (lambda x: own.f.softmax(x, -1), [_shape(case)]),
+    "reduce": lambda own, case: (lambda x: x.sum(case["axis"]), [_shape(case)]),
+}
+
+
 def make_run(framework, case):
     import numpy as np
 
@@ -63,6 +103,9 @@ def make_run(framework, case):
         return np.random.uniform(0.5, 1.5, shape).astype("float32")
 
     operator, sync, f = case["operator"], framework.sync, framework.f
+    if operator in TRANSFORMER:
+        function, shapes = TRANSFORMER[operator](framework, case)
+        return _synced(function, [framework.tensor(random(*shape)) for shape in shapes], sync)
     if "size" in case:
         x, y = (framework.tensor(random(case["size"])) for _ in range(2))
     else:
@@ -90,6 +133,10 @@ def make_run(framework, case):
     else:
         function, arguments = getattr(f, case["op"]), (x,)
 
+    return _synced(function, arguments, sync)
+
+
+def _synced(function, arguments, sync):
     def run():
         function(*arguments)
         sync()
@@ -109,24 +156,13 @@ def trimmed_mean(run):
     return statistics.fmean(sorted(loop(run, 1) for _ in range(10))[1:-1])
 
 
-def steady_median(run, seconds=0.1):
-    """A careful loop: warmed up, and timed in blocks long enough to hide the timer."""
-    for _ in range(2):
-        blocks, number = [], max(1, int(0.0002 / min(loop(run, 1) for _ in range(2))))
-        while sum(blocks) < seconds or len(blocks) < 3:
-            blocks.append(loop(run, number))
-    return statistics.median(blocks) / number
-
-
 def autorange(run, method):
     from torch.utils.benchmark import Timer
 
     return getattr(Timer("run()", globals={"run": run}, num_threads=THREADS), method)().median
 
 
-METHODS = {
-    function.__name__: function for function in (loop, trimmed_mean, steady_median, autorange)
-}
+METHODS = {function.__name__: function for function in (loop, trimmed_mean, autorange)}
 
 
 def serve(framework):

@@ -5,10 +5,10 @@ import tempfile
 from itertools import pairwise
 from pathlib import Path
 
-from cases import XBENCH, Row, conv, pool, suite, vector, wall
+from cases import XBENCH, Row, conv, pool, suite, wall
 
-CASES = [conv("dwconv", 32, 7, 12), pool("max", 56, 3), vector("elementwise", "add", 1 << 16)]
-SLOW = f"{Path(__file__).with_name('twice_as_slow.py')}:label=torch"
+CASES = [conv("dwconv", 32, 7, 12), pool("max", 56, 3)]
+SLOW = f"{Path(__file__).with_name('slower.py')}:label=torch"
 PAIRS = 20
 
 
@@ -36,4 +36,4 @@ def regressions(raw):
         true = sum(map(_trips, same, slow))
     what = "`compare --fail-over 10%` trips"
     yield Row(f"{what} on unchanged code", "≤ 1 of 20", f"{false} of {PAIRS}", false <= 1)
-    yield Row(f"{what} on code twice as slow", "≥ 18 of 20", f"{true} of {PAIRS}", true >= 18)
+    yield Row(f"{what} on code 30% slower", "≥ 18 of 20", f"{true} of {PAIRS}", true >= 18)

@@ -1,6 +1,6 @@
 """Measure xbench against its targets and its peers, and print a Markdown table.
 
-Run nothing else meanwhile. With no PART it runs them all, which takes most of an hour.
+Run nothing else meanwhile. With no PART it runs them all, which takes about an hour.
 """
 
 import json
@@ -9,23 +9,30 @@ from functools import partial
 
 import click
 import speed
-from agreement import agreement
+from adapters import adapters
 from cases import XBENCH
+from models import models
+from pieces import pieces
 from regressions import regressions
+from repeats import repeats, spinning
 from same_code import real_difference, same_code
-from with_pyperf import with_pyperf
+from same_machine import same_machine
 
 PARTS = {
-    "quiet": partial(same_code, False),
-    "busy": partial(same_code, True),
-    "pyperf": with_pyperf,
+    "main": partial(repeats, "main", False),
+    "mixed": partial(repeats, "mixed", False),
+    "main-bursty": partial(repeats, "main", True),
+    "mixed-bursty": partial(repeats, "mixed", True),
+    "spinning": spinning,
+    "pieces": pieces,
+    "same-code": same_code,
     "difference": real_difference,
-    "agreement": agreement,
-    "one-case": speed.one_case,
-    "main-job": speed.main_job,
+    "compare": regressions,
+    "same-machine": same_machine,
+    "adapters": adapters,
+    "models": models,
     "help": speed.help_text,
     "scaling": speed.scaling,
-    "compare": regressions,
 }
 
 

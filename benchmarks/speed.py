@@ -7,32 +7,12 @@ from contextlib import suppress
 from statistics import median
 
 import psutil
-from cases import XBENCH, Row, conv, timed, wall
-from peers import PLAIN, PYTHONS
-
-
-def one_case(raw):
-    cases = [conv("dwconv", resolution, 7, 12) for resolution in range(28, 48)]
-    seconds = median(raw.setdefault("one case", timed(cases, backend="torch,megengine")[1]))
-    what = "Wall time for a case of a few ms on two targets"
-    yield Row(what, "median ≤ 2 s", f"{seconds:.2f} s", seconds <= 2)
+from cases import XBENCH, Row, wall
 
 
 def _in_turns(first, second, repeats):
     pairs = [(first(), second()) for _ in range(repeats)]
     return median(a / b for a, b in pairs), *map(median, zip(*pairs, strict=True))
-
-
-def main_job(raw):
-    script = PLAIN.with_name("ten_runs.py")
-    ratio, ours, theirs = raw["main job"] = _in_turns(
-        lambda: wall(XBENCH, "dwconv", "--kernel", "7,17,27", "--device", "cpu"),
-        # No one interpreter holds both frameworks, so the script runs once for each.
-        lambda: sum(wall(python, script, name) for name, python in PYTHONS.items()),
-        3,
-    )
-    what = "Wall time of `xbench dwconv --kernel 7,17,27`, over a script of ten runs"
-    yield Row(what, "≤ 1×", f"{ratio:.2f}× ({ours:.1f} s, {theirs:.1f} s)", ratio <= 1)
 
 
 def help_text(raw):

@@ -14,6 +14,9 @@ from xbench.results import stats
 from xbench.results.document import Interval
 
 TOLERABLE = 0.25  # with no undisturbed visit, those that lost up to this share still say something
+# The kernel counts a wait only once it ends, so now and then a disturbed visit looks undisturbed.
+# Where under this share of a cell's visits look tolerable, they are not believed.
+CREDIBLE = 0.15
 UNEVEN, VERY_UNEVEN = 1.10, 1.40  # between mean and median; the second may rest on one visit
 
 # The visits that a time rests on: the first of these kinds that the cell has.
@@ -63,14 +66,16 @@ def estimate(judged: Sequence[JudgedVisit]) -> dict[int, Estimate]:
 
 
 def _choose(own: list[JudgedVisit]) -> tuple[Basis, list[Visit], float] | None:
+    tolerable = [each.visit for each in own if each.visit.lost <= TOLERABLE]
+    if len(tolerable) < CREDIBLE * len(own):
+        return None
     if fast := [each.visit for each in own if each.at_full_speed]:
         return "full speed", fast, 1.0
     if calm := [each for each in own if each.undisturbed]:
         slowness = median(each.slowness for each in calm)
         least_slow = [each.visit for each in calm if each.slowness <= slowness]
         return "slow spell", least_slow, slowness
-    tolerable = [each.visit for each in own if each.visit.lost <= TOLERABLE]
-    return ("disturbed", tolerable, 1 + TOLERABLE) if tolerable else None
+    return "disturbed", tolerable, 1 + TOLERABLE
 
 
 def _mean_ms(visits: list[Visit]) -> float:

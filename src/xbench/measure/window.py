@@ -47,9 +47,9 @@ class Window:
         return speed.judge(self.visits, self._host.usual_probe(self.threads))
 
     def is_crowded(self) -> bool:
-        """Whether other programs have disturbed every visit for some seconds."""
-        disturbed = all(visit.lost > speed.DISTURBED for visit in self.visits)
-        return bool(self.visits) and disturbed and self.spent > CROWDED_SECONDS
+        """Whether other programs have for some seconds left a cell no usable visit."""
+        untimed = {visit.cell for visit in self.visits} - estimates.estimate(self.judged()).keys()
+        return bool(untimed) and self.spent > CROWDED_SECONDS
 
     def run(self, rule: StopRule, after_round: Callable[[], None] = lambda: None) -> None:
         unfinished = self.groups

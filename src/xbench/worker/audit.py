@@ -28,7 +28,7 @@ STALE = (
 
 # Some of the evidence is a time, which noise can fake once. So trials go on until one answer leads.
 LEAD_TO_ACCUSE, MOST_TRIALS = 5, 15
-NOISE_NS = 10_000
+NOISE_NS = 25_000
 
 
 def _shown_repeatedly(trial: Callable[[int], bool]) -> bool:
@@ -77,7 +77,7 @@ def require_real_work(cell: LoadedCell, expected: list[Array]) -> None:
 
 
 def _download_waits(cell: LoadedCell, expected: list[Array]) -> bool:
-    """Whether a result takes far longer to read than uploaded tensors of its size do."""
+    """Whether a result takes far longer to read than to make, and than an upload of it does."""
     call_ns, result = timed(cell.call, cell.spare_operands())
     read_ns, plain_ns = timed(cell.download, result)[0], 0
     for array, spec in zip(expected, cell.output_specs, strict=True):
@@ -86,7 +86,7 @@ def _download_waits(cell: LoadedCell, expected: list[Array]) -> bool:
             dtype = "uint8" if spec.dtype == "bool" else "int32"
             array, spec = array.astype(dtype), replace(spec, dtype=dtype, role="data")
         plain_ns += timed(cell.backend.download, cell.upload_one(array, spec), spec)[0]
-    return read_ns > 3 * plain_ns + call_ns / 2 + NOISE_NS
+    return read_ns > 3 * plain_ns + 2 * call_ns + NOISE_NS
 
 
 def _changing(cell: LoadedCell) -> list[int]:
@@ -136,7 +136,7 @@ def _second_call_is_free(cell: LoadedCell, warm: bool) -> bool:
     if warm:  # or page faults and cold caches could slow the first call
         cell.call(cell.operands)
     first_ns, second_ns = (timed(cell.call, operands)[0] for _ in range(2))
-    return first_ns > 4 * second_ns + 5 * NOISE_NS
+    return first_ns > 4 * second_ns + 4 * NOISE_NS
 
 
 def is_lazy(cell: LoadedCell) -> bool:

@@ -56,6 +56,7 @@ class Load(Request[Loaded]):
     settings: dict[str, Any]
     backward: bool
     path: list[str]
+    held_cores: list[int]  # other programs keep them busy, and the worker starts on the rest
 
 
 @dataclass(frozen=True)

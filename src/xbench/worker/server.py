@@ -27,11 +27,11 @@ def serve(descriptor: int) -> None:
     faulthandler.enable()
     channel = Channel(socket.socket(fileno=descriptor))
     with suppress(EOFError, ConnectionError):
-        request = channel.receive()
+        load = channel.receive()
         try:
-            backend, loaded = _load(request)
+            backend, loaded = _load(load)
         except BaseException as error:
-            channel.send(failure(error, request.backend))
+            channel.send(failure(error, load.backend))
             raise EOFError from None
         channel.send(loaded)
         # From here it always listens, so it can end its whole group when xbench is gone.
@@ -39,7 +39,7 @@ def serve(descriptor: int) -> None:
         while True:
             request = channel.receive()
             is_fork = isinstance(request, Fork)
-            channel.send(_fork(request, channel, backend) if is_fork else _end(request))
+            channel.send(_fork(request, channel, backend, load) if is_fork else _end(request))
     os.killpg(0, signal.SIGKILL)
 
 
@@ -72,7 +72,7 @@ def _import_numpy() -> None:
     os.environ["OPENBLAS_NUM_THREADS"] = chosen or os.environ["OMP_NUM_THREADS"]
 
 
-def _fork(request: Fork, parent: Channel, backend: type[Backend]) -> int:
+def _fork(request: Fork, parent: Channel, backend: type[Backend], load: Load) -> int:
     from xbench.worker.session import Session
 
     descriptor, log = parent.descriptors
@@ -85,7 +85,7 @@ def _fork(request: Fork, parent: Channel, backend: type[Backend]) -> int:
             for stream in (1, 2):
                 os.dup2(log, stream)
             channel = Channel(socket.socket(fileno=descriptor))
-            session = Session(backend, request.settings)
+            session = Session(backend, request.settings, load.held_cores)
             while True:
                 channel.send(session.answer(channel.receive()))
         finally:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from xbench.backends.base import Backend, Settings, Unsupported
@@ -26,18 +27,18 @@ from xbench.worker.protocol import (
     Start,
 )
 from xbench.worker.sampler import Sampler
-from xbench.worker.threads import Threads, can_place
+from xbench.worker.threads import Threads
 
 for _name in OPERATORS:  # before the fork, once
     operator(_name)
 
 
 class Session:
-    def __init__(self, backend_class: type[Backend], settings: dict[str, Any]) -> None:
+    def __init__(self, backend_class: type[Backend], settings: dict[str, Any], held_cores: Sequence[int] = ()) -> None:
         self._backend_class, self._settings = backend_class, Settings(**settings)
         self._samplers: dict[int, Sampler] = {}
         self._backend: Backend | None = None  # the instance that worked last
-        self._threads = Threads()
+        self._threads = Threads(held_cores)
 
     def answer(self, request: Request[Any]) -> object:
         try:
@@ -86,7 +87,7 @@ class Session:
 
     def _is_placed(self, backend: Backend) -> bool:
         wanted = self._settings.placement == "apart" and self._settings.gpu is None
-        return wanted and backend.placeable and can_place(self._settings.threads)
+        return wanted and backend.placeable and self._threads.can_place(self._settings.threads)
 
     def _start(self, backend: Backend, request: Start) -> Calibration:
         cell = LoadedCell(backend, request.case, request.seed)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -15,16 +16,6 @@ Usage = dict[int, tuple[int, int]]  # each thread's ns on a core, and ready to r
 
 def sees_waiting() -> bool:
     return (TASKS / str(os.getpid()) / "schedstat").exists()
-
-
-def allowed_cores() -> set[int]:
-    """The parent's, as this process's own affinity changes."""
-    return os.sched_getaffinity(os.getppid()) if hasattr(os, "sched_getaffinity") else set()
-
-
-def can_place(threads: int) -> bool:
-    cores = len(allowed_cores())
-    return TASKS.exists() and cores > 1 and 0 <= cores - threads < ROOMY
 
 
 def waiting_share(before: Usage, after: Usage, wall_ns: int, cores: int) -> float:
@@ -39,20 +30,26 @@ class Threads:
     scheduler tick. So the thread that leads the computing gets one core, and the others the rest.
     """
 
-    def __init__(self) -> None:
-        self.cores = allowed_cores()
+    def __init__(self, held_cores: Sequence[int] = ()) -> None:
+        self.cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set()
+        self._held = set(held_cores)
+        self._helpers: set[int] = set()  # threads that share the held cores, and so do wait
         self._files: dict[int, int] = {}
         self._names: dict[int, str] = {}
         self._pinned = self._stay_pinned = False
 
+    def can_place(self, threads: int) -> bool:
+        cores = len(self.cores)
+        return TASKS.exists() and cores + len(self._held) > 1 and 0 <= cores - threads < ROOMY
+
     def usage(self) -> Usage:
         self._find_new()
         found = {}
-        for thread, file in self._files.items():
+        for thread in self._files.keys() - self._helpers:
             with suppress(OSError):  # it has ended
                 # The thread's CPU clock is exact. The file's figure lags by up to a tick.
                 ran = time.clock_gettime_ns(~thread << 3 | 6)
-                found[thread] = (ran, int(os.pread(file, 128, 0).split()[1]))
+                found[thread] = (ran, int(os.pread(self._files[thread], 128, 0).split()[1]))
         return found
 
     def pin(self, lead_name: str | None) -> None:
@@ -64,8 +61,10 @@ class Threads:
         lead, own = max(named, default=os.getpid()), {max(self.cores)}
         # A framework with a compute thread of its own has more busy threads than cores.
         self._pinned, self._stay_pinned = True, bool(named)
+        self._helpers = self._names.keys() - named if named and self._held else set()
         for thread in self._names:
-            _set_affinity(thread, own if thread == lead else self.cores - own)
+            others = self._held if thread in self._helpers else self.cores - own
+            _set_affinity(thread, own if thread == lead else others or own)
 
     def unpin(self, always: bool = False) -> None:
         """Once awake, threads that have a core each stay on it."""

@@ -41,7 +41,8 @@ class Launcher:
             python, path = sys.executable, pythons.own_path()
         threads = target.settings.get("threads", self.threads.number)
         settings = target.settings | {"device": "cpu", "threads": threads}
-        load = Load(self.sources.get(target.backend, target.backend), settings, self.backward, path)
+        source = self.sources.get(target.backend, target.backend)
+        load = Load(source, settings, self.backward, path, list(self.threads.held_cores))
         worker = self.host.start_worker(python, _variables(threads) | target.env, load)
         return LiveTarget(target, worker, environment, threads)
 

@@ -38,7 +38,7 @@ class WorkerPool:
             self._launcher.user.notice(note)
         for live in loaded:
             with self._unless_optional(live.target, live):
-                self.described.append(describe(live, self._launcher.threads.held_cores))
+                self.described.append(describe(live, self._launcher.threads.cut))
                 self.targets.append(live)
                 self.notes += lacking_controls(live)
 

@@ -17,7 +17,8 @@ CROWDED = "Other programs keep taking the cores, so there may be no honest time 
 
 class DefaultThreads(NamedTuple):
     number: int
-    held_cores: int = 0  # by which other programs cut it
+    cut: int = 0  # by so many, as other programs held cores
+    held_cores: tuple[int, ...] = ()  # those that they hold now
 
 
 @contextmanager
@@ -40,7 +41,7 @@ def default_threads(
     number = max(1, usual - held)
     _keep_to(free if free and len(free) >= number else allowed)
     try:
-        yield DefaultThreads(number, held)
+        yield DefaultThreads(number, held, tuple(set(allowed) - set(machine.cores())))
     finally:
         _keep_to(allowed)
 
