@@ -1,0 +1,114 @@
+"""How much of a real model xbench times, and how near its total is to the model's own time.
+
+The models come from transformers, which is installed into a temporary folder unless Python
+finds it already. This file is also the model file that xbench is given.
+"""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from importlib.util import find_spec
+from statistics import median
+
+# Each one's function below, and the layout in which its convolutions run.
+MODELS = {
+    "ResNet-50": ("resnet", "nchw"),
+    "ConvNeXt-T": ("convnext", "nhwc"),
+    "ViT-B/16": ("vit", "nchw"),
+    "GPT-2": ("gpt2", "nchw"),
+}
+TRANSFORMERS = "transformers==5.27.1"
+SECONDS = 3  # of forward passes, before xbench's run and again after it
+
+
+def _classifier(family):
+    import torch
+    import transformers
+
+    config = getattr(transformers, f"{family}Config")(num_labels=1000)
+    model = getattr(transformers, f"{family}ForImageClassification")(config)
+    return model, {"pixel_values": torch.randn(1, 3, 224, 224)}
+
+
+def resnet():
+    return _classifier("ResNet")
+
+
+def convnext():
+    return _classifier("ConvNext")
+
+
+def vit():
+    return _classifier("ViT")
+
+
+def gpt2():
+    import torch
+    from transformers import GPT2Config, GPT2LMHeadModel
+
+    return GPT2LMHeadModel(GPT2Config()), {"input_ids": torch.randint(50_000, (1, 128))}
+
+
+def time_alone(function):
+    """Prints the milliseconds of each forward pass, as a user's script would time them."""
+    import torch
+
+    model, inputs = globals()[function]()
+    model.eval()
+    with torch.inference_mode():
+        model(**inputs)
+        until = time.perf_counter() + SECONDS
+        while (start := time.perf_counter()) < until:
+            model(**inputs)
+            print(1e3 * (time.perf_counter() - start))
+
+
+def measured(function, layout, packages):
+    import xbench
+    from xbench.measure.machine import default_threads
+    from xbench.results import files
+
+    threads = default_threads()
+    path = os.pathsep.join(filter(None, [packages, os.environ.get("PYTHONPATH")]))
+    variables = os.environ | {"PYTHONPATH": path, "OMP_NUM_THREADS": str(threads)}
+
+    def alone():
+        printed = subprocess.check_output([sys.executable, __file__, function], env=variables)
+        return [float(line) for line in printed.split()]
+
+    with tempfile.TemporaryDirectory() as folder:
+        saved, before = f"{folder}/results.json", alone()
+        options = {"device": "cpu", "threads": threads, "layout": layout, "save": saved}
+        backend = f"torch:env.PYTHONPATH={path}" if packages else "torch"
+        records = xbench.run(f"{__file__}:{function}", backend=backend, **options)
+        [listing] = files.read(saved).listings
+    times = [record["time_ms"] and record["time_ms"] * record["count"] for record in records]
+    total = None if None in times else sum(times)
+    return {"covered": listing.covered, "total": total, "passes": before + alone()}
+
+
+def models(raw, chosen=MODELS):
+    from cases import Row
+
+    with tempfile.TemporaryDirectory() as folder:
+        packages = "" if find_spec("transformers") else folder
+        if packages:
+            install = ["uv", "pip", "install", "--quiet", "--target", folder, TRANSFORMERS]
+            subprocess.run([sys.executable, "-m", *install, "--python", sys.executable], check=True)
+        for name in chosen:
+            function, layout = MODELS[name]
+            found = raw[f"model {name}"] = measured(function, layout, packages)
+            covered, total, own = found["covered"], found["total"], median(found["passes"])
+            yield Row(f"{name}: share of its time covered", "≥ 95%", f"{covered:.1%}", covered >= 0.95)
+            what = f"{name}: torch's total over the model's own time, {layout}"
+            if total is None:
+                yield Row(what, "0.75× to 1.25×", "a layer has no time", False)
+            else:
+                shown = f"{total / own:.2f}× ({total:.0f} ms, {own:.0f} ms)"
+                yield Row(what, "0.75× to 1.25×", shown, abs(total / own - 1) <= 0.25)
+
+
+if __name__ == "__main__":
+    time_alone(sys.argv[1])
