@@ -10,7 +10,7 @@ import sys
 import tempfile
 import time
 from importlib.util import find_spec
-from statistics import median
+from statistics import quantiles
 
 # Each one's function below, and the layout in which its convolutions run.
 MODELS = {
@@ -100,8 +100,12 @@ def models(raw, chosen=MODELS):
         for name in chosen:
             function, layout = MODELS[name]
             found = raw[f"model {name}"] = measured(function, layout, packages)
-            covered, total, own = found["covered"], found["total"], median(found["passes"])
-            yield Row(f"{name}: share of its time covered", "≥ 95%", f"{covered:.1%}", covered >= 0.95)
+            covered, total = found["covered"], found["total"]
+            # The lower quartile, as xbench's times leave out the machine's slow spells too.
+            own = quantiles(found["passes"])[0]
+            yield Row(
+                f"{name}: share of its time covered", "≥ 95%", f"{covered:.1%}", covered >= 0.95
+            )
             what = f"{name}: torch's total over the model's own time, {layout}"
             if total is None:
                 yield Row(what, "0.75× to 1.25×", "a layer has no time", False)

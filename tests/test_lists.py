@@ -75,6 +75,7 @@ def test_a_list_gives_its_cases_and_says_how_it_read_the_columns():
         CLEAN.encode("cp1252"),
         CLEAN.encode("utf-32"),
         CLEAN + "\x1a",
+        "\x1b[1m" + CLEAN.replace("\n", "\x1b[0m\n"),
         CLEAN.replace(",4\n", ",4  # the mixer, twice\n").replace(",1\n", ",1,// first, only\n"),
         CLEAN.replace("\nmix", "\nStage 2,,\nmix") + "Total,,,,,,,,,,,5\n",
         CLEAN.replace("\n", "\r\n"),
@@ -328,6 +329,8 @@ def test_a_layer_that_xbench_cannot_express_is_left_out_and_counted(title, plain
         (f"{HEAD},precision\na,2,2,8,3,16", "column 'precision' = 16"),
         (f"{HEAD}\na,2,2,8,3\nb,2,2", "line 3, column 'resolution' = nothing"),
         (f"{HEAD}\na,2,2,8,3\nb;2;2;8;3", "line 3"),
+        (f"{HEAD},stride\na,2,2,8,3,#REF!", "column 'stride' = #REF!"),
+        (f"{HEAD},stride,count\na,2,2,8,3,#two,5", "column 'stride' = #two"),
         ("M,N,K\n8,16,", "column 'K' = nothing: matmul needs it"),
     ],
 )

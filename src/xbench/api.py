@@ -75,7 +75,7 @@ def run(
     path = None if save is None else os.fspath(save)
     with nullcontext() if path is None else files.reserved(path, "save", force or resume):
         document = (bisection or job).run(user, path, resume)
-    for text in bisection.account if bisection else ():
+    for text in document.conclusion:
         user.notice(text)
     return cell_records(document)
 

@@ -11,6 +11,7 @@ import os
 import sys
 import traceback
 from collections.abc import Callable, Mapping
+from itertools import pairwise
 from pathlib import Path
 from statistics import median
 from time import perf_counter
@@ -24,7 +25,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 PASSES = range(3, 10)  # timed ones: the fewest, and the most within SECONDS
 SECONDS = 1.5
 # Python takes less than this to get from one operator to the next. More is work outside torch.
-LONGEST_GAP = 0.0005
+LONGEST_GAP_MS = 0.5
 SPELT_OUT = ("einsum", "tensordot")  # as the matrix products that torch makes of them
 CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
 RETURNS = (
@@ -44,7 +45,18 @@ class Timer(TorchDispatchMode):  # type: ignore[no-untyped-call]
 
     def __init__(self) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        self.spans: list[tuple[Any, float, float]] = []
+        self.operators: list[Any] = []
+        self._instants: list[float] = []
+
+    def run(self, forward: Callable[[], None]) -> None:
+        with self:
+            self._instants.append(perf_counter())
+            forward()
+            self._instants.append(perf_counter())
+
+    def intervals(self) -> list[float]:
+        """In seconds: the gap before the first operator, that operator, the next gap, and so on."""
+        return [after - before for before, after in pairwise(self._instants)]
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func.overloadpacket.__name__ in SPELT_OUT:
@@ -56,7 +68,8 @@ class Timer(TorchDispatchMode):  # type: ignore[no-untyped-call]
         start = perf_counter()
         result = func(*args, **kwargs)
         _synchronize()
-        self.spans.append((func, start, perf_counter()))
+        self._instants += [start, perf_counter()]
+        self.operators.append(func)
         return result
 
 
@@ -92,7 +105,7 @@ class Recorder(Timer):  # type: ignore[no-untyped-call]
         if computes and not name.startswith(("empty", "new_empty")):
             self.calls.append(
                 {
-                    "position": len(self.spans) - 1,
+                    "position": len(self.operators) - 1,
                     "module": self._stack[-1],
                     "op": name,
                     "arguments": arguments,
@@ -172,32 +185,25 @@ def record(model: torch.nn.Module, forward: Callable[[], None]) -> dict[str, Any
     with (
         hooks.register_module_forward_pre_hook(recorder.enter),
         hooks.register_module_forward_hook(recorder.leave, always_call=True),
-        recorder,
     ):
-        forward()
-    order = [func for func, _, _ in recorder.spans]
+        recorder.run(forward)
     whole: list[float] = []
-    passes, outside = [], []
+    passes = []
     deadline = perf_counter() + SECONDS
     while len(whole) < PASSES.start or (len(whole) < PASSES.stop and perf_counter() < deadline):
         start = perf_counter()
         forward()
-        middle = perf_counter()
-        with Timer() as timer:
-            forward()
-        edges = [middle, *(at for _, *span in timer.spans for at in span), perf_counter()]
-        gaps = (after - before for before, after in zip(edges[::2], edges[1::2], strict=True))
-        whole.append(middle - start)
-        outside.append(sum(gap for gap in gaps if gap > LONGEST_GAP))
-        if [func for func, _, _ in timer.spans] == order:  # not so if it branches at random
-            passes.append(timer.spans)
-    times = [
-        [1e3 * (end - start) for _, start, end in spans] for spans in passes or [recorder.spans]
-    ]
-    typical = [median(column) for column in zip(*times, strict=True)]
+        whole.append(perf_counter() - start)
+        timer = Timer()
+        timer.run(forward)
+        if timer.operators == recorder.operators:  # not so if the model branches at random
+            passes.append(timer.intervals())
+    # Another program only ever adds time, so each interval's least is the truest.
+    least = [1e3 * min(each) for each in zip(*passes or [recorder.intervals()], strict=True)]
+    gaps, times = least[::2], least[1::2]
     return {
-        "calls": [call | {"ms": typical[call.pop("position")]} for call in recorder.calls],
-        "outside_ms": 1e3 * min(outside),
+        "calls": [call | {"ms": times[call.pop("position")]} for call in recorder.calls],
+        "outside_ms": sum(gap for gap in gaps if gap > LONGEST_GAP_MS),
         "model_ms": 1e3 * median(whole),
     }
 

@@ -212,8 +212,6 @@ def _run(
         output.print_document(document, form)
     finally:
         output.write_plot(document, plot)
-    if isinstance(job, Bisection) and form not in ("table", "markdown"):
-        say("\n".join(job.account))
     return _exit_code(document)
 
 

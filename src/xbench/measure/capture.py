@@ -21,6 +21,8 @@ from xbench.plan.options import Options
 from xbench.plan.targets import Target
 
 RECORDER = Path(__file__).parent.parent / "capture" / "record.py"
+# As in a worker. Returning each large tensor to the system would read as work outside torch.
+KEEP_FREED_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**40)}
 
 
 def capture(
@@ -34,8 +36,9 @@ def capture(
         python = str(provide(environment, user, not options.no_install))
     threads = target.settings.get("threads") or targets[0].settings.get("threads")
     asked = {**request, "threads": threads or machine.default_threads()}
+    allocator = KEEP_FREED_MEMORY if target.settings.get("allocator") != "system" else {}
     with user.waiting(f"Running {request['name']}"):
-        return _record(python, os.environ | target.env, asked, options.timeout)
+        return _record(python, os.environ | allocator | target.env, asked, options.timeout)
 
 
 def _record(

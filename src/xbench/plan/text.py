@@ -5,6 +5,7 @@ from __future__ import annotations
 import codecs
 import io
 import os
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
@@ -19,6 +20,7 @@ MOST_BYTES = 10_000_000  # of a file that is read whole
 BLOCK = 1 << 20
 # Latin-1 decodes any bytes, so that a name in another code page costs only its spelling.
 ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "latin_1"]
+MARKS = re.compile(r"\ufeff|\x1b\[[0-9;]*m")  # of byte order, and a terminal's colours
 
 
 class TextFile:
@@ -35,7 +37,7 @@ class TextFile:
         decoder = codecs.getincrementaldecoder(best.encoding)("replace")
         self._decoder = io.IncrementalNewlineDecoder(decoder, translate=True)
         text = self._decoder.decode(data, final=len(data) <= MOST_BYTES)
-        self.start = text.rstrip("\0\x1a").replace("\ufeff", "")
+        self.start = MARKS.sub("", text.rstrip("\0\x1a"))
 
     def whole(self) -> str:
         if self._size > MOST_BYTES:

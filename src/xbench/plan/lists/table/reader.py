@@ -19,7 +19,8 @@ from xbench.plan.sweeps import Source
 
 DELIMITERS = ",;\t|"
 HEADER_WITHIN = 50  # rows that are not empty
-COMMENT = re.compile(r"(?:^|\s)(?:#|//)")
+# A spreadsheet's #N/A or #REF! is a value that went wrong.
+COMMENT = re.compile(r"(?:^|\s|(?<=\d))(?:#(?!N/A$|[A-Z/0]+[!?]$|#+$)|//)")
 
 Line = tuple[int, list[str]]  # its number, and its cells
 
@@ -137,7 +138,8 @@ def _before_comment(cells: list[str], columns: Columns) -> list[str]:
         is_text = meaning in ("name", "target", "listing") or (
             not meaning and len(cells) <= len(columns.meanings)
         )
-        if not is_text and (comment := COMMENT.search(cell) or re.search(r"(?<=\d)#", cell)):
+        comment = None if is_text else COMMENT.search(cell)
+        if comment and not any(map(str.isdigit, cells[at + 1 : len(columns.meanings)])):
             return _trimmed([*cells[:at], cell[: comment.start()]])
     return cells
 

@@ -28,7 +28,7 @@ NEUTRAL = {"batch": 1, "kernel": (1,), "stride": (1,), "padding": (0,), "dilatio
     "bias": False,
     "pass": "forward",
 }
-EMPTY = ("", "-", "--", "\N{EN DASH}", "\N{EM DASH}", "n/a", "na", "nan", "null")
+EMPTY = ("", "-", "--", "\N{EN DASH}", "\N{EM DASH}", "n/a")
 BEYOND = {"dilation": "dilated", "bias": "with a bias", "pass": "backward"}
 
 
