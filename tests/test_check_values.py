@@ -82,6 +82,21 @@ def test_one_element_that_is_left_at_zero_is_found(text):
     assert "values are off" in verdict(text, spoilt)
 
 
+def test_random_numbers_are_checked_to_the_end():
+    [case] = cases("create --op rand --size 1M")
+    checker = Checker(TorchBackend(Settings("cpu", 1, False)), case, np.random.RandomState(0))
+    checker.randomness(lambda: torch.rand(case.size))
+    with pytest.raises(Wrong, match="the same numbers"):
+        checker.randomness(lambda: functional.pad(torch.rand(case.size - 16), (0, 16)))
+
+
+def test_a_long_float32_sum_may_be_taken_one_term_at_a_time():
+    def in_order(right, x):
+        return torch.from_numpy(x.numpy().cumsum(1)[:, -1])
+
+    assert verdict("reduce --op sum --shape 2x4M", in_order) is None
+
+
 def without(operand, index):
     def kernel(right, *operands):
         operands = [tensor.clone() for tensor in operands]

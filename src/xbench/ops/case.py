@@ -50,10 +50,6 @@ class Param:
         return value[0] if square else by(value)
 
 
-def op_param(default: str, text: str, words: tuple[str, ...]) -> Param:
-    return Param("op", "word", default, text, words, bare=True, naming=True)
-
-
 DTYPE = Param(
     "dtype", "dtype", "float32", "Element type.", DTYPES, columns=("datatype",), bare=True
 )
@@ -75,74 +71,6 @@ BATCH = Param(
     listed_default="1",
     columns=("n", "batchsize", "mb", "minibatch", "bs"),
     shrinks="copies",
-)
-CHANNELS = Param(
-    "channels",
-    "count",
-    "64",
-    "Channels of the input.",
-    columns=(
-        *("c", "cin", "ci", "ic", "inc", "inch"),
-        *("channel", "inchannel", "inchannels", "inputchannels", "channelsin"),
-    ),
-    short=" {}",
-)
-RESOLUTION = Param(
-    "resolution",
-    "size",
-    "56",
-    "Height and width of the input.",
-    columns=("inputsize", "imagesize", "hw"),
-    short="@{}",
-    shrinks="extent",
-)
-KERNEL = Param(
-    "kernel",
-    "size",
-    "1,3,5",
-    "Height and width of the kernel.",
-    columns=("kernelsize", "filtersize", "ksize"),
-    short=" k{}",
-    naming=True,
-)
-STRIDE = Param(
-    "stride",
-    "size",
-    "1",
-    "Step between windows.",
-    neutral=1,
-    listed_default="1",
-    columns=("strides",),
-    short=" s{}",
-)
-PADDING = Param(
-    "padding",
-    "size",
-    "same",
-    "Zeros on each side, or same.",
-    ("same",),
-    minimum=0,
-    neutral="same",
-    listed_default="0",
-    columns=("pad", "pads"),
-)
-BIAS = Param(
-    "bias",
-    "switch",
-    "off",
-    "Add a bias; --bias off,on sweeps both.",
-    neutral=False,
-    columns=("hasbias", "usebias"),
-)
-SHAPE = Param("shape", "shape", None, "Shape of the input.", short=" {}", shrinks="extent")
-AXIS = Param(
-    "axis",
-    "count",
-    "-1",
-    "The axis: from 0, or -1 for the last.",
-    minimum=-8,
-    columns=("dim",),
-    short=" axis {}",
 )
 
 
@@ -220,10 +148,3 @@ def per_axis(name: str, size: tuple[int, ...], dims: int) -> tuple[int, ...]:
         flag = name.replace("_", "-")
         raise Impossible(f"--{flag} {by(size)} has {len(size)} axes; give 1 or {dims}")
     return size * (dims // len(size))
-
-
-def check_axis(axis: int, shape: tuple[int, ...]) -> None:
-    if not -len(shape) <= axis < len(shape):
-        raise Impossible(
-            f"--shape {by(shape)} has no --axis {axis}; give -1, or 0 to {len(shape) - 1}"
-        )

@@ -12,25 +12,9 @@ from numpy.random import RandomState
 
 from xbench.ops import products, values
 from xbench.ops.base import Operator
-from xbench.ops.case import (
-    BATCH,
-    BIAS,
-    CHANNELS,
-    DEPTH,
-    DTYPE,
-    KERNEL,
-    PADDING,
-    PASS,
-    RESOLUTION,
-    STRIDE,
-    Case,
-    Impossible,
-    Param,
-    Spec,
-    by,
-    per_axis,
-)
+from xbench.ops.case import BATCH, DEPTH, DTYPE, PASS, Case, Impossible, Param, Spec, by, per_axis
 from xbench.ops.conv_reference import Convolution
+from xbench.ops.params import BIAS, CHANNELS, KERNEL, PADDING, RESOLUTION, STRIDE
 from xbench.ops.reference import Part
 from xbench.ops.values import Array
 

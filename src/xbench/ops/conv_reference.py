@@ -113,14 +113,14 @@ class Convolution:
         fold = products.folding(actual.shape[1])
         found = np.einsum("gocij,o->gcij", actual, fold)
         expected = np.zeros_like(found)
-        for groups, images in self._chunks(self.image):
+        upstream = np.einsum("ngoyx,o->ngyx", self.upstream, fold)
+        for groups, channels, batches in self._chunks(self.image):
             spectrum = 0
-            for some in images:
-                upstream = np.einsum("ngoyx,o->ngyx", self.upstream[some, groups], fold)
-                flow = self._spectrum(upstream, self.origins).conj()
-                image = self._spectrum(self.image[some, groups], self.pixels)
+            for some in batches:
+                flow = self._spectrum(upstream[some, groups], self.origins).conj()
+                image = self._spectrum(self.image[some, groups, channels], self.pixels)
                 spectrum += np.einsum("ngcyx,ngyx->gcyx", image, flow)
-            expected[groups] = self._sampled(np.asarray(spectrum), self.taps)
+            expected[groups, channels] = self._sampled(np.asarray(spectrum), self.taps)
         typical = _typical(expected, fold)
         every_image = np.arange(len(self.image))
         for group, c, i, j in zip(*products.suspects(found, expected, self.dtype), strict=True):
@@ -144,18 +144,21 @@ class Convolution:
         wanted: list[Array],
     ) -> Array:
         """Each group's channels, convolved (or with np.conj, correlated) and summed."""
-        result = np.empty((len(images), self.groups, *map(len, wanted)))
-        for groups, batches in self._chunks(images):
-            response = turned(self._spectrum(filters[groups], self.taps))
+        result = np.zeros((len(images), self.groups, *map(len, wanted)))
+        for groups, channels, batches in self._chunks(images):
+            response = turned(self._spectrum(filters[groups, channels], self.taps))
             for some in batches:
-                spectrum = self._spectrum(images[some, groups], places) * response
-                result[some, groups] = self._sampled(spectrum.sum(axis=2), wanted)
+                spectrum = self._spectrum(images[some, groups, channels], places) * response
+                result[some, groups] += self._sampled(spectrum.sum(axis=2), wanted)
         return result
 
-    def _chunks(self, images: Array) -> Iterator[tuple[slice, Iterator[slice]]]:
-        each = images.shape[2] * self.period[0] * self.period[1]
-        for groups in slices(self.groups, each):
-            yield groups, slices(len(images), each * len(range(self.groups)[groups]))
+    def _chunks(self, images: Array) -> Iterator[tuple[slice, slice, Iterator[slice]]]:
+        """Ranges of groups and of channels, each with the ranges of images to take at a time."""
+        plane = self.period[0] * self.period[1]
+        for groups in slices(self.groups, images.shape[2] * plane):
+            for channels in slices(images.shape[2], plane):
+                planes = images[0, groups, channels, 0, 0].size
+                yield groups, channels, slices(len(images), planes * plane)
 
     def _spectrum(self, planes: Array, places: list[Array]) -> Array:
         """The transform of planes whose rows and columns lie at these places, amid zeros."""

@@ -10,8 +10,9 @@ from numpy.random import RandomState
 
 from xbench.ops import values
 from xbench.ops.base import Operator
-from xbench.ops.case import DTYPE, Case, Param, Spec, op_param
+from xbench.ops.case import DTYPE, Case, Param, Spec
 from xbench.ops.dtypes import is_float
+from xbench.ops.params import op_param
 from xbench.ops.reference import Part, exactly, slices
 from xbench.ops.values import Array
 

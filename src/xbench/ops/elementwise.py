@@ -13,24 +13,10 @@ from numpy.random import RandomState
 
 from xbench.ops import elementwise_reference, functions, values
 from xbench.ops.base import Operator
-from xbench.ops.case import (
-    BATCH,
-    CHANNELS,
-    DEPTH,
-    DTYPE,
-    PASS,
-    RESOLUTION,
-    SHAPE,
-    Case,
-    Impossible,
-    Param,
-    Spec,
-    by,
-    op_param,
-    per_axis,
-)
+from xbench.ops.case import BATCH, DEPTH, DTYPE, PASS, Case, Impossible, Param, Spec, by, per_axis
 from xbench.ops.dtypes import DTYPES, is_float, promote, reach
 from xbench.ops.functions import FUNCTIONS
+from xbench.ops.params import CHANNELS, RESOLUTION, SHAPE, op_param
 from xbench.ops.reference import Part
 from xbench.ops.values import Array
 

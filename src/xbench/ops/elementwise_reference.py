@@ -11,7 +11,7 @@ import numpy as np
 from xbench.ops.case import Spec
 from xbench.ops.dtypes import HALVES
 from xbench.ops.functions import FUNCTIONS, Function
-from xbench.ops.reference import Part, exactly, slices
+from xbench.ops.reference import Part, exactly
 from xbench.ops.values import BLOCK, Array
 
 Evaluate = Callable[..., tuple[Array, Array]]  # from operands to values, and their sizes
@@ -58,14 +58,16 @@ def _pieces(
     evaluate: Evaluate, arrays: list[Array], shape: tuple[int, ...], roundings: float
 ) -> Iterator[Part]:
     """Inputs repeat a block of values, so one piece's answer usually serves for the next."""
-    flats = [np.broadcast_to(array, shape).reshape(-1) for array in arrays]
+    operands = [np.broadcast_to(array, shape) for array in arrays]
     known: list[Array] = []
-    for some in slices(prod(shape), 1, BLOCK):
-        operands = [flat[some] for flat in flats]
-        if not (known and all(map(np.array_equal, operands, known))):
-            known = operands
-            part = Part((prod(shape),), (), *evaluate(*map(exactly, operands)), roundings)
-        yield replace(part, at=(some,))
+    start = 0
+    for found in np.nditer(operands, ["external_loop", "buffered"], order="C", buffersize=BLOCK):
+        pieces = [np.array(piece) for piece in (found if len(operands) > 1 else [found])]
+        if not (known and all(map(np.array_equal, pieces, known))):
+            known = pieces
+            part = Part((prod(shape),), (), *evaluate(*map(exactly, pieces)), roundings)
+        yield replace(part, at=(slice(start, start + len(pieces[0])),))
+        start += len(pieces[0])
 
 
 def _unbroadcast(pieces: Iterator[Part], shape: tuple[int, ...], output: Spec) -> Part:

@@ -11,8 +11,9 @@ from numpy.random import RandomState
 
 from xbench.ops import products, values
 from xbench.ops.base import Operator
-from xbench.ops.case import BATCH, BIAS, DEPTH, DTYPE, PASS, Case, Impossible, Param, Spec
+from xbench.ops.case import BATCH, DEPTH, DTYPE, PASS, Case, Impossible, Param, Spec
 from xbench.ops.dtypes import HALVES
+from xbench.ops.params import BIAS
 from xbench.ops.reference import Part, sum_over
 from xbench.ops.values import Array, View, around
 

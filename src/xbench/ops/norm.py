@@ -12,8 +12,9 @@ from numpy.random import RandomState
 
 from xbench.ops import norm_reference, values
 from xbench.ops.base import Operator
-from xbench.ops.case import DEPTH, DTYPE, PASS, SHAPE, Case, Impossible, Param, Spec, by, op_param
+from xbench.ops.case import DEPTH, DTYPE, PASS, Case, Impossible, Param, Spec, by
 from xbench.ops.dtypes import is_float, reach
+from xbench.ops.params import SHAPE, op_param
 from xbench.ops.reference import Part, exactly
 from xbench.ops.values import Array, around
 

@@ -13,24 +13,9 @@ from numpy.random import RandomState
 
 from xbench.ops import pool_reference, values
 from xbench.ops.base import Operator
-from xbench.ops.case import (
-    BATCH,
-    CHANNELS,
-    DEPTH,
-    DTYPE,
-    KERNEL,
-    PADDING,
-    PASS,
-    RESOLUTION,
-    STRIDE,
-    Case,
-    Impossible,
-    Param,
-    Spec,
-    op_param,
-    per_axis,
-)
+from xbench.ops.case import BATCH, DEPTH, DTYPE, PASS, Case, Impossible, Param, Spec, per_axis
 from xbench.ops.dtypes import SMALLEST_NORMAL, is_float, reach
+from xbench.ops.params import CHANNELS, KERNEL, PADDING, RESOLUTION, STRIDE, op_param
 from xbench.ops.reference import EXACT_MEAN_TERMS, Part, share_of
 from xbench.ops.values import Array
 

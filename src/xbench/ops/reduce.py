@@ -12,8 +12,9 @@ from numpy.random import RandomState
 
 from xbench.ops import values
 from xbench.ops.base import Operator
-from xbench.ops.case import AXIS, DEPTH, DTYPE, PASS, SHAPE, Case, Spec, check_axis, op_param
+from xbench.ops.case import DEPTH, DTYPE, PASS, Case, Spec
 from xbench.ops.dtypes import HALVES, is_float, reach
+from xbench.ops.params import AXIS, SHAPE, check_axis, op_param
 from xbench.ops.reference import (
     EXACT_MEAN_TERMS,
     EXACT_TERMS,

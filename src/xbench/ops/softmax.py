@@ -11,8 +11,9 @@ from numpy.random import RandomState
 
 from xbench.ops import values
 from xbench.ops.base import Operator
-from xbench.ops.case import AXIS, DEPTH, DTYPE, PASS, SHAPE, Case, Spec, check_axis
+from xbench.ops.case import DEPTH, DTYPE, PASS, Case, Spec
 from xbench.ops.dtypes import HALVES, is_float
+from xbench.ops.params import AXIS, SHAPE, check_axis
 from xbench.ops.reference import Part, bias_of_equal_terms, blocks, exactly
 from xbench.ops.values import Array, around
 

@@ -14,6 +14,7 @@ from xbench.ops.values import Array
 from xbench.worker.check_values import Comparison
 
 TF32_ERROR = 0.01  # it keeps 10 of float32's 23 bits
+SAME_DRAWS = 8  # so many in a row do not come again by chance, even in bfloat16
 INDEX_DTYPES = ("int32", "int64")
 
 
@@ -88,11 +89,12 @@ class Checker:
     def randomness(self, draw: Callable[[], Tensor]) -> None:
         """Each result is read before the next call, which may reuse its memory."""
         spec = self.definition.result(self.case)
-        draws = [self.backend.download(draw(), spec)[:65536].astype(float) for _ in range(2)]
-        count = len(draws[0])
-        if count >= 8 and np.array_equal(draws[0], draws[1]):
+        first, second = (np.array(self.backend.download(draw(), spec)) for _ in range(2))
+        same = (first == second)[: spec.size - spec.size % SAME_DRAWS]
+        if same.reshape(-1, SAME_DRAWS).all(axis=1).any():
             raise Wrong("two calls drew the same numbers")
-        # Six standard errors of each moment of a uniform draw, and room for bfloat16's steps.
-        allowed = 6 * 0.3 / count**0.5 + 0.01
-        if max(abs(draws[0].mean() - 1 / 2), abs(np.square(draws[0]).mean() - 1 / 3)) > allowed:
-            raise Wrong("the numbers are not uniform from 0 to 1")
+        for block in np.array_split(first, spec.size // (1 << 16) + 1):
+            mean, square = (np.mean(x) for x in (block.astype(float), block.astype(float) ** 2))
+            # Six standard errors of each moment of a uniform draw, and room for bfloat16's steps.
+            if max(abs(mean - 1 / 2), abs(square - 1 / 3)) > 6 * 0.3 / len(block) ** 0.5 + 0.01:
+                raise Wrong("the numbers are not uniform from 0 to 1")

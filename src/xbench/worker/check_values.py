@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from math import sqrt
 
 import numpy as np
 
 from xbench.ops.case import Spec
 from xbench.ops.dtypes import EPSILON, HALVES, SMALLEST_NORMAL, is_float, reach
 from xbench.ops.reference import Part
-from xbench.ops.values import Array
+from xbench.ops.values import BLOCK, Array
 
 # A long sum that is kept in 16 bits may rightly lose any number of digits, but a check that allowed
 # for that could not fail. No value may be off by half its size, and few by an eighth.
@@ -51,7 +52,8 @@ class Comparison:
             return
         error = np.abs(found.astype(np.float64) - part.expected)
         size = part.size + self._smallest_size()
-        roundings = part.roundings + 2 * np.sqrt(part.terms)
+        # Errors of a sum average out, but for those of inputs that come round again and again.
+        roundings = part.roundings + 2 * np.sqrt(part.terms) + part.terms / sqrt(BLOCK)
         share = np.minimum(self.epsilon * roundings + self.extra, MOST_OFF)
         allowed = np.minimum(share * size, part.limit + self.epsilon * self._smallest_size())
         off = ~(error <= allowed + part.slack)
