@@ -18,7 +18,7 @@ from xbench.envs.recipes import RECIPES
 from xbench.envs.store import Environment
 
 SCRIPTS = Path(__file__).with_name("by_hand")
-MOST_APART = 1.15
+MOST_APART, TURNS = 1.15, 2
 # xbench keeps freed memory for every backend, and says so. The scripts are given the same.
 KEEP_FREED_MEMORY = {"MALLOC_TRIM_THRESHOLD_": str(1 << 40), "MALLOC_MMAP_MAX_": "0"}
 IMAGE, TOKENS = "1x64x56x56", "512x768"
@@ -66,9 +66,9 @@ def with_xbench(backend, cases):
     with tempfile.TemporaryDirectory() as folder:
         suite = Path(folder, "cases.toml")
         suite.write_text("".join(f"[[sweep]]\n{sweep}" for sweep in sweeps))
-        records = xbench.run(suite, backend=backend, device="cpu", max_time=1)
+        records = xbench.run(suite, backend=backend, device="cpu", max_time=0.5)
     assert [record["status"] for record in records] == ["ok"] * len(cases), records
-    return [record["ms"] for record in records]
+    return [record["time_ms"] for record in records]
 
 
 def by_hand(backend, cases):
@@ -85,10 +85,14 @@ def by_hand(backend, cases):
 
 
 def compare(part):
-    """For each case: xbench's milliseconds, and the script's in the better of two processes."""
+    """For each case, xbench's milliseconds and the script's.
+
+    The two take turns, and each keeps its best, as the machine's own speed drifts.
+    """
     backend, cases = PARTS[part]
-    ours = with_xbench(backend, cases)  # first, as it builds any environment
-    theirs = map(min, by_hand(backend, cases), by_hand(backend, cases))
+    # xbench goes first, as it builds any environment.
+    turns = [(with_xbench(backend, cases), by_hand(backend, cases)) for _ in range(TURNS)]
+    ours, theirs = (map(min, *side) for side in zip(*turns, strict=True))
     names = (" ".join(map(str, case.values())) for case in cases)
     return dict(zip(names, zip(ours, theirs, strict=True), strict=True))
 
