@@ -8,6 +8,7 @@ import os
 import subprocess
 import sys
 import tempfile
+from math import inf
 from pathlib import Path
 
 from cases import Row
@@ -18,7 +19,7 @@ from xbench.envs.recipes import RECIPES
 from xbench.envs.store import Environment
 
 SCRIPTS = Path(__file__).with_name("by_hand")
-MOST_APART, TURNS = 1.15, 2
+MOST_APART, LEAST_TURNS, MOST_TURNS = 1.15, 2, 5
 # xbench keeps freed memory for every backend, and says so. The scripts are given the same.
 KEEP_FREED_MEMORY = {"MALLOC_TRIM_THRESHOLD_": str(1 << 40), "MALLOC_MMAP_MAX_": "0"}
 IMAGE, TOKENS = "1x64x56x56", "512x768"
@@ -74,32 +75,47 @@ def with_xbench(backend, cases):
 def by_hand(backend, cases):
     elsewhere = Environment(backend, RECIPES[backend].version).python
     calls = [{**case, "call": f"{case['operator']} {case.get('op', '')}".strip()} for case in cases]
-    printed = subprocess.check_output(
+    done = subprocess.run(
         [
             sys.executable if has_here(backend) else elsewhere,
             *("-W", "ignore", SCRIPTS / f"with_{backend}.py", json.dumps(calls)),
         ],
-        env=os.environ | KEEP_FREED_MEMORY | {"MGE_DEFAULT_DEVICE": "cpu0"},
+        env=os.environ | KEEP_FREED_MEMORY,
+        capture_output=True,
+        text=True,
     )
-    return [float(line) for line in printed.split()]
+    assert done.returncode == 0, done.stderr
+    return [float(line) for line in done.stdout.split()]
 
 
 def compare(part):
     """For each case, xbench's milliseconds and the script's.
 
-    The two take turns, and each keeps its best, as the machine's own speed drifts.
+    The machine's own speed drifts. So the two take turns and each keeps its best, and a case on
+    which they are still apart gets further turns.
     """
     backend, cases = PARTS[part]
-    # xbench goes first, as it builds any environment.
-    turns = [(with_xbench(backend, cases), by_hand(backend, cases)) for _ in range(TURNS)]
-    ours, theirs = (map(min, *side) for side in zip(*turns, strict=True))
-    names = (" ".join(map(str, case.values())) for case in cases)
-    return dict(zip(names, zip(ours, theirs, strict=True), strict=True))
+    named = {" ".join(map(str, case.values())): case for case in cases}
+    best = dict.fromkeys(named, (inf, inf))
+    for turn in range(MOST_TURNS):
+        names = [name for name in named if turn < LEAST_TURNS or are_apart(*best[name])]
+        if not names:
+            break
+        chosen = [named[name] for name in names]
+        # xbench goes first, as it builds any environment.
+        readings = zip(with_xbench(backend, chosen), by_hand(backend, chosen), strict=True)
+        for name, reading in zip(names, readings, strict=True):
+            best[name] = tuple(map(min, best[name], reading))
+    return best
+
+
+def are_apart(ours, theirs):
+    return max(ours, theirs) > MOST_APART * min(ours, theirs)
 
 
 def summary(part, readings):
     ratios = {name: ours / theirs for name, (ours, theirs) in readings.items()}
-    apart = [f"{name} {r:.2f}×" for name, r in ratios.items() if max(r, 1 / r) > MOST_APART]
+    apart = [f"{name} {r:.2f}×" for name, r in ratios.items() if are_apart(r, 1)]
     span = f"{min(ratios.values()):.2f}-{max(ratios.values()):.2f}× in {len(ratios)} cases"
     what = f"xbench's time over a plain script's: {part}"
     return Row(what, "within 15%", "; ".join([span, *apart]), not apart)

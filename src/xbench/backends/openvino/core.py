@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from importlib import import_module
 from typing import Any
 
@@ -169,13 +169,16 @@ class Core(Backend):
             self.compiled = self._compile(model, precision)
             request, ports = self.compiled.create_infer_request(), range(len(fed))
 
+            # The base of its class skips Python's conversion of arguments, as there are none.
+            infer = partial(openvino._pyopenvino.InferRequest.infer, request, {}, True, False)
+
             def layer(*operands: Tensor) -> Tensor:
                 for port in ports:
                     request.set_input_tensor(port, operands[port])
                 # A new one each time, or the last output would be overwritten.
                 output = operands[0] if in_place else openvino.Tensor(type_, shape)
                 request.set_output_tensor(output)
-                request.infer(share_outputs=True)
+                infer()
                 return output
 
             return layer
