@@ -185,3 +185,15 @@ def test_from_python_a_tuple_is_a_list_and_a_notice_says_so(caplog, monkeypatch)
         assert library.run("softmax", shape=(8, 512, 768)) == [8, 512, 768]
         assert 'write shape="8x512x768"' in caplog.text
     assert library.run("softmax", shape=np.arange(2, 4), depth=np.int64(2)) == [2, 3]
+
+
+@pytest.mark.parametrize("device", ["cuda", "xpu:1", "mps"])
+def test_any_gpu_gets_a_gpus_defaults(device):
+    assert listed(f"dwconv --device {device}")[0]["batch"] == "64"
+
+
+def test_a_dry_run_says_when_a_gpu_would_change_its_cases(monkeypatch):
+    monkeypatch.setattr("xbench.measure.machine.may_have_gpu", lambda: True)
+    assert "list those with --device cuda" in xbench("dwconv --dry-run").text
+    assert xbench("dwconv --device cpu --dry-run").err == ""
+    assert xbench("run resnet-50 --dry-run").err == ""

@@ -75,9 +75,15 @@ class Job:
         self.document: Document | None = None  # holds the finished cases, whatever ends the run
 
     def _plan(self, devices: list[str]) -> Plan:
-        """With a CPU among the devices the defaults are a CPU's: CUDA's would take minutes."""
-        cuda = all(device.startswith("cuda") for device in devices)
+        """With a CPU among the devices the defaults are a CPU's: a GPU's would take minutes."""
+        cuda = all(device not in ("cpu", "auto") for device in devices)
         return make_plan(self.source, self.options, cuda)
+
+    def defaults_may_change(self) -> bool:
+        """Whether the cases would be others if the targets turn out to run on a GPU."""
+        if "auto" not in self.devices or "cpu" in self.devices or not machine.may_have_gpu():
+            return False
+        return self._plan(["cuda:0"]).groups != self.plan.groups
 
     def cases(self) -> list[Result]:
         share = self.plan.share(self.options.shard)

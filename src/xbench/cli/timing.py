@@ -31,6 +31,10 @@ SWEEPS = (
     "Each option under Cases takes a list, and the rows are their cross product: 7,17,27 or "
     "3..31:2 or 16..256:x2. A size is 7 or 51x5, and 64K is 65536."
 )
+CPU_DEFAULTS = (
+    "These cases have a CPU's defaults. If every target can use the GPU, the run takes CUDA's: "
+    "list those with --device cuda."
+)
 RUN = (
     "SOURCE is a built-in suite or network (see `xbench list`), a suite file, a layer list in CSV, "
     "oneDNN descriptors, an ONNX model, a .py file whose build() returns a torch module and its "
@@ -178,6 +182,8 @@ def _time(
 
 def _list_cases(job: Job, form: str) -> None:
     results, layers = job.cases(), job.layers()
+    if job.defaults_may_change():
+        say(CPU_DEFAULTS)
     for listing in job.listings():
         for sentence in coverage.sentences(listing, layers):
             say(sentence)

@@ -51,10 +51,10 @@ def listed(parse: Callable[[str], Any]) -> Callable[[str], list[Any]]:
 
 
 def device(text: str) -> str:
-    match = re.fullmatch(r"auto|cpu|cuda(:[0-9]{1,3})?", text.strip().lower())
+    match = re.fullmatch(r"auto|cpu|mps(:0)?|(cuda|xpu)(:[0-9]{1,3})?", text.strip().lower())
     if not match:
-        raise BadValue(f"'{text}' is not auto, cpu, cuda or cuda:N")
-    return "cuda:0" if match[0] == "cuda" else match[0]
+        raise BadValue(f"'{text}' is not auto, cpu, cuda[:N], xpu[:N] or mps")
+    return f"{match[0]}:0" if match[0] in ("cuda", "xpu", "mps") else match[0]
 
 
 def thread_counts(text: str) -> list[int]:
@@ -127,7 +127,7 @@ class Options:
         listed(device),
         "auto",
         "LIST",
-        "cpu, cuda[:N], or auto for CUDA if every target can use it.",
+        "cpu, cuda[:N], xpu[:N], mps, or auto for CUDA if every target can use it.",
         "Targets",
         is_list=True,
     )
