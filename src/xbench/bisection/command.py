@@ -30,7 +30,6 @@ class Bisection:
         self._runs = Runs(job)
         self._installer = releases.Installer(self._backend, self._may_install)
         self.document: Document | None = None  # the answer, or the run that shows why there is none
-        self.account: list[str] = []
 
     def announce(self, user: User) -> tuple[list[str], int]:
         """Says and returns the range's releases, and how many environments they may need."""
@@ -57,7 +56,6 @@ class Bisection:
             raise
         finally:
             self._installer.keep_only(self._range)
-        self.account = document.conclusion
         self.document = document
         if save:
             files.write_whole(save, files.encode(document))
