@@ -111,3 +111,12 @@ def test_advice_names_an_option_that_would_help(text, for_time, for_memory):
     case = cases(text)[0]
     advice = [operator(case.operator).shrinking_options(case, memory) for memory in (False, True)]
     assert advice == [for_time, for_memory]
+
+
+@pytest.mark.parametrize(
+    ("shapes", "image"),
+    [("2x3x4x5", True), ("1x197x768", False), ("1x56x56x96 --other-shape 96", False)],
+)
+def test_a_layout_applies_only_where_all_operands_are_images(shapes, image):
+    [case] = cases(f"elementwise --op mul --shape {shapes}")
+    assert {spec.image for spec in operator(case.operator).operands(case)} == {image}

@@ -70,8 +70,10 @@ def _cast_target(source: str, target: str) -> str:
     return target if target != "dtype" else "float16" if source == "float32" else "float32"
 
 
-def _spec(name: str, shape: tuple[int, ...], dtype: str) -> Spec:
-    return Spec(name, shape, dtype, image=len(shape) > 2, differentiable=is_float(dtype))
+def _spec(case: Case, name: str, shape: tuple[int, ...], dtype: str) -> Spec:
+    """Tokens, and operands that broadcast by their last axes, have no other layout."""
+    image = {len(each) for each in _shapes(case)} in ({4}, {5})
+    return Spec(name, shape, dtype, image=image, differentiable=is_float(dtype))
 
 
 class Elementwise(Operator):
@@ -170,12 +172,12 @@ class Elementwise(Operator):
 
     def forward_operands(self, case: Case) -> list[Spec]:
         first, second = _shapes(case)
-        others = [] if case.op in UNARY else [_spec("other", second, case.other_dtype)]
-        return [_spec("input", first, case.dtype), *others]
+        others = [] if case.op in UNARY else [_spec(case, "other", second, case.other_dtype)]
+        return [_spec(case, "input", first, case.dtype), *others]
 
     def result(self, case: Case) -> Spec:
         dtype = "bool" if case.op in COMPARISONS else compute_dtype(case)
-        return _spec("output", _broadcast(*_shapes(case)), dtype)
+        return _spec(case, "output", _broadcast(*_shapes(case)), dtype)
 
     def flops(self, case: Case) -> int:
         each = 2 if case.op in ("add-alpha", "cube") else 1

@@ -32,7 +32,7 @@ class Function:
 
 
 def _normal_cdf(x: Array) -> Array:
-    return np.array([(1 + erf(each / sqrt(2))) / 2 for each in x.tolist()])
+    return (1 + np.fromiter(map(erf, (x / sqrt(2)).tolist()), np.float64)) / 2
 
 
 def _tanh_cdf(x: Array) -> Array:

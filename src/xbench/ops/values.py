@@ -16,8 +16,9 @@ Array = NDArray[Any]
 View = tuple[int, int, int]  # a tensor's lengths before, along and after one axis
 
 # Large tensors repeat a block, as drawing every value would take longer than the timing.
-# Its length is prime, so that no row, plane or channel lines up with another.
-BLOCK = 16_381
+# Its length is prime, so that no row, plane or channel lines up with another. It is too long
+# for a branch predictor to learn: with 16,381 values, max pooling ran a quarter faster.
+BLOCK = 262_139
 
 
 def around(shape: tuple[int, ...], axis: int) -> View:
