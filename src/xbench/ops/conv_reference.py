@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import numpy as np
+from numpy import fft
 
 from xbench.ops import products
 from xbench.ops.case import Case
@@ -103,7 +104,7 @@ class Convolution:
         found = np.einsum("ngcyx,c->ngyx", actual, fold)
         images, groups, rows, columns = products.suspects(found, expected, self.dtype)
         typical = _typical(expected, fold)
-        for group in np.unique(groups):
+        for group in set(groups.tolist()):
             n, y, x = (index[groups == group] for index in (images, rows, columns))
             own_bias = None if bias is None else bias[group]
             fields = products.rows_of(*factors(group, n, y, x), own_bias, self.dtype)
@@ -166,13 +167,13 @@ class Convolution:
         rows = np.zeros((*planes.shape[:-1], width))
         rows[..., places[1] % width] = planes
         spread = np.zeros((*planes.shape[:-2], height, width // 2 + 1), complex)
-        spread[..., places[0] % height, :] = np.fft.rfft(rows)
-        return np.fft.fft(spread, axis=-2)
+        spread[..., places[0] % height, :] = fft.rfft(rows)
+        return fft.fft(spread, axis=-2)
 
     def _sampled(self, spectrum: Array, places: list[Array]) -> Array:
         height, width = self.period
-        rows = np.fft.ifft(spectrum, axis=-2)[..., places[0] % height, :]
-        return np.fft.irfft(rows, width)[..., places[1] % width]
+        rows = fft.ifft(spectrum, axis=-2)[..., places[0] % height, :]
+        return fft.irfft(rows, width)[..., places[1] % width]
 
     def _grouped(self, images: Array) -> Array:
         return images.reshape(len(images), self.groups, -1, *images.shape[2:])

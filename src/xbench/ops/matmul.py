@@ -221,7 +221,7 @@ def _product(
         expected = np.einsum("bmk,bk->bm", left, np.einsum("bkn,n->bk", right, fold))
         expected += 0 if bias is None else bias @ fold
         batches, rows = products.suspects(np.einsum("bmn,n->bm", actual, fold), expected, dtype)
-    for batch in np.unique(batches):
+    for batch in set(batches.tolist()):
         own = rows[batches == batch]
         fields = products.rows_of(left[batch, own], right[batch], bias, dtype)
         yield Part(

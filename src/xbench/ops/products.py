@@ -77,7 +77,7 @@ def suspects(found: Array, expected: Array, dtype: str) -> tuple[Array, ...]:
     count = min(WORST_ROWS, gap.size)
     worst = np.argpartition(gap, -count, axis=None)[-count:]  # NaN sorts last
     others = np.linspace(0, gap.size - 1, OTHER_ROWS).astype(int)
-    return np.unravel_index(np.union1d(worst, others), gap.shape)
+    return np.unravel_index(sorted({*worst, *others}), gap.shape)
 
 
 def rows_of(left: Array, right: Array, bias: Array | None, dtype: str) -> dict[str, Any]:

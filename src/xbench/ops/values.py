@@ -97,7 +97,7 @@ def extremes(dtype: str) -> Array:
     """A few values in rising order, in pairs of neighbours, from end to end of the dtype."""
     if not is_float(dtype):
         low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
-        return np.unique([low, low + 1, max(low, -1), 0, 1, 2, high - 1, high])
+        return np.array(sorted({low, low + 1, max(low, -1), 0, 1, 2, high - 1, high}))
     powers = 2.0 ** np.array([-reach(dtype), 0, reach(dtype) + 1])
     positive = np.outer(powers, [1, 1 + EPSILON[dtype]]).ravel()
     return np.concatenate([-positive[::-1], [0], positive])
