@@ -168,13 +168,16 @@ class Core(Backend):
             model = openvino.Model([define(*inputs, *weights)], inputs)
             self.compiled = self._compile(model, precision)
             request, ports = self.compiled.create_infer_request(), range(len(fed))
+            bound: list[Tensor] = [None] * len(fed)
 
             # The base of its class skips Python's conversion of arguments, as there are none.
             infer = partial(openvino._pyopenvino.InferRequest.infer, request, {}, True, False)
 
             def layer(*operands: Tensor) -> Tensor:
                 for port in ports:
-                    request.set_input_tensor(port, operands[port])
+                    if operands[port] is not bound[port]:
+                        bound[port] = operands[port]
+                        request.set_input_tensor(port, operands[port])
                 # A new one each time, or the last output would be overwritten.
                 output = operands[0] if in_place else openvino.Tensor(type_, shape)
                 request.set_output_tensor(output)
