@@ -84,13 +84,13 @@ class Comparison:
         return self.worst_drift.share if self.worst_drift else 0.0
 
     def _add_drift(self, part: Part, found: Array, shares: Array) -> None:
-        self.drifting += np.count_nonzero(shares > self.epsilon)
-        self.far += 0 if part.worst else np.count_nonzero(shares > FAR_OFF)
+        self.drifting += int(np.count_nonzero(shares > self.epsilon))
+        self.far += 0 if part.worst else int(np.count_nonzero(shares > FAR_OFF))
         if shares.max() > max(WORTH_A_NOTE, part.roundings * self.epsilon, self.drift):
             self.worst_drift = self._miss(part, found, part.expected, shares > 0, shares)
 
     def _count_off(self, miss: Miss, off: Array) -> None:
-        self.off += np.count_nonzero(off)
+        self.off += int(np.count_nonzero(off))
         if self.worst_off is None or miss.share > self.worst_off.share:
             self.worst_off = miss
 
@@ -104,8 +104,8 @@ class Comparison:
         in_view = [there(np.broadcast_to(axis, part.view)[part.at]) for axis in axes]
         position = np.unravel_index(np.ravel_multi_index(in_view, part.view), self.spec.shape)
         terms = int(there(part.terms)) if there(part.limit) == np.inf else 0
-        values = (there(array).item() for array in (found, expected, shares))
-        return Miss(tuple(map(int, position)), *values, terms)
+        actual, wanted, share = (there(array).item() for array in (found, expected, shares))
+        return Miss(tuple(map(int, position)), actual, wanted, share, terms)
 
     def _smallest_size(self) -> float:
         """float16 has subnormal numbers in everyday use. In other types they may be flushed."""
@@ -114,4 +114,5 @@ class Comparison:
 
     def _may_overflow(self, part: Part) -> Array:
         partial_sums = 4 * part.size * (np.asarray(part.terms) > 1)
-        return np.abs(part.expected) + partial_sums >= 2.0 ** (reach(self.spec.dtype) + 1) * 1.99
+        largest = 1.99 * 2.0 ** (reach(self.spec.dtype) + 1)
+        return np.asarray(np.abs(part.expected) + partial_sums >= largest)
