@@ -24,7 +24,9 @@ SECONDS = 60
 def pieces(raw):
     job, threads = Job("dwconv", {"device": "cpu"}, [], True), machine.default_threads()
     with closing(Host()) as host:
-        launcher = Launcher(host, _Logged(), backend_sources(), True, DefaultThreads(threads), False)
+        launcher = Launcher(
+            host, _Logged(), backend_sources(), True, DefaultThreads(threads), False
+        )
         with (
             closing(WorkerPool(launcher)) as pool,
             closing(Window(Context(host, job.options, print), threads)) as window,

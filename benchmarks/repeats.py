@@ -88,7 +88,12 @@ def _error_rows(label, found, peers, most):
         yield Row(f"{label}: repeat error of {what}, p90", target, measured, p90(ours) <= most[at])
     if peers:
         share = p90(errors["xbench"][0]) / min(p90(errors[peer][0]) for peer in peers)
-        yield Row(f"{label}: that of a time, over the best peer's", "≤ 0.33", f"{share:.2f}", share <= 1 / 3)
+        yield Row(
+            f"{label}: that of a time, over the best peer's",
+            "≤ 0.33",
+            f"{share:.2f}",
+            share <= 1 / 3,
+        )
     cases = [case for document in found["xbench"] for case in document["cases"]]
     slow = fmean(case.get("slow_share", 0) for case in cases)
     never = fmean(not case.get("saw_full_speed", True) for case in cases)

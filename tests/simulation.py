@@ -5,7 +5,7 @@ Everything else is real: the command line, the scheduling, the worker's checks a
 
 import json
 from dataclasses import dataclass, field
-from itertools import count
+from itertools import count, cycle
 from math import exp, inf
 from random import Random
 from types import SimpleNamespace
@@ -37,6 +37,37 @@ class Framework:
 
 
 @dataclass
+class Card:
+    """An accelerator. Each process that uses it opens a context, which is slow."""
+
+    machine: object = None
+    start_ms: float = 2000
+    exclusive: bool = False
+    memory: float = 16e9
+    others: int = 0  # programs
+    throttled: list = field(default_factory=list)  # stretches in which it is 1.5 times slower
+    timer_error: float = 1.0  # of its events
+    contexts: int = 0
+    opened: int = 0
+    uuid = "GPU-simulated"
+
+    def open_context(self):
+        if self.exclusive and self.contexts:
+            raise Fault("failed", "all CUDA-capable devices are busy or unavailable")
+        self.contexts, self.opened = self.contexts + 1, self.opened + 1
+        self.machine.ns += self.start_ms * 1e6
+
+    def free_bytes(self):
+        return self.memory
+
+    def programs(self):
+        return self.others + self.contexts
+
+    def throttling(self):
+        return 1.5 if self.machine.during(self.throttled) else 1.0
+
+
+@dataclass
 class Machine:
     frameworks: list
     spells: list = field(default_factory=list)  # (start, end) in seconds
@@ -44,6 +75,7 @@ class Machine:
     probe_spell: float = 1.4
     known_speed: bool = False  # earlier windows have seen the probe at full speed
     interrupt_at: float = inf
+    card: Card | None = None
     seed: int = 0
     ns: float = 0.0
     forks: int = 0
@@ -51,7 +83,9 @@ class Machine:
     def __post_init__(self):
         self.random = Random(self.seed)
         self.clock = SimpleNamespace(now=lambda: self.ns / 1e9, pauses=0)
-        self._unstarted = iter(self.frameworks)
+        self._unstarted = cycle(self.frameworks)
+        if self.card:
+            self.card.machine = self
 
     def during(self, stretches):
         return any(start <= self.ns / 1e9 < end for start, end in stretches)
@@ -80,6 +114,9 @@ class Machine:
     def watch_neighbours(self, own):
         return SimpleNamespace(can_tell=lambda: True, share=lambda: 0.0)
 
+    def find_card(self, device, name, variables):
+        return self.card if device.startswith("cuda") else None
+
     def free_cores(self, wanted):
         return None
 
@@ -92,13 +129,18 @@ class Machine:
     def run(self, options):
         """The outcome of an `elementwise --op add`, with a target for each framework."""
         targets = ",".join(f"numpy:label={name}" for name in "abcd"[: len(self.frameworks)])
+        device = "" if "--device" in options else f"--device {'cuda' if self.card else 'cpu'}"
+        return self.command(f"elementwise --op add -b {targets} {device} {options}")
+
+    def command(self, line):
         with (
             patch("xbench.job.Host", lambda: self),
+            patch("xbench.checkup.Host", lambda: self),
             patch("xbench.worker.timer.perf_counter_ns", self.read_clock),
             patch("xbench.worker.system.page_faults", lambda: 0),
             patch("xbench.worker.threads.Threads.usage", lambda _: {}),
         ):
-            return xbench(f"elementwise --op add -b {targets} --device cpu {options}")
+            return xbench(line)
 
     def rows(self, options):
         outcome = self.run(f"{options} --format csv")
@@ -131,7 +173,8 @@ class Worker:
     def fork(self, settings, timeout):
         self.machine.ns += 10e6
         self.machine.forks += 1
-        return Process(Session(backend_for(self.machine, self.framework), settings))
+        card = self.machine.card if settings["device"] != "cpu" else None
+        return Process(Session(backend_for(self.machine, self.framework), settings), card)
 
     def close(self):
         pass
@@ -140,17 +183,23 @@ class Worker:
 @dataclass
 class Process:
     session: Session
+    card: Card | None
+    has_context = False
     pid = 0
     alive = True
 
     def ask(self, request, on_wait=None):
+        if self.card and not self.has_context:
+            self.card.open_context()
+            self.has_context = True
         reply = self.session.answer(request)
         if isinstance(reply, Failure):
             raise Fault(**vars(reply))
         return reply
 
     def close(self):
-        pass
+        if self.has_context:
+            self.card.contexts -= 1
 
 
 def backend_for(machine, framework):
@@ -159,6 +208,17 @@ def backend_for(machine, framework):
 
     class Simulated(Backend):
         placeable = False
+        devices = ("cpu", "cuda", "xpu") if machine.card else ("cpu",)
+
+        def gpu_name(self):
+            return "Simulated 9000"
+
+        def event_ms(self, run):
+            start = machine.ns
+            result = run()
+            ms = (device.done - start) / 1e6 * machine.card.timer_error
+            self.sync(result)
+            return ms
 
         def upload(self, array, spec):
             tensor = array.copy()
@@ -182,23 +242,30 @@ def backend_for(machine, framework):
             return [{"layout": "nhwc"}, {"compile": True}]
 
         def elementwise(self, case):
+            return self.costing(np.add, case.size)
+
+        def matmul(self, case):
+            return self.costing(np.matmul, case.m**3)
+
+        def costing(self, function, size):
             calls = count()
             by_settings = (0.5 if self.nhwc else 1) * (3 if self.settings.compile else 1)
 
-            def add(x, y):
+            def layer(x, y):
                 call = next(calls)
-                ms = case.size * framework.ms * luck * by_settings * machine.random.uniform(1, 1.01)
+                ms = size * framework.ms * luck * by_settings * machine.random.uniform(1, 1.01)
                 ms *= framework.spell if machine.during(machine.spells + machine.apart) else 1
+                ms *= machine.card.throttling() if machine.card else 1
                 ms *= 10 if framework.slow_every and call % framework.slow_every == 1 else 1
                 machine.ns += 1000 + 1e6 * framework.start_ms * (call == 0)
                 with np.errstate(all="ignore"):
-                    result = x + y
+                    result = function(x, y)
                 if framework.lazy:
                     debts[id(result)] = debts.pop(id(x), 0) + ms * 1e6
                 else:
                     device.done = max(device.done or 0, machine.ns) + ms * 1e6
                 return result
 
-            return add
+            return layer
 
     return Simulated

@@ -21,10 +21,11 @@ MAY_IMPORT = {
     "measure": ["errors", "ops", "plan", "envs", "results", "worker.protocol"],
     "job": ["errors", "ops", "plan", "envs", "results", "measure", *ADAPTER_DATA],
     "bisection": ["errors", "job", "plan", "envs", "results", "report.words"],
+    "checkup": ["job", "plan", "results", "measure", "worker.protocol"],
     "api": ["errors", "bisection", "job", "ops", "plan", "results"],
     "cli": [
         *("errors", "bisection", "job", "ops", "plan", "envs", "results", "report", "measure"),
-        *ADAPTER_DATA,
+        *("checkup", *ADAPTER_DATA),
     ],
     "errors": [],
 }

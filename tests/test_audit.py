@@ -37,7 +37,9 @@ def test_a_fill_that_is_made_only_once_is_wrong(runner):
 
 def test_constant_weights_may_be_remembered_and_data_may_not(runner):
     found = {
-        trick: checked(runner(EVASIVE), *cases(f"{CONV} --batch {batch(trick)}"), weights="constant")
+        trick: checked(
+            runner(EVASIVE), *cases(f"{CONV} --batch {batch(trick)}"), weights="constant"
+        )
         for trick in ("packs weights", "by identity")
     }
     assert [status for status, _ in found.values()] == ["ok", "wrong"]

@@ -1,7 +1,7 @@
 """Whole commands on a simulated machine, against its true times."""
 
 import re
-from itertools import combinations
+from itertools import combinations, pairwise
 from statistics import fmean
 
 import pytest
@@ -155,7 +155,7 @@ def test_results_are_saved_at_least_every_30_seconds(monkeypatch):
         files.Saver, "append", lambda *a: saves.append(machine.clock.now()) or append(*a)
     )
     assert len(machine.rows("--size 1000..1029 --save a.json")) == 60
-    assert max(after - before for before, after in zip(saves, saves[1:], strict=False)) < 30
+    assert max(after - before for before, after in pairwise(saves)) < 30
 
 
 def test_quick_cases_are_saved_before_a_slow_one_is_sampled(monkeypatch):

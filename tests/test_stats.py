@@ -1,5 +1,6 @@
 """The statistics and the stop rule, as functions of numbers."""
 
+from itertools import pairwise
 from math import exp, inf
 from random import Random
 from statistics import fmean
@@ -17,7 +18,9 @@ from xbench.worker.threads import waiting_share
 def rounds(random, ms, offset, count=7):
     """Each process has a speed of its own."""
     lucks = [exp(random.gauss(0, offset)) for _ in range(count)]
-    return dict(enumerate([ms * luck * random.uniform(1, 1.03) for _ in range(9)] for luck in lucks))
+    return dict(
+        enumerate([ms * luck * random.uniform(1, 1.03) for _ in range(9)] for luck in lucks)
+    )
 
 
 def ratios(truth, offset, count=7):
@@ -32,7 +35,7 @@ def ratios(truth, offset, count=7):
 @pytest.mark.parametrize(("truth", "offset"), [(1, 0.005), (1.1, 0.015), (0.25, 0.05)])
 def test_a_second_run_lands_in_the_interval_and_there_is_no_bias(truth, offset, count):
     found = ratios(truth, offset, count)
-    landed = fmean(a.low <= b.value <= a.high for a, b in zip(found, found[1:], strict=False))
+    landed = fmean(a.low <= b.value <= a.high for a, b in pairwise(found))
     assert 0.88 <= landed < 0.99
     assert fmean(ratio.value for ratio in found) == pytest.approx(truth, rel=0.01)
 
@@ -119,7 +122,7 @@ def test_the_stop_rule(progress, spent, max_time, goes_on):
     ],
 )
 def test_a_window_is_bounded_by_time_and_memory(budgets, sizes, length):
-    assert budget.window_length(budgets, sizes, free_bytes=1000) == length
+    assert budget.window_length(budgets, [size / 250 for size in sizes]) == length
 
 
 def test_threads_that_wait_only_for_each_other_are_not_disturbed():

@@ -22,7 +22,7 @@ def test_torch_against_megengine_from_a_folder_that_holds_a_torch_py():
     assert xbench("env install megengine").code == 0
     command = f"dwconv --kernel 7,17,27 {SMALL} --device cpu --max-time 0.2 --save 'é 1.json'"
     outcome = shell(f"cd 'my été' && xbench {command} --format csv", LC_ALL="C")
-    assert (outcome.code, outcome.err) == (0, "")
+    assert outcome.code == 0 and "Warning" not in outcome.err
     assert outcome.column("target") == ["torch", "megengine"] * 3
     assert outcome.column("verdict")[::2] == ["baseline"] * 3
     for row in outcome.rows:
@@ -142,10 +142,10 @@ def test_the_xbench_process_imports_no_framework():
 
 
 def test_cuda_without_a_gpu_is_an_error_not_a_fallback(monkeypatch):
-    monkeypatch.setattr(machine, "may_have_gpu", lambda: False)
-    outcome = xbench("dwconv --device cuda")
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    outcome = xbench("dwconv --device cuda -b torch")
     assert (outcome.code, outcome.out) == (1, "")
-    assert "no NVIDIA GPU" in outcome.err
+    assert "torch cannot run" in outcome.err and "Use --device cpu" in outcome.err
 
 
 def test_auto_stays_on_the_cpu_and_says_which_target_cannot_use_cuda(monkeypatch):

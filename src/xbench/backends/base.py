@@ -37,6 +37,7 @@ class Backend(ABC):
     # Its optional settings: a built-in one by name, or a declaration. Any other is refused.
     honours: ClassVar[tuple[str | Setting, ...]] = ()
     default_weights: ClassVar[str] = "input"  # an inference runtime is deployed with "constant"
+    devices: ClassVar[tuple[str, ...]] = ("cpu", "cuda")  # the kinds that it may be asked for
     nhwc_ranks: ClassVar[tuple[int, ...]] = (4, 5)
     # How the name starts of a thread that leads the computing, where the caller's does not.
     lead_thread: str | None = None
@@ -171,6 +172,16 @@ class Backend(ABC):
     def kernel(self, case: Case, run: Callable[[], Tensor], operands: list[Tensor]) -> str | None:
         """The name of the kernel that `run` uses, if the framework can tell."""
         return None
+
+    def keep_tuning(self) -> None:  # noqa: B027
+        """Save tuned algorithms in the folder XBENCH_SCRATCH: this process will be killed."""
+
+    def event_ms(self, run: Callable[[], Tensor]) -> float | None:
+        """One call's time by the device's own timer, if it has one."""
+        return None
+
+    def reset_gpu_peak(self) -> None:  # noqa: B027
+        """Start `gpu_peak_bytes` anew."""
 
     def gpu_peak_bytes(self) -> int | None:
         return None

@@ -40,7 +40,7 @@ def by_name(*settings: Setting) -> dict[str, Setting]:
 
 # Every backend has these. A default of "auto" is resolved before the backend computes anything.
 UNIVERSAL = by_name(
-    Setting("device", "auto", "Where it runs.", ("cpu", "cuda[:N]")),
+    Setting("device", "auto", "Where it runs.", ("cpu", "cuda[:N]", "xpu[:N]", "mps")),
     Setting("threads", 1, "CPU threads."),
     Setting("allocator", "keep", "Keep freed memory for reuse.", ("keep", "system")),
     Setting("cache", "warm", "cold rotates the inputs.", ("warm", "cold")),
@@ -71,7 +71,7 @@ SETTINGS = UNIVERSAL | {name: own[name] for own in BUILT_IN.values() for name in
 class Settings:
     """A target's values, as attributes. Those that were not chosen have their defaults."""
 
-    device: str  # "cpu" or "cuda:N"
+    device: str  # "cpu", or an accelerator with its number, as in "cuda:0"
     threads: int
     autotune: bool
     layout: str

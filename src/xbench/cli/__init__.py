@@ -29,7 +29,7 @@ SECTIONS = {
     },
     "Set up": {
         "list": ("machine", "List the suites, the backends and their settings."),
-        "doctor": ("machine", "Check this machine and every backend."),
+        "doctor": ("doctor", "Check this machine and every backend."),
         "env": ("environments", "List, install or remove the frameworks' environments."),
         "completion": ("machine", "Print the script for a shell's tab completion."),
     },

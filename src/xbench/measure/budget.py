@@ -18,7 +18,7 @@ GRACE, SHORTEST_WAIT = 3, 12.0
 # Results are saved after each window, so this is the most that a kill loses.
 WINDOW_LIMIT = 27.0
 WINDOW_CHECKING = 6.0  # seconds of checks after which a window takes no more cases
-WINDOW_BUDGET, WINDOW_GROUPS, WINDOW_BYTES = 12.0, 24, 2 << 30  # the sum of its groups' own
+WINDOW_BUDGET, WINDOW_GROUPS = 12.0, 24  # at most: the sum of its groups' own budgets, and groups
 
 PLANNED_ROUNDS = 6  # a narrow interval from fewer is too often luck
 SOUND_ROUNDS = 4  # at full speed; a case with fewer is worth waiting for
@@ -37,14 +37,23 @@ class StopRule:
     precision: float
     budget: float  # seconds, for the whole window
     limit: float  # the same, with any wait for full speed
+    sound_rounds: int = SOUND_ROUNDS
 
     @classmethod
-    def of(cls, precision: float, max_time: float | None, ratios: Sequence[int]) -> StopRule:
+    def of(
+        cls,
+        precision: float,
+        max_time: float | None,
+        ratios: Sequence[int],
+        slow_start: bool = False,
+    ) -> StopRule:
         """`ratios` has the count of ratios in each of the window's groups."""
         budget = sum(group_budget(max_time, count) for count in ratios)
         if max_time:
             return cls(precision, budget, budget)
         budget += min(budget, DOUBLED_RATIOS * SECONDS_PER_RATIO)
+        if slow_start:  # starting may use up the budget, which must not cost the rounds
+            return cls(precision, budget, max(budget, WINDOW_LIMIT), PLANNED_ROUNDS)
         patience = min(max(GRACE * budget, SHORTEST_WAIT), WINDOW_LIMIT)
         return cls(precision, budget, max(budget, patience))
 
@@ -72,7 +81,7 @@ def needs_round(progress: Progress, rule: StopRule, spent: float, round_seconds:
     if progress.full_speed_rounds >= PLANNED_ROUNDS and progress.spread <= rule.precision:
         return False
     allowed = rule.budget
-    if progress.full_speed_rounds < SOUND_ROUNDS:
+    if progress.full_speed_rounds < rule.sound_rounds:
         allowed = rule.limit
     elif progress.spread > max(VAGUE, rule.precision):
         allowed = min(rule.limit, OVERTIME * rule.budget)
@@ -92,10 +101,14 @@ def visit_seconds(sampling: float, cells: int) -> float:
     return min(VISIT_SECONDS, sampling / cells / 2)
 
 
-def window_length(budgets: Sequence[float], sizes: Sequence[int], free_bytes: int) -> int:
-    """How many of the groups that are left go into the next window. Windows come out even."""
+def window_length(budgets: Sequence[float], memory: Sequence[float]) -> int:
+    """How many of the groups that are left go into the next window. Windows come out even.
+
+    `memory` has each group's share of what a window may hold.
+    """
     windows = max(ceil(sum(budgets) / WINDOW_BUDGET), ceil(len(budgets) / WINDOW_GROUPS))
-    wanted, room = sum(budgets) / windows, min(WINDOW_BYTES, free_bytes / 4)
-    totals = zip(accumulate(budgets), budgets, accumulate(sizes), strict=True)
-    fitting = [total - own / 2 <= wanted and size <= room for total, own, size in totals]
+    totals = zip(accumulate(budgets), budgets, accumulate(memory), strict=True)
+    fitting = [
+        total - own / 2 <= sum(budgets) / windows and held <= 1 for total, own, held in totals
+    ]
     return max(1, [*fitting, False].index(False))

@@ -19,6 +19,7 @@ from xbench.plan.options import Options
 from xbench.worker.protocol import Calibration, Sample, Samples, Start
 
 LONG_STEP = 15.0  # seconds; a case takes a dozen such steps
+ROUNDS_PER_SLOW_START = 2  # six rounds then still have three processes
 
 _numbers = count()
 
@@ -42,6 +43,11 @@ class WindowCell:
     fault: Fault | None = None
     may_split: bool = True  # into pieces
     alone: bool = False  # it needs a process of its own
+
+    @property
+    def process_key(self) -> object:
+        """Cells with the same key share a fresh process."""
+        return self if self.alone else (self.live, *sorted(self.changes.items()))
 
 
 @dataclass(frozen=True)
@@ -73,6 +79,14 @@ class WindowGroup:
         return sum(cell is not baseline for cell, baseline in self.baselines().items())
 
 
+@dataclass
+class _Holder:
+    process: Process
+    live: LiveTarget
+    cells: set[WindowCell] = field(default_factory=set)  # those that are started in it
+    rounds: int = 0  # that it has served
+
+
 class RoundProcesses:
     """One fresh process for each target and its settings. A fault costs one cell: if it took the
     process along, the other cells start again in a new one.
@@ -80,11 +94,18 @@ class RoundProcesses:
 
     def __init__(self, context: Context) -> None:
         self._context = context
-        self._processes: dict[object, tuple[Process, set[WindowCell]]] = {}
+        self._holders: dict[object, _Holder] = {}
 
     @property
     def pids(self) -> list[int]:
-        return [process.pid for process, _ in self._processes.values()]
+        return [holder.process.pid for holder in self._holders.values()]
+
+    def batches(self, cells: list[WindowCell]) -> list[list[WindowCell]]:
+        """The cells that can be held together. Those that have a process already come first."""
+        batches: dict[object, list[WindowCell]] = {}
+        for cell in sorted(cells, key=lambda cell: cell.process_key not in self._holders):
+            batches.setdefault(cell.live.exclusive_card and cell.process_key, []).append(cell)
+        return list(batches.values())
 
     def start(self, cell: WindowCell) -> None:
         """The first start of a cell also checks it."""
@@ -94,48 +115,59 @@ class RoundProcesses:
         request = Sample(cell.number, seconds)
         return self._attempt(cell, lambda process: process.ask(request, self._watcher(cell)))
 
+    def end_round(self) -> None:
+        """A process that is slow to start serves another round, with its cells started anew."""
+        for key, holder in list(self._holders.items()):
+            holder.cells, holder.rounds = set(), holder.rounds + 1
+            if not holder.live.starts_slowly or holder.rounds >= ROUNDS_PER_SLOW_START:
+                self._end(key)
+
     def close(self) -> None:
-        for key in list(self._processes):
+        for key in list(self._holders):
             self._end(key)
 
     def _attempt(
         self, cell: WindowCell, step: Callable[[Process], Samples | None]
     ) -> Samples | None:
-        key = cell if cell.alone else (cell.live, *sorted(cell.changes.items()))
         try:
-            return step(self._holding(cell, key))
+            return step(self._holding(cell))
         except Fault as fault:
-            process, held = self._processes.get(key, (None, set()))
-            if process and (fault.status == "failed" or not process.alive):
-                self._end(key)  # an error may have left its framework in any state
-            if fault.status == "failed" and held and cell not in held:
+            holder = self._holders.get(cell.process_key)
+            if holder and (fault.status == "failed" or not holder.process.alive):
+                self._end(cell.process_key)  # an error may have left its framework in any state
+            in_company = holder and (holder.cells or holder.rounds) and cell not in holder.cells
+            if fault.status == "failed" and in_company:
                 cell.alone = True  # a backend may be unable to start twice in one process
                 return self._attempt(cell, step)
             cell.fault = fault
             return None
 
-    def _holding(self, cell: WindowCell, key: object) -> Process:
-        options = self._context.options
-        if key not in self._processes:
-            self._processes[key] = cell.live.fork(options.timeout, **cell.changes), set()
-        process, held = self._processes[key]
-        if cell not in held:
+    def _holding(self, cell: WindowCell) -> Process:
+        options, live = self._context.options, cell.live
+        if cell.process_key not in self._holders:
+            for key, other in list(self._holders.items()):
+                if live.exclusive_card and other.live.exclusive_card == live.exclusive_card:
+                    self._end(key)
+            process = live.fork(options.timeout, **cell.changes)
+            self._holders[cell.process_key] = _Holder(process, live)
+        holder = self._holders[cell.process_key]
+        if cell not in holder.cells:
             request = Start(
                 cell.number,
                 cell.case,
                 options.seed,
                 block=options.sync == "block",
-                cache_bytes=machine.cache_bytes(cell.live.device),
+                cache_bytes=machine.cache_bytes(live.device),
                 may_split=cell.may_split,
                 calibration=cell.calibration,
             )
-            cell.calibration = process.ask(request, self._watcher(cell))
-            held.add(cell)
-        return process
+            cell.calibration = holder.process.ask(request, self._watcher(cell))
+            holder.cells.add(cell)
+        return holder.process
 
     def _end(self, key: object) -> None:
         with suppress(Fault):
-            self._processes.pop(key)[0].close()
+            self._holders.pop(key).process.close()
 
     def _watcher(self, cell: WindowCell) -> Callable[[float], None]:
         # A smaller case compiles no sooner.

@@ -17,6 +17,7 @@ TOLERABLE = 0.25  # with no undisturbed visit, those that lost up to this share 
 # The kernel counts a wait only once it ends, so now and then a disturbed visit looks undisturbed.
 # Where under this share of a cell's visits look tolerable, they are not believed.
 CREDIBLE = 0.15
+UNEQUAL = 0.6  # a spell that slows one kernel 2× slows another by 2^(1 - this), at the least
 UNEVEN, VERY_UNEVEN = 1.10, 1.40  # between mean and median; the second may rest on one visit
 
 # The visits that a time rests on: the first of these kinds that the cell has.
@@ -93,4 +94,7 @@ def _skews(visits: list[Visit]) -> tuple[float, float]:
 def ratio(ours: Estimate, baseline: Estimate) -> Interval:
     """Exactly the quotient of the two times."""
     found = stats.ratio_of(ours.rounds, baseline.rounds)
-    return Interval(found.value, found.low / ours.excess, found.high * baseline.excess)
+    power = UNEQUAL if ours.basis == baseline.basis == "slow spell" else 1
+    return Interval(
+        found.value, found.low / ours.excess**power, found.high * baseline.excess**power
+    )

@@ -7,6 +7,7 @@ import platform
 import re
 import shutil
 import subprocess
+import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
@@ -46,6 +47,9 @@ def _output(*command: str) -> str:
 def _cpu_name() -> str:
     if named := re.search(r"(?m)^model name\s*:\s*(.+)", _read("/proc/cpuinfo")):
         return " ".join(re.sub(r"\((R|TM)\)", "", named[1]).split())
+    # An Arm kernel gives only part numbers, which lscpu can name.
+    if names := re.findall(r"(?m)^\s*Model name:\s*(\w.*)", _output("env", "LC_ALL=C", "lscpu")):
+        return ", ".join(dict.fromkeys(names))
     return _output("sysctl", "-n", "machdep.cpu.brand_string") or platform.machine()
 
 
@@ -70,7 +74,10 @@ def allowed_cores() -> int:
 
 
 def default_threads() -> int:
-    return max(1, int(min(allowed_cores(), cpu_limit() or allowed_cores())))
+    # On Apple's chips a thread on an efficiency core would hold the others up.
+    fast = _output("sysctl", "-n", "hw.perflevel0.logicalcpu") if sys.platform == "darwin" else ""
+    usable = int(fast) if fast.isdigit() else allowed_cores()
+    return max(1, int(min(usable, cpu_limit() or usable)))
 
 
 def _cgroups(controller: str) -> Iterator[Path]:

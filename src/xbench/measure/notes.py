@@ -9,6 +9,7 @@ from xbench.measure.budget import PLANNED_ROUNDS
 from xbench.measure.cells import WindowCell
 from xbench.measure.estimates import TOLERABLE, Estimate
 from xbench.measure.speed import JudgedVisit
+from xbench.measure.targets.live import LiveTarget
 from xbench.results.document import Note
 from xbench.results.setups import written
 from xbench.results.stats import MARGIN
@@ -27,6 +28,20 @@ UNCLEAR = Note(
 def no_time(threads: int) -> Note:
     remedy = ", or lower --threads" * (threads > 1)
     return Note("status", f"other processes kept taking its cores; wait for them{remedy}")
+
+
+def on_company(live: LiveTarget, targets: list[LiveTarget], overlapped: bool) -> list[Note]:
+    """With whom a target shares its hardware, as a window starts."""
+    notes = [Note("time", "another xbench may have been running beside this one")] * overlapped
+    if live.card and live.card.programs():
+        notes.append(Note("time", "another program was on the card, and may have slowed it"))
+    if live.exclusive_card and len(targets) > 1:
+        unpaired = (
+            "the card allows one process at a time, so the targets took turns by rounds, and "
+            "their samples were not paired"
+        )
+        notes.append(Note("time", unpaired))
+    return notes
 
 
 def on_work(cell: WindowCell, best: bool) -> list[Note]:

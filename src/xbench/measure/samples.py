@@ -24,4 +24,5 @@ class Visit:
     samples: Samples
     probe: Probe  # just before or just after, whichever computed slower
     lost: float = 0.0  # the share of its time for which another program had its cores
+    throttling: float = 1.0  # how many times slower its card's clock was held, just after
     serial_probe_ms: float | None = None  # taken only now and then

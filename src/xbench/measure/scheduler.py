@@ -7,26 +7,21 @@ from contextlib import closing
 from dataclasses import dataclass
 
 from xbench.errors import XbenchError
-from xbench.measure import budget, machine
+from xbench.measure import budget, notes
 from xbench.measure.best import with_best_settings
 from xbench.measure.budget import StopRule
 from xbench.measure.cells import Context, WindowCell, WindowGroup
 from xbench.measure.explain import explained
-from xbench.measure.host.connection import Fault
 from xbench.measure.host.lock import CoreLock
 from xbench.measure.outcome import Outcome
+from xbench.measure.room import Room
 from xbench.measure.targets.live import LiveTarget
 from xbench.measure.targets.threads import CROWDED
 from xbench.measure.window import Window
-from xbench.ops import operator
 from xbench.plan.groups import Group
-from xbench.results.document import Note, Result
+from xbench.results.document import Result
 
-# A cell holds its tensors on the host and on the device, and more while it is checked.
-COPIES = 5
 LOOKAHEAD = 4 * budget.WINDOW_GROUPS  # groups among which windows are evened out
-
-OVERLAPPED = Note("time", "another xbench may have been running beside this one")
 
 
 @dataclass
@@ -37,14 +32,21 @@ class Scheduler:
     deliver: Callable[[list[Result]], None]  # takes each finished group
     progress: Callable[[float, int], None]
 
+    @property
+    def _starts_slowly(self) -> bool:
+        return any(live.starts_slowly for live in self.targets)
+
     def measure(self, groups: Mapping[int, Group]) -> None:
         """On Ctrl-C, it delivers the groups that have enough samples."""
         waiting = [self._group(number, cases) for number, cases in groups.items()]
-        threads = max(live.threads for live in self.targets)
+        # On a card the host's cores only launch the work, which takes one thread.
+        threads = max(live.threads if live.device == "cpu" else 1 for live in self.targets)
+        cards = [live.card.uuid for live in self.targets if live.card]
         while waiting:
             done = len(groups) - len(waiting)
             self.progress(done, len(groups))
-            with self.lock.turn(), closing(Window(self.context, threads)) as window:
+            with self.lock.turn(cards), closing(Window(self.context, threads)) as window:
+                self._look_around()
                 self._fill(window, waiting[:LOOKAHEAD])
                 del waiting[: len(window.groups)]
                 self._sample(window, done, len(groups))
@@ -59,27 +61,37 @@ class Scheduler:
         rows = [[WindowCell(case, live) for live in self.targets] for case in cases]
         return WindowGroup(number, rows, by_case=bool(self.context.options.case_axis))
 
+    def _look_around(self) -> None:
+        """Call this while none of xbench's own processes holds memory, or a card."""
+        self._room = Room.now(self.targets)
+        self._cautions = {
+            live: notes.on_company(live, self.targets, self.lock.overlapped)
+            for live in self.targets
+        }
+
     def _fill(self, window: Window, waiting: list[WindowGroup]) -> None:
         """Checks groups and adds them, while the window's time and memory allow."""
         options = self.context.options
         budgets = [budget.group_budget(options.max_time, group.ratios) for group in waiting]
-        sizes = list(map(_bytes, waiting))
-        for group in waiting[: budget.window_length(budgets, sizes, machine.free_memory())]:
+        length = budget.window_length(budgets, list(map(self._room.window_share, waiting)))
+        allowed = budget.WINDOW_CHECKING * (1 + self._starts_slowly)
+        for group in waiting[:length]:
             began = window.spent
             if not any(cell.calibration for cell in group.cells):
-                _refuse_hopeless(group)
+                self._room.refuse_hopeless(group)
                 for row in group.rows if options.best else ():
+                    window.close()  # the race needs their memory, and perhaps their card
                     row[:] = [with_best_settings(cell, self.context) for cell in row]
             window.check(group)
-            if window.groups and window.spent - began > budget.WINDOW_CHECKING:
+            if window.groups and window.spent - began > allowed:
                 return  # a slow case goes first in the next window, so that these are saved soon
             window.groups.append(group)
-            if window.spent > budget.WINDOW_CHECKING:
+            if window.spent > allowed:
                 return
 
     def _sample(self, window: Window, done: int, total: int) -> None:
         options, ratios = self.context.options, [group.ratios for group in window.groups]
-        rule = StopRule.of(options.precision, options.max_time, ratios)
+        rule = StopRule.of(options.precision, options.max_time, ratios, self._starts_slowly)
 
         def after_round() -> None:
             self.progress(done + len(ratios) * min(window.spent / rule.budget, 0.95), total)
@@ -106,34 +118,10 @@ class Scheduler:
                 for at, (cell, sampled) in enumerate(zip(result.cells, row, strict=True)):
                     if sampled.fault and sampled.fault.trace:
                         self.context.notice(f"{cell.target} failed:\n{sampled.fault.trace}")
-                    if cell.time_ms and self.lock.overlapped:
-                        cell = cell.with_notes([*cell.all_notes(), OVERLAPPED])
+                    if cell.time_ms:
+                        cell = cell.with_notes(cell.all_notes() + self._cautions[sampled.live])
                     if cell.time_ms and explain:
                         cell = explained(cell, sampled, options)
                     result.cells[at] = cell
             self.deliver(results)
         return outcome
-
-
-def _bytes(group: WindowGroup) -> int:
-    total = 0
-    for cell in group.cells:
-        total += COPIES * operator(cell.case.operator).bytes(cell.case)
-        if cell.live.settings.get("cache") == "cold":
-            total += 2 * machine.cache_bytes(cell.live.device)
-    return total
-
-
-def _refuse_hopeless(group: WindowGroup) -> None:
-    """Marks the cells that no worker need try."""
-    needed, free = _bytes(group), machine.free_memory()
-    for cell in group.cells:
-        definition = operator(cell.case.operator)
-        if needed > free:
-            cell.fault = Fault(
-                "unsupported",
-                f"this case needs about {needed / 1e9:,.1f} GB of memory, and {free / 1e9:,.1f} GB "
-                f"is free; use {definition.shrinking_options(cell.case, memory=True)}",
-            )
-        elif reason := definition.undefined(cell.case):
-            cell.fault = Fault("unsupported", reason)

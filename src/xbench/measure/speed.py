@@ -37,6 +37,7 @@ class Signal:
 
 COMPUTE = Signal(0.03, 1.12, power=3)
 TRANSFER = Signal(0.15, 1.30)
+THROTTLING = Signal(0, 1.03)
 OTHER_CELLS = Signal(0.25, 1.20)
 
 
@@ -66,6 +67,7 @@ def judge(visits: Sequence[Visit], usual: Probe) -> list[JudgedVisit]:
     evidence = {
         COMPUTE: COMPUTE.slowness(_computes(visits), usual.compute_ms),
         TRANSFER: TRANSFER.slowness(_transfers(visits), usual.transfer_ms),
+        THROTTLING: [visit.throttling for visit in visits],
     }
 
     def in_spell(at: int) -> bool:

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable
-from contextlib import closing
 from dataclasses import replace
-from itertools import count
+from itertools import chain, count
 from math import inf
 from random import Random
 
@@ -37,7 +36,7 @@ class Window:
 
     def check(self, group: WindowGroup) -> None:
         """The processes that check the cells go on to serve the first round."""
-        for cell in self._shuffled(group.sound_cells):
+        for cell in chain(*self._processes.batches(self._shuffled(group.sound_cells))):
             self._processes.start(cell)
 
     def close(self) -> None:
@@ -58,11 +57,13 @@ class Window:
             if not cells:
                 break
             began = self.spent
-            with closing(self._processes):
-                for cell in self._shuffled(cells):
+            for batch in self._processes.batches(self._shuffled(cells)):
+                start = self.spent
+                for cell in batch:
                     self._processes.start(cell)
-                seconds = budget.sampling_seconds(rule, len(cells), self.spent - began)
-                self._sample(cells, number, seconds)
+                seconds = budget.sampling_seconds(rule, len(cells), self.spent - start)
+                self._sample(batch, number, seconds * len(batch) / len(cells))
+            self._processes.end_round()
             self._stop_splitting_uneven_runs(cells)
             unfinished = [
                 group
@@ -70,6 +71,7 @@ class Window:
                 if budget.needs_round(progress, rule, self.spent, self.spent - began)
             ]
             after_round()
+        self.close()
         if len(self.visits) >= ENOUGH_TO_REMEMBER:
             self._host.remember_probe(self.threads, speed.fastest_probe(self.visits))
 
@@ -100,12 +102,15 @@ class Window:
             pauses = host.clock.pauses
             # Uneven lengths keep a kernel's own rhythm from falling in step with the visits.
             samples = self._processes.sample(cell, seconds * self._random.uniform(0.7, 1.3))
+            throttling = cell.live.card.throttling() if cell.live.card else 1.0
             after = host.probe(self.threads)
             if samples:
                 lost = samples.waited if host.clock.pauses == pauses else inf
                 serial = None if len(self.visits) % SERIAL_PROBE_EVERY else host.serial_probe_ms()
-                visit = Visit(cell.number, round_, samples, max(before, after), lost, serial)
-                self.visits.append(visit)
+                probe = max(before, after)
+                self.visits.append(
+                    Visit(cell.number, round_, samples, probe, lost, throttling, serial)
+                )
             before = after
 
     def _stop_splitting_uneven_runs(self, cells: list[WindowCell]) -> None:

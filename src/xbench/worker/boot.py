@@ -17,7 +17,8 @@ def main() -> None:
     assert spec and spec.loader
     sys.modules["xbench"] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(sys.modules["xbench"])
-    importlib.import_module("xbench.worker.server").serve(int(sys.argv[1]))
+    server = importlib.import_module("xbench.worker.server")
+    (server.serve_by_exec if "round" in sys.argv[2:] else server.serve)(int(sys.argv[1]))
 
 
 if __name__ == "__main__":

@@ -48,6 +48,7 @@ class Loaded(Message):
     honours: dict[str, dict[str, Any]]  # the backend's optional settings
     allocator: str
     sees_waiting: bool
+    starts_by_exec: bool = False  # its fresh processes import the framework anew
 
 
 @dataclass(frozen=True)
@@ -145,6 +146,14 @@ class Explanation(Message):
 
 @dataclass(frozen=True)
 class Explain(Request[Explanation]):
+    case: Case
+    seed: int
+
+
+@dataclass(frozen=True)
+class TimeByEvents(Request[float | None]):
+    """A run's ms by the device's own timer, where the backend has one."""
+
     case: Case
     seed: int
 

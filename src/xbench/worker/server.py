@@ -1,10 +1,11 @@
-"""A worker imports its framework once and runs no op. It forks a fresh process for each round."""
+"""A worker imports its framework once and runs no op. It starts a fresh process for each round."""
 
 from __future__ import annotations
 
 import faulthandler
 import gc
 import os
+import shutil
 import signal
 import socket
 import sys
@@ -19,6 +20,10 @@ from xbench.worker.protocol import Channel, End, Fork, Load, Loaded
 
 if TYPE_CHECKING:  # it needs NumPy, which is imported only once its threads are set
     from xbench.backends.base import Backend
+
+# On macOS a forked child can abort inside Apple's frameworks.
+BY_EXEC = os.environ.get("XBENCH_START", "exec" if sys.platform == "darwin" else "fork") == "exec"
+_START_VARIABLES = dict(os.environ)  # before any framework changes them
 
 
 def serve(descriptor: int) -> None:
@@ -38,8 +43,16 @@ def serve(descriptor: int) -> None:
         system.die_with_parent(False)
         while True:
             request = channel.receive()
-            is_fork = isinstance(request, Fork)
-            channel.send(_fork(request, channel, backend, load) if is_fork else _end(request))
+            if isinstance(request, End):
+                channel.send(_end(request))
+                continue
+            pid = (
+                _exec(request, channel, load) if BY_EXEC else _fork(request, channel, backend, load)
+            )
+            for passed in channel.descriptors:
+                os.close(passed)
+            channel.send(pid)
+    shutil.rmtree(os.environ["XBENCH_SCRATCH"], ignore_errors=True)
     os.killpg(0, signal.SIGKILL)
 
 
@@ -61,6 +74,7 @@ def _load(request: Load) -> tuple[type[Backend], Loaded]:
         honours=backend.declared(),
         allocator="keep" if kept else "system",
         sees_waiting=threads.sees_waiting(),
+        starts_by_exec=BY_EXEC,
     )
 
 
@@ -73,26 +87,59 @@ def _import_numpy() -> None:
 
 
 def _fork(request: Fork, parent: Channel, backend: type[Backend], load: Load) -> int:
-    from xbench.worker.session import Session
-
     descriptor, log = parent.descriptors
     pid = os.fork()
     if pid == 0:
         try:
-            system.die_with_parent()
             parent.connection.close()
-            os.set_inheritable(descriptor, False)
             for stream in (1, 2):
                 os.dup2(log, stream)
-            channel = Channel(socket.socket(fileno=descriptor))
-            session = Session(backend, request.settings, load.held_cores)
-            while True:
-                channel.send(session.answer(channel.receive()))
+            _serve_round(descriptor, backend, load, request)
         finally:
             os._exit(1)
-    os.close(descriptor)
-    os.close(log)
     return pid
+
+
+def _exec(request: Fork, parent: Channel, load: Load) -> int:
+    """It returns once the new process has imported the framework, or has failed to."""
+    descriptor, log = parent.descriptors
+    ours, theirs = socket.socketpair()
+    with ours, theirs:
+        theirs.set_inheritable(True)
+        pid = os.posix_spawn(
+            sys.executable,
+            [sys.executable, "-s", sys.argv[0], f"{theirs.fileno():05}", "round"],
+            _START_VARIABLES,
+            file_actions=[(os.POSIX_SPAWN_DUP2, log, stream) for stream in (1, 2)],
+        )
+        theirs.close()
+        with suppress(EOFError, ConnectionError):  # xbench finds that it is gone, and why
+            child = Channel(ours)
+            child.send([load, request], [descriptor])
+            child.receive()
+    return pid
+
+
+def serve_by_exec(descriptor: int) -> None:
+    system.die_with_parent()
+    faulthandler.enable()
+    with socket.socket(fileno=descriptor) as connection:
+        parent = Channel(connection)
+        load, request = parent.receive()
+        backend, loaded = _load(load)
+        parent.send(loaded)
+    _serve_round(parent.descriptors[0], backend, load, request)
+
+
+def _serve_round(descriptor: int, backend: type[Backend], load: Load, request: Fork) -> None:
+    from xbench.worker.session import Session
+
+    system.die_with_parent()
+    os.set_inheritable(descriptor, False)
+    channel = Channel(socket.socket(fileno=descriptor))
+    session = Session(backend, request.settings, load.held_cores)
+    while True:
+        channel.send(session.answer(channel.receive()))
 
 
 def _end(request: End) -> int:

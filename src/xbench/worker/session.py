@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from statistics import median
 from typing import Any
 
 from xbench.backends.base import Backend, Settings, Unsupported
@@ -25,16 +26,23 @@ from xbench.worker.protocol import (
     Sample,
     Samples,
     Start,
+    TimeByEvents,
 )
 from xbench.worker.sampler import Sampler
 from xbench.worker.threads import Threads
+
+SHARED_HELPERS = (
+    "its helper threads shared a core with other programs, which can lengthen a short run"
+)
 
 for _name in OPERATORS:  # before the fork, once
     operator(_name)
 
 
 class Session:
-    def __init__(self, backend_class: type[Backend], settings: dict[str, Any], held_cores: Sequence[int] = ()) -> None:
+    def __init__(
+        self, backend_class: type[Backend], settings: dict[str, Any], held_cores: Sequence[int] = ()
+    ) -> None:
         self._backend_class, self._settings = backend_class, Settings(**settings)
         self._samplers: dict[int, Sampler] = {}
         self._backend: Backend | None = None  # the instance that worked last
@@ -65,6 +73,9 @@ class Session:
 
     def _set_up(self, request: Request[Any]) -> object:
         self._threads.unpin(always=True)  # new threads would inherit a single core
+        kind = self._settings.device.partition(":")[0]
+        if kind not in self._backend_class.devices:
+            raise Unsupported(f"this backend has no {kind.upper()} support")
         backend = self._turn_to(self._backend_class(self._settings))
         match request:
             case Start():
@@ -75,6 +86,8 @@ class Session:
                 return backend.alternatives(request.case)
             case Explain():
                 return _explain(backend, request)
+            case TimeByEvents():
+                return _time_by_events(backend, request)
             case MeasureLimits():
                 return limits.measure(backend, request.cache_bytes)
         raise TypeError(request)
@@ -90,8 +103,12 @@ class Session:
         return wanted and backend.placeable and self._threads.can_place(self._settings.threads)
 
     def _start(self, backend: Backend, request: Start) -> Calibration:
+        self._samplers.pop(request.cell, None)  # its tensors, if it starts again in this process
+        if self._threads.shares_held_cores(backend.lead_thread):
+            backend.notes.append(SHARED_HELPERS)
         cell = LoadedCell(backend, request.case, request.seed)
         calibration = request.calibration or calibrate(cell, request.block, request.may_split)
+        backend.keep_tuning()
         self._samplers[request.cell] = Sampler(
             cell, calibration, request.block, request.cache_bytes
         )
@@ -108,5 +125,17 @@ def _explain(backend: Backend, request: Explain) -> Explanation:
     peak = system.PeakMemory()
     run = cell.make_run(min(cell.depth, 3))
     backend.sync(run())
-    peak_bytes = peak.bytes() if backend.settings.gpu is None else backend.gpu_peak_bytes()
+    peak_bytes = peak.bytes()
+    if backend.settings.gpu is not None:
+        backend.reset_gpu_peak()  # the first call's includes the workspaces of autotuning
+        backend.sync(run())
+        peak_bytes = backend.gpu_peak_bytes()
     return Explanation(backend.kernel(cell.case, run, cell.operands), peak_bytes)
+
+
+def _time_by_events(backend: Backend, request: TimeByEvents) -> float | None:
+    cell = LoadedCell(backend, request.case, request.seed)
+    run = cell.make_run(cell.depth)
+    backend.sync(run())
+    times = [ms for _ in range(15) if (ms := backend.event_ms(run))]
+    return median(times) if times else None

@@ -42,6 +42,10 @@ class Threads:
         cores = len(self.cores)
         return TASKS.exists() and cores + len(self._held) > 1 and 0 <= cores - threads < ROOMY
 
+    def shares_held_cores(self, lead_name: str | None) -> bool:
+        """Squeezed onto its compute threads' cores, such a framework would take twice as long."""
+        return bool(lead_name and self._held)
+
     def usage(self) -> Usage:
         self._find_new()
         found = {}

@@ -39,6 +39,9 @@ class Core(Backend):
         configure("jax_enable_x64", True)
         # Layers that do not feed each other could otherwise overlap, and outlast the last one.
         configure("jax_cpu_enable_async_dispatch", False)
+        if settings.gpu is not None and "XBENCH_SCRATCH" in os.environ:  # it keeps autotuning too
+            configure("jax_compilation_cache_dir", os.environ["XBENCH_SCRATCH"])
+            configure("jax_persistent_cache_min_compile_time_secs", 0)
         if settings.gpu is not None and not settings.tf32:
             configure("jax_default_matmul_precision", "highest")
         try:

@@ -2,8 +2,10 @@
 
 import os
 
-# Read at import. Its file of tuned algorithms does not record the CPU, so it can mislead.
-os.environ.setdefault("MGE_FASTRUN_CACHE_TYPE", "MEMORY")
+# Read at import. Its file of tuned algorithms does not record the CPU, so it must not outlive the
+# command.
+os.environ.setdefault("MGE_FASTRUN_CACHE_TYPE", "FILE" if "XBENCH_SCRATCH" in os.environ else "MEMORY")
+os.environ.setdefault("MGE_FASTRUN_CACHE_DIR", os.environ.get("XBENCH_SCRATCH", ""))
 
 from xbench.backends.megengine.conv import Convolution
 from xbench.backends.megengine.elementwise import Elementwise

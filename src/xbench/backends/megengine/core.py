@@ -12,6 +12,7 @@ import megengine
 import numpy as np
 from megengine import amp, autodiff, functional, jit
 from megengine.core._imperative_rt import bfloat16
+from megengine.utils.persistent_cache import PersistentCacheOnServer
 
 from xbench.backends import BUILT_IN, compose
 from xbench.backends.base import Backend, Layer, Settings, Tensor, Unsupported
@@ -45,6 +46,9 @@ class Core(Backend):
             self.placeable = not settings.compile
         megengine.set_default_device(self.device)
         megengine.config.benchmark_kernel = settings.autotune
+        if settings.autotune:  # the worker read the file before earlier rounds had written it
+            megengine._persistent_cache = PersistentCacheOnServer()
+            megengine._persistent_cache.reg()
 
     def gpu_name(self) -> str:
         count = megengine.get_device_count("gpu")
@@ -142,6 +146,13 @@ class Core(Backend):
             self.sync(traced(*operands))
         text = " ".join(record.getMessage() for record in log.buffer)
         return ", ".join(dict.fromkeys(re.findall(r"algo=(\S+)", text))) or None
+
+    def keep_tuning(self) -> None:
+        if self.settings.autotune:
+            megengine._persistent_cache.flush()  # it would do so only at exit
+
+    def reset_gpu_peak(self) -> None:
+        megengine.reset_max_memory_stats(self.device)
 
     def gpu_peak_bytes(self) -> int | None:
         return int(megengine.get_max_allocated_memory(self.device))

@@ -24,6 +24,9 @@ REFUSALS = {
         "torch indexes this kernel with integers as narrow as the data, and they overflow"
     ),
     r'"\S+" not implemented for \S+': "torch has no such kernel: {}",
+    r"not currently implemented for the MPS device|MPS framework doesn't support float64": (
+        "torch has no kernel for this op or dtype on MPS"
+    ),
     r"unable to find an engine": "cuDNN has no kernel for this shape and dtype",
     r"input image \(.*\) smaller than kernel size": (
         "torch's 3-D average pooling needs an input as large as the kernel, before padding"
@@ -38,11 +41,14 @@ class Core(Backend):
     framework = "torch"
     version = str(torch.__version__)
     honours = tuple(BUILT_IN["torch"])
+    devices = ("cpu", "cuda", "xpu", "mps")
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
         self.device = torch.device(settings.device)
-        self.on_gpu = settings.gpu is not None
+        self.on_gpu, self.on_cuda = settings.gpu is not None, self.device.type == "cuda"
+        # torch.accelerator serves every kind of device, but old releases have only torch.cuda.
+        self._accelerator: Any = torch.cuda if self.on_cuda else getattr(torch, "accelerator", None)
         torch.set_num_threads(settings.threads)
         torch.backends.mkldnn.enabled = settings.mkldnn
         torch.backends.cudnn.benchmark = settings.autotune
@@ -59,19 +65,23 @@ class Core(Backend):
             import_module("torch._inductor.compile_fx")
 
     def gpu_name(self) -> str:
-        if not torch.backends.cuda.is_built():  # type: ignore[no-untyped-call]
-            raise Unsupported(f"torch {self.version} is a build without CUDA")
-        if (self.settings.gpu or 0) >= torch.cuda.device_count():
-            raise Unsupported(f"torch sees {torch.cuda.device_count()} CUDA devices")
+        """A ROCm build calls AMD's cards `cuda` too."""
+        kind, module = self.device.type, getattr(torch, self.device.type, None)
+        if kind != "cuda" and not hasattr(torch, "accelerator"):
+            raise Unsupported(f"{kind} needs torch 2.6 or newer, and this is {self.version}")
+        if module is None or not (count := module.device_count()):
+            raise Unsupported(f"torch {self.version} has no {kind} device")
+        if self.device.index >= count:
+            raise Unsupported(f"torch sees {count} {kind} device{'s' * (count > 1)}")
         torch.ones(1, device=self.device).add(1).item()  # fails if the build lacks this card
-        return str(torch.cuda.get_device_name(self.device))
+        return str(module.get_device_name(self.device)) if kind != "mps" else "Apple GPU"
 
     def in_effect(self) -> dict[str, Any]:
         return {
             "threads": torch.get_num_threads(),
             "mkldnn": torch.backends.mkldnn.is_available() and torch.backends.mkldnn.enabled,  # type: ignore[no-untyped-call]
-            "autotune": self.on_gpu and torch.backends.cudnn.benchmark,
-            "tf32": self.on_gpu and torch.backends.cudnn.allow_tf32,
+            "autotune": self.on_cuda and torch.backends.cudnn.benchmark,
+            "tf32": self.on_cuda and torch.backends.cudnn.allow_tf32,
         }
 
     def upload(self, array: Array, spec: Spec) -> Tensor:
@@ -97,7 +107,7 @@ class Core(Backend):
 
     def sync(self, result: Tensor) -> None:
         if self.on_gpu:
-            torch.cuda.synchronize(self.device)
+            self._accelerator.synchronize(self.device)
 
     def forward(self, case: Case) -> Layer:
         layer = super().forward(case)
@@ -140,7 +150,7 @@ class Core(Backend):
                 self.sync(run())
         events = list(profile.key_averages())
         if self.on_gpu:
-            events = [event for event in events if event.device_type.name == "CUDA"]
+            events = [event for event in events if event.device_type.name != "CPU"]
         busiest = max(
             events,
             key=lambda e: e.self_device_time_total if self.on_gpu else e.self_cpu_time_total,
@@ -148,8 +158,24 @@ class Core(Backend):
         )
         return str(busiest.key) if busiest else None
 
+    def event_ms(self, run: Callable[[], Tensor]) -> float | None:
+        module = getattr(torch, self.device.type)
+        start, end = (module.Event(enable_timing=True) for _ in range(2))
+        if self.device.index:  # an event is recorded on the current device
+            module.set_device(self.device)
+        start.record()
+        result = run()
+        end.record()
+        self.sync(result)
+        return float(start.elapsed_time(end))
+
+    def reset_gpu_peak(self) -> None:
+        if self.device.type != "mps":  # which keeps no peak
+            getattr(torch, self.device.type).reset_peak_memory_stats(self.device)
+
     def gpu_peak_bytes(self) -> int | None:
-        return int(torch.cuda.max_memory_allocated(self.device))
+        module = getattr(torch, self.device.type)
+        return None if self.device.type == "mps" else int(module.max_memory_allocated(self.device))
 
     def gpu_yardsticks(self) -> tuple[Layer, Layer] | None:
         return torch.matmul, torch.clone

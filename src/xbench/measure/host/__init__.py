@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from xbench.measure.host import history
+from xbench.measure.host.cards import Card, find_card
 from xbench.measure.host.clock import Clock
 from xbench.measure.host.neighbours import Neighbours, free_cores
 from xbench.measure.host.probe import SpeedProbe, serial_ms
@@ -25,6 +26,9 @@ class Host:
 
     def start_worker(self, python: str, variables: dict[str, str], load: Load) -> Worker:
         return Worker(python, variables, load, self.clock)
+
+    def find_card(self, device: str, name: str | None, variables: dict[str, str]) -> Card | None:
+        return find_card(device, name, variables)
 
     def free_cores(self, wanted: int) -> list[int] | None:
         return free_cores(wanted)

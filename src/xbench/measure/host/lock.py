@@ -5,8 +5,9 @@ from __future__ import annotations
 import fcntl
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from zlib import crc32
 
 from xbench.measure import machine
 
@@ -14,10 +15,12 @@ from xbench.measure import machine
 FOLDER = "/tmp"
 # A run that is suspended in mid-window keeps its turn, so nobody waits for ever.
 LONGEST_WAIT = 60.0
+# Each card has a place in the file beyond those of the cores, chosen by its id.
+FIRST_CARD, CARD_PLACES = 1 << 20, 1 << 24
 
 
 class CoreLock:
-    """Locks go by core, so that runs pinned to different cores do not wait for each other."""
+    """Locks go by core and by card, so that runs on different ones do not wait for each other."""
 
     def __init__(self, notice: Callable[[str], None]) -> None:
         self._cores = machine.cores()
@@ -27,31 +30,34 @@ class CoreLock:
         self.overlapped = False
 
     @contextmanager
-    def turn(self) -> Iterator[None]:
+    def turn(self, cards: Iterable[str] = ()) -> Iterator[None]:
+        places = {FIRST_CARD + crc32(uuid.encode()) % CARD_PLACES for uuid in cards}
         descriptor = _open(os.path.join(os.environ.get("XBENCH_LOCK_DIR", FOLDER), "xbench.lock"))
         try:
             if descriptor is not None:
-                self._wait(descriptor)
+                self._wait(descriptor, [*self._cores, *sorted(places)])
             yield
         finally:
             if descriptor is not None:
                 os.close(descriptor)
 
-    def _wait(self, descriptor: int) -> None:
-        # Byte 2n is the queue for core n. Whoever holds it is next, so neither run starves.
+    def _wait(self, descriptor: int, places: list[int]) -> None:
+        # Byte 2n is the queue for place n. Whoever holds it is next, so neither run starves.
         deadline = time.monotonic() + self._patience
-        for byte in [2 * core + part for part in (0, 1) for core in self._cores]:
+        for byte in [2 * place + part for part in (0, 1) for place in places]:
             while not _lock(descriptor, byte):
                 if not self._said:
                     self._said = True
-                    self._notice("Another xbench is running on these cores; taking turns with it.")
+                    self._notice(
+                        "Another xbench is running on this hardware; taking turns with it."
+                    )
                 if time.monotonic() > deadline:
                     self._patience, self.overlapped = 0.0, True
                     self._notice("The other xbench keeps its turn; going on beside it.")
                     return
                 time.sleep(0.05)
-        for core in self._cores:
-            fcntl.lockf(descriptor, fcntl.LOCK_UN, 1, 2 * core)
+        for place in places:
+            fcntl.lockf(descriptor, fcntl.LOCK_UN, 1, 2 * place)
         self._patience, self.overlapped = LONGEST_WAIT, False
 
 

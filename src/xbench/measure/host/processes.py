@@ -8,6 +8,7 @@ import subprocess
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import psutil
@@ -28,7 +29,10 @@ class Worker:
     """Holds one target's framework. It is started again if it dies."""
 
     def __init__(self, python: str, variables: dict[str, str], load: Load, clock: Clock) -> None:
-        self._python, self._variables, self._load, self._clock = python, variables, load, clock
+        # Where its processes leave compiled and tuned kernels for the next round.
+        self._scratch = TemporaryDirectory(prefix="xbench-", ignore_cleanup_errors=True)
+        self._python, self._load, self._clock = python, load, clock
+        self._variables = variables | {"XBENCH_SCRATCH": self._scratch.name}
         self._start()
 
     def _start(self) -> None:
@@ -61,7 +65,8 @@ class Worker:
 
     def fork(self, settings: dict[str, Any], timeout: float = LOAD_TIMEOUT) -> Process:
         if self._process.poll() is not None:
-            self.close()
+            self._kill()
+            self._connection.close()
             self._start()
         self.loaded()
         connection = Connection(self._clock)
@@ -99,6 +104,7 @@ class Worker:
     def close(self) -> None:
         self._kill()
         self._connection.close()
+        self._scratch.cleanup()
 
 
 class Process:

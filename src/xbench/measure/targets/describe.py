@@ -14,6 +14,8 @@ from xbench.results.privacy import without_home
 from xbench.results.setups import written
 from xbench.worker.protocol import Describe
 
+UNNAMED_CARD = "CUDA"  # for a backend that cannot tell its card's name
+
 
 def describe(live: LiveTarget, held_cores: int) -> document.Target:
     target, loaded, description = live.target, live.worker.loaded(), live.ask(Describe())
@@ -33,7 +35,7 @@ def describe(live: LiveTarget, held_cores: int) -> document.Target:
         numpy=loaded.numpy,
         settings=effective,
         env={name: without_home(value) for name, value in target.env.items()},
-        gpu="CUDA" if description.gpu == "" else description.gpu,
+        gpu=UNNAMED_CARD if description.gpu == "" else description.gpu,
         file_digest=_digest(target.backend) if target.is_file else None,
         held_cores=0 if "threads" in target.settings else held_cores,
     )

@@ -1,22 +1,11 @@
-"""Which device each target runs on."""
+"""Which device each target runs on. A backend itself says whether it has the one named."""
 
 from __future__ import annotations
 
-from xbench.errors import XbenchError
 from xbench.measure import machine
 from xbench.measure.host.connection import Fault
 from xbench.measure.targets.live import LiveTarget
-from xbench.plan.targets import Target
 from xbench.worker.protocol import Describe
-
-
-def refuse_absent_devices(targets: list[Target]) -> None:
-    for target in targets:
-        if target.settings.get("device", "").startswith("cuda") and not machine.may_have_gpu():
-            raise XbenchError(
-                f"{target.label} cannot run on {target.settings['device']}: this machine has "
-                "no NVIDIA GPU, or no driver for it. Use --device cpu"
-            )
 
 
 def choose_devices(targets: list[LiveTarget]) -> list[str]:

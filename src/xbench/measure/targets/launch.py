@@ -6,6 +6,7 @@ import os
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from xbench.envs import pythons
 from xbench.envs.build import User, provide
@@ -18,6 +19,10 @@ from xbench.measure.targets.live import LiveTarget
 from xbench.measure.targets.threads import DefaultThreads
 from xbench.plan.targets import Target
 from xbench.worker.protocol import Load
+
+
+class NoSuchDevice(XbenchError):
+    """The backend works, but not on the device that was asked for."""
 
 
 @dataclass(frozen=True)
@@ -43,7 +48,7 @@ class Launcher:
         settings = target.settings | {"device": "cpu", "threads": threads}
         source = self.sources.get(target.backend, target.backend)
         load = Load(source, settings, self.backward, path, list(self.threads.held_cores))
-        worker = self.host.start_worker(python, _variables(threads) | target.env, load)
+        worker = self.host.start_worker(python, _variables(settings) | target.env, load)
         return LiveTarget(target, worker, environment, threads)
 
     def _environment(self, target: Target, framework: str) -> Environment | None:
@@ -61,15 +66,19 @@ def _working(target: Target, python: str) -> str:
     return python
 
 
-def _variables(threads: int) -> dict[str, str]:
+def _variables(settings: Mapping[str, Any]) -> dict[str, str]:
+    threads, keep = settings["threads"], settings.get("allocator", "keep") == "keep"
     # As isolated mode would, but that also ignores the hash seed.
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("PYTHON")}
+    # On Arm torch allocates with mimalloc, which glibc's options do not reach.
+    inherited |= {"MIMALLOC_PURGE_DELAY": "-1"} if keep else {}
     return inherited | {
         "PYTHONHASHSEED": "0",
         "PYTHONUTF8": "1",
         "PYTHONUNBUFFERED": "1",
         "OMP_NUM_THREADS": str(threads),
         "MKL_NUM_THREADS": str(threads),
+        "VECLIB_MAXIMUM_THREADS": str(threads),  # Apple's Accelerate
         "NUMPY_MADVISE_HUGEPAGE": "0",  # or some frameworks would inherit huge pages by luck
     }
 
@@ -79,7 +88,8 @@ def cannot_run(target: Target, fault: Fault, environment: Environment | None) ->
         return XbenchError(f"{target.label} cannot run:\n{fault.trace}")
     if fault.status == "unsupported":
         remedy = "Use --device cpu, or another build with python="
-    elif environment:
+        return NoSuchDevice(f"{target.label} cannot run: {fault.note}. {remedy}")
+    if environment:
         remedy = (
             f"Its environment may be damaged; rebuild it: xbench env install --force {environment}"
         )

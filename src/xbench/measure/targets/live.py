@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from xbench.envs.store import Environment
+from xbench.measure.host.cards import Card
 from xbench.measure.host.processes import LOAD_TIMEOUT, Process, Worker
 from xbench.plan.targets import Target
 from xbench.worker.protocol import Reply, Request
@@ -19,6 +20,17 @@ class LiveTarget:
     environment: Environment | None
     threads: int
     device: str = "cpu"
+    card: Card | None = None
+
+    @property
+    def starts_slowly(self) -> bool:
+        """Each fresh process pays for a context on the card, or for the framework's import."""
+        return self.device != "cpu" or self.worker.loaded().starts_by_exec
+
+    @property
+    def exclusive_card(self) -> str | None:
+        """Which card it is on, if that allows only one process at a time."""
+        return self.card.uuid if self.card and self.card.exclusive else None
 
     @property
     def settings(self) -> dict[str, Any]:

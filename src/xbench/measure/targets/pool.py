@@ -8,8 +8,8 @@ from contextlib import ExitStack, contextmanager
 from xbench.envs.recipes import providing
 from xbench.errors import UsageError, XbenchError
 from xbench.measure.host.connection import Fault
-from xbench.measure.targets.describe import describe, lacking_controls
-from xbench.measure.targets.devices import choose_devices, refuse_absent_devices
+from xbench.measure.targets.describe import UNNAMED_CARD, describe, lacking_controls
+from xbench.measure.targets.devices import choose_devices
 from xbench.measure.targets.launch import Launcher, cannot_run
 from xbench.measure.targets.live import LiveTarget
 from xbench.plan.targets import Target, accepted
@@ -25,7 +25,6 @@ class WorkerPool:
         self._launcher, self._workers = launcher, ExitStack()
 
     def start(self, targets: list[Target]) -> None:
-        refuse_absent_devices(targets)
         launched, loaded = [], []
         for target in targets:
             with self._unless_optional(target):
@@ -38,7 +37,9 @@ class WorkerPool:
             self._launcher.user.notice(note)
         for live in loaded:
             with self._unless_optional(live.target, live):
-                self.described.append(describe(live, self._launcher.threads.cut))
+                self.described.append(described := describe(live, self._launcher.threads.cut))
+                name = None if described.gpu == UNNAMED_CARD else described.gpu
+                live.card = self._launcher.host.find_card(live.device, name, live.target.env)
                 self.targets.append(live)
                 self.notes += lacking_controls(live)
 

@@ -1,0 +1,74 @@
+"""What NVIDIA's management library tells of a card. Other cards, and drivers, tell nothing."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, TypeVar
+
+import pynvml as nvml
+
+Value = TypeVar("Value")
+
+OVERHEATED = (
+    nvml.nvmlClocksThrottleReasonHwSlowdown
+    | nvml.nvmlClocksThrottleReasonSwThermalSlowdown
+    | nvml.nvmlClocksThrottleReasonHwThermalSlowdown
+    | nvml.nvmlClocksThrottleReasonHwPowerBrakeSlowdown
+)
+
+
+class Card:
+    def __init__(self, handle: Any) -> None:
+        self._handle = handle
+        self.uuid = str(nvml.nvmlDeviceGetUUID(handle))
+        mode = self._ask(nvml.nvmlDeviceGetComputeMode, nvml.NVML_COMPUTEMODE_DEFAULT)
+        self.exclusive: bool = mode == nvml.NVML_COMPUTEMODE_EXCLUSIVE_PROCESS  # one context only
+
+    def free_bytes(self) -> int | None:
+        memory = self._ask(nvml.nvmlDeviceGetMemoryInfo, None)
+        return int(memory.free) if memory else None
+
+    def programs(self) -> int:
+        """Those that have a context on it. In a container their ids cannot be matched to ours."""
+        return len(self._ask(nvml.nvmlDeviceGetComputeRunningProcesses, []))
+
+    def throttling(self) -> float:
+        """Its top clock over its present one, if it is held back; otherwise 1."""
+        with suppress(nvml.NVMLError):
+            reasons = nvml.nvmlDeviceGetCurrentClocksEventReasons(self._handle)
+            clock = max(1, nvml.nvmlDeviceGetClockInfo(self._handle, nvml.NVML_CLOCK_SM))
+            # Any heavy kernel meets the power cap. That counts only below the card's rated clock.
+            rated = self._ask(nvml.nvmlDeviceGetDefaultApplicationsClock, 0, nvml.NVML_CLOCK_SM)
+            capped = reasons & nvml.nvmlClocksThrottleReasonSwPowerCap and clock < rated
+            if reasons & OVERHEATED or capped:
+                return float(
+                    nvml.nvmlDeviceGetMaxClockInfo(self._handle, nvml.NVML_CLOCK_SM) / clock
+                )
+        return 1.0
+
+    def _ask(self, query: Callable[..., Value], default: Value, *arguments: int) -> Value:
+        """Many queries are not supported on some cards, or in a container."""
+        with suppress(nvml.NVMLError):
+            return query(self._handle, *arguments)
+        return default
+
+
+def find_card(device: str, name: str | None, variables: dict[str, str]) -> Card | None:
+    """The card that a backend calls `device` and `name`, under these environment variables."""
+    kind, _, number = device.partition(":")
+    if kind != "cuda":
+        return None
+    with suppress(nvml.NVMLError, IndexError, StopIteration):
+        nvml.nvmlInit()
+        handles = list(map(nvml.nvmlDeviceGetHandleByIndex, range(nvml.nvmlDeviceGetCount())))
+        visible = (os.environ | variables).get("CUDA_VISIBLE_DEVICES")
+        chosen = visible.split(",")[int(number)].strip() if visible else number
+        if not chosen.isdigit():
+            return Card(next(h for h in handles if nvml.nvmlDeviceGetUUID(h).startswith(chosen)))
+        # CUDA counts the fastest card first and this library goes by bus, so the name decides.
+        namesakes = [h for h in handles if not name or nvml.nvmlDeviceGetName(h) == name]
+        if len(namesakes) in (1, len(handles)):
+            return Card(namesakes[0] if len(namesakes) == 1 else handles[int(chosen)])
+    return None

@@ -1,0 +1,65 @@
+"""Whether cases fit in the host's memory and in their cards', alone and as a window."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass
+
+from xbench.measure import machine
+from xbench.measure.cells import WindowGroup
+from xbench.measure.host.connection import Fault
+from xbench.measure.targets.live import LiveTarget
+from xbench.ops import operator
+
+# Beside a layer's tensors, a cell holds its inputs, its checked outputs, and a second set to check.
+HOST_COPIES, CARD_COPIES = 5, 3
+CONTEXT_BYTES = 500e6  # what a process takes on a card before any tensor
+WINDOW_SHARE, WINDOW_HOST_BYTES = 0.25, 2 << 30  # frameworks need room for their workspaces
+HOST = ""
+
+
+@dataclass(frozen=True)
+class Room:
+    free: dict[str, int]  # bytes, of the host and of each card that tells
+
+    @classmethod
+    def now(cls, targets: list[LiveTarget]) -> Room:
+        cards = {live.card.uuid: live.card.free_bytes() for live in targets if live.card}
+        known = {uuid: free for uuid, free in cards.items() if free is not None}
+        return cls({HOST: machine.free_memory(), **known})
+
+    def window_share(self, group: WindowGroup) -> float:
+        """How much of the memory that a window may fill this group takes."""
+        room = {place: WINDOW_SHARE * free for place, free in self.free.items()}
+        room[HOST] = min(room[HOST], WINDOW_HOST_BYTES)
+        return max(needed / max(room[place], 1) for place, needed in self._needs(group).items())
+
+    def refuse_hopeless(self, group: WindowGroup) -> None:
+        """Marks the cells that no worker need try."""
+        needs = self._needs(group)
+        for live in {cell.live for cell in group.cells}:
+            if live.card and live.card.uuid in needs:
+                needs[live.card.uuid] += int(CONTEXT_BYTES)
+        for cell in group.cells:
+            definition, card = operator(cell.case.operator), cell.live.card
+            if reason := definition.undefined(cell.case):
+                cell.fault = Fault("unsupported", reason)
+            for place in needs.keys() & {HOST, card.uuid if card else HOST}:
+                if needs[place] > self.free[place]:
+                    cell.fault = Fault(
+                        "unsupported",
+                        f"this case needs about {needs[place] / 1e9:,.1f} GB of "
+                        f"{'memory' if place == HOST else 'memory on the card'}, and "
+                        f"{self.free[place] / 1e9:,.1f} GB is free; "
+                        f"use {definition.shrinking_options(cell.case, memory=True)}",
+                    )
+
+    def _needs(self, group: WindowGroup) -> Counter[str]:
+        needs: Counter[str] = Counter()
+        for cell in group.cells:
+            size, live = operator(cell.case.operator).bytes(cell.case), cell.live
+            cold = 2 * machine.cache_bytes(live.device) * (live.settings.get("cache") == "cold")
+            needs[HOST] += HOST_COPIES * size + cold
+            if live.card and live.card.uuid in self.free:
+                needs[live.card.uuid] += CARD_COPIES * size + cold
+        return needs
