@@ -61,7 +61,8 @@ def write_plot(document: Document, path: str | None) -> None:
 
 def print_document(document: Document, form: str) -> None:
     if form not in ("table", "markdown"):  # a table has these under it
-        for text in [*coverage.of_document(document), *remarks.machine_speed(document)]:
+        caveats = [*coverage.of_document(document), *remarks.machine_speed(document)]
+        for text in caveats + document.conclusion:
             say(text)
     if form == "json":
         _write(files.encode(document).decode())

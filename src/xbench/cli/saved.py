@@ -91,7 +91,7 @@ def _show(paths: tuple[str, ...], form: str, plot: str | None) -> None:
     document = _joined(paths)
     output.write_plot(document, plot)
     if form not in ("table", "markdown"):  # a table has these under it
-        for note in document.notes + document.conclusion:
+        for note in document.notes:
             say(note)
         if not document.complete:
             say("These results are from an unfinished run.")
