@@ -13,6 +13,7 @@ from xbench.ops.values import Array
 
 BY_SLICES = "a slice and a reduction for each window along each axis"
 ATTENTION = "two matrix products and a softmax"
+WRITTEN_GRADIENT = "the backward pass and a copy, as the gradient would be a broadcast view"
 IN_FLOAT32 = "casts to float32 and back, round the op"
 NORMS = {
     **dict.fromkeys(("layer", "group"), "a mean, a variance, a scale and a shift"),

@@ -4,7 +4,9 @@ import os
 
 # Read at import. Its file of tuned algorithms does not record the CPU, so it must not outlive the
 # command.
-os.environ.setdefault("MGE_FASTRUN_CACHE_TYPE", "FILE" if "XBENCH_SCRATCH" in os.environ else "MEMORY")
+os.environ.setdefault(
+    "MGE_FASTRUN_CACHE_TYPE", "FILE" if "XBENCH_SCRATCH" in os.environ else "MEMORY"
+)
 os.environ.setdefault("MGE_FASTRUN_CACHE_DIR", os.environ.get("XBENCH_SCRATCH", ""))
 
 from xbench.backends.megengine.conv import Convolution

@@ -7,7 +7,7 @@ from functools import partial
 from megengine import functional
 
 from xbench.backends import compose
-from xbench.backends.base import Layer, Unsupported
+from xbench.backends.base import Layer, Tensor, Unsupported
 from xbench.backends.megengine.core import Core
 from xbench.ops.case import Case
 from xbench.ops.dtypes import HALVES
@@ -45,6 +45,19 @@ class Reductions(Core):
     def softmax(self, case: Case) -> Layer:
         layer = partial(functional.softmax, axis=case.axis % len(case.shape))
         return self._in_float32(layer, case) if case.dtype in HALVES else layer
+
+    def build(self, case: Case) -> Layer:
+        step = super().build(case)
+        if not (case.backward and (case.operator, case.params.get("op")) == ("reduce", "sum")):
+            return step
+        self.composed(compose.WRITTEN_GRADIENT)
+
+        def written(*tensors: Tensor) -> Tensor:
+            # Only a flattening makes MegEngine write a view out.
+            output, gradient = step(*tensors)
+            return output, gradient.reshape(-1).reshape(case.shape)
+
+        return written
 
     def reduce(self, case: Case) -> Layer:
         if (case.op, case.dtype) == ("argmax", "int32"):

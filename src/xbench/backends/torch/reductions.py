@@ -7,6 +7,7 @@ from functools import partial
 import torch
 from torch.nn import functional
 
+from xbench.backends import compose
 from xbench.backends.base import Layer, Tensor, Unsupported
 from xbench.backends.torch.core import Core
 from xbench.ops.case import Case
@@ -20,7 +21,7 @@ class Reductions(Core):
         step = super().build(case)
         if not (case.backward and case.operator == "reduce" and case.op == "sum"):
             return step
-        self.composed("the backward pass and a copy, as the gradient would be a broadcast view")
+        self.composed(compose.WRITTEN_GRADIENT)
 
         def written(x: Tensor, upstream: Tensor) -> Tensor:
             output, gradient = step(x, upstream)
