@@ -84,9 +84,12 @@ def measured(function, layout, packages):
         backend = f"torch:env.PYTHONPATH={path}" if packages else "torch"
         records = xbench.run(f"{__file__}:{function}", backend=backend, **options)
         [listing] = files.read(saved).listings
-    times = [record["time_ms"] and record["time_ms"] * record["count"] for record in records]
-    total = None if None in times else sum(times)
-    return {"covered": listing.covered, "total": total, "passes": before + alone()}
+    totals = {
+        column: sum(record[column] * record["count"] for record in records)
+        for column in ("time_ms", "typical_ms")
+        if all(record[column] for record in records)
+    }
+    return {"covered": listing.covered, "passes": before + alone(), **totals}
 
 
 def models(raw, chosen=MODELS):
@@ -100,18 +103,20 @@ def models(raw, chosen=MODELS):
         for name in chosen:
             function, layout = MODELS[name]
             found = raw[f"model {name}"] = measured(function, layout, packages)
-            covered, total = found["covered"], found["total"]
-            # The lower quartile, as xbench's times leave out the machine's slow spells too.
-            own = quantiles(found["passes"])[0]
-            yield Row(
-                f"{name}: share of its time covered", "≥ 95%", f"{covered:.1%}", covered >= 0.95
-            )
-            what = f"{name}: torch's total over the model's own time, {layout}"
-            if total is None:
-                yield Row(what, "0.75× to 1.25×", "a layer has no time", False)
-            else:
-                shown = f"{total / own:.2f}× ({total:.0f} ms, {own:.0f} ms)"
-                yield Row(what, "0.75× to 1.25×", shown, abs(total / own - 1) <= 0.25)
+            yield from (Row(f"{name}: {what}", *rest) for what, *rest in _rows(found, layout))
+
+
+def _rows(found, layout):
+    yield "share of its time covered", "≥ 95%", f"{found['covered']:.1%}", found["covered"] >= 0.95
+    what = f"torch's total over the model's own time, {layout}"
+    if "time_ms" not in found:
+        yield what, "0.75× to 1.25×", "a layer has no time", False
+        return
+    # xbench's times leave out the machine's slow spells, and so does the lower quartile.
+    total, (own, typical, _) = found["time_ms"], quantiles(found["passes"])
+    shown = f"{total / own:.2f}× ({total:.0f} ms, {own:.0f} ms)"
+    yield what, "0.75× to 1.25×", shown, abs(total / own - 1) <= 0.25
+    yield "the same, with slow spells on both sides", "", f"{found['typical_ms'] / typical:.2f}×"
 
 
 if __name__ == "__main__":

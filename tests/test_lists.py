@@ -371,6 +371,12 @@ def test_lists_of_products():
     assert brief("batch,in_features,out_features\n2,4,3", names) == ["linear 2 4 3"]
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be", "cp1252"])
+def test_a_file_that_reads_like_no_language_keeps_its_names(encoding):
+    text = "name;m;n;k\n" + "é;952;26;1\né.;299;9;73\n" * 15
+    assert brief(text.encode(encoding), "name") == ["é", "é."]
+
+
 @pytest.mark.parametrize("encoding", ["shift_jis", "gbk", "cp1251"])
 def test_a_name_in_another_code_page_costs_only_its_spelling(encoding):
     text = CLEAN.replace("mixé", "\u0441\u043b\u043e\u0439")

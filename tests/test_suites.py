@@ -153,3 +153,8 @@ def test_dots_in_texts_and_comments_are_no_keys():
 def test_a_deeply_nested_value_is_refused(key):
     nested = "{a.a.a.a.a.a.a = " * 200 + "1" + "}" * 200
     assert "my.toml" in refusal(suite(f"{key} = {nested}\n{SUITE}"))
+
+
+@pytest.mark.parametrize("end", ["", "\n"])
+def test_a_file_that_is_mostly_punctuation_is_not_taken_for_utf_16(end):
+    assert "dotted key" in refusal(suite("a" + ".a" * 3000 + f"=1{end}"))

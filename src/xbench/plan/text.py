@@ -10,6 +10,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from math import inf
+from string import digits
 from typing import BinaryIO
 
 from charset_normalizer import from_bytes
@@ -18,6 +19,7 @@ from xbench.errors import UsageError
 
 MOST_BYTES = 10_000_000  # of a file that is read whole
 BLOCK = 1 << 20
+SAMPLE = 1 << 16  # bytes that tell the encoding of a larger one
 # Latin-1 decodes any bytes, so that a name in another code page costs only its spelling.
 ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "latin_1"]
 MARKS = re.compile(r"\ufeff|\x1b\[[0-9;]*m")  # of byte order, and a terminal's colours
@@ -30,11 +32,8 @@ class TextFile:
         self.name, self._file = name, file
         data = file.read(MOST_BYTES + 4)  # whole characters of UTF-16 and UTF-32
         self._size = len(data)
-        # A table of numbers is no prose, so no share of odd characters rules an encoding out.
-        found = from_bytes(data, cp_isolation=ENCODINGS, threshold=inf, preemptive_behaviour=False)
-        best = found.best()
-        assert best is not None
-        decoder = codecs.getincrementaldecoder(best.encoding)("replace")
+        encoding = _encoding(data if len(data) <= MOST_BYTES else data[:SAMPLE])
+        decoder = codecs.getincrementaldecoder(encoding)("replace")
         self._decoder = io.IncrementalNewlineDecoder(decoder, translate=True)
         text = self._decoder.decode(data, final=len(data) <= MOST_BYTES)
         self.start = MARKS.sub("", text.rstrip("\0\x1a"))
@@ -60,6 +59,16 @@ class TextFile:
             *lines, rest = (rest[-BLOCK:] + self._decoder.decode(block)).split("\n")
             yield from lines
         yield rest
+
+
+def _encoding(data: bytes) -> str:
+    """The library ranks encodings by how like prose they read, and a list is numbers."""
+    found = from_bytes(data, cp_isolation=ENCODINGS, threshold=inf, preemptive_behaviour=False)
+    return max(found, key=lambda match: _share_of_digits(str(match))).encoding
+
+
+def _share_of_digits(text: str) -> float:
+    return sum(map(text.count, digits)) / max(len(text), 1)
 
 
 @contextmanager
