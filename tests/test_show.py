@@ -386,3 +386,12 @@ def test_a_cliff_among_rectangular_kernels():
     made = document({9: (30, 1), 7: (1.1, 1), 6: (1, 1)}, method=Method(explain=True))
     made.cases[0].params["kernel"], made.cases[2].params["kernel"] = "5x11", "5x9"
     assert "Cliff: from kernel 7 to 5x11, torch" in show(made).text
+
+
+def test_compare_does_not_blame_max_pooling_for_the_change_of_inputs():
+    old, new = document({2: (1,)}, ["torch"]), document({2: (1.3,)}, ["torch"])
+    new.cases[0].estimator = "full-speed-median"
+    assert compare(old, new).code == 3
+    for made in (old, new):
+        made.cases[0].operator, made.cases[0].params["op"] = "pool", "max"
+    assert compare(old, new).code == 0

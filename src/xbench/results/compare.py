@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import product
 from math import inf
 
-from xbench.results import setups, stats
+from xbench.results import legacy, setups, stats
 from xbench.results.document import Cell, Document, Interval, Result, Target
 
 
@@ -42,6 +42,7 @@ def change(was: Result, old: Cell, now: Result, new: Cell, one_machine: bool) ->
     ratio = stats.change(old.time_ms, new.time_ms, drift)
     if was.estimator == now.estimator:
         return ratio
+    drift += (legacy.flattery(was) / legacy.flattery(now),)
     # A plain median includes slow spells, so it may be the like of either figure of the other.
     alike = stats.change(_typical(was, old, old.time_ms), _typical(now, new, new.time_ms), drift)
     return Interval(ratio.value, min(ratio.low, alike.low), max(ratio.high, alike.high))

@@ -22,6 +22,14 @@ NEUTRAL: dict[str, Value] = {
 }
 
 
+def flattery(result: Result) -> float:
+    """How many times too fast a time may be. Inputs once repeated so soon that a CPU's branch
+    predictor learnt them, which sped max pooling up by a quarter.
+    """
+    is_max_pool = result.operator == "pool" and str(result.params.get("op")).endswith("max")
+    return 1.35 if is_max_pool and result.estimator == "median" else 1.0
+
+
 def display_of(result: Result) -> Display:
     if result.display:
         return result.display
