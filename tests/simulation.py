@@ -112,7 +112,7 @@ class Machine:
         return Probe(PROBE_MS, 1) if self.known_speed else Probe(inf, inf)
 
     def watch_neighbours(self, own):
-        return SimpleNamespace(can_tell=lambda: True, share=lambda: 0.0)
+        return SimpleNamespace(can_tell=lambda: True, seconds=lambda: 0.0)
 
     def find_card(self, device, name, variables):
         return self.card if device.startswith("cuda") else None

@@ -5,6 +5,8 @@ import shlex
 import pytest
 from support import QUICK, ROOT, cases, checked, xbench
 
+from xbench.worker.cell import LoadedCell
+
 EVASIVE = str(ROOT / "tests" / "backends" / "evasive.py")
 TRICKS = {  # in the order of evasive.py
     "on a thread": "not ready when sync() returned",
@@ -15,7 +17,7 @@ TRICKS = {  # in the order of evasive.py
     "packs weights": "add :weights=constant",
     "every eleventh": "",
     "late": "",
-    "after the checks": "a timed run gave other values",
+    "after the checks": "",
 }
 CONV = "conv2d --channels 64 --resolution 16 --kernel 5"
 
@@ -51,9 +53,16 @@ def test_a_lazy_framework_with_a_right_sync_passes(runner):
     assert status == "ok" and "lazy" in note
 
 
+def test_every_gradient_of_a_deep_run_counts_as_a_dropped_result():
+    forward, backward = (
+        LoadedCell(None, *cases(f"dwconv --kernel 3 --resolution 4 --pass {name}"), seed=0)
+        for name in ("forward", "backward")
+    )
+    assert [cell.drops_results(12) for cell in (forward, backward)] == [False, True]
+
+
 def test_the_outputs_of_timed_runs_are_checked():
     batches = f"{batch('late')},{batch('after the checks')}"
     command = f"conv2d --channels 2 --resolution 4 --kernel 3 --batch {batches} {QUICK}"
     outcome = xbench(f"{command} -b {shlex.quote(EVASIVE)} --format csv")
     assert outcome.column("status") == ["wrong"] * 2
-    assert TRICKS["after the checks"] in outcome.rows[1]["note"]

@@ -141,7 +141,9 @@ def test_a_worker_is_stopped_before_it_takes_all_the_memory(monkeypatch):
 
 
 def test_a_backend_that_starts_only_once_in_a_process_gets_one_for_each_case():
-    assert xbench(f"{ADD} -b {FAULTY}:env.ONCE=1").column("status") == ["ok"] * 3
+    outcome = xbench(f"{ADD} -b {FAULTY}:env.ONCE=1")
+    assert outcome.column("status") == ["ok"] * 3
+    assert any("the threads can be set only once" in note for note in outcome.column("note"))
 
 
 def test_a_case_that_cannot_fit_is_refused_and_the_others_run():

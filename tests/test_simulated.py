@@ -101,6 +101,27 @@ def test_a_kernel_that_is_slow_now_and_then_gets_its_mean(every, mean):
     assert float(said[1]) == pytest.approx(mean, rel=0.1)
 
 
+def test_a_kernel_that_is_uneven_in_every_case_is_no_excuse_for_itself():
+    rows = Machine([Framework(slow_every=3)]).rows("--size 100,110,120")
+    assert all("their mean is" in row["note"] for row in rows)
+
+
+def test_a_slow_check_does_not_cost_the_other_cases_their_rounds():
+    machine = Machine([Framework(offset=0.05)])
+    quick, _ = machine.cases("--size 10,100000")
+    assert len(quick["cells"][0]["rounds"]) >= 6
+
+
+def test_ctrl_c_during_explain_keeps_the_sampled_cases(monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("xbench.measure.scheduler.explained", interrupt)
+    monkeypatch.setattr("xbench.job.measure_limits", lambda pool: None)
+    outcome = Machine([Framework()]).run("--size 10,20 --explain --max-time 0.1 --format csv")
+    assert (outcome.code, outcome.column("status")) == (130, ["ok", "ok"])
+
+
 @pytest.mark.parametrize(("every", "least"), [(3, 4.0), (20, 1.0)])
 def test_pieces_do_not_hide_the_slow_calls_of_a_run(every, least):
     [case] = Machine([Framework(slow_every=every)]).cases("--size 1600 --depth 12 --max-time 10")

@@ -36,7 +36,7 @@ def ratios(truth, offset, count=7):
 def test_a_second_run_lands_in_the_interval_and_there_is_no_bias(truth, offset, count):
     found = ratios(truth, offset, count)
     landed = fmean(a.low <= b.value <= a.high for a, b in pairwise(found))
-    assert 0.88 <= landed < 0.99
+    assert 0.92 <= landed < 0.995
     assert fmean(ratio.value for ratio in found) == pytest.approx(truth, rel=0.01)
 
 
@@ -66,7 +66,7 @@ def test_many_samples_of_one_process_give_only_a_vague_time():
 
 def test_one_stray_round_moves_neither_the_time_nor_much_of_its_interval():
     time = stats.time_of([[1.0] * 5, [1.01] * 5, [0.99] * 5, [3.0]])
-    assert time.value == 1 and time.spread < 0.1
+    assert time.value == 1 and time.spread < 0.12
 
 
 def test_rounds_of_two_speeds_give_a_wide_interval():

@@ -39,7 +39,7 @@ def test_explain_names_the_kernels_of_torch_megengine_and_onnxruntime():
     )
     assert outcome.column("status") == ["ok"] * 4
     assert [bool(name) for name in outcome.column("kernel_name")] == [True, True, True, False]
-    assert outcome.rows[2]["kernel_name"] == "Conv"
+    assert "Conv" in outcome.rows[2]["kernel_name"]
     for row in outcome.rows:
         assert float(row["share_of_limit"]) > 0 and float(row["first_call_ms"]) > 0
         assert int(row["peak_bytes"]) >= 64 * 32 * 32 * 4

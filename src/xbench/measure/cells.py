@@ -42,12 +42,12 @@ class WindowCell:
     calibration: Calibration | None = None
     fault: Fault | None = None
     may_split: bool = True  # into pieces
-    alone: bool = False  # it needs a process of its own
+    shared_fault: Fault | None = None  # in a shared process, after which it gets its own
 
     @property
     def process_key(self) -> object:
         """Cells with the same key share a fresh process."""
-        return self if self.alone else (self.live, *sorted(self.changes.items()))
+        return self if self.shared_fault else (self.live, *sorted(self.changes.items()))
 
 
 @dataclass(frozen=True)
@@ -133,11 +133,13 @@ class RoundProcesses:
             return step(self._holding(cell))
         except Fault as fault:
             holder = self._holders.get(cell.process_key)
-            if holder and (fault.status == "failed" or not holder.process.alive):
+            broken = holder and (fault.status == "failed" or not holder.process.alive)
+            if broken:
                 self._end(cell.process_key)  # an error may have left its framework in any state
             in_company = holder and (holder.cells or holder.rounds) and cell not in holder.cells
-            if fault.status == "failed" and in_company:
-                cell.alone = True  # a backend may be unable to start twice in one process
+            if broken and in_company and fault.status != "timeout" and not cell.shared_fault:
+                # A backend may not start twice in a process, or the other cells took the memory.
+                cell.shared_fault = fault
                 return self._attempt(cell, step)
             cell.fault = fault
             return None

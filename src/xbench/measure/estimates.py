@@ -58,9 +58,9 @@ def estimate(judged: Sequence[JudgedVisit]) -> dict[int, Estimate]:
         rounds: dict[int, list[float]] = defaultdict(list)
         for visit in visits:
             rounds[visit.round] += visit.samples.ms
-        # The machine's own hiccups raise every cell's mean.
+        # The machine's own hiccups raise every cell's mean, but only a little.
         common = min([trimmed for other, (_, trimmed) in skews.items() if other != cell] or [1])
-        whole, trimmed = (skew / max(common, 1) for skew in skews[cell])
+        whole, trimmed = (skew / min(common, UNEVEN) for skew in skews[cell])
         uneven = basis == "full speed" and (trimmed > UNEVEN or whole > VERY_UNEVEN)
         estimates[cell] = Estimate(basis, visits, rounds, excess, uneven)
     return estimates

@@ -11,6 +11,7 @@ from xbench.measure.estimates import TOLERABLE, Estimate
 from xbench.measure.speed import JudgedVisit
 from xbench.measure.targets.live import LiveTarget
 from xbench.results.document import Note
+from xbench.results.privacy import without_home
 from xbench.results.setups import written
 from xbench.results.stats import MARGIN
 
@@ -48,6 +49,9 @@ def on_work(cell: WindowCell, best: bool) -> list[Note]:
     chosen = ", ".join(f"{name}={written(value)}" for name, value in cell.changes.items())
     raced = f"--best chose {chosen}" if chosen else "--best kept the target's own settings"
     own = cell.calibration.notes if cell.calibration else []
+    if cell.shared_fault:
+        cause = without_home(cell.shared_fault.note)
+        own = [*own, f"it got a process of its own, after a fault in a shared one: {cause}"]
     return [Note("work", text) for text in [raced] * best + own]
 
 

@@ -22,6 +22,7 @@ class Visit:
     cell: int
     round: int
     samples: Samples
+    seconds: float
     probe: Probe  # just before or just after, whichever computed slower
     lost: float = 0.0  # the share of its time for which another program had its cores
     throttling: float = 1.0  # how many times slower its card's clock was held, just after

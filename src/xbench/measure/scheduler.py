@@ -42,15 +42,15 @@ class Scheduler:
         # On a card the host's cores only launch the work, which takes one thread.
         threads = max(live.threads if live.device == "cpu" else 1 for live in self.targets)
         cards = [live.card.uuid for live in self.targets if live.card]
+        cores = len(cards) < len(self.targets)
         while waiting:
             done = len(groups) - len(waiting)
             self.progress(done, len(groups))
-            with self.lock.turn(cards), closing(Window(self.context, threads)) as window:
+            with self.lock.turn(cards, cores), closing(Window(self.context, threads)) as window:
                 self._look_around()
                 self._fill(window, waiting[:LOOKAHEAD])
                 del waiting[: len(window.groups)]
-                self._sample(window, done, len(groups))
-                outcome = self._finish(window, window.groups, self.context.options.explain)
+                outcome = self._measure_window(window, done, len(groups))
             if outcome.all_disturbed and waiting:
                 raise XbenchError(
                     "other programs kept taking the cores, so the cases that are left were not "
@@ -89,6 +89,20 @@ class Scheduler:
             if window.spent > allowed:
                 return
 
+    def _measure_window(self, window: Window, done: int, total: int) -> Outcome:
+        undelivered = list(window.groups)
+        try:
+            self._sample(window, done, total)
+            return self._deliver(window, undelivered, self.context.options.explain)
+        except KeyboardInterrupt:
+            wanting = [
+                group
+                for group, progress in window.progress()
+                if progress.undisturbed_rounds < budget.NEEDED_ROUNDS
+            ]
+            self._deliver(window, [g for g in undelivered if g not in wanting], explain=False)
+            raise
+
     def _sample(self, window: Window, done: int, total: int) -> None:
         options, ratios = self.context.options, [group.ratios for group in window.groups]
         rule = StopRule.of(options.precision, options.max_time, ratios, self._starts_slowly)
@@ -98,21 +112,14 @@ class Scheduler:
             if window.is_crowded():
                 self.context.notice(CROWDED)
 
-        try:
-            window.run(rule, after_round)
-        except KeyboardInterrupt:
-            wanting = [
-                group
-                for group, progress in window.progress()
-                if progress.undisturbed_rounds < budget.NEEDED_ROUNDS
-            ]
-            self._finish(window, [g for g in window.groups if g not in wanting], explain=False)
-            raise
+        window.run(rule, after_round)
 
-    def _finish(self, window: Window, groups: list[WindowGroup], explain: bool) -> Outcome:
+    def _deliver(self, window: Window, groups: list[WindowGroup], explain: bool) -> Outcome:
+        """Takes each group off the list as it goes."""
         options = self.context.options
         outcome = Outcome(window, options.best)
-        for group in groups:
+        while groups:
+            group = groups[0]
             results = outcome.results(group)
             for result, row in zip(results, group.rows, strict=True):
                 for at, (cell, sampled) in enumerate(zip(result.cells, row, strict=True)):
@@ -123,5 +130,6 @@ class Scheduler:
                     if cell.time_ms and explain:
                         cell = explained(cell, sampled, options)
                     result.cells[at] = cell
+            del groups[0]
             self.deliver(results)
         return outcome

@@ -51,6 +51,8 @@ class Window:
         return bool(untimed) and self.spent > CROWDED_SECONDS
 
     def run(self, rule: StopRule, after_round: Callable[[], None] = lambda: None) -> None:
+        # One cell's slow check, compilation or timeout must not cost the others their rounds.
+        self._began += max(0, self.spent - budget.CHECKING_SHARE * rule.budget)
         unfinished = self.groups
         for number in count():
             cells = [cell for group in unfinished for cell in group.sound_cells]
@@ -86,9 +88,11 @@ class Window:
             if suspect and not neighbours.can_tell():
                 continue
             # Threads also wait for each other, so a visit lost at most what other programs took.
-            taken = neighbours.share()
+            taken = neighbours.seconds()
             self.visits[unjudged:] = [
-                visit if visit.lost == inf else replace(visit, lost=min(visit.lost, taken))
+                visit
+                if visit.lost == inf
+                else replace(visit, lost=min(visit.lost, taken / visit.seconds))
                 for visit in self.visits[unjudged:]
             ]
             if self.spent + (self.spent - began) / 2 > until:
@@ -99,9 +103,10 @@ class Window:
     def _visit_each(self, cells: list[WindowCell], round_: int, seconds: float) -> None:
         host, before = self._host, self._host.probe(self.threads)
         for cell in self._shuffled(cells):
-            pauses = host.clock.pauses
+            pauses, began = host.clock.pauses, host.clock.now()
             # Uneven lengths keep a kernel's own rhythm from falling in step with the visits.
             samples = self._processes.sample(cell, seconds * self._random.uniform(0.7, 1.3))
+            took = max(host.clock.now() - began, 1e-6)
             throttling = cell.live.card.throttling() if cell.live.card else 1.0
             after = host.probe(self.threads)
             if samples:
@@ -109,7 +114,7 @@ class Window:
                 serial = None if len(self.visits) % SERIAL_PROBE_EVERY else host.serial_probe_ms()
                 probe = max(before, after)
                 self.visits.append(
-                    Visit(cell.number, round_, samples, probe, lost, throttling, serial)
+                    Visit(cell.number, round_, samples, took, probe, lost, throttling, serial)
                 )
             before = after
 

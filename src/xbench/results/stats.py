@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from itertools import chain
-from math import exp, hypot, log, sqrt
+from math import exp, hypot, log, pi, sqrt
 from statistics import fmean, median, variance
 
 from xbench.results.document import Interval, Verdict
@@ -66,8 +66,8 @@ def _predicted(log_value: float, round_logs: list[float], drift: float) -> Inter
     if len(round_logs) < 2:
         return around(log_value, widest)
     middle, half_width = centre(_without_stray(round_logs))
-    # A second run errs as much as this one, and independently.
-    return around(log_value, min(widest, hypot(sqrt(2) * half_width, middle - log_value, drift)))
+    # A median errs √(π/2) times as much as a mean, and a second run errs too, which adds √2.
+    return around(log_value, min(widest, hypot(sqrt(pi) * half_width, middle - log_value, drift)))
 
 
 def _without_stray(logs: list[float]) -> list[float]:

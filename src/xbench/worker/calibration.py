@@ -29,8 +29,7 @@ def calibrate(cell: LoadedCell, block: bool, may_split: bool) -> Calibration:
     layer_ns, expected = _check_timed_inputs(cell)
     audit.require_real_work(cell, expected)
     layer_ns = _check_streak(cell, expected, layer_ns)
-    drops_results = block or cell.definition.chain(cell.case) < cell.depth
-    lazy = drops_results and audit.is_lazy(cell)
+    lazy = (block or cell.drops_results(cell.depth)) and audit.is_lazy(cell)
     floor_ns = _floor_ns(cell, block and not lazy)
     piece = _piece_layers(cell, layer_ns, floor_ns, lazy) if may_split else None
     layers = piece or cell.depth

@@ -73,12 +73,16 @@ class LoadedCell:
         self.backend.sync(result)
         return result
 
+    def drops_results(self, layers: int) -> bool:
+        """Whether a run has outputs that feed no other layer, as gradients never do."""
+        return layers > (1 if self.case.backward else self.definition.chain(self.case))
+
     def make_run(
         self, layers: int, lazy: bool = False, operands: list[Tensor] | None = None
     ) -> Run:
         """A lazy framework would skip each layer that feeds no other, so those are synced."""
         layer = self.layer  # first, as it may decline what upload cannot do
-        if lazy and self.definition.chain(self.case) < layers:
+        if lazy and self.drops_results(layers):
             layer = lambda *tensors: self.call(list(tensors))  # noqa: E731
         return runs.make_run(self.case, layer, operands or self.operands, layers)
 

@@ -50,7 +50,7 @@ class Sampler:
         self._fastest_ns = calibration.run_ms * 1e6 * self._layers / cell.depth
         self._refill_ns = min(cell.definition.bytes(cell.case), cache_bytes) / REFILL_BYTES_PER_NS
         self._retakes = MOST_RETAKES
-        self._check_debt_ns = 0.0
+        self._check_debt_ns, self._faults_before = 0.0, 0
 
     def _cold_run(self, lazy: bool, cache_bytes: int) -> Run:
         cell, size = self.cell, sum(spec.bytes for spec in self.cell.specs)
@@ -82,10 +82,10 @@ class Sampler:
         gc.disable()
         while not (last and samples):
             last = now_ns() - start + 1.5 * sample_ns > seconds * 1e9
-            faults = system.page_faults()
+            self._faults_before = system.page_faults()
             times = self._readings(runs_per_reading, readings, last and self._check_debt_ns <= 0)
             sample_ns = sum(times) * runs_per_reading
-            grew = self._heap_grew(system.page_faults() - faults, sample_ns)
+            grew = self._heap_grew(system.page_faults() - self._faults_before, sample_ns)
             if grew and self._retakes > 0:  # a heap grows by fits and starts, and then settles
                 self._retakes -= max(1, int(MOST_RETAKES * sample_ns / RETAKE_NS))
             else:
@@ -120,7 +120,9 @@ class Sampler:
         return matter and self.cell.backend.settings.allocator == "keep"
 
     def _check(self, result: Tensor) -> None:
+        faults = system.page_faults()
         self._check_debt_ns += timed(self._require_right, result)[0]
+        self._faults_before += system.page_faults() - faults  # the check's own do not count
 
     def _require_right(self, result: Tensor) -> None:
         cell = self.cell

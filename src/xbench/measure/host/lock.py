@@ -30,12 +30,12 @@ class CoreLock:
         self.overlapped = False
 
     @contextmanager
-    def turn(self, cards: Iterable[str] = ()) -> Iterator[None]:
+    def turn(self, cards: Iterable[str] = (), cores: bool = True) -> Iterator[None]:
         places = {FIRST_CARD + crc32(uuid.encode()) % CARD_PLACES for uuid in cards}
         descriptor = _open(os.path.join(os.environ.get("XBENCH_LOCK_DIR", FOLDER), "xbench.lock"))
         try:
             if descriptor is not None:
-                self._wait(descriptor, [*self._cores, *sorted(places)])
+                self._wait(descriptor, self._cores * cores + sorted(places))
             yield
         finally:
             if descriptor is not None:

@@ -10,7 +10,7 @@ import os
 import time
 from collections.abc import Iterable
 from contextlib import suppress
-from math import sqrt
+from math import inf, sqrt
 
 import psutil
 
@@ -37,14 +37,13 @@ class Neighbours:
     def can_tell(self) -> bool:
         return time.monotonic() - self._start >= SHORTEST
 
-    def share(self) -> float:
-        """Of one core, at the least, since this was made. 1 if the system does not tell."""
+    def seconds(self) -> float:
+        """Of a core, that others have at least taken since this was made. Infinite if unknown."""
         wall, now = time.monotonic() - self._start, self._accounted()
         if now is None or self._before is None:
-            return 1.0
+            return inf
         cores = machine.allowed_cores()
-        taken = cores * wall - (now - self._before) - RESOLUTION * sqrt(cores)
-        return max(0.0, taken / wall)
+        return max(0.0, cores * wall - (now - self._before) - RESOLUTION * sqrt(cores))
 
     def _accounted(self) -> float | None:
         """Seconds that the cores have spent idle, or on xbench and its processes."""

@@ -157,6 +157,10 @@ class Process:
     def _kill(self) -> None:
         if self.alive:
             self.alive = False
+            if self._connection.awaiting_reply:  # it may be waiting for a compiler that hangs
+                with suppress(psutil.Error):
+                    for child in psutil.Process(self.pid).children(recursive=True):
+                        child.kill()
             self._end(self.pid)
 
     def close(self) -> None:

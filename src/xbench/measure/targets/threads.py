@@ -35,11 +35,12 @@ def default_threads(
     elif free and not resumed:
         held = usual - len(free)
         notice(
-            f"Other programs keep {held} of the {usual} cores busy, so each target gets "
+            f"Other programs keep {held} of the {usual} cores busy, so the default is "
             f"{len(free)} thread{'s' * (len(free) > 1)}. To choose the count, give --threads."
         )
     number = max(1, usual - held)
-    _keep_to(free if free and len(free) >= number else allowed)
+    most = max(target.settings.get("threads", number) for target in targets)
+    _keep_to(free if free and len(free) >= most else allowed)
     try:
         yield DefaultThreads(number, held, tuple(set(allowed) - set(machine.cores())))
     finally:
