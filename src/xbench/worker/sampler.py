@@ -25,6 +25,7 @@ SELF_WARMING_NS = 10e6  # a run this long does not notice waking up
 
 STRAY_FAULTS, NS_PER_HARMLESS_FAULT = 8, 200_000  # a page fault costs up to a few microseconds
 MOST_RETAKES, RETAKE_NS = 12, 1e9  # in each round
+OVERRUN = 2  # a disturbed visit ends after this many times its length
 CHECKING_SHARE = 0.05  # of the sampling time
 MOST_COPIES = 20_000  # for cache=cold; more would take seconds to make in every round
 
@@ -47,7 +48,7 @@ class Sampler:
             self._warm_run = cell.make_run(2, calibration.lazy)
         self._sync(self._warm_run())  # a first call compiles, tunes and grows the heap
         system.fill_small_bins()
-        self._fastest_ns = calibration.run_ms * 1e6 * self._layers / cell.depth
+        self._fastest_ns = self._mean_ns = calibration.run_ms * 1e6 * self._layers / cell.depth
         self._refill_ns = min(cell.definition.bytes(cell.case), cache_bytes) / REFILL_BYTES_PER_NS
         self._retakes = MOST_RETAKES
         self._check_debt_ns, self._faults_before = 0.0, 0
@@ -77,11 +78,13 @@ class Sampler:
         """One sample or more, all of the same number of runs."""
         runs_per_reading, readings = self._shape_of_sample()
         samples: list[list[float]] = []
-        faulted, last, sample_ns = 0, False, self._fastest_ns * runs_per_reading * readings
+        # Ending on the clock would often end on a slow call, and so fall in step with a rhythm.
+        wanted = round(seconds * 1e9 / (self._mean_ns * runs_per_reading * readings))
+        faulted, last = 0, False
         before, start = threads.usage(), now_ns()
         gc.disable()
         while not (last and samples):
-            last = now_ns() - start + 1.5 * sample_ns > seconds * 1e9
+            last = len(samples) + 1 >= wanted or now_ns() - start > OVERRUN * seconds * 1e9
             self._faults_before = system.page_faults()
             times = self._readings(runs_per_reading, readings, last and self._check_debt_ns <= 0)
             sample_ns = sum(times) * runs_per_reading
@@ -96,19 +99,21 @@ class Sampler:
         waited = waiting_share(before, threads.usage(), wall_ns, len(threads.cores))
         self._check_debt_ns -= CHECKING_SHARE * wall_ns
         self._fastest_ns = min(self._fastest_ns, *map(median, samples))
+        mean_ns = fmean(map(fmean, samples))
+        self._mean_ns = (self._mean_ns + mean_ns) / 2
         to_ms = self.cell.depth / self._layers / 1e6
         return Samples(
             runs=runs_per_reading * readings,
             ms=[float(f"{median(times) * to_ms:.6g}") for times in samples],
-            mean_ms=fmean(map(fmean, samples)) * to_ms,
+            mean_ms=mean_ns * to_ms,
             waited=waited,
             page_faults=faulted > len(samples) / 4,
         )
 
     def _shape_of_sample(self) -> tuple[int, int]:
-        """The runs in each reading of the clock, and the readings in each sample."""
+        """The runs in each reading of the clock, and an odd count of readings in each sample."""
         runs = max(1, round((SAMPLE_NS if self._block else READING_NS) / self._fastest_ns))
-        return runs, max(1, round(SAMPLE_NS / (runs * self._fastest_ns)))
+        return runs, int(SAMPLE_NS / (runs * self._fastest_ns)) | 1
 
     def _readings(self, runs: int, count: int, check: bool) -> list[float]:
         run, sync, block = self._run, self._sync, self._block
