@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Times five workloads, saves a results file for each, and writes one page for them all.
+# Times five built-in suites, saves a results file for each, and writes one page for them all.
 # Copy it as a start for your own sweep.
 set -uo pipefail
 xbench=$(dirname -- "${BASH_SOURCE[0]}")/run.sh
@@ -16,7 +16,7 @@ for word in "$@"; do
 done
 if [[ -z $folder ]]; then
   echo "Usage: bench.sh FOLDER [--full] [xbench options]" >&2
-  echo "--full times each suite at its full size, which is meant for a GPU." >&2
+  echo "Without --full, the suites are cut down to suit two CPU cores. --full is meant for a GPU." >&2
   exit 2
 fi
 mkdir -p -- "$folder" || exit 2
