@@ -238,8 +238,10 @@ def test_each_total_of_a_swept_option_holds_every_layer():
 
 
 def test_layers_that_differ_in_batch_say_so():
-    out = xbench(run(MIXED + "b,dwconv,,,1,2,8,3\nc,dwconv,,,4,2,8,3") + f" -b torch {QUICK}").out
-    assert "b · batch 1" in out and "c · batch 4" in out
+    command = run(MIXED + "b,dwconv,,,1,2,8,3\nc,dwconv,,,4,2,8,3")
+    out = xbench(f"{command} -b torch {QUICK} --format markdown").out
+    assert r"| b | dwconv | 2\@8 k3, batch 1 |" in out
+    assert r"| c | dwconv | 2\@8 k3, batch 4 |" in out
 
 
 def brief(text, names, options=""):

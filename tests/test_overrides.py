@@ -3,6 +3,7 @@
 import json
 import logging
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -177,8 +178,11 @@ def test_the_example_designs_are_read():
 
 
 def test_from_python_a_tuple_is_a_list_and_a_notice_says_so(caplog, monkeypatch):
-    monkeypatch.setattr(Job, "run", lambda job, *_: job.cases())
-    monkeypatch.setattr("xbench.api.cell_records", lambda cases: [x.params["shape"] for x in cases])
+    def untimed(job, *_):
+        return SimpleNamespace(shapes=[x.params["shape"] for x in job.cases()], conclusion=[])
+
+    monkeypatch.setattr(Job, "run", untimed)
+    monkeypatch.setattr("xbench.api.cell_records", lambda document: document.shapes)
     with caplog.at_level(logging.WARNING, "xbench"):
         assert library.run("softmax", shape="8x512") == ["8x512"]
         assert caplog.text == ""
