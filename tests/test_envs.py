@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import socket
+import subprocess
 import sys
 import venv
 from contextlib import suppress
@@ -12,9 +13,9 @@ from pathlib import Path
 
 import psutil
 import pytest
-from support import PROGRAM, QUICK, refusal, shell, xbench
+from support import PROGRAM, QUICK, Quiet, refusal, shell, xbench
 
-from xbench.envs import pythons
+from xbench.envs import build, pythons
 from xbench.envs.recipes import RECIPES, Recipe, providing
 from xbench.envs.store import Environment
 
@@ -85,6 +86,20 @@ def test_no_network(monkeypatch):
         message = failure(f"env install {OLD}")
     assert "Check the network" in message
     assert "uv said: error:" in message
+
+
+def test_progress_names_no_total_that_it_could_pass(tmp_path):
+    with (tmp_path / "download").open("wb") as sparse:
+        sparse.truncate(212 << 20)
+    shown = []
+    with subprocess.Popen(["sleep", "600"], stderr=subprocess.PIPE) as installer:
+
+        def update(text):
+            shown.append(text)
+            installer.kill()
+
+        build.Builder(Environment(*OLD.split("==")), tmp_path, Quiet(), update)._wait(installer)
+    assert shown[0] == f"Installing {OLD}: 212 MB written"
 
 
 def test_kill_9_leaves_no_installer_running():

@@ -13,6 +13,7 @@ from support import DATA, FAULTY, QUICK, ROOT, refusal, shell, xbench
 from xbench.errors import UsageError
 from xbench.results import files
 from xbench.results.document import Cell
+from xbench.results.privacy import without_home
 
 ADD = f"elementwise --op add --size 11,12,13 -b {FAULTY} {QUICK}"
 TIMES = {3: (1, 2), 5: (3, 4), 7: (5, 6)}
@@ -35,6 +36,13 @@ def test_a_saved_run_shows_as_it_was_printed_and_holds_nothing_personal(monkeypa
         socket.gethostname() + '"',
     ):
         assert private not in text
+
+
+def test_only_a_path_that_starts_in_the_home_folder_is_shortened(monkeypatch):
+    monkeypatch.setenv("HOME", "/home/a")
+    assert without_home("/home/a/k.py:python=/home/a/python") == "~/k.py:python=~/python"
+    for elsewhere in ("/data/home/a/k.py", "/home/ab/k.py", "./home/a/k.py"):
+        assert without_home(elsewhere) == elsewhere
 
 
 def test_an_existing_file_needs_force():

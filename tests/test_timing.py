@@ -179,6 +179,14 @@ def test_versus_shows_no_ratio_to_a_value_that_is_impossible():
     assert [row["verdict"] for row in api.load("a.json")[:2]] == ["baseline"] * 2
 
 
+def test_versus_padding_gives_a_ratio_for_each_kernel_whatever_same_stands_for():
+    command = "conv2d --channels 2 --resolution 8 --kernel 3,5 --padding same,0 --versus padding"
+    out = xbench(f"{command} -b torch {QUICK} --format markdown").out
+    header, _, *rows = (line for line in out.splitlines() if line.startswith("|"))
+    assert header == "| kernel | padding same ms | padding 0 ms | vs padding same |"
+    assert [bool(re.search("faster|slower|same|unclear", row)) for row in rows] == [True, True]
+
+
 def test_versus_shows_no_ratio_for_a_sweep_in_another_order(tmp_path):
     sweep = '[[sweep]]\noperator = "dwconv"\nchannels = 2\nresolution = {}\nkernel = {}\n'
     suite = tmp_path / "orders.toml"

@@ -162,7 +162,7 @@ class Builder:
                 return process.communicate(timeout=1)[1].decode(errors="replace")
             except subprocess.TimeoutExpired:
                 written = bytes_under(self.aside) >> 20
-                self.update(f"Installing {self.environment}: {written} MB of {self.recipe.size}")
+                self.update(f"Installing {self.environment}: {written} MB written")
 
     def _explained(self, log: str) -> XbenchError:
         text, name = " ".join(log.split()), self.environment
