@@ -39,9 +39,9 @@ class Backend(ABC):
     default_weights: ClassVar[str] = "input"  # an inference runtime is deployed with "constant"
     devices: ClassVar[tuple[str, ...]] = ("cpu", "cuda")  # the kinds that it may be asked for
     nhwc_ranks: ClassVar[tuple[int, ...]] = (4, 5)
-    # How the name starts of a thread that leads the computing, where the caller's does not.
+    # The name prefix of the framework's own compute thread, if it does not compute in the caller's.
     lead_thread: str | None = None
-    # False where threads spin in numbers that no choice of cores suits.
+    # False if it has more spinning threads than thread affinity can keep on separate cores.
     placeable = True
 
     def __init__(self, settings: Settings) -> None:

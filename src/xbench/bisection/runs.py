@@ -76,7 +76,7 @@ class Runs:
             result = self.one_case(group, [middle, old, new], longer, user)
             if any(cell.status == "failed" for cell in result.cells):  # as on a busy machine
                 result = self.one_case(group, [middle, old, new], longer, user)
-        except XbenchError as error:  # the other two have run before
+        except XbenchError as error:  # both ends have run before, so the middle is at fault
             raise Unusable(str(error).strip().splitlines()[-1]) from None
         at_middle, at_old, at_new = result.cells
         if fault := next(filter(None, map(fault_of, (at_old, at_new))), None):

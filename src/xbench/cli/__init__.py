@@ -110,7 +110,7 @@ def main() -> NoReturn:
 
 
 def _replace_closed_streams() -> None:
-    """In order, so that each takes back its descriptor, which a results file could else get."""
+    """Opened in order, so that they fill descriptors 0 to 2, and no results file gets one."""
     for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
         if getattr(sys, name) is None:
             stream = open(os.devnull, mode)  # noqa: SIM115

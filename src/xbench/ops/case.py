@@ -116,7 +116,7 @@ class Spec:
     role: Literal["data", "weight", "bias", "host", "index"] = "data"
     groups: int = 1
     image: bool = False  # its axes are NC... or OI..., so a target's layout applies to it
-    differentiable: bool = True  # operands that are come before those that are not
+    differentiable: bool = True  # an operator lists its differentiable operands first
 
     @property
     def weight(self) -> bool:

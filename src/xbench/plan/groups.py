@@ -23,6 +23,8 @@ Variant = tuple[tuple[str, Any], ...]  # a value for each option that is swept o
 
 @dataclass(frozen=True)
 class PlannedLayer:
+    """Its repr is part of a saved plan's digest, so a change of any name here breaks --resume."""
+
     name: str
     count: int
     group: int

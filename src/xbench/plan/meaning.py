@@ -13,7 +13,7 @@ from xbench.plan.sweeps import Sweep
 
 Values = dict[str, Any]  # one for each parameter
 
-# Where the first equalled the second, it goes on doing so.
+# Pairs of parameters. If they were equal in a layer, overriding the second sets the first too.
 FOLLOWERS = {
     "out_channels": "channels",
     "out_features": "in_features",

@@ -14,7 +14,7 @@ from xbench.plan import values
 from xbench.plan.options import flag, naming
 from xbench.plan.sweeps import Source, Sweep, every_param, params_of, parse_given
 
-# These differ from layer to layer, so a reader may take the option for the whole network's.
+# Overriding one of these sets it alike in every layer, which could be taken for scaling the model.
 PER_LAYER = ("resolution", "channels", "out_channels")
 
 
@@ -95,7 +95,7 @@ def _for_layer(sweep: Sweep, given: dict[str, list[Any]], has_floats: bool) -> d
 
 
 def _own_batch(sweeps: list[Sweep]) -> int | None:
-    """The list's batch, if its layers agree. A matmul's also counts heads."""
+    """The list's batch, if its layers agree. Matmuls are ignored, as theirs includes the heads."""
     found = {_own(sweep, "batch", None) for sweep in sweeps if sweep.operator != "matmul"} - {None}
     return found.pop() if len(found) == 1 else None
 

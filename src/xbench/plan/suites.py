@@ -21,7 +21,7 @@ else:
     import tomli as tomllib
 
 FORMAT = 1
-# The others are the business of whoever runs the suite.
+# The timing options that a suite may set.
 SUITE_OPTIONS = [name for name in OPTIONS if name not in ("shard", "no_install")]
 COMMAND_LINE_ONLY = ("save", "resume", "force", "plot", "format", "dry_run", "shard", "no_install")
 

@@ -22,7 +22,7 @@ BLOCK = 1 << 20
 SAMPLE = 1 << 16  # bytes that tell the encoding of a larger one
 # Latin-1 decodes any bytes, so that a name in another code page costs only its spelling.
 ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "latin_1"]
-MARKS = re.compile(r"\ufeff|\x1b\[[0-9;]*m")  # of byte order, and a terminal's colours
+MARKS = re.compile(r"\ufeff|\x1b\[[0-9;]*m")  # byte-order marks and ANSI colours
 
 
 class TextFile:
@@ -62,7 +62,7 @@ class TextFile:
 
 
 def _encoding(data: bytes) -> str:
-    """The library ranks encodings by how like prose they read, and a list is numbers."""
+    """charset_normalizer ranks candidates as prose. A list is numbers, so the most digits win."""
     found = from_bytes(data, cp_isolation=ENCODINGS, threshold=inf, preemptive_behaviour=False)
     return max(found, key=lambda match: _share_of_digits(str(match))).encoding
 

@@ -11,8 +11,8 @@ from xbench.results.grid import TARGET, Axes, Grid, Row
 from xbench.results.setups import written
 
 SEPARATOR = " · "
-NOTABLE = 0.10  # a time's spread from which it stands beside the time
-VAGUE = 0.5  # a spread from which an interval is written as its two ends
+NOTABLE = 0.10  # an interval with a larger spread is printed beside its time
+VAGUE = 0.5  # one with a still larger spread is printed as its two ends
 
 
 def printable(text: str) -> str:

@@ -43,7 +43,8 @@ def change(was: Result, old: Cell, now: Result, new: Cell, one_machine: bool) ->
     if was.estimator == now.estimator:
         return ratio
     drift += (legacy.flattery(was) / legacy.flattery(now),)
-    # A plain median includes slow spells, so it may be the like of either figure of the other.
+    # A plain median includes slow spells, so it may match the other file's time or its median of
+    # all samples. The interval covers both comparisons.
     alike = stats.change(_typical(was, old, old.time_ms), _typical(now, new, new.time_ms), drift)
     return Interval(ratio.value, min(ratio.low, alike.low), max(ratio.high, alike.high))
 

@@ -25,7 +25,7 @@ MOST_BYTES = 2 << 30
 CHUNK = 4 << 20
 ENCODINGS = ["utf_8", "utf_16", "utf_32"]
 TAIL = b"]}\n"
-UNFINISHED, FINISHED = b'"complete":false', b'"complete":true '  # of one length
+UNFINISHED, FINISHED = b'"complete":false', b'"complete":true '  # same length, to overwrite
 # In older versions of msgspec, its own error is no ValueError.
 NOT_JSON = (msgspec.DecodeError, ValueError, RecursionError)
 
@@ -153,6 +153,7 @@ def reserved(path: str, option: str, may_exist: bool) -> Iterator[None]:
 
 
 def _locked(lock: Path) -> int:
+    """Not filelock: this lock file is removed afterwards, and may lie where flock fails."""
     while True:
         descriptor = os.open(lock, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666)
         try:

@@ -88,7 +88,7 @@ class Core(Backend):
         return compose.in_float32(layer, native(case.dtype))
 
     def overwrite(self, tensor: Tensor, array: Array, spec: Spec) -> bool:
-        if spec.size <= MOST_AXES:  # as it may be a shape, ops read a copy on the host
+        if spec.size <= MOST_AXES:  # it may be a shape, so ops read a host copy of it instead
             return False
         source = self.upload(array, spec)
         self.sync(source)

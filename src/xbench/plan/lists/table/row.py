@@ -18,6 +18,7 @@ from xbench.plan.options import naming
 from xbench.plan.sweeps import Layer, every_param, params_of
 from xbench.plan.values import BadValue
 
+# A row must give these: with a default it would silently describe another layer.
 NEVER_ASSUMED = (
     *("op", "channels", "out_channels", "resolution", "kernel", "output_size", "size", "shape"),
     *sorted(name for names in TELLTALE.values() for name in names),
@@ -29,6 +30,7 @@ NEUTRAL = {"batch": 1, "kernel": (1,), "stride": (1,), "padding": (0,), "dilatio
     "pass": "forward",
 }
 EMPTY = ("", "-", "--", "\N{EN DASH}", "\N{EM DASH}", "n/a")
+# Why a row is left out if it sets one of these parameters and its operator lacks that.
 BEYOND = {"dilation": "dilated", "bias": "with a bias", "pass": "backward"}
 
 
