@@ -14,7 +14,7 @@ from support import QUICK, refusal, xbench
 import xbench as library
 from xbench.bisection import releases
 from xbench.bisection.runs import Runs
-from xbench.bisection.search import Change, Search, Step, Unusable, most_steps
+from xbench.bisection.search import ReleaseChange, Search, Step, Unusable, most_steps
 from xbench.cli.console import Terminal
 from xbench.envs import pythons
 from xbench.envs.build import NoSuchVersion
@@ -32,7 +32,7 @@ BISECT = f"create --op ones --size 8 {ENDS} --bisect"
 
 def change(times, old, new, spread=0.005):
     before, after = (documents.cell("", times[v], spread=spread).time_ms for v in (old, new))
-    return Change(old, new, before, after, stats.quotient(after, before))
+    return ReleaseChange(old, new, before, after, stats.quotient(after, before))
 
 
 def searched(times, unusable=(), spread=lambda longer: 0.005):

@@ -11,9 +11,10 @@ from support import QUICK, ROOT, listed, xbench
 from test_lists import SHAPES
 from test_onnx import exported
 
+from xbench.backends.settings import SETTINGS
 from xbench.cli import xbench as commands
 from xbench.ops import OPERATORS
-from xbench.plan.targets import FREE_TEXT, SETTINGS
+from xbench.plan.targets import FREE_TEXT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 

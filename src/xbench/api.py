@@ -14,12 +14,13 @@ from xbench.bisection import Bisection
 from xbench.errors import UsageError, XbenchError, suggest
 from xbench.job import Job
 from xbench.ops import OPERATORS
+from xbench.ops.case import flag
 from xbench.plan.lists.layer import tally
-from xbench.plan.options import OPTIONS, flag, naming
+from xbench.plan.options import OPTIONS, naming
 from xbench.plan.sweeps import every_param, params_of
-from xbench.plan.values import as_text
+from xbench.plan.values import as_builtin, as_text
 from xbench.results import files
-from xbench.results.join import join
+from xbench.results.join import read_joined
 from xbench.results.records import cell_records
 
 __all__ = ["XbenchError", "load", "run"]
@@ -88,22 +89,17 @@ def _as_typed(options: dict[str, Any], known: list[str], what: str) -> dict[str,
             raise UsageError(f"{what} has no option '{keyword}'. {suggest(keyword, known)}")
         with naming(flag(name), value):
             if name == "dim" and isinstance(value, Mapping):
-                given[name] = ",".join(f"{dim}={_text(size)}" for dim, size in value.items())
+                given[name] = ",".join(f"{dim}={as_text(size)}" for dim, size in value.items())
             elif value is not None:
-                given[name] = _text(value)
+                given[name] = as_text(value)
     return given
-
-
-def _text(value: Any) -> str:
-    """tolist() makes Python's own lists and numbers of NumPy's."""
-    return as_text(value.tolist() if hasattr(value, "tolist") else value)
 
 
 def _tuples_that_sweep(options: dict[str, Any]) -> Iterator[str]:
     """In torch a tuple is one shape or one kernel. Here it is a list of them."""
     for name, value in options.items():
         kind = every_param()[name].kind if name in every_param() else None
-        items = value.tolist() if hasattr(value, "tolist") else value
+        items = as_builtin(value)
         looks_like_one = isinstance(items, tuple) or (kind == "shape" and isinstance(items, list))
         if kind not in ("shape", "size") or not looks_like_one:
             continue
@@ -117,4 +113,4 @@ def _tuples_that_sweep(options: dict[str, Any]) -> Iterator[str]:
 
 def load(path: str | os.PathLike[str], /, *more: str | os.PathLike[str]) -> list[dict[str, Any]]:
     """The records of saved results. Several files are joined as `xbench show` joins them."""
-    return cell_records(join([(os.fspath(each), files.read(each)) for each in (path, *more)]))
+    return cell_records(read_joined(os.fspath(each) for each in (path, *more)))

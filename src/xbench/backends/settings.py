@@ -23,10 +23,6 @@ class Setting:
             raise ValueError(f"the default of {self.name} must be a bool, an int or a str")
 
     @property
-    def universal(self) -> bool:
-        return self.name in UNIVERSAL
-
-    @property
     def values(self) -> str:
         """What it may be set to, for help."""
         if isinstance(self.default, bool):

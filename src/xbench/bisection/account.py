@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from packaging.version import Version
 
-from xbench.bisection.search import Change, Search, Step, most_steps
+from xbench.bisection.search import ReleaseChange, Search, Step, most_steps
 from xbench.envs.recipes import RECIPES
 from xbench.envs.store import cache_folder
 from xbench.report import words
@@ -43,17 +43,17 @@ def following(document: Document, result: Result) -> str:
     return ", ".join(filter(None, [words.brief(row), beside]))
 
 
-def _times(change: Change) -> str:
+def _times(change: ReleaseChange) -> str:
     old, new = (words.digits(time.value) for time in (change.old_time, change.new_time))
     return f"{old} ms to {new} ms, {_verdict(change)}"
 
 
-def _verdict(change: Change) -> str:
+def _verdict(change: ReleaseChange) -> str:
     shown = words.as_divided(change.ratio, change.new_time, change.old_time)
     return words.verdict(change.verdict, shown)
 
 
-def _range(change: Change) -> str:
+def _range(change: ReleaseChange) -> str:
     return f"{change.old} to {change.new}: {_verdict(change)}"
 
 
@@ -71,7 +71,7 @@ def progress(search: Search, tried: str) -> str:
     return _step(len(search.steps), search.steps[-1])
 
 
-def no_change(backend: str, case: str, ends: Change) -> str:
+def no_change(backend: str, case: str, ends: ReleaseChange) -> str:
     pair = f"{backend} {ends.old} and {ends.new}"
     if ends.verdict == "same":
         return f"{pair} do not differ ({case}: {_times(ends)}), so there is nothing to bisect."
@@ -81,7 +81,7 @@ def no_change(backend: str, case: str, ends: Change) -> str:
     )
 
 
-def start(case: str, overall: Change) -> str:
+def start(case: str, overall: ReleaseChange) -> str:
     return f"Bisecting {case}. {_range(overall)}."
 
 
@@ -91,7 +91,7 @@ def steps(case: str, search: Search) -> Iterator[str]:
     yield from (_skipped(*each) for each in search.skipped.items())
 
 
-def answer(backend: str, search: Search, last: Change) -> Iterator[str]:
+def answer(backend: str, search: Search, last: ReleaseChange) -> Iterator[str]:
     """`last` is from a run of its own, so the choice of halves cannot have inflated it."""
     pair = f"{backend} {last.old} and {last.new}"
     found = last.verdict == search.overall.verdict
@@ -119,7 +119,7 @@ def answer(backend: str, search: Search, last: Change) -> Iterator[str]:
         yield "The change came in several steps: the rest of it is spread over other releases."
 
 
-def _seen_in_a_step(search: Search, last: Change) -> Change | None:
+def _seen_in_a_step(search: Search, last: ReleaseChange) -> ReleaseChange | None:
     halves = (h for step in search.steps for h in step if (h.old, h.new) == (last.old, last.new))
     return next((half for half in halves if half.verdict == search.overall.verdict), None)
 

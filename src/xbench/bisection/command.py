@@ -8,7 +8,7 @@ from functools import cache, partial
 
 from xbench.bisection import account, releases
 from xbench.bisection.runs import Runs, change_in, ends_of, fault_of, most_changed
-from xbench.bisection.search import Change, Search, Step, Unusable, most_steps
+from xbench.bisection.search import ReleaseChange, Search, Step, Unusable, most_steps
 from xbench.errors import UsageError, XbenchError
 from xbench.job import Job, User
 from xbench.results import files
@@ -107,7 +107,7 @@ class Bisection:
     def _install(self, version: str, user: User) -> None:
         self._installer.install(version, _Agreed(user, silent=True))
 
-    def _settled(self, document: Document, group: int, user: User) -> Change:
+    def _settled(self, document: Document, group: int, user: User) -> ReleaseChange:
         """The case's change. If that is unclear, a longer run takes its place in the document."""
         at = [result.group for result in document.cases].index(group)
         change = change_in(document.cases[at].cells, *self._range)

@@ -7,7 +7,6 @@ import re
 import subprocess
 import sys
 import tempfile
-import textwrap
 from collections.abc import Collection
 from contextlib import suppress
 from importlib import metadata
@@ -15,7 +14,7 @@ from importlib import metadata
 from packaging.version import Version
 
 from xbench.envs import pythons
-from xbench.envs.build import User, provide
+from xbench.envs.build import User, provide, quote_uv
 from xbench.envs.recipes import RECIPES, Recipe
 from xbench.envs.store import Environment, environments
 from xbench.errors import XbenchError
@@ -54,10 +53,10 @@ def _newest(recipe: Recipe, bounds: str, folder: str) -> str | None:
         return max(versions, key=Version)
     if "No solution found" in done.stderr:
         return None
-    said = textwrap.shorten(done.stderr[done.stderr.find("error:") :], 600, placeholder=" ...")
     raise XbenchError(
         f"cannot list the releases of {recipe.package}. Check the network, set UV_DEFAULT_INDEX "
-        f"to a mirror, or add --no-install to search only those that are installed. uv said: {said}"
+        "to a mirror, or add --no-install to search only those that are installed. "
+        + quote_uv(done.stderr)
     )
 
 

@@ -11,12 +11,12 @@ from typing import Any
 
 from packaging.version import Version
 
-from xbench.bisection.search import Change, Step, Unusable
+from xbench.bisection.search import ReleaseChange, Step, Unusable
 from xbench.errors import UsageError, XbenchError
 from xbench.job import Job, User
 from xbench.plan.targets import Target
 from xbench.results import setups
-from xbench.results.document import Cell, Document, Interval, Result
+from xbench.results.document import Cell, Document, Result
 from xbench.results.privacy import without_home
 
 EXAMPLE = "-b onnxruntime==1.18.0,onnxruntime==1.22.0"
@@ -85,9 +85,10 @@ class Runs:
             raise Unusable(fault_of(at_middle))
         second = change_in([at_middle, at_new], middle, new)
         assert second
-        return Step(
-            Change(old, middle, at_old.time_ms, at_middle.time_ms, _inverse(at_old.ratio)), second
+        first = ReleaseChange(
+            old, middle, at_old.time_ms, at_middle.time_ms, at_old.ratio.inverse()
         )
+        return Step(first, second)
 
     def _varied(self, releases: list[str], **options: Any) -> Job:
         """A copy, as making a Job would read standard input or run a model again."""
@@ -112,22 +113,18 @@ def _without_targets(command: list[str]) -> list[str]:
     return [word for word in kept if not word.startswith("-b")]  # as in -bnumpy==2.0.0
 
 
-def _inverse(ratio: Interval) -> Interval:
-    return Interval(1 / ratio.value, 1 / ratio.high, 1 / ratio.low)
-
-
 def fault_of(cell: Cell) -> str | None:
     if cell.status == "ok":
         return None
     return f"{cell.target} reads '{cell.status}': {'; '.join(cell.notes)}".rstrip(": .")
 
 
-def change_in(cells: list[Cell], old: str, new: str) -> Change | None:
+def change_in(cells: list[Cell], old: str, new: str) -> ReleaseChange | None:
     """From the baseline to the other cell, if both have a time."""
     before, after = cells
     if not (before.time_ms and after.time_ms and after.ratio):
         return None
-    return Change(old, new, before.time_ms, after.time_ms, after.ratio)
+    return ReleaseChange(old, new, before.time_ms, after.time_ms, after.ratio)
 
 
 def most_changed(document: Document, old: str, new: str) -> Result | None:
@@ -136,7 +133,7 @@ def most_changed(document: Document, old: str, new: str) -> Result | None:
     for layer in document.layers:
         counts[layer.group] += layer.count
 
-    def rank(pair: tuple[Result, Change]) -> tuple[bool, bool, float]:
+    def rank(pair: tuple[Result, ReleaseChange]) -> tuple[bool, bool, float]:
         result, change = pair
         milliseconds = counts[result.group] * abs(change.new_time.value - change.old_time.value)
         size = milliseconds if counts else abs(log(change.ratio.value))

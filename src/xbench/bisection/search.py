@@ -11,7 +11,7 @@ from xbench.results import stats
 from xbench.results.document import Interval
 
 
-class Change(NamedTuple):
+class ReleaseChange(NamedTuple):
     """Two releases that were timed side by side."""
 
     old: str
@@ -32,8 +32,8 @@ class Change(NamedTuple):
 class Step(NamedTuple):
     """A range's two halves, from one run of its ends and its middle."""
 
-    first: Change
-    second: Change
+    first: ReleaseChange
+    second: ReleaseChange
 
 
 class Unusable(Exception):
@@ -52,10 +52,10 @@ def most_steps(releases: int) -> int:
 @dataclass
 class Search:
     releases: list[str]  # those still in question, oldest first, with both ends
-    overall: Change  # from the first release to the last, and clear
+    overall: ReleaseChange  # from the first release to the last, and clear
     steps: list[Step] = field(default_factory=list)
     skipped: dict[str, str] = field(default_factory=dict)  # each with its reason
-    elsewhere: list[Change] = field(default_factory=list)  # clear changes that were not followed
+    elsewhere: list[ReleaseChange] = field(default_factory=list)  # clear, but not followed
 
     @property
     def is_done(self) -> bool:
@@ -81,7 +81,7 @@ class Search:
         self.elsewhere += [other] * other.is_clear
         self.releases = self.releases[: at + 1] if followed.new == middle else self.releases[at:]
 
-    def _extent(self, half: Change) -> float:
+    def _extent(self, half: ReleaseChange) -> float:
         """How far the time moves in the direction that it moved overall."""
         return log(half.ratio.value) / log(self.overall.ratio.value)
 

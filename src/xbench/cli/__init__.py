@@ -28,10 +28,10 @@ SECTIONS = {
         "report": ("saved", "Write saved results as one HTML page."),
     },
     "Set up": {
-        "list": ("machine", "List the suites, the backends and their settings."),
+        "list": ("info", "List the suites, the backends and their settings."),
         "doctor": ("doctor", "Check this machine and every backend."),
         "env": ("environments", "List, install or remove the frameworks' environments."),
-        "completion": ("machine", "Print the script for a shell's tab completion."),
+        "completion": ("info", "Print the script for a shell's tab completion."),
     },
 }
 COMMANDS = {name: entry for section in SECTIONS.values() for name, entry in section.items()}

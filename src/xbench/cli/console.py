@@ -65,7 +65,7 @@ class Terminal:
 
     def confirm(self, question: str) -> bool:
         self.clear()
-        if not (sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()):
+        if not (sys.stdin.isatty() and sys.stderr.isatty()):
             return True
         return click.confirm(question, default=True, err=True)
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
@@ -22,7 +21,7 @@ from xbench.job import catalogue
 from xbench.measure import machine
 from xbench.measure.targets.launch import NoSuchDevice
 from xbench.plan import options
-from xbench.plan.targets import parse_targets
+from xbench.plan.targets import parse_targets, split_targets
 from xbench.report.words import printable
 from xbench.results.privacy import without_home
 
@@ -55,7 +54,7 @@ def doctor(device: str | None, names: tuple[str, ...]) -> int:
         device = device and options.device(device)
     if device == "auto":
         raise UsageError("--device auto: name the device to check, such as cpu or cuda")
-    specs = [spec for name in names for spec in re.split(r"(?<!\\),", name)] or list(catalogue())
+    specs = [spec for name in names for spec in split_targets(name)] or list(catalogue())
     for spec in specs:
         parse_targets(spec, catalogue())
     _print(Finding(*pair) for pair in _machine_findings())

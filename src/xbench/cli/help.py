@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 
-class Option(click.Option):
+class SectionedOption(click.Option):
     def __init__(self, *names: Any, section: str = "Options", **settings: Any) -> None:
         super().__init__(*names, **settings)
         self.section = section

@@ -6,14 +6,13 @@ import os
 import shutil
 import sys
 from collections.abc import Callable
-from typing import Any
 
 import click
 import msgspec
 from rich.console import Console
 
 from xbench.cli.console import say
-from xbench.cli.help import Option
+from xbench.cli.help import SectionedOption
 from xbench.errors import UsageError
 from xbench.report import coverage, flat, remarks, terminal
 from xbench.report.markdown import markdown
@@ -24,12 +23,13 @@ from xbench.results.document import Document
 from xbench.results.records import Record, cell_records
 
 FORMATS = ("table", "csv", "json", "markdown", "benchstat")
+WITH_REMARKS = ("table", "markdown")  # for the other formats, remarks go to standard error
 PLAIN = str.maketrans({"·": "|", "×": "x", "±": "~"})
 WIDTH_PER_EXTRA_COLUMN = 45
 
 
-def format_option(formats: tuple[str, ...] = FORMATS) -> Option:
-    return Option(
+def format_option(formats: tuple[str, ...] = FORMATS) -> SectionedOption:
+    return SectionedOption(
         ["--format", "form"],
         type=click.Choice(formats, case_sensitive=False),
         default="table",
@@ -40,8 +40,10 @@ def format_option(formats: tuple[str, ...] = FORMATS) -> Option:
     )
 
 
-def plot_option() -> Option:
-    return Option(["--plot"], metavar="FILE", help="Also draw a .png or .svg.", section="Output")
+def plot_option() -> SectionedOption:
+    return SectionedOption(
+        ["--plot"], metavar="FILE", help="Also draw a .png or .svg.", section="Output"
+    )
 
 
 def check_plot(path: str | None) -> None:
@@ -60,7 +62,7 @@ def write_plot(document: Document, path: str | None) -> None:
 
 
 def print_document(document: Document, form: str) -> None:
-    if form not in ("table", "markdown"):  # a table has these under it
+    if form not in WITH_REMARKS:
         caveats = [*coverage.of_document(document), *remarks.machine_speed(document)]
         for text in caveats + document.conclusion:
             say(text)
@@ -107,8 +109,7 @@ def print_report(report: Report, width: int | None = None) -> None:
 
 def _asks_for_ascii() -> bool:
     """Python writes UTF-8 even under LANG=C, where the terminal may not show it."""
-    chosen: Any = os.environ.get("LC_ALL") or os.environ.get("LANG")
-    return chosen in ("C", "POSIX")
+    return (os.environ.get("LC_ALL") or os.environ.get("LANG")) in ("C", "POSIX")
 
 
 def _width(columns: int) -> int:

@@ -9,14 +9,13 @@ import click
 
 from xbench.cli import output
 from xbench.cli.console import say
-from xbench.cli.help import Command, Option
+from xbench.cli.help import Command, SectionedOption
 from xbench.errors import UsageError
-from xbench.plan.options import naming, share
+from xbench.plan.options import naming, percentage
 from xbench.report.changes import comparison_report, conclusions
 from xbench.results import files
 from xbench.results.compare import compare
-from xbench.results.document import Document
-from xbench.results.join import join
+from xbench.results.join import read_joined
 from xbench.results.records import change_records
 
 REGRESSION = 3
@@ -37,7 +36,7 @@ def command(name: str) -> click.Command:
             examples=("show results.json --format markdown", "show intel.json amd.json"),
         )
     if name == "report":
-        page = Option(
+        page = SectionedOption(
             ["-o", "--output", "page"],
             metavar="FILE",
             default="report.html",
@@ -55,13 +54,13 @@ def command(name: str) -> click.Command:
                 "report intel.json amd.json -o cpus.html",
             ),
         )
-    fail_over = Option(
+    fail_over = SectionedOption(
         ["--fail-over"],
         metavar="PERCENT",
         help="Exit 3 if a cell is surely slower by more than this, or stopped working.",
         section="Verdict",
     )
-    fail_unclear = Option(
+    fail_unclear = SectionedOption(
         ["--fail-unclear"],
         is_flag=True,
         help="Also exit 3 if a cell's interval is too wide to rule that out.",
@@ -80,17 +79,13 @@ def command(name: str) -> click.Command:
     )
 
 
-def _joined(paths: tuple[str, ...]) -> Document:
-    return join([(path, files.read(path)) for path in paths])
-
-
 def _show(paths: tuple[str, ...], form: str, plot: str | None) -> None:
     output.check_plot(plot)
     if plot:
         files.check_distinct(plot, "--plot", paths, "one of the results files")
-    document = _joined(paths)
+    document = read_joined(paths)
     output.write_plot(document, plot)
-    if form not in ("table", "markdown"):  # a table has these under it
+    if form not in output.WITH_REMARKS:
         for note in document.notes:
             say(note)
         if not document.complete:
@@ -102,7 +97,7 @@ def _report(paths: tuple[str, ...], page: str) -> None:
     from xbench.report.page import page as render  # matplotlib is slow to import
 
     files.check_writable(page, "--output", may_exist=True)
-    document = _joined(paths)
+    document = read_joined(paths)
     files.check_distinct(page, "--output", paths, "one of the results files")
     if os.path.exists(page) and not page.lower().endswith((".html", ".htm")):
         raise UsageError(f"--output {page}: it exists, and is no .html file; choose another name")
@@ -114,12 +109,12 @@ def _compare(old: str, new: str, fail_over: str | None, fail_unclear: bool, form
     if fail_unclear and fail_over is None:
         raise UsageError("--fail-unclear needs the slowdown to rule out, as in --fail-over 10%")
     with naming("--fail-over", fail_over):
-        threshold = None if fail_over is None else share(fail_over)
+        threshold = None if fail_over is None else percentage(fail_over)
     comparison = compare(files.read(old), files.read(new), threshold)
     changes = comparison.changes
     report = partial(comparison_report, comparison, (old, new))
     output.print_any(form, lambda: change_records(comparison), report)
-    if form in ("csv", "json"):  # a table has these under it
+    if form not in output.WITH_REMARKS:
         for text in [*(f"Differs: {x}" for x in comparison.differences), *conclusions(comparison)]:
             say(text)
     if threshold is not None and any(c.regressed or (fail_unclear and c.may_hide) for c in changes):

@@ -13,16 +13,17 @@ import click
 from xbench.bisection import Bisection
 from xbench.cli import INTERRUPTED, output
 from xbench.cli.console import Terminal, say
-from xbench.cli.help import Command, Option
+from xbench.cli.help import Command, SectionedOption
 from xbench.errors import UsageError, XbenchError
 from xbench.job import Job
 from xbench.ops import OPERATORS, operator
-from xbench.ops.case import PASS, Param
-from xbench.plan.options import OPTIONS, flag
+from xbench.ops.case import PASS, Param, flag
+from xbench.plan.options import OPTIONS
 from xbench.plan.sources import BUILT_IN, path_of
 from xbench.plan.sweeps import every_param, params_of
 from xbench.report import coverage
-from xbench.report.tables import MOST_SKIPPED, listing_report
+from xbench.report.remarks import MOST_SKIPPED
+from xbench.report.tables import listing_report
 from xbench.results import files, setups
 from xbench.results.document import Document
 from xbench.results.records import case_records
@@ -82,12 +83,16 @@ def _complete_source(ctx: click.Context, param: click.Parameter, typed: str) -> 
     return suites or [CompletionItem(typed, type="file")]
 
 
-def _list_option(name: str, metavar: str, text: str, section: str, **settings: Any) -> Option:
+def _list_option(
+    name: str, metavar: str, text: str, section: str, **settings: Any
+) -> SectionedOption:
     names = [flag(name), f"{name}_", *(["-b"] if name == "backend" else [])]
-    return Option(names, multiple=True, metavar=metavar, help=text, section=section, **settings)
+    return SectionedOption(
+        names, multiple=True, metavar=metavar, help=text, section=section, **settings
+    )
 
 
-def _case_option(param: Param, overriding: bool = False) -> Option:
+def _case_option(param: Param, overriding: bool = False) -> SectionedOption:
     text = param.help
     if overriding:
         users = [name for name in OPERATORS if param.name in params_of(name)]
@@ -107,27 +112,27 @@ def _case_option(param: Param, overriding: bool = False) -> Option:
     return _list_option(param.name, metavar, text, "Cases", shell_complete=complete, **bare)
 
 
-def _shared_options() -> Iterable[Option]:
+def _shared_options() -> Iterable[SectionedOption]:
     for name, option in OPTIONS.items():
         names = [flag(name), f"{name}_"]
         text = option.help + (f"  [default: {option.default}]" if option.default else "")
         if option.metavar is None:
-            yield Option(names, is_flag=True, help=option.help, section=option.section)
+            yield SectionedOption(names, is_flag=True, help=option.help, section=option.section)
         elif option.is_list:
             yield _list_option(name, option.metavar, text, option.section)
         else:
-            yield Option(names, metavar=option.metavar, help=text, section=option.section)
+            yield SectionedOption(names, metavar=option.metavar, help=text, section=option.section)
 
 
-def _output_options() -> list[Option]:
-    option = partial(Option, section="Output")
+def _output_options() -> list[SectionedOption]:
+    option = partial(SectionedOption, section="Output")
     return [
         output.format_option(),
         option(["--save"], metavar="FILE", help="Save the results as JSON, after each case."),
         option(["--force"], is_flag=True, help="Let --save replace an existing file."),
         option(["--resume"], is_flag=True, help="Time only what the --save file lacks."),
         output.plot_option(),
-        Option(
+        SectionedOption(
             ["--bisect"],
             is_flag=True,
             help="With -b NAME==OLD,NAME==NEW: find the release that changed the time.",
@@ -168,7 +173,7 @@ def _time(
     output.check_plot(plot)
     for notice in job.source.notices:
         say(notice)
-    if dry_run or form not in ("table", "markdown"):  # a table has these under it
+    if dry_run or form not in output.WITH_REMARKS:
         for reason in job.plan.skipped[:MOST_SKIPPED]:
             say(f"Skipped: {reason}")
     if dry_run:

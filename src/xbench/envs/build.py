@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import re
 import subprocess
-import sys
 import tempfile
 import textwrap
 from collections.abc import Callable
@@ -15,7 +14,7 @@ from typing import Protocol
 
 from filelock import Timeout
 
-from xbench.envs.pythons import find_python
+from xbench.envs.pythons import OWN_MINOR, find_python
 from xbench.envs.recipes import RECIPES, Recipe
 from xbench.envs.store import Environment, bytes_under, cache_folder
 from xbench.errors import XbenchError
@@ -68,6 +67,12 @@ def provide(environment: Environment, user: User, may_install: bool) -> Path:
     return environment.python
 
 
+def quote_uv(log: str) -> str:
+    """The end of an error message: what uv printed, without the lines of progress before it."""
+    from_error = log[max(0, log.find("error:")) :]
+    return f"uv said: {textwrap.shorten(from_error, 600, placeholder=' ...')}"
+
+
 def _build_once(environment: Environment, user: User, update: Callable[[str], None]) -> None:
     lock = environment.lock()
     try:
@@ -110,8 +115,7 @@ class Builder:
 
     def _python(self, limits: tuple[str, ...]) -> str:
         """An interpreter that this version has wheels for, or a version for uv to download."""
-        own = "{}.{}".format(*sys.version_info)
-        minors = sorted(self.recipe.pythons, key=lambda minor: minor != own)
+        minors = sorted(self.recipe.pythons, key=lambda minor: minor != OWN_MINOR)
         fitting, refusal = [], None
         for minor in minors:
             try:
@@ -165,9 +169,7 @@ class Builder:
                 self.update(f"Installing {self.environment}: {written} MB written")
 
     def _explained(self, log: str) -> XbenchError:
-        text, name = " ".join(log.split()), self.environment
-        from_error = text[max(0, text.find("error:")) :]  # lines of progress come before it
-        said = f"uv said: {textwrap.shorten(from_error, 600, placeholder=' ...')}"
+        text, name, said = " ".join(log.split()), self.environment, quote_uv(log)
         if re.search("No space left|quota exceeded|Read-only|Permission denied", text):
             return XbenchError(f"cannot write {name} to {cache_folder()}. {ELSEWHERE} {said}")
         if re.search(OFFLINE, text):

@@ -14,6 +14,7 @@ from packaging.specifiers import SpecifierSet
 
 from xbench.envs.recipes import RECIPES
 
+OWN_MINOR = "{}.{}".format(*sys.version_info)  # such as "3.12"
 CONDA_HOMES = ("miniconda3", "anaconda3", "miniforge3", "mambaforge", "micromamba", ".conda")
 ASK_VERSION = "import sys; print(sys.implementation.name, '%d.%d' % sys.version_info[:2])"
 
@@ -61,7 +62,7 @@ def version_of(python: Path | str) -> str | None:
 
 def _candidates(minor: str) -> Iterator[Path]:
     name, home = f"python{minor}", Path(os.path.expanduser("~"))
-    if minor == "{}.{}".format(*sys.version_info):
+    if minor == OWN_MINOR:
         yield Path(sys.executable)
     folders = [Path(folder) for folder in os.get_exec_path() if os.path.isabs(folder)]
     yield from (folder / name for folder in folders if os.path.isfile(folder / name))

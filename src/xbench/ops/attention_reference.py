@@ -13,11 +13,10 @@ import numpy as np
 
 from xbench.ops.case import Case, Spec
 from xbench.ops.dtypes import HALVES
-from xbench.ops.reference import Part, bias_of_equal_terms, exactly, slices
+from xbench.ops.reference import ALL, Part, bias_of_equal_terms, exactly, slices
 from xbench.ops.values import Array
 
 PERIODS = (5, 7)  # primes, so that no block of rows lines up with another
-ALL = slice(None)
 
 
 class Rows:

@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 from numpy.random import RandomState
 
 from xbench.ops import values
-from xbench.ops.case import Case, Param, Spec, in_units
+from xbench.ops.case import Case, Param, Spec, flag, in_units
 from xbench.ops.dtypes import is_float
 from xbench.ops.reference import Part
 from xbench.ops.values import Array
@@ -157,6 +157,8 @@ class Operator(ABC):
         for kind in ("copies",) if memory else ("copies", "repeats"):
             for param in params:
                 if param.shrinks == kind and case.params[param.name] > 1:
-                    return f"{param.flag} 1"
-        extents = [p.flag for p in params if p.shrinks == "extent" and case.params[p.name] != 1]
+                    return f"{flag(param.name)} 1"
+        extents = [
+            flag(p.name) for p in params if p.shrinks == "extent" and case.params[p.name] != 1
+        ]
         return f"a smaller {' or '.join(extents) or 'shape'}"

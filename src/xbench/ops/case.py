@@ -38,10 +38,6 @@ class Param:
     binary: bool = False  # shown as 64K or 1M
     naming: bool = False  # part of a benchstat name, even where every case has the same value
 
-    @property
-    def flag(self) -> str:
-        return "--" + self.name.replace("_", "-")
-
     def written(self, value: Any) -> Any:
         """The value as results hold it: a square size is 7, any other '51x5'."""
         if not isinstance(value, tuple):
@@ -132,6 +128,11 @@ class Spec:
         return self.size * ITEM_BYTES[self.dtype]
 
 
+def flag(name: str) -> str:
+    """A parameter or an option as the command line spells it."""
+    return "--" + name.replace("_", "-")
+
+
 def by(lengths: tuple[int, ...]) -> str:
     return "x".join(map(str, lengths))
 
@@ -145,6 +146,5 @@ def in_units(count: int) -> str:
 
 def per_axis(name: str, size: tuple[int, ...], dims: int) -> tuple[int, ...]:
     if len(size) not in (1, dims):
-        flag = name.replace("_", "-")
-        raise Impossible(f"--{flag} {by(size)} has {len(size)} axes; give 1 or {dims}")
+        raise Impossible(f"{flag(name)} {by(size)} has {len(size)} axes; give 1 or {dims}")
     return size * (dims // len(size))

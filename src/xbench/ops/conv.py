@@ -13,7 +13,7 @@ from numpy.random import RandomState
 from xbench.ops import products, values
 from xbench.ops.base import Operator
 from xbench.ops.case import BATCH, DEPTH, DTYPE, PASS, Case, Impossible, Param, Spec, by, per_axis
-from xbench.ops.conv_reference import Convolution
+from xbench.ops.conv_reference import ConvolutionReference
 from xbench.ops.params import BIAS, CHANNELS, KERNEL, PADDING, RESOLUTION, STRIDE
 from xbench.ops.reference import Part
 from xbench.ops.values import Array
@@ -178,7 +178,7 @@ class Conv2d(Operator):
         self, case: Case, inputs: list[Array], output: Spec, actual: Array
     ) -> Iterator[Part]:
         shape = geometry(case)
-        convolution = Convolution(case, inputs, shape.groups, shape.before, shape.output)
+        convolution = ConvolutionReference(case, inputs, shape.groups, shape.before, shape.output)
         return convolution.parts(output.name, actual)
 
 

@@ -15,16 +15,15 @@ from numpy import fft
 from xbench.ops import products
 from xbench.ops.case import Case
 from xbench.ops.dtypes import HALVES
-from xbench.ops.reference import Part, slices, sum_over
+from xbench.ops.reference import ALL, Part, slices, sum_over
 from xbench.ops.values import Array
 
 # Winograd and FFT convolutions are honest, and round far more than a direct sum does.
 # In float32 this allows 1e-4, which still exposes a silent drop to 16 bits or TF32.
 TRANSFORM_ROUNDINGS = 800.0
-ALL = slice(None)
 
 
-class Convolution:
+class ConvolutionReference:
     """Images are held as (n, group, channel, y, x), and filters as (group, o, c, i, j)."""
 
     def __init__(

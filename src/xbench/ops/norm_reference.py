@@ -8,10 +8,16 @@ import numpy as np
 
 from xbench.ops.case import Spec
 from xbench.ops.dtypes import HALVES
-from xbench.ops.reference import Part, are_signs, bias_of_equal_terms, exactly, slices, sum_over
+from xbench.ops.reference import (
+    ALL,
+    Part,
+    are_signs,
+    bias_of_equal_terms,
+    exactly,
+    slices,
+    sum_over,
+)
 from xbench.ops.values import Array
-
-ALL = slice(None)
 
 
 def parts(op: str, operands: dict[str, Array], output: Spec, epsilon: float) -> Iterator[Part]:

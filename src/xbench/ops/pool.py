@@ -13,7 +13,7 @@ from numpy.random import RandomState
 
 from xbench.ops import pool_reference, values
 from xbench.ops.base import Operator
-from xbench.ops.case import BATCH, DEPTH, DTYPE, PASS, Case, Impossible, Param, Spec, per_axis
+from xbench.ops.case import BATCH, DEPTH, DTYPE, PASS, Case, Impossible, Param, Spec, flag, per_axis
 from xbench.ops.dtypes import SMALLEST_NORMAL, is_float, reach
 from xbench.ops.params import CHANNELS, KERNEL, PADDING, RESOLUTION, STRIDE, op_param
 from xbench.ops.reference import EXACT_MEAN_TERMS, Part, share_of
@@ -132,7 +132,7 @@ class Pool(Operator):
 
     def _validate(self, case: Case) -> None:
         def named(*names: str) -> str:
-            flags = (f"--{n.replace('_', '-')} {KERNEL.written(case.params[n])}" for n in names)
+            flags = (f"{flag(n)} {KERNEL.written(case.params[n])}" for n in names)
             return " with ".join(flags)
 
         if case.op == "fractional-max":

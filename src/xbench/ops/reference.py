@@ -12,6 +12,7 @@ import numpy as np
 from xbench.ops.dtypes import EPSILON, HALVES, is_float
 from xbench.ops.values import Array, View
 
+ALL = slice(None)
 CHUNK = 1 << 16  # elements at a time, so that float64 temporaries stay in the cache
 
 # A sum of random signs is exact in any order while its partial sums are integers that the dtype

@@ -9,10 +9,10 @@ from typing import Any
 
 from xbench.errors import UsageError, suggest
 from xbench.ops import operator
-from xbench.ops.case import Case, Impossible
+from xbench.ops.case import Case, Impossible, flag
 from xbench.plan.lists.layer import refuse_if_many
 from xbench.plan.meaning import keeping_meaning
-from xbench.plan.options import Options, flag
+from xbench.plan.options import Options
 from xbench.plan.sweeps import Source, Sweep, params_of
 from xbench.plan.values import MOST_CASES
 
@@ -23,7 +23,7 @@ Variant = tuple[tuple[str, Any], ...]  # a value for each option that is swept o
 
 @dataclass(frozen=True)
 class PlannedLayer:
-    """Its repr is part of a saved plan's digest, so a change of any name here breaks --resume."""
+    """Its repr goes into the plan's digest: rename it, and no saved list can be resumed."""
 
     name: str
     count: int

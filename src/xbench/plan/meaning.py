@@ -44,14 +44,14 @@ def keeping_meaning(sweep: Sweep, cuda: bool) -> Callable[[Values], Values]:
     return adjusted
 
 
-def _adjusted(original: Sweep, old: Values, chosen: Values, fixed: Collection[str]) -> Values:
+def _adjusted(original: Sweep, old: Values, chosen: Values, overrides: Collection[str]) -> Values:
     new = dict(chosen)
     for follower, leader in FOLLOWERS.items():
-        if follower in new and follower not in fixed and old[follower] == old.get(leader):
+        if follower in new and follower not in overrides and old[follower] == old.get(leader):
             new[follower] = new.get(leader, new[follower])
-    if 1 < _number(old.get("groups")) == old.get("channels") and "groups" not in fixed:
+    if 1 < _number(old.get("groups")) == old.get("channels") and "groups" not in overrides:
         new["groups"] = new["channels"]  # depthwise, with so many filters for each channel
-        if "out_channels" not in fixed and _number(old["out_channels"]):
+        if "out_channels" not in overrides and _number(old["out_channels"]):
             new["out_channels"] = old["out_channels"] // old["channels"] * new["channels"]
     if "kernel" not in new:
         return new
@@ -60,15 +60,16 @@ def _adjusted(original: Sweep, old: Values, chosen: Values, fixed: Collection[st
     except Impossible:
         return new
     if original.layer and old.get("op") != new.get("op"):
-        new |= {k: v for k, v in _same_windows(case, new["op"]).items() if k not in fixed}
+        new |= {k: v for k, v in _same_windows(case, new["op"]).items() if k not in overrides}
     if "stride" not in case.params:
         return new
     was = {name: case.params.get(name, (1,) * len(case.kernel)) for name in WINDOW}
     if original.layer:
-        new |= _on_its_own_axes(was, new, fixed)
+        new |= _on_its_own_axes(was, new, overrides)
     if original.layer and case.operator == "pool" and was["kernel"] == was["resolution"]:
-        new |= {} if "kernel" in fixed or any(was["padding"]) else {"kernel": new["resolution"]}
-    if "padding" in original.given and "padding" not in fixed and {"kernel", "dilation"} & {*fixed}:
+        new |= {} if "kernel" in overrides or any(was["padding"]) else {"kernel": new["resolution"]}
+    reach_may_change = "kernel" in overrides or "dilation" in overrides
+    if reach_may_change and "padding" in original.given and "padding" not in overrides:
         new["padding"] = _padding(was, new, can_pad_unevenly=case.operator != "pool")
     return new
 
@@ -87,7 +88,7 @@ def _same_windows(case: Case, op: str) -> Values:
     return found | vars(windows)
 
 
-def _on_its_own_axes(was: Values, new: Values, fixed: Collection[str]) -> Values:
+def _on_its_own_axes(was: Values, new: Values, overrides: Collection[str]) -> Values:
     """A 1-D layer is an image of one row, and --kernel 7 leaves it so."""
     lengths = zip(was["resolution"], was["kernel"], strict=True)
     flat = [axis == (1, 1) for axis in lengths]
@@ -96,7 +97,7 @@ def _on_its_own_axes(was: Values, new: Values, fixed: Collection[str]) -> Values
     return {
         name: tuple(int(name != "padding") if is_flat else new[name][0] for is_flat in flat)
         for name in WINDOW
-        if name in fixed and isinstance(new[name], tuple) and len(new[name]) == 1
+        if name in overrides and isinstance(new[name], tuple) and len(new[name]) == 1
     }
 
 

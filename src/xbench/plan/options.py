@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, fields
 from typing import Any
 
 from xbench.errors import UsageError, suggest
-from xbench.ops.case import Param
+from xbench.ops.case import Param, flag
 from xbench.plan import values
 from xbench.plan.values import BadValue
 
@@ -26,10 +26,6 @@ def naming(place: str, text: object) -> Iterator[None]:
         raise UsageError(f"{place} {shown}: {str(error)[:400]}") from None
 
 
-def flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
-
-
 def one_of(*words: str) -> Callable[[str], str]:
     def parse(text: str) -> str:
         word = text.strip().lower()
@@ -40,7 +36,7 @@ def one_of(*words: str) -> Callable[[str], str]:
     return parse
 
 
-def listed(parse: Callable[[str], Any]) -> Callable[[str], list[Any]]:
+def list_of(parse: Callable[[str], Any]) -> Callable[[str], list[Any]]:
     def parse_all(text: str) -> list[Any]:
         items = text.replace(",", " ").split()
         if not items:
@@ -64,7 +60,7 @@ def thread_counts(text: str) -> list[int]:
     return counts
 
 
-def share(text: str) -> float:
+def percentage(text: str) -> float:
     """'10%' or '0.1'. A bare 10 could be either, so it is refused."""
     match = re.fullmatch(r"([0-9]*\.?[0-9]+) *(%?)", text.strip())
     if not match or (not match[2] and float(match[1]) >= 1):
@@ -124,7 +120,7 @@ class Options:
         is_list=True,
     )
     device: list[str] = _option(
-        listed(device),
+        list_of(device),
         "auto",
         "LIST",
         "cpu, cuda[:N], xpu[:N], mps, or auto for CUDA if every target can use it.",
@@ -140,7 +136,7 @@ class Options:
         is_list=True,
     )
     layout: list[str] | None = _option(
-        listed(one_of("nchw", "nhwc")),
+        list_of(one_of("nchw", "nhwc")),
         None,
         "LIST",
         "nchw or nhwc.  [default: nchw]",
@@ -164,7 +160,11 @@ class Options:
         "Measurement",
     )
     precision: float = _option(
-        share, "2%", "PERCENT", "Stop a case once its ratios are known this well.", "Measurement"
+        percentage,
+        "2%",
+        "PERCENT",
+        "Stop a case once its ratios are known this well.",
+        "Measurement",
     )
     max_time: float | None = _option(
         seconds,

@@ -9,9 +9,10 @@ from typing import Any
 
 from xbench.errors import UsageError, suggest
 from xbench.ops import operator
+from xbench.ops.case import flag
 from xbench.ops.dtypes import is_float
 from xbench.plan import values
-from xbench.plan.options import flag, naming
+from xbench.plan.options import naming
 from xbench.plan.sweeps import Source, Sweep, every_param, params_of, parse_given
 
 # Overriding one of these sets it alike in every layer, which could be taken for scaling the model.

@@ -10,13 +10,13 @@ from typing import Any
 
 from xbench.errors import UsageError
 from xbench.ops import OPERATORS, operator
-from xbench.ops.case import PASS, Impossible, Param
+from xbench.ops.case import PASS, Impossible, Param, flag
 from xbench.plan import values
-from xbench.plan.options import flag, naming
+from xbench.plan.options import naming
 
 
 @dataclass(frozen=True)
-class Layer:
+class ListedLayer:
     """What a layer list says of a sweep, beyond its shapes."""
 
     name: str
@@ -26,7 +26,7 @@ class Layer:
 
 
 @dataclass(frozen=True)
-class Listing:
+class PlannedListing:
     """A layer list or a model, and how much of it the layers cover."""
 
     name: str
@@ -40,7 +40,7 @@ class Listing:
 class Sweep:
     operator: str
     given: dict[str, list[Any]]
-    layer: Layer | None = None
+    layer: ListedLayer | None = None
     tags: tuple[str, ...] = ()
     fixed: dict[str, Any] = field(default_factory=dict)  # options that a reader already applied
     original: Sweep | None = None  # as its source wrote it, before the command line's overrides
@@ -101,7 +101,7 @@ class Source:
     title: str = ""
     options: dict[str, str] = field(default_factory=dict)  # a suite's timing options
     notices: list[str] = field(default_factory=list)
-    listings: list[Listing] = field(default_factory=list)  # two or more are designs to compare
+    listings: list[PlannedListing] = field(default_factory=list)  # several are designs to compare
     dims: tuple[str, ...] = ()  # the names that an ONNX model gives --dim
 
 

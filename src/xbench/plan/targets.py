@@ -13,8 +13,7 @@ from typing import Any
 
 from packaging.version import InvalidVersion, Version
 
-from xbench.backends.settings import SETTINGS as SETTINGS
-from xbench.backends.settings import UNIVERSAL, Setting
+from xbench.backends.settings import SETTINGS, UNIVERSAL, Setting
 from xbench.errors import UsageError, suggest
 from xbench.plan import options, values
 from xbench.plan.options import Options, naming, one_of
@@ -86,9 +85,14 @@ def plan_targets(chosen: Options, catalogue: Catalogue) -> list[Target]:
     return _with_unique_labels(targets)
 
 
+def split_targets(text: str) -> list[str]:
+    """At each comma that no backslash escapes."""
+    return re.split(r"(?<!\\),", text)
+
+
 def parse_targets(text: str, catalogue: Catalogue, trusted: bool = True) -> list[Target]:
     """An untrusted text, such as a suite's, may not make xbench run or install anything."""
-    specs = [spec.strip().replace("\\,", ",") for spec in re.split(r"(?<!\\),", text)]
+    specs = [spec.strip().replace("\\,", ",") for spec in split_targets(text)]
     if not any(specs):
         raise UsageError(f"--backend '{text}' names no backend. {suggest('', catalogue)}")
     targets = []

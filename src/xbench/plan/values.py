@@ -6,8 +6,6 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from xbench.errors import suggest
 from xbench.ops.case import Param
 from xbench.ops.dtypes import ALIASES
@@ -103,16 +101,20 @@ def _refuse_if_many(count: int) -> None:
         )
 
 
+def as_builtin(value: Any) -> Any:
+    """An array or a scalar of NumPy's, or of a library like it, as Python's own list or number."""
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
 def as_text(value: object) -> str:
     """A suite's or a Python caller's value, as it would be typed."""
-    if isinstance(value, np.ndarray | np.generic):
-        value = value.tolist()
+    value = as_builtin(value)
     if isinstance(value, bool):
         return "on" if value else "off"
     if isinstance(value, range) and value.step > 0 and value:
         return f"{value[0]}..{value[-1]}:{value.step}"
     if isinstance(value, list | tuple):
-        if any(isinstance(item, list | tuple | dict | np.ndarray) for item in value):
+        if any(isinstance(as_builtin(item), list | tuple | dict) for item in value):
             raise BadValue('a list cannot hold lists; write a size as "51x5"')
         return ",".join(map(as_text, value))
     return str(value)

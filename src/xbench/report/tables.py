@@ -7,13 +7,11 @@ import shlex
 from xbench.report import cells, explain, layers, machines, setup, summary, words
 from xbench.report.keys import keyed_table
 from xbench.report.model import Report, Table, Text
-from xbench.report.remarks import MOST_SKIPPED, remarks
+from xbench.report.remarks import remarks
 from xbench.results import totals
 from xbench.results.document import Document, Result
 from xbench.results.grid import Grid, Row, grids
 from xbench.results.machines import have_shared_target, shown_grids
-
-__all__ = ["MOST_SKIPPED", "build_report", "listing_report"]
 
 
 def build_report(document: Document, width: int | None = None) -> Report:

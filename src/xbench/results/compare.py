@@ -42,7 +42,7 @@ def change(was: Result, old: Cell, now: Result, new: Cell, one_machine: bool) ->
     ratio = stats.change(old.time_ms, new.time_ms, drift)
     if was.estimator == now.estimator:
         return ratio
-    drift += (legacy.flattery(was) / legacy.flattery(now),)
+    drift += (legacy.speed_bias(was) / legacy.speed_bias(now),)
     # A plain median includes slow spells, so it may match the other file's time or its median of
     # all samples. The interval covers both comparisons.
     alike = stats.change(_typical(was, old, old.time_ms), _typical(now, new, new.time_ms), drift)
@@ -86,7 +86,7 @@ def compare(old: Document, new: Document, threshold: float | None = None) -> Com
     differences = setups.machine_changes(old, new)
     differences += setups.method_changes(old, new, ("sync", "seed", "best"))
     differences += setups.estimator_changes(old, new)
-    differences += setups.lineup_changes(old, new)
+    differences += setups.target_list_changes(old, new)
     for was, now in pairs:
         differences += setups.target_changes(was, now)
     lost_targets = [target.label for target in old.targets if target.label not in label_now]

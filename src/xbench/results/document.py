@@ -44,6 +44,9 @@ class Interval(Struct, frozen=True):
         """The farther end's distance from the value, as a share of the smaller of the two."""
         return max(self.high / self.value, self.value / self.low) - 1
 
+    def inverse(self) -> Interval:
+        return Interval(1 / self.value, 1 / self.high, 1 / self.low)
+
 
 class Round(Struct):
     """One cell's samples from one fresh process."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import fcntl
 import hashlib
 import os
@@ -67,7 +68,7 @@ def _bytes_of(file: BinaryIO, path: object) -> bytes:
     # A program that sorts the keys puts the name after the cases.
     end = os.pread(file.fileno(), CHUNK, (size - CHUNK) // 4 * 4) if size >= CHUNK else b""
     if f'"{FORMAT}"'.encode() not in _as_utf8(chunks[0] + end):
-        raise UsageError(f"{path} is not a results file. Make one with --save FILE")
+        raise _not_results(path)
     while max(size, len(chunks) * CHUNK) <= MOST_BYTES:
         chunks.append(file.read(CHUNK))
         if len(chunks[-1]) < CHUNK:
@@ -75,6 +76,10 @@ def _bytes_of(file: BinaryIO, path: object) -> bytes:
     raise UsageError(
         f"{path} is over {MOST_BYTES >> 30} GB, the most for results; split the sweep with --shard"
     )
+
+
+def _not_results(path: object) -> UsageError:
+    return UsageError(f"{path} is not a results file. Make one with --save FILE")
 
 
 def _as_utf8(data: bytes) -> bytes:
@@ -104,7 +109,7 @@ def _parsed(data: bytes, path: object) -> Document:
 def _salvage(data: bytes, path: object) -> object:
     """What a run that was killed in the middle of a write has left."""
     if not re.match(rb'\{\s*"format":\s*"' + FORMAT.encode(), data):
-        raise UsageError(f"{path} is not a results file. Make one with --save FILE")
+        raise _not_results(path)
     head, *lines = data.splitlines()
     if UNFINISHED in head:
         for whole in (lines, lines[:-1]):
@@ -120,7 +125,7 @@ def check_writable(path: str, option: str, may_exist: bool) -> None:
         raise UsageError(f"{option} {path}: it exists. Add --force to replace it, or --resume")
     try:
         if not os.path.basename(path):
-            raise IsADirectoryError(21, "it names no file")
+            raise IsADirectoryError(errno.EISDIR, "it names no file")
         tempfile.TemporaryFile(dir=os.path.dirname(os.path.realpath(path))).close()
     except OSError as error:
         raise UsageError(

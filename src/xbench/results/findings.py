@@ -53,7 +53,7 @@ def ratio_between(row: Row, column: int, other: int) -> Interval | None:
     if above and other == 0:
         return above
     if below and column == 0:
-        return Interval(1 / below.value, 1 / below.high, 1 / below.low)
+        return below.inverse()
     if above and below and ours.result.estimator == "median":  # its samples were paired
         return stats.quotient(above, below)
     return stats.quotient(ours.cell.time_ms, theirs.cell.time_ms)

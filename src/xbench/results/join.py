@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from xbench.errors import UsageError
 from xbench.results import setups
 from xbench.results.document import Document, Layer, Listing, Result
+from xbench.results.files import read
 from xbench.results.machines import against, same_hardware
 
 UNPAIRED = (
@@ -20,7 +21,8 @@ UNPAIRED = (
 )
 
 
-def join(files: list[tuple[str, Document]]) -> Document:
+def read_joined(paths: Iterable[str]) -> Document:
+    files = [(path, read(path)) for path in paths]
     if len(files) == 1:
         return files[0][1]
     stacks: list[tuple[str, Document]] = []

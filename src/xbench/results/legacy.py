@@ -22,7 +22,7 @@ NEUTRAL: dict[str, Value] = {
 }
 
 
-def flattery(result: Result) -> float:
+def speed_bias(result: Result) -> float:
     """How many times too fast a time may be. Inputs once repeated so soon that a CPU's branch
     predictor learnt them, which sped max pooling up by a quarter.
     """

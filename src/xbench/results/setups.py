@@ -62,7 +62,7 @@ def target_changes(old: Target, new: Target) -> list[str]:
     return list(changes(facts(old), facts(new), f"{new.label}: "))
 
 
-def lineup_changes(old: Document, new: Document) -> list[str]:
+def target_list_changes(old: Document, new: Document) -> list[str]:
     were, are = ({"the list of targets": [t.label for t in d.targets]} for d in (old, new))
     return list(changes(were, are))
 
@@ -84,7 +84,7 @@ def estimator_changes(old: Document, new: Document) -> list[str]:
 def obstacles_to_resuming(old: Document, new: Document) -> list[str]:
     found = machine_changes(old, new)
     found += method_changes(old, new, ("sync", "seed", "versus", "best", "explain"))
-    found += lineup_changes(old, new) or [
+    found += target_list_changes(old, new) or [
         change
         for before, after in zip(old.targets, new.targets, strict=True)
         for change in target_changes(before, after)

@@ -12,7 +12,7 @@ from xbench.errors import UsageError
 from xbench.ops import operator
 from xbench.ops.case import Case, Impossible
 from xbench.plan import values
-from xbench.plan.sweeps import Layer, Listing, Source, Sweep, params_of
+from xbench.plan.sweeps import ListedLayer, PlannedListing, Source, Sweep, params_of
 from xbench.plan.values import MOST_CASES
 
 MOST_NAMED = 5  # places in one notice
@@ -32,7 +32,7 @@ class Work(NamedTuple):
     def with_values(self, given: dict[str, Any]) -> Work:
         return self._replace(given=self.given | given)
 
-    def sweep(self, layer: Layer | None = None) -> Sweep:
+    def sweep(self, layer: ListedLayer | None = None) -> Sweep:
         """A list describes a network, so the command line's convenient defaults do not apply."""
         params = params_of(self.operator)
         try:
@@ -78,7 +78,7 @@ class Layers:
         self._changes: Counter[str] = Counter()
         self._places: dict[str, None] = {}
 
-    def add(self, work: Work, layer: Layer, fixed: dict[str, Any] | None = None) -> None:
+    def add(self, work: Work, layer: ListedLayer, fixed: dict[str, Any] | None = None) -> None:
         for change in work.changes:
             self._changes[change] += layer.count
         key = (work.operator, *sorted(work.given.items())) if self._merge else len(self._sweeps)
@@ -102,7 +102,7 @@ class Layers:
             raise UsageError(
                 " ".join([f"{self.name} has no layer that xbench can time.", *left_out])
             )
-        listing = Listing(
+        listing = PlannedListing(
             self.name,
             dict(self._left_out.most_common()),
             notes=(*notes, *tally("Changed", self._changes)),

@@ -18,7 +18,7 @@ UNEVEN = "uneven padding made even, with the same output size"
 
 
 @dataclass(frozen=True)
-class Window:
+class SlidingWindow:
     """A kernel that slides over an image. Each field has one number for each spatial axis."""
 
     resolution: Shape
@@ -57,12 +57,12 @@ def conv_operator(given: dict[str, Any]) -> str:
     return "dwconv" if depthwise else "conv2d"
 
 
-def convolution(window: Window, **given: Any) -> Work:
+def convolution(window: SlidingWindow, **given: Any) -> Work:
     if len(window.resolution) > 2:
         raise LeftOut("3-D")
     if len(window.resolution) == 1:  # as an image of one row, which is how libraries run it
         rows = {name: (int(name != "before"), *size) for name, size in vars(window).items()}
-        window = Window(**rows)
+        window = SlidingWindow(**rows)
     padding: Shape | str | None = window.padding()
     exact = padding == window.before
     if padding is None:
@@ -74,7 +74,7 @@ def convolution(window: Window, **given: Any) -> Work:
     return Work(conv_operator(given), given, () if exact else (UNEVEN,))
 
 
-def pool(op: str, window: Window, counts_padding: bool = True, **given: Any) -> Work:
+def pool(op: str, window: SlidingWindow, counts_padding: bool = True, **given: Any) -> Work:
     padding = window.padding()
     if max(window.dilation) > 1:
         raise LeftOut("dilated")

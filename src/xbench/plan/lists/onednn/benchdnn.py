@@ -10,7 +10,7 @@ from math import prod
 from xbench.errors import UsageError
 from xbench.plan.lists.layer import Layers, LeftOut, Work, refuse_if_many, some
 from xbench.plan.lists.onednn.descriptors import DESCRIPTOR, Descriptor, Malformed, one_dtype
-from xbench.plan.sweeps import Layer, Source
+from xbench.plan.sweeps import ListedLayer, Source
 
 WORD = re.compile(r'#.*|(?:"[^"]*"|[^\s#"])+|"')
 LABEL = re.compile(r'(?:[nN]"?([^"]*?)(?:\*([1-9][0-9]{0,8}))?"?)?')
@@ -105,7 +105,7 @@ class Reader:
             raise Malformed(f"cannot read '{rest[:20]}'", len(word) - len(rest))
         driver = self.driver or descriptor.driver()
         self.guessed |= set() if self.driver else {driver}
-        layer = Layer(label[1] or "", int(label[2] or 1), f"{self.layers.name}, line {line}")
+        layer = ListedLayer(label[1] or "", int(label[2] or 1), f"{self.layers.name}, line {line}")
         self.problems += prod(map(len, self.options.values()))
         refuse_if_many(self.problems, self.layers.name)
         seen = []

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from xbench.ops.dtypes import ALIASES
 from xbench.plan.lists import work
 from xbench.plan.lists.layer import LeftOut, Work
-from xbench.plan.lists.work import Shape, Window
+from xbench.plan.lists.work import Shape, SlidingWindow
 
 KEY = r"(?:g|mb|ic|oc|[ioksdp][dhw]|[mnk])"
 FIELD = re.compile(rf"({KEY})(-?[0-9]{{1,12}})_*", re.I)
@@ -120,10 +120,10 @@ class Descriptor:
         plane = [height, width or height] if height else [width]
         return plane if flat else [depth, *plane]
 
-    def _window(self) -> Window:
+    def _window(self) -> SlidingWindow:
         axes = self._axes()
         letters = "dhw"[-len(axes) :]
-        return Window(*zip(*map(_axis, axes, letters), strict=True))
+        return SlidingWindow(*zip(*map(_axis, axes, letters), strict=True))
 
 
 def _axis(fields: dict[str, int], letter: str) -> tuple[int, int, int, int, int, int]:

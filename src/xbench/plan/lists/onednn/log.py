@@ -10,7 +10,7 @@ from typing import NamedTuple
 from xbench.errors import UsageError
 from xbench.plan.lists.layer import Layers, LeftOut, Work, refuse_if_many
 from xbench.plan.lists.onednn.descriptors import DESCRIPTOR, Descriptor, Malformed, one_dtype
-from xbench.plan.sweeps import Layer, Source
+from xbench.plan.sweeps import ListedLayer, Source
 
 MOST_BYTES = 2_000_000_000
 LONGEST_LINE = 2000  # characters; oneDNN's own have a few hundred
@@ -54,7 +54,7 @@ def read_log(lines: Iterable[str], name: str) -> Source:
     layers = Layers(name, merge=True)
     for primitive, (number, work, lacking) in seen.items():
         if work:
-            layers.add(work, Layer("", counts[primitive], f"{name}, line {number}"))
+            layers.add(work, ListedLayer("", counts[primitive], f"{name}, line {number}"))
         for kind in lacking:
             layers.leave_out(kind, count=counts[primitive])
     return layers.source(notes=[PARTIAL])

@@ -11,7 +11,7 @@ from onnx import NodeProto
 from xbench.plan.lists import work
 from xbench.plan.lists.layer import LeftOut, Work
 from xbench.plan.lists.onnx.graph import STANDARD, Graph, attributes
-from xbench.plan.lists.work import Shape, Window
+from xbench.plan.lists.work import Shape, SlidingWindow
 
 NO_WORK = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity", "Dropout")
 ELEMENTWISE = {
@@ -69,7 +69,7 @@ def _power(graph: Graph, node: NodeProto) -> Work:
     return work.power(graph.shape(node.input[0]), exponents[0] if len(exponents) == 1 else None)
 
 
-def _window(graph: Graph, node: NodeProto) -> Window:
+def _window(graph: Graph, node: NodeProto) -> SlidingWindow:
     size, output = graph.shape(node.input[0])[2:], graph.shape(node.output[0])[2:]
     given, ones = attributes(node), (1,) * len(size)
     kernel = tuple(given.get("kernel_shape") or graph.shape(node.input[1])[2:])
@@ -81,7 +81,7 @@ def _window(graph: Graph, node: NodeProto) -> Window:
         axes = zip(size, kernel, stride, dilation, output, strict=True)
         totals = [max(0, (o - 1) * s + (k - 1) * d + 1 - n) for n, k, s, d, o in axes]
         before = tuple((total + (mode == b"SAME_LOWER")) // 2 for total in totals)
-    return Window(size, kernel, stride, dilation, before, output)
+    return SlidingWindow(size, kernel, stride, dilation, before, output)
 
 
 def _image(graph: Graph, node: NodeProto) -> dict[str, Any]:

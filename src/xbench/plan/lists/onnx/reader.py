@@ -15,7 +15,7 @@ from xbench.plan.lists.onnx import shapes
 from xbench.plan.lists.onnx.chains import find_chain
 from xbench.plan.lists.onnx.graph import Graph
 from xbench.plan.lists.onnx.nodes import does_no_work, node_work
-from xbench.plan.sweeps import Layer, Source
+from xbench.plan.sweeps import ListedLayer, Source
 
 DYNAMIC = "The batch is dynamic, and is taken as 1; set it with --batch."
 
@@ -41,7 +41,7 @@ def read_onnx(path: str, name: str, batch: int | None, dims: Mapping[str, int]) 
             layers.leave_out(str(node.op_type), found)
         else:
             count = len(node.input) - 1 if node.op_type == "Sum" else 1
-            layers.add(found, Layer(title, count, f"{name}, node '{title}'"))
+            layers.add(found, ListedLayer(title, count, f"{name}, node '{title}'"))
     is_set = batch or own or free[0] in dims
     return replace(layers.source([] if is_set else [DYNAMIC]), dims=tuple(free))
 

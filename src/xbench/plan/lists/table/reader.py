@@ -14,7 +14,7 @@ from xbench.errors import UsageError
 from xbench.plan.lists.layer import Layers, LeftOut, refuse_if_many, some, tally
 from xbench.plan.lists.table import words
 from xbench.plan.lists.table.columns import TYPE_TITLES, Columns, recognised
-from xbench.plan.lists.table.row import Row
+from xbench.plan.lists.table.row import ListRow
 from xbench.plan.sweeps import Source
 
 DELIMITERS = ",;\t|"
@@ -50,7 +50,7 @@ def read_table(text: str, header: Header, name: str) -> list[Source]:
     uncommented = [[COMMENT.split(cell)[0].strip() for cell in cells] for _, cells in lines]
     columns = Columns(header.titles, uncommented, place)
     rows = {
-        number: Row(
+        number: ListRow(
             f"{name}, line {number}", _before_comment(cells, columns), columns, header.delimiter
         )
         for number, cells in lines
@@ -65,7 +65,7 @@ def read_table(text: str, header: Header, name: str) -> list[Source]:
     return [layers.source([columns.describe(), *notices]) for layers in designs.values()]
 
 
-def _add(row: Row, number: int, layers: Layers) -> None:
+def _add(row: ListRow, number: int, layers: Layers) -> None:
     if words.does_no_work(row.texts.get("operator", "")):
         return
     layer = row.layer()
@@ -144,7 +144,7 @@ def _before_comment(cells: list[str], columns: Columns) -> list[str]:
     return cells
 
 
-def _one_row_per_case(rows: dict[int, Row]) -> dict[int, Row]:
+def _one_row_per_case(rows: dict[int, ListRow]) -> dict[int, ListRow]:
     """xbench's own results repeat each case for every target."""
     first_target: dict[tuple[tuple[str, str], ...], str | None] = {}
     kept = {}

@@ -15,7 +15,7 @@ from xbench.plan.lists.table.columns import TELLTALE, Columns
 from xbench.plan.lists.table.words import CONVOLUTION, LayerType
 from xbench.plan.lists.work import conv_operator
 from xbench.plan.options import naming
-from xbench.plan.sweeps import Layer, every_param, params_of
+from xbench.plan.sweeps import ListedLayer, every_param, params_of
 from xbench.plan.values import BadValue
 
 # A row must give these: with a default it would silently describe another layer.
@@ -34,7 +34,7 @@ EMPTY = ("", "-", "--", "\N{EN DASH}", "\N{EM DASH}", "n/a")
 BEYOND = {"dilation": "dilated", "bias": "with a bias", "pass": "backward"}
 
 
-class Row:
+class ListRow:
     def __init__(self, place: str, cells: list[str], columns: Columns, delimiter: str) -> None:
         if len(cells) > len(columns.titles):
             raise UsageError(
@@ -54,11 +54,11 @@ class Row:
         """What to call it if it is left out."""
         return self.texts.get("operator", "")[:40] or self._type().operator
 
-    def layer(self) -> Layer:
+    def layer(self) -> ListedLayer:
         count = self._read("count", lambda text: values.whole_number(self._number(text)))
         # Undo the apostrophe with which xbench's own CSV keeps a name from being a formula.
         name = re.sub(r"^'(?=[=+\-@'])", "", self.texts.get("name", ""))
-        return Layer(name, count or 1, self._place)
+        return ListedLayer(name, count or 1, self._place)
 
     def work(self) -> Work:
         kind = self._type()

@@ -9,7 +9,7 @@ from xbench.ops.case import Impossible
 from xbench.plan.lists import work as frameworks
 from xbench.plan.lists.layer import LeftOut, Work
 from xbench.plan.lists.table.words import LayerType
-from xbench.plan.lists.work import Shape, Window
+from xbench.plan.lists.work import Shape, SlidingWindow
 
 SIZES = ("resolution", "kernel", "stride", "dilation", "padding")
 
@@ -39,12 +39,14 @@ def rounded_up(work: Work) -> Work:
     for n, k, s, p in zip(case.resolution, case.kernel, case.stride, case.padding, strict=True):
         output.append(min(-(-(n + 2 * p - k) // s), (n + p - 1) // s) + 1)
     ones = (1,) * case.dims
-    window = Window(case.resolution, case.kernel, case.stride, ones, case.padding, tuple(output))
+    window = SlidingWindow(
+        case.resolution, case.kernel, case.stride, ones, case.padding, tuple(output)
+    )
     return frameworks.pool(case.op, window, **{k: v for k, v in work.given.items() if k != "op"})
 
 
 def _convolution(operator: str, given: dict[str, Any], dims: int) -> Work:
-    _even_padding(given)
+    _padding_from_sides(given)
     sizes = {name: given[name] for name in SIZES if isinstance(given.get(name), tuple)}
     if dims == 3 or any(len(size) == 3 for size in sizes.values()):
         raise LeftOut("3-D")
@@ -59,7 +61,7 @@ def _convolution(operator: str, given: dict[str, Any], dims: int) -> Work:
 
 
 def _pool(given: dict[str, Any], kind: LayerType) -> None:
-    _even_padding(given)
+    _padding_from_sides(given)
     if kind.dims:
         given.setdefault("dims", kind.dims)
     if kind.is_global:
@@ -75,7 +77,7 @@ def _pool(given: dict[str, Any], kind: LayerType) -> None:
     given["padding"] = (0,)
 
 
-def _even_padding(given: dict[str, Any]) -> None:
+def _padding_from_sides(given: dict[str, Any]) -> None:
     """Four numbers are the sides, in an order that differs between frameworks."""
     padding = given.get("padding")
     if isinstance(padding, tuple) and len(padding) == 4:

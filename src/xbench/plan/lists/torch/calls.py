@@ -9,7 +9,7 @@ from typing import Any
 from xbench.ops.dtypes import DTYPES, is_float
 from xbench.plan.lists import work
 from xbench.plan.lists.layer import LeftOut, Work
-from xbench.plan.lists.work import Shape, Window
+from xbench.plan.lists.work import Shape, SlidingWindow
 
 Tensor = dict[str, Any]  # shape, dtype, weight, channels_last and transposed
 
@@ -67,7 +67,7 @@ def _image(call: Call, dims: int) -> Shape:
     return (1, *call.shape())[-dims - 2 :]
 
 
-def _window(call: Call, kernel: Shape, usual_stride: Shape) -> Window:
+def _window(call: Call, kernel: Shape, usual_stride: Shape) -> SlidingWindow:
     dims, padding = len(kernel), call.arguments.get("padding")
     dilation = call.size("dilation", dims)
     if isinstance(padding, str):
@@ -76,7 +76,7 @@ def _window(call: Call, kernel: Shape, usual_stride: Shape) -> Window:
     else:
         before = call.size("padding", dims, (0,))
     stride, output = call.size("stride", dims, usual_stride), call.outputs[0]["shape"][-dims:]
-    return Window(call.shape()[-dims:], kernel, stride, dilation, before, tuple(output))
+    return SlidingWindow(call.shape()[-dims:], kernel, stride, dilation, before, tuple(output))
 
 
 def _convolution(call: Call) -> Work:

@@ -9,7 +9,7 @@ from math import prod
 
 from xbench.plan.lists.layer import Layers, LeftOut
 from xbench.plan.lists.torch.calls import Call, call_work
-from xbench.plan.sweeps import Layer, Source
+from xbench.plan.sweeps import ListedLayer, Source
 
 WORTH_NAMING = 0.02  # of the model's time
 
@@ -28,7 +28,7 @@ def read_recording(data: bytes, name: str) -> Source:
             lacking_ms[call.op] += call.ms
             continue
         title = call.module or call.op
-        layers.add(work, Layer(title, 1, f"{name}, layer '{title}'"))
+        layers.add(work, ListedLayer(title, 1, f"{name}, layer '{title}'"))
         covered_ms += call.ms
         if "resolution" in work.given:
             channels_last[any(tensor["channels_last"] for tensor in call.tensors())] += 1

@@ -1,15 +1,16 @@
-"""The commands that describe what is here: list and completion."""
+"""The commands that describe xbench itself: list and completion."""
 
 from __future__ import annotations
 
 import click
 from click.shell_completion import get_completion_class
 
+from xbench.backends.settings import SETTINGS, UNIVERSAL
 from xbench.cli.help import Command
 from xbench.cli.output import print_report
 from xbench.job import catalogue
 from xbench.plan.sources import BUILT_IN, describe_built_in
-from xbench.plan.targets import FREE_TEXT, SETTINGS
+from xbench.plan.targets import FREE_TEXT
 from xbench.report.model import Column, Report, Table, Text
 
 
@@ -31,13 +32,12 @@ def list_() -> None:
     ]
     settings = [[name, setting.values, setting.help] for name, setting in SETTINGS.items()]
     settings += [[name, *described] for name, described in FREE_TEXT.items()]
-    common = [name for name, setting in SETTINGS.items() if setting.universal] + list(FREE_TEXT)
     tables = [
         _table("Suites, for: xbench run NAME", ["suite", "what it times"], suites),
         _table("Backends, for: -b NAME", ["backend", "its own settings"], adapters),
         _table("Settings, for: -b NAME:setting=value", ["setting", "values", "meaning"], settings),
     ]
-    tables[1].remarks = [f"Every backend has {', '.join(common)}."]
+    tables[1].remarks = [f"Every backend has {', '.join([*UNIVERSAL, *FREE_TEXT])}."]
     print_report(Report(tables=tables))
 
 
