@@ -15,6 +15,8 @@ PYTHONS = {
     "megengine": str(Environment("megengine", RECIPES["megengine"].version).python),
 }
 PEERS = ("blocked_autorange", "adaptive_autorange", "trimmed_mean")
+# adaptive_autorange would spend its default of 10 s on every cell of a noisy machine.
+LIMITS = {"blocked_autorange": {}, "adaptive_autorange": {"max_run_time": 0.5}}
 
 
 class Plain:
@@ -53,8 +55,8 @@ class Plain:
             if not method.endswith("autorange"):
                 return self.ask(method)
             if self.framework == "torch":
-                return self.ask("autorange", method)
-            return getattr(self._remote_timer(), method)().median
+                return self.ask("autorange", method, LIMITS[method])
+            return getattr(self._remote_timer(), method)(**LIMITS[method]).median
 
     def _remote_timer(self):
         """MegEngine's Python has no torch. So the Timer decides here, and its loops run there."""

@@ -156,10 +156,11 @@ def trimmed_mean(run):
     return statistics.fmean(sorted(loop(run, 1) for _ in range(10))[1:-1])
 
 
-def autorange(run, method):
+def autorange(run, method, limits):
     from torch.utils.benchmark import Timer
 
-    return getattr(Timer("run()", globals={"run": run}, num_threads=THREADS), method)().median
+    timer = Timer("run()", globals={"run": run}, num_threads=THREADS)
+    return getattr(timer, method)(**limits).median
 
 
 METHODS = {function.__name__: function for function in (loop, trimmed_mean, autorange)}

@@ -72,7 +72,8 @@ class Machine:
     frameworks: list
     spells: list = field(default_factory=list)  # (start, end) in seconds
     apart: list = field(default_factory=list)  # spells that only the transfer probe sees
-    probe_spell: float = 1.4
+    probe_spell: float = 2.0
+    probe_luck: float = 0.0  # the share of readings that are fast even in a spell
     known_speed: bool = False  # earlier windows have seen the probe at full speed
     interrupt_at: float = inf
     card: Card | None = None
@@ -102,7 +103,8 @@ class Machine:
         if self.ns > self.interrupt_at * 1e9:
             raise KeyboardInterrupt
         apart = self.during(self.apart)
-        return Probe(self.serial_probe_ms(), self.random.uniform(0.9, 1.1) * (2 if apart else 1))
+        ms = PROBE_MS if self.random.random() < self.probe_luck else self.serial_probe_ms()
+        return Probe(ms, self.random.uniform(0.9, 1.1) * (2 if apart else 1), ms)
 
     def serial_probe_ms(self):
         slowness = self.probe_spell if self.during(self.spells) else 1

@@ -111,7 +111,7 @@ def test_a_suspension_uses_no_budget_and_spoils_its_samples(monkeypatch):
     calls, ask = [], processes.Process.ask
     monkeypatch.setattr(clock, "monotonic", lambda: time.monotonic() + 1000 * (len(calls) // 10))
     monkeypatch.setattr(processes.Process, "ask", lambda *a: calls.append(a) or ask(*a))
-    monkeypatch.setattr(Host, "probe", lambda *_: Probe(1, 0))  # so that nothing else is dropped
+    monkeypatch.setattr(Host, "probe", lambda *_: Probe(1, 0, 1))  # so that nothing else is dropped
     monkeypatch.setattr(Host, "usual_probe", lambda *_: Probe(1, 0))
     monkeypatch.setattr(Host, "remember_probe", lambda *_: None)
     command = f"elementwise --op add --size 8 -b {FAULTY} --threads 1 --timeout 100"

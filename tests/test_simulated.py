@@ -143,6 +143,11 @@ def test_a_run_that_never_sees_full_speed_says_so_and_widens_its_intervals():
     assert second.ratio.low < 0.5 < second.ratio.high
 
 
+def test_a_few_lucky_readings_of_the_probe_are_not_full_speed():
+    cases = unequal(0, spells=[(0, 1000)], known_speed=True, probe_luck=0.1).cases(SWEEP)
+    assert sum(case.get("saw_full_speed", True) for case in cases) == 0
+
+
 def test_a_line_says_when_the_machine_was_slow_for_much_of_the_run():
     slow, calm = (unequal(0, spells=each).run(SWEEP).out for each in (spells(0, 0.7), []))
     assert "typical_ms" in slow and "typical_ms" not in calm

@@ -69,6 +69,13 @@ def cores() -> list[int]:
     return list(range(os.cpu_count() or 1))
 
 
+def are_alike(numbers: list[int]) -> bool:
+    """Whether these cores are known to be of one kind, as a hybrid processor's are not."""
+    folders = [Path(f"/sys/devices/system/cpu/cpu{number}") for number in numbers]
+    kinds = {(_read(f / "cpu_capacity"), _read(f / "cpufreq/cpuinfo_max_freq")) for f in folders}
+    return len(kinds) == 1 and folders[0].exists()
+
+
 def allowed_cores() -> int:
     return len(cores())
 

@@ -89,7 +89,7 @@ class Outcome:
         result.saw_full_speed = any(estimate.basis != "slow spell" for estimate in found)
         probes, serial = defaultdict(list), defaultdict(list)
         for visit in (visit for estimate in found for visit in estimate.visits):
-            probes[visit.round].append(visit.probe.compute_ms)
+            probes[visit.round].append(visit.probe.reference_ms)
         fast = [each for each in self._judged if each.at_full_speed and each.visit.serial_probe_ms]
         for each in fast if fast and result.saw_full_speed else self._judged:
             if each.visit.serial_probe_ms:

@@ -13,6 +13,7 @@ class Probe(NamedTuple):
 
     compute_ms: float
     transfer_ms: float  # from core to core; 0 for one thread
+    reference_ms: float = 0.0  # for `compare`
 
 
 @dataclass(frozen=True)

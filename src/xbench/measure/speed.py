@@ -14,7 +14,6 @@ from statistics import median
 from xbench.measure.samples import Probe, Visit
 
 DISTURBED = 0.05  # the share of its time that a visit may lose to another program
-WORST_SPELL = 2.0  # about the most by which a spell slows a kernel
 
 
 @dataclass(frozen=True)
@@ -23,7 +22,6 @@ class Signal:
 
     quantile: float  # of a window's times, which stands for full speed
     margin: float  # a time this many times as long shows a spell
-    power: int = 1  # a kernel may be slowed by this power of what the signal is
 
     def level(self, times: Sequence[float]) -> float:
         return sorted(times)[int(self.quantile * len(times))]
@@ -35,7 +33,7 @@ class Signal:
         return [ms / level if level else 1 for ms in times]
 
 
-COMPUTE = Signal(0.03, 1.12, power=3)
+COMPUTE = Signal(0.03, 1.20)
 TRANSFER = Signal(0.15, 1.30)
 THROTTLING = Signal(0, 1.03)
 OTHER_CELLS = Signal(0.25, 1.20)
@@ -74,10 +72,7 @@ def judge(visits: Sequence[Visit], usual: Probe) -> list[JudgedVisit]:
         return any(seen[at] > signal.margin for signal, seen in evidence.items())
 
     def slowness(at: int) -> float:
-        return max(
-            max(1, seen[at], min(seen[at] ** signal.power, WORST_SPELL))
-            for signal, seen in evidence.items()
-        )
+        return max(1, *(seen[at] for seen in evidence.values()))
 
     calm = [not in_spell(at) for at in range(len(visits))]
     evidence[OTHER_CELLS] = _slowness_of_neighbours(visits, calm)
@@ -85,12 +80,17 @@ def judge(visits: Sequence[Visit], usual: Probe) -> list[JudgedVisit]:
 
 
 def _computes(visits: Sequence[Visit]) -> list[float]:
-    return [visit.probe.compute_ms for visit in visits]
+    """One fast reading amid slow ones is luck, and no end to the spell."""
+    times = [visit.probe.compute_ms for visit in visits]
+    return list(map(max, times, _smoothed(times)))
 
 
 def _transfers(visits: Sequence[Visit]) -> list[float]:
     """One reading is noisy, and the cores stay where they are for many visits."""
-    times = [visit.probe.transfer_ms for visit in visits]
+    return _smoothed([visit.probe.transfer_ms for visit in visits])
+
+
+def _smoothed(times: list[float]) -> list[float]:
     return [median(times[max(0, at - 2) : at + 3]) for at in range(len(times))]
 
 

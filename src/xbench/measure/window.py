@@ -16,7 +16,7 @@ from xbench.measure.estimates import Estimate
 from xbench.measure.samples import Visit
 
 SERIAL_PROBE_EVERY = 8  # visits
-ENOUGH_TO_REMEMBER = 40  # visits; fewer may well have missed full speed
+ENOUGH_TO_REMEMBER = 20  # visits at full speed
 CROWDED_SECONDS = 3.0
 PIECES_TO_JUDGE = 8  # samples, before a cell's pieces can be called uneven
 
@@ -74,7 +74,7 @@ class Window:
             ]
             after_round()
         self.close()
-        if len(self.visits) >= ENOUGH_TO_REMEMBER:
+        if sum(each.at_full_speed for each in self.judged()) >= ENOUGH_TO_REMEMBER:
             self._host.remember_probe(self.threads, speed.fastest_probe(self.visits))
 
     def _sample(self, cells: list[WindowCell], round_: int, seconds: float) -> None:

@@ -44,7 +44,7 @@ class Host:
 
     def usual_probe(self, threads: int) -> Probe:
         """The probe at full speed, as recent windows saw it, or as single fast sums show it."""
-        compute_ms, transfer_ms = history.usual(threads)
+        compute_ms, transfer_ms, _ = history.usual(threads)
         return Probe(min(compute_ms, BOOST * self._probe.glimpsed_ms(threads)), transfer_ms)
 
     def remember_probe(self, threads: int, fastest: Probe) -> None:

@@ -15,6 +15,7 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
+from xbench import __version__
 from xbench.envs.store import cache_folder
 from xbench.measure import machine
 from xbench.measure.samples import Probe
@@ -27,9 +28,9 @@ def usual(threads: int) -> Probe:
     probes = [probe for _, probe in _read(threads)]
     if not probes:
         return Probe(inf, inf)
-    computes, transfers = map(sorted, zip(*probes, strict=True))
+    computes, transfers, _ = map(sorted, zip(*probes, strict=True))
     # Now and then a host puts the cores closer together than it will for a second run.
-    return Probe(computes[len(probes) // 5], transfers[len(probes) // 2])
+    return Probe(computes[0], transfers[len(probes) // 2])
 
 
 def add(threads: int, fastest: Probe) -> None:
@@ -48,5 +49,5 @@ def _read(threads: int) -> list[tuple[float, Probe]]:
 
 def _path(threads: int) -> Path:
     """Several machines may share a home folder, and the probe's speed depends on NumPy's build."""
-    key = repr((platform.node(), machine.cores(), threads, np.__version__))
+    key = repr((__version__, platform.node(), machine.cores(), threads, np.__version__))
     return cache_folder() / "speed" / f"{hashlib.sha256(key.encode()).hexdigest()[:16]}.json"
