@@ -18,6 +18,7 @@ MARGIN = 0.03
 # A machine's full speed itself moves by this much between runs, which no one run can see.
 RUN_TO_RUN = 0.025
 LONE_ROUND = 0.25  # the half-width where there is no second round to compare with
+FULL_ROUND = 2 / 3  # of the mean count of samples; a round with fewer counts for less
 
 Rounds = Mapping[int, Sequence[float]]  # each round's samples, by its number
 
@@ -51,17 +52,23 @@ def around(log_value: float, half_width: float) -> Interval:
 def time_of(rounds: Sequence[Sequence[float]]) -> Interval:
     """The median of the rounds' samples, and where a second run's will land."""
     log_time = log(median(chain(*rounds)))
-    return _predicted(log_time, [log(median(samples)) for samples in rounds], RUN_TO_RUN)
+    logs = [(log(median(samples)), len(samples)) for samples in rounds]
+    return _predicted(log_time, logs, RUN_TO_RUN)
 
 
 def ratio_of(rounds: Rounds, baseline: Rounds) -> Interval:
     """The quotient of the two times. Rounds that both have cancel the drift between rounds."""
     unpaired = quotient(time_of(list(rounds.values())), time_of(list(baseline.values())))
-    logs = [log(median(rounds[n]) / median(baseline[n])) for n in rounds if n in baseline]
+    both = [(rounds[n], baseline[n]) for n in rounds if n in baseline]
+    logs = [(log(median(a) / median(b)), min(len(a), len(b))) for a, b in both]
     return _predicted(log(unpaired.value), logs, 0) if len(logs) > 2 else unpaired
 
 
-def _predicted(log_value: float, round_logs: list[float], drift: float) -> Interval:
+def _predicted(log_value: float, rounds: list[tuple[float, int]], drift: float) -> Interval:
+    """`rounds` has each one's own log value, and its count of samples."""
+    # A round that a spell cut short is noisy, and has little say in the median.
+    full = FULL_ROUND * fmean(count for _, count in rounds)
+    round_logs = [log_value + (own - log_value) * min(1, n / full) for own, n in rounds]
     widest = LONE_ROUND + max(round_logs) - min(round_logs)
     if len(round_logs) < 2:
         return around(log_value, widest)
