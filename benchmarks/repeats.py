@@ -98,7 +98,11 @@ def _error_rows(label, found, peers, most):
     slow = fmean(case.get("slow_share", 0) for case in cases)
     never = fmean(not case.get("saw_full_speed", True) for case in cases)
     measured = f"{slow:.0%}; {never:.0%}; {median(found['wall']):.0f} s"
-    yield Row(f"{label}: slow spells; cases never at full speed; median wall time", "", measured)
+    yield Row(
+        f"{label}, {RUNS} runs: slow spells; cases never at full speed; median wall time",
+        "",
+        measured,
+    )
 
 
 def _interval_rows(label, documents):

@@ -15,9 +15,9 @@ from xbench.results.document import (
     Layer,
     Listing,
     Machine,
+    RecordedTarget,
     Result,
     Round,
-    Target,
 )
 
 
@@ -56,7 +56,9 @@ def document(
         "machine": Machine(cpu, 2, "Linux"),
         "plan": str(list(times)),
         "planned": len(times),
-        "targets": [Target(name, name, "torch", "2.0", "3.11", "2.0", settings) for name in labels],
+        "targets": [
+            RecordedTarget(name, name, "torch", "2.0", "3.11", "2.0", settings) for name in labels
+        ],
         "cases": results,
     }
     return Document(**usual | fields)

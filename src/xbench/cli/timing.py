@@ -128,7 +128,7 @@ def _output_options() -> list[SectionedOption]:
     option = partial(SectionedOption, section="Output")
     return [
         output.format_option(),
-        option(["--save"], metavar="FILE", help="Save the results as JSON, after each case."),
+        option(["--save"], metavar="FILE", help="Save the results as JSON, as they come."),
         option(["--force"], is_flag=True, help="Let --save replace an existing file."),
         option(["--resume"], is_flag=True, help="Time only what the --save file lacks."),
         output.plot_option(),

@@ -170,7 +170,7 @@ class Options:
         seconds,
         None,
         "SECONDS",
-        "Stop a case after this long.  [default: 2 for each ratio]",
+        "Stop a case after this long.  [default: 1 to 2 for each ratio]",
         "Measurement",
     )
     timeout: float = _option(

@@ -6,7 +6,7 @@ from xbench.report import words
 from xbench.report.keys import keyed_table
 from xbench.report.model import Column, Table, Text
 from xbench.results import findings
-from xbench.results.document import Document, Target
+from xbench.results.document import Document, RecordedTarget
 from xbench.results.findings import Cliff, Series
 from xbench.results.grid import Grid, Row
 
@@ -69,7 +69,7 @@ def tables(grid: Grid, document: Document, width: int | None) -> list[Table]:
     return found
 
 
-def _facts(targets: dict[str, Target], row: Row) -> list[Text]:
+def _facts(targets: dict[str, RecordedTarget], row: Row) -> list[Text]:
     def number(amount: float | None) -> Text:
         return Text("-") if amount is None else Text(words.digits(amount, 2), number=amount)
 
@@ -89,7 +89,7 @@ def _facts(targets: dict[str, Target], row: Row) -> list[Text]:
     ]
 
 
-def _limits(target: Target) -> str:
+def _limits(target: RecordedTarget) -> str:
     limits = target.limits
     if limits is None:
         return ""

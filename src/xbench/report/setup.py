@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from xbench.report import words
 from xbench.report.words import SEPARATOR
-from xbench.results.document import Document, Machine, Target
+from xbench.results.document import Document, Machine, RecordedTarget
 from xbench.results.machines import have_shared_target
 from xbench.results.setups import UNRECORDED, recorded, written
 
@@ -65,18 +65,18 @@ def _targets(document: Document) -> list[str]:
     return lines
 
 
-def _device(target: Target, machine: Machine) -> str:
+def _device(target: RecordedTarget, machine: Machine) -> str:
     device = "cpu" if target.gpu is None else target.settings.get("device")
     return f"{device}: {target.hardware(machine)}"
 
 
-def _is_unpinned(target: Target) -> bool:
+def _is_unpinned(target: RecordedTarget) -> bool:
     """Thread affinity is the default only where there are threads to keep apart."""
     settings = target.settings
     return settings.get("placement") == "system" and not target.gpu and settings.get("threads") != 1
 
 
-def _weights(targets: list[Target]) -> Iterator[str]:
+def _weights(targets: list[RecordedTarget]) -> Iterator[str]:
     labels = [target.label for target in targets if target.settings.get("weights") == "constant"]
     if labels:
         yield "constant weights" + f" in {words.listed(labels)}" * (len(labels) < len(targets))

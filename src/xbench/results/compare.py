@@ -7,7 +7,7 @@ from itertools import product
 from math import inf
 
 from xbench.results import legacy, setups, stats
-from xbench.results.document import Cell, Document, Interval, Result, Target
+from xbench.results.document import Cell, Document, Interval, RecordedTarget, Result
 
 
 @dataclass(frozen=True)
@@ -106,13 +106,15 @@ def _changed(was: Result, old: Cell, result: Result, new: Cell, threshold: float
     return Change(result, new.target, old, new, verdict, ratio, drift, regressed, may_hide)
 
 
-def _paired_targets(old: list[Target], new: list[Target]) -> list[tuple[Target, Target]]:
+def _paired_targets(
+    old: list[RecordedTarget], new: list[RecordedTarget]
+) -> list[tuple[RecordedTarget, RecordedTarget]]:
     """By label, and then the most alike of one backend, as torch==2.12 and torch."""
     candidates = sorted(
         ((a, b) for a, b in product(old, new) if a.label == b.label or a.backend == b.backend),
         key=lambda pair: (pair[0].label != pair[1].label, len(setups.target_changes(*pair))),
     )
-    pairs: list[tuple[Target, Target]] = []
+    pairs: list[tuple[RecordedTarget, RecordedTarget]] = []
     for before, after in candidates:
         if not any(before is a or after is b for a, b in pairs):
             pairs.append((before, after))

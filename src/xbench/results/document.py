@@ -184,7 +184,7 @@ class Limits(Struct):
     cache_bytes: int
 
 
-class Target(Struct, omit_defaults=True):
+class RecordedTarget(Struct, omit_defaults=True):
     label: str
     backend: str
     framework: str
@@ -247,7 +247,7 @@ class Document(Struct, kw_only=True):
     plan: str  # a digest of every case of the command, whatever the shard
     shard: tuple[int, int] = (1, 1)
     planned: int  # groups in this shard
-    targets: list[Target]
+    targets: list[RecordedTarget]
     left_out: dict[str, str] = {}  # default targets that could not run, with the reason
     layers: list[Layer] = []
     listings: list[Listing] = []

@@ -9,7 +9,7 @@ from itertools import pairwise
 from math import prod
 
 from xbench.results import stats
-from xbench.results.document import Cell, Interval, Result, Target
+from xbench.results.document import Cell, Interval, RecordedTarget, Result
 from xbench.results.grid import Axes, Entry, Grid, Row
 
 # Leaving a cache level costs up to about twice the time for the same work; a cliff is more.
@@ -21,7 +21,7 @@ def rate(amount: int, cell: Cell) -> float | None:
     return amount / cell.time_ms.value / 1e6 if cell.time_ms and amount else None
 
 
-def share_of_limit(result: Result, cell: Cell, target: Target) -> tuple[float, str] | None:
+def share_of_limit(result: Result, cell: Cell, target: RecordedTarget) -> tuple[float, str] | None:
     """The least time that the machine could take, over the time taken, and what sets it."""
     limits = target.limits
     if not (limits and cell.time_ms):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from xbench.results.document import Display, Result, Target, Value
+from xbench.results.document import Display, RecordedTarget, Result, Value
 
 FAMILIES = {
     "dwconv": "convolution",
@@ -59,7 +59,7 @@ def _shape(params: dict[str, Value]) -> str:
     return " ".join(parts)
 
 
-def settings_of(target: Target) -> dict[str, Value]:
+def settings_of(target: RecordedTarget) -> dict[str, Value]:
     """ONNX Runtime took its weights as inputs until that became a setting."""
     if target.backend == "onnxruntime" and "weights" not in target.settings:
         return target.settings | {"weights": "input"}

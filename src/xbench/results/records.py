@@ -7,7 +7,7 @@ from typing import Any
 
 from xbench.results import findings, machines
 from xbench.results.compare import Comparison
-from xbench.results.document import Cell, Document, Interval, Layer, Listing, Result, Target
+from xbench.results.document import Cell, Document, Interval, Layer, Listing, RecordedTarget, Result
 from xbench.results.grid import param_names
 
 Record = dict[str, Any]
@@ -76,7 +76,7 @@ def cell_records(document: Document) -> list[Record]:
     ]
 
 
-def _where(cell: Cell, target: Target, document: Document) -> Record:
+def _where(cell: Cell, target: RecordedTarget, document: Document) -> Record:
     settings = target.settings
     values = (
         *(cell.typical_ms if cell.time_ms else None, target.framework, target.version),
@@ -111,7 +111,7 @@ def _measured(result: Result, cell: Cell) -> Record:
     return dict(zip(MEASURED, values, strict=True))
 
 
-def _explained(result: Result, cell: Cell, target: Target) -> Record:
+def _explained(result: Result, cell: Cell, target: RecordedTarget) -> Record:
     share, bound = findings.share_of_limit(result, cell, target) or (None, None)
     return {
         "kernel_name": cell.kernel,

@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec.structs import asdict
 
-from xbench.results.document import Document, Target, Value
+from xbench.results.document import Document, RecordedTarget, Value
 from xbench.results.legacy import settings_of
 
 # What is in effect on a target that does not record the setting.
@@ -49,13 +49,13 @@ def changes(old: dict[str, Any], new: dict[str, Any], prefix: str = "") -> Itera
             yield f"{prefix}{name} was {written(old.get(name))}, is {written(new.get(name))}"
 
 
-def recorded(target: Target) -> dict[str, Value]:
+def recorded(target: RecordedTarget) -> dict[str, Value]:
     """Its settings, with the environment variables that it was given."""
     return settings_of(target) | {f"env.{name}": text for name, text in target.env.items()}
 
 
-def target_changes(old: Target, new: Target) -> list[str]:
-    def facts(target: Target) -> dict[str, Any]:
+def target_changes(old: RecordedTarget, new: RecordedTarget) -> list[str]:
+    def facts(target: RecordedTarget) -> dict[str, Any]:
         names = ("backend", "file_digest", "version", "python", "numpy", "gpu")
         return {name: getattr(target, name) for name in names} | UNRECORDED | recorded(target)
 

@@ -11,7 +11,7 @@ from xbench.backends.base import Backend, Tensor
 from xbench.ops import operator
 from xbench.ops.case import Case, Spec, by
 from xbench.ops.values import Array
-from xbench.worker.check_values import Comparison
+from xbench.worker.check_values import ValueCheck
 
 TF32_ERROR = 0.01  # it keeps 10 of float32's 23 bits
 SAME_DRAWS = 8  # so many in a row do not come again by chance, even in bfloat16
@@ -56,7 +56,7 @@ class Checker:
     def _values(self, inputs: list[Array], spec: Spec, array: Array) -> None:
         settings = self.backend.settings
         tf32 = settings.tf32 and settings.gpu is not None and spec.dtype == "float32"
-        comparison = Comparison(spec, array, TF32_ERROR if tf32 else 0.0)
+        comparison = ValueCheck(spec, array, TF32_ERROR if tf32 else 0.0)
         with np.errstate(all="ignore"):  # a wrong output may hold anything
             for part in self.definition.reference(self.case, inputs, spec, array):
                 comparison.add(part)

@@ -30,7 +30,7 @@ class Miss:
     terms: int  # in its sum, if rounding in such a sum could be the cause, and else 0
 
 
-class Comparison:
+class ValueCheck:
     """One output against the parts of its reference, which are added one at a time."""
 
     def __init__(self, spec: Spec, actual: Array, extra: float) -> None:

@@ -17,7 +17,7 @@ from xbench.worker.protocol import Describe
 UNNAMED_CARD = "CUDA"  # for a backend that cannot tell its card's name
 
 
-def describe(live: LiveTarget, held_cores: int) -> document.Target:
+def describe(live: LiveTarget, held_cores: int) -> document.RecordedTarget:
     target, loaded, description = live.target, live.worker.loaded(), live.ask(Describe())
     effective = description.settings | {"allocator": loaded.allocator}
     for name, value in target.settings.items():
@@ -26,7 +26,7 @@ def describe(live: LiveTarget, held_cores: int) -> document.Target:
                 f"{target.label}: {name}={written(value)} does not take effect on "
                 f"{live.device} here, where it is {written(effective[name])}; remove it"
             )
-    return document.Target(
+    return document.RecordedTarget(
         label=without_home(target.label),
         backend=os.path.basename(target.backend),
         framework=loaded.framework,

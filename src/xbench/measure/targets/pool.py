@@ -19,7 +19,7 @@ from xbench.results import document
 class WorkerPool:
     def __init__(self, launcher: Launcher) -> None:
         self.targets: list[LiveTarget] = []
-        self.described: list[document.Target] = []  # one for each of those
+        self.described: list[document.RecordedTarget] = []  # one for each of those
         self.left_out: dict[str, str] = {}
         self.notes: list[str] = []
         self._launcher, self._workers = launcher, ExitStack()
