@@ -38,4 +38,4 @@ def test_torch_and_megengine_run_from_an_install(package):
     )
     succeeds(*xbench, "run", "resnet-50", "--dry-run")
     succeeds(*xbench, "report", "main.json", "edge.json", "-o", "page.html")
-    assert "Who wins where" in Path("page.html").read_text()
+    assert "<h1>dwconv and conv2d</h1>" in Path("page.html").read_text()
