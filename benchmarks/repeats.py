@@ -66,6 +66,7 @@ def repeats(name, bursty, raw):
             if name == "main" and not bursty:
                 found.setdefault("script", []).append(_ten_run_script())
     yield from _error_rows(label, found, peers, (0.15, 0.10) if bursty else (0.12, 0.08))
+    yield from full_speed_rows(label, found["xbench"])
     yield from _interval_rows(label, found["xbench"])
     if "script" in found:
         yield from _cost_rows(found)
@@ -103,6 +104,15 @@ def _error_rows(label, found, peers, most):
         "",
         measured,
     )
+
+
+def full_speed_rows(label, documents):
+    """Without the runs that said that they never reached full speed."""
+    sound = [d for d in documents if all(case.get("saw_full_speed", True) for case in d["cases"])]
+    if 1 < len(sound) < len(documents):
+        times, ratios = _errors(list(map(_times, sound)))
+        what = f"{label}: the same two errors, in the {len(sound)} runs that reached full speed"
+        yield Row(what, "", f"{p90(times):.1%}; {p90(ratios):.1%}")
 
 
 def _interval_rows(label, documents):
