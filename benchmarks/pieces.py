@@ -39,7 +39,7 @@ def pieces(raw):
                     window.check(group)
                     window.groups += [group] * bool(split.calibration.piece_layers)
             window.run(StopRule(0, SECONDS, SECONDS))
-            found = estimates.estimate(window.judged())
+            found = window.estimated(window.judged())
     ratios = raw["pieces"] = [
         estimates.ratio(*(found[cell.number] for cell in reversed(group.cells))).value
         for group in window.groups

@@ -148,6 +148,14 @@ def test_a_few_lucky_readings_of_the_probe_are_not_full_speed():
     assert sum(case.get("saw_full_speed", True) for case in cases) == 0
 
 
+@pytest.mark.parametrize("glimpse", [0.1, 0.15, 0.2])
+def test_a_glimpse_of_full_speed_never_gives_a_ratio_of_two_speeds(glimpse):
+    machine = unequal(0, spells=[(0, 5), (5 + glimpse, 1000)], known_speed=True)
+    ratios = numbers(machine.rows(SWEEP)[1::2], "ratio")
+    at_full_speed, in_a_spell = (pytest.approx(ratio, rel=0.1) for ratio in (0.5, 0.35))
+    assert all(ratio in (at_full_speed, in_a_spell) for ratio in ratios)
+
+
 def test_a_line_says_when_the_machine_was_slow_for_much_of_the_run():
     slow, calm = (unequal(0, spells=each).run(SWEEP).out for each in (spells(0, 0.7), []))
     assert "typical_ms" in slow and "typical_ms" not in calm

@@ -5,7 +5,6 @@ from __future__ import annotations
 from contextlib import closing, suppress
 from typing import Any
 
-from xbench.measure import estimates
 from xbench.measure.budget import StopRule
 from xbench.measure.cells import Context, WindowCell, WindowGroup
 from xbench.measure.host.connection import Fault
@@ -35,7 +34,7 @@ def with_best_settings(cell: WindowCell, context: Context) -> WindowCell:
         window.groups.append(race)
         window.check(race)
         window.run(StopRule(options.precision, budget, budget))
-    found = estimates.estimate(window.judged())
+    found = window.estimated(window.judged())
 
     def handicapped_ms(rival: WindowCell) -> float:
         """A change must win by the margin, so that noise alone does not choose it."""

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean, median
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from xbench.measure.samples import Visit
 from xbench.measure.speed import JudgedVisit
@@ -46,12 +46,20 @@ class Estimate:
         return _mean_ms(self.visits)
 
 
-def estimate(judged: Sequence[JudgedVisit]) -> dict[int, Estimate]:
-    """For each cell that has a usable visit."""
+class _Choice(NamedTuple):
+    basis: Basis
+    visits: list[Visit]
+    excess: float
+
+
+def estimate(judged: Sequence[JudgedVisit], groups: Sequence[set[int]]) -> dict[int, Estimate]:
+    """For each cell that has a usable visit. `groups` are the sets of cells that are compared."""
     by_cell = defaultdict(list)
     for each in judged:
         by_cell[each.visit.cell].append(each)
     chosen = {cell: found for cell, own in by_cell.items() if (found := _choose(own))}
+    for cell in _held_to_slow_spells(chosen, groups):
+        chosen[cell] = _least_slowed(by_cell[cell]) or chosen[cell]
     skews = {cell: _skews(visits) for cell, (_, visits, _) in chosen.items()}
     estimates = {}
     for cell, (basis, visits, excess) in chosen.items():
@@ -66,17 +74,31 @@ def estimate(judged: Sequence[JudgedVisit]) -> dict[int, Estimate]:
     return estimates
 
 
-def _choose(own: list[JudgedVisit]) -> tuple[Basis, list[Visit], float] | None:
+def _choose(own: list[JudgedVisit]) -> _Choice | None:
     tolerable = [each.visit for each in own if each.visit.lost <= TOLERABLE]
     if len(tolerable) < CREDIBLE * len(own):
         return None
     if fast := [each.visit for each in own if each.at_full_speed]:
-        return "full speed", fast, 1.0
-    if calm := [each for each in own if each.undisturbed]:
-        slowness = median(each.slowness for each in calm)
-        least_slow = [each.visit for each in calm if each.slowness <= slowness]
-        return "slow spell", least_slow, slowness
-    return "disturbed", tolerable, 1 + TOLERABLE
+        return _Choice("full speed", fast, 1.0)
+    return _least_slowed(own) or _Choice("disturbed", tolerable, 1 + TOLERABLE)
+
+
+def _least_slowed(own: list[JudgedVisit]) -> _Choice | None:
+    slowed = [each for each in own if each.undisturbed and each.in_spell]
+    if not slowed:
+        return None
+    slowness = median(each.slowness for each in slowed)
+    least = [each.visit for each in slowed if each.slowness <= slowness]
+    return _Choice("slow spell", least, slowness)
+
+
+def _held_to_slow_spells(chosen: dict[int, _Choice], groups: Sequence[set[int]]) -> set[int]:
+    """A time at full speed over one from a spell is a wrong ratio, so a group goes by its
+    unluckiest cell. Rows are read against each other too, so a window goes by most of its groups.
+    """
+    missed = {cell for cell, choice in chosen.items() if choice.basis == "slow spell"}
+    slow = [group for group in groups if group & missed]
+    return set().union(*(groups if 2 * len(slow) > len(groups) else slow)) & chosen.keys()
 
 
 def _mean_ms(visits: list[Visit]) -> float:
@@ -94,7 +116,8 @@ def _skews(visits: list[Visit]) -> tuple[float, float]:
 def ratio(ours: Estimate, baseline: Estimate) -> Interval:
     """Exactly the quotient of the two times."""
     found = stats.ratio_of(ours.rounds, baseline.rounds)
-    power = UNEQUAL if ours.basis == baseline.basis == "slow spell" else 1
+    both_slowed = ours.basis == baseline.basis == "slow spell"
+    shared = min(ours.excess, baseline.excess) ** (1 - UNEQUAL) if both_slowed else 1
     return Interval(
-        found.value, found.low / ours.excess**power, found.high * baseline.excess**power
+        found.value, found.low * shared / ours.excess, found.high * baseline.excess / shared
     )

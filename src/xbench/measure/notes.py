@@ -15,7 +15,7 @@ from xbench.results.privacy import without_home
 from xbench.results.setups import written
 from xbench.results.stats import MARGIN
 
-BUSY = 0.5  # the share of disturbed visits that earns a note
+MOSTLY = 0.5
 NEAR_FLOOR = 0.2
 FEW_SAMPLES = 8
 
@@ -67,10 +67,10 @@ def _on_samples(estimate: Estimate, visits: list[JudgedVisit]) -> Iterator[str]:
             "run again when it is idle"
         )
     elif estimate.basis == "slow spell":
-        yield "no sample was taken at full speed, so this time may be too high; run again"
+        yield "this time is from a slow spell of the machine, and may be too high; run again"
     elif estimate.samples < FEW_SAMPLES and len(estimate.rounds) < PLANNED_ROUNDS:
-        busy = sum(not each.undisturbed for each in visits) > BUSY * len(visits)
-        remedy = "the machine was busy" if busy else "raise --max-time for more"
+        set_aside = sum(not each.at_full_speed for each in visits) > MOSTLY * len(visits)
+        remedy = "the machine was busy for the others" if set_aside else "raise --max-time for more"
         yield f"the time rests on under {FEW_SAMPLES} samples; {remedy}"
 
 

@@ -28,7 +28,7 @@ def bare_result(number: int, case: Case) -> Result:
 class Outcome:
     def __init__(self, window: Window, best: bool) -> None:
         self._best, self._threads, self._judged = best, window.threads, window.judged()
-        self._estimates = estimates.estimate(self._judged)
+        self._estimates = window.estimated(self._judged)
         self._visits: dict[int, list[JudgedVisit]] = defaultdict(list)
         for each in self._judged:
             self._visits[each.visit.cell].append(each)

@@ -34,7 +34,7 @@ class Signal:
 
 
 COMPUTE = Signal(0.03, 1.20)
-TRANSFER = Signal(0.15, 1.30)
+TRANSFER = Signal(0.15, 1.50)
 THROTTLING = Signal(0, 1.03)
 OTHER_CELLS = Signal(0.25, 1.20)
 

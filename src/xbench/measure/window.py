@@ -45,9 +45,13 @@ class Window:
     def judged(self) -> list[speed.JudgedVisit]:
         return speed.judge(self.visits, self._host.usual_probe(self.threads))
 
+    def estimated(self, judged: list[speed.JudgedVisit]) -> dict[int, Estimate]:
+        groups = [{cell.number for cell in group.sound_cells} for group in self.groups]
+        return estimates.estimate(judged, [group for group in groups if group])
+
     def is_crowded(self) -> bool:
         """Whether other programs have for some seconds left a cell no usable visit."""
-        untimed = {visit.cell for visit in self.visits} - estimates.estimate(self.judged()).keys()
+        untimed = {visit.cell for visit in self.visits} - self.estimated(self.judged()).keys()
         return bool(untimed) and self.spent > CROWDED_SECONDS
 
     def run(self, rule: StopRule, after_round: Callable[[], None] = lambda: None) -> None:
@@ -120,7 +124,7 @@ class Window:
 
     def _stop_splitting_uneven_runs(self, cells: list[WindowCell]) -> None:
         """A whole run holds its share of a kernel's slow calls, and the median piece does not."""
-        found = estimates.estimate(self.judged())
+        found = self.estimated(self.judged())
         for cell in cells:
             own, split = found.get(cell.number), cell.calibration and cell.calibration.piece_layers
             if split and own and own.uneven and own.samples >= PIECES_TO_JUDGE:
@@ -129,7 +133,7 @@ class Window:
 
     def progress(self) -> list[tuple[WindowGroup, Progress]]:
         judged = self.judged()
-        found = estimates.estimate(judged)
+        found = self.estimated(judged)
 
         def rounds(wanted: Callable[[speed.JudgedVisit], bool]) -> Counter[int]:
             pairs = {(each.visit.cell, each.visit.round) for each in judged if wanted(each)}
