@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from xbench.api import XbenchError, load, run
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["XbenchError", "load", "run"]
 
 

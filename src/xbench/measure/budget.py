@@ -24,6 +24,7 @@ WINDOW_BUDGET, WINDOW_GROUPS = 12.0, 24  # at most: the sum of its groups' own b
 PLANNED_ROUNDS = 6  # a narrow interval from fewer is too often luck
 SOUND_ROUNDS = 4  # at full speed; a case with fewer is worth waiting for
 VAGUE, OVERTIME = 0.07, 1.3  # a case with a wider interval may take this many budgets
+OVERTIME_UNTIL = 19.0  # seconds; a sweep of full windows would only get longer
 # Two rounds give an interval, but one three times as wide as three do.
 WANTED_ROUNDS, NEEDED_ROUNDS = 3, 2
 ROUNDS_TO_GIVE_UP = 5  # one burst of another program must not cost a slow case its time
@@ -85,7 +86,7 @@ def needs_round(progress: Progress, rule: StopRule, spent: float, round_seconds:
     if progress.full_speed_rounds < rule.sound_rounds:
         allowed = rule.limit
     elif progress.spread > max(VAGUE, rule.precision):
-        allowed = min(rule.limit, OVERTIME * rule.budget)
+        allowed = max(allowed, min(rule.limit, OVERTIME * rule.budget, OVERTIME_UNTIL))
     return spent + round_seconds / 2 < allowed
 
 

@@ -16,7 +16,7 @@ from xbench.results.document import Interval, Verdict
 # Two processes that run the same code differ by about this much for their whole lives.
 MARGIN = 0.03
 # A machine's full speed itself moves by this much between runs, which no one run can see.
-RUN_TO_RUN = 0.025
+RUN_TO_RUN = 0.035
 LONE_ROUND = 0.25  # the half-width where there is no second round to compare with
 FULL_ROUND = 2 / 3  # of the mean count of samples; a round with fewer counts for less
 
