@@ -11,7 +11,7 @@ import tempfile
 from math import inf
 from pathlib import Path
 
-from cases import Row
+from cases import KEEP_FREED_MEMORY, Row
 
 import xbench
 from xbench.envs.pythons import has_here
@@ -20,8 +20,6 @@ from xbench.envs.store import Environment
 
 SCRIPTS = Path(__file__).with_name("by_hand")
 MOST_APART, LEAST_TURNS, MOST_TURNS = 1.15, 2, 5
-# xbench keeps freed memory for every backend, and says so. The scripts are given the same.
-KEEP_FREED_MEMORY = {"MALLOC_TRIM_THRESHOLD_": str(1 << 40), "MALLOC_MMAP_MAX_": "0"}
 IMAGE, TOKENS = "1x64x56x56", "512x768"
 
 SPATIAL = [

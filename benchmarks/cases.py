@@ -14,6 +14,8 @@ import numpy as np
 import xbench
 
 XBENCH = str(Path(sys.executable).with_name("xbench"))
+# xbench keeps freed memory for every backend, and says so. Plain scripts are given the same.
+KEEP_FREED_MEMORY = {"MALLOC_TRIM_THRESHOLD_": str(1 << 40), "MALLOC_MMAP_MAX_": "0"}
 
 
 class Row(NamedTuple):

@@ -10,7 +10,7 @@ import sys
 import tempfile
 import time
 from importlib.util import find_spec
-from statistics import quantiles
+from statistics import median
 
 # Each one's function below, and the layout in which its convolutions run.
 MODELS = {
@@ -20,7 +20,7 @@ MODELS = {
     "GPT-2": ("gpt2", "nchw"),
 }
 TRANSFORMERS = "transformers==5.27.1"
-SECONDS = 3  # of forward passes, before xbench's run and again after it
+SECONDS = 8  # of forward passes, before xbench's run and again after it
 
 
 def _classifier(family):
@@ -66,6 +66,8 @@ def time_alone(function):
 
 
 def measured(function, layout, packages):
+    from cases import KEEP_FREED_MEMORY
+
     import xbench
     from xbench.measure.machine import default_threads
     from xbench.results import files
@@ -74,8 +76,9 @@ def measured(function, layout, packages):
     path = os.pathsep.join(filter(None, [packages, os.environ.get("PYTHONPATH")]))
     variables = os.environ | {"PYTHONPATH": path, "OMP_NUM_THREADS": str(threads)}
 
-    def alone():
-        printed = subprocess.check_output([sys.executable, __file__, function], env=variables)
+    def alone(allocator=KEEP_FREED_MEMORY):
+        command = [sys.executable, __file__, function]
+        printed = subprocess.check_output(command, env=variables | allocator)
         return [float(line) for line in printed.split()]
 
     with tempfile.TemporaryDirectory() as folder:
@@ -89,7 +92,7 @@ def measured(function, layout, packages):
         for column in ("time_ms", "typical_ms")
         if all(record[column] for record in records)
     }
-    return {"covered": listing.covered, "passes": before + alone(), **totals}
+    return {"covered": listing.covered, "passes": before + alone(), "plain": alone({}), **totals}
 
 
 def models(raw, chosen=MODELS):
@@ -112,11 +115,13 @@ def _rows(found, layout):
     if "time_ms" not in found:
         yield what, "0.75× to 1.25×", "a layer has no time", False
         return
-    # xbench's times leave out the machine's slow spells, and so does the lower quartile.
-    total, (own, typical, _) = found["time_ms"], quantiles(found["passes"])
+    # xbench's times leave out the machine's slow spells. Few passes are wholly free of one.
+    total, own = found["time_ms"], min(found["passes"])
     shown = f"{total / own:.2f}× ({total:.0f} ms, {own:.0f} ms)"
     yield what, "0.75× to 1.25×", shown, abs(total / own - 1) <= 0.25
-    yield "the same, with slow spells on both sides", "", f"{found['typical_ms'] / typical:.2f}×"
+    typical, plain = found["typical_ms"] / median(found["passes"]), total / min(found["plain"])
+    what = "the same with slow spells on both sides; and against malloc's defaults"
+    yield what, "", f"{typical:.2f}×; {plain:.2f}×"
 
 
 if __name__ == "__main__":

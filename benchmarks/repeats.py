@@ -126,6 +126,9 @@ def _interval_rows(label, documents):
         f"{overlap:.0%}; {half:.1%}",
         overlap >= 0.9 and half <= 0.07,
     )
+    both_ways = pairs + [(b, a) for a, b in pairs]
+    inside = fmean(a["low"] <= b["value"] <= a["high"] for a, b in both_ways)
+    yield Row(f"{label}: a second run lands inside the interval", "", f"{inside:.0%}")
 
 
 def _cost_rows(found):

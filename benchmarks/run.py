@@ -31,6 +31,7 @@ PARTS = {
     "same-machine": same_machine,
     "adapters": adapters,
     "models": models,
+    "suites": speed.suites,
     "help": speed.help_text,
     "scaling": speed.scaling,
 }

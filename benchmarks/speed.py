@@ -23,6 +23,13 @@ def help_text(raw):
     yield Row("`xbench --help`, over importing click and rich", "≤ 2×", measured, ratio <= 2)
 
 
+def suites(raw):
+    for name, most in (("quick", 60), ("resnet-50", 43)):
+        seconds = raw[name] = [wall(XBENCH, "run", name, "--device", "cpu") for _ in range(3)]
+        measured = f"{median(seconds):.0f} s ({min(seconds):.0f}-{max(seconds):.0f} s)"
+        yield Row(f"Wall time of `run {name}`", f"≤ {most} s", measured, median(seconds) <= most)
+
+
 def _sweep(count):
     """Its seconds, and the largest size in MB that its long-lived worker reached."""
     command = [XBENCH, "elementwise", "--op", "add", "--size", f"1..{count}", "-b", "torch"]
