@@ -1,13 +1,16 @@
 """Whole commands on a simulated machine, against its true times."""
 
+import json
 import re
 from itertools import combinations, pairwise
+from pathlib import Path
 from statistics import fmean
 
 import pytest
 from simulation import Framework, Machine, spells
 from support import xbench
 
+from xbench.measure.window import Window
 from xbench.results import files
 
 SWEEP = "--size 10,100,1000 --depth 12"  # runs of 1.2, 12 and 120 ms, the last in pieces
@@ -134,10 +137,39 @@ def test_a_spell_that_fills_the_budget_is_waited_out():
     assert numbers(machine.rows("--size 100")) == pytest.approx([1, 0.5], rel=0.04)
 
 
+def test_a_spell_that_outlasts_the_wait_gets_a_second_one():
+    outcome = unequal(0, spells=[(0, 28)], known_speed=True).run(f"{SWEEP} --save a.json")
+    assert "Waiting for its full speed" in outcome.err and "never reached" not in outcome.text
+    times = [cell.time_ms.value for case in files.read("a.json").cases for cell in case.cells]
+    assert times == pytest.approx([1.2, 0.6, 12, 6, 120, 60], rel=0.04)
+    assert len(json.loads(Path("a.json").read_text())["cases"]) == 3
+
+
+def test_the_file_has_the_times_from_the_spell_during_the_second_wait(monkeypatch):
+    on_disk, go_on = [], Window.go_on
+    monkeypatch.setattr(
+        Window, "go_on", lambda *a: on_disk.append(files.read("a.json").cases) or go_on(*a)
+    )
+    unequal(0, spells=[(0, 18)], known_speed=True).run("--size 100,200 --save a.json")
+    assert [[case.saw_full_speed for case in cases] for cases in on_disk] == [[], [False, False]]
+
+
+def test_a_second_wait_that_was_in_vain_is_not_repeated():
+    machine = unequal(0, spells=[(0, 1000)], known_speed=True)
+    assert len(machine.rows("--size 100..135")) == 72
+    assert machine.clock.now() == pytest.approx(52 + 26 + 26, rel=0.1)
+
+
+def test_max_time_allows_no_wait():
+    machine = unequal(0, spells=[(0, 1000)], known_speed=True)
+    assert "Waiting" not in machine.run("--size 100 --max-time 3").err
+    assert machine.clock.now() < 4
+
+
 def test_a_run_that_never_sees_full_speed_says_so_and_widens_its_intervals():
     machine = unequal(0, spells=[(0, 1000)], known_speed=True)
     outcome = machine.run("--size 100 --save slow.json")
-    assert "never reached full speed" in outcome.text and 10 < machine.clock.now() < 15
+    assert "never reached full speed" in outcome.text and 22 < machine.clock.now() < 27
     first, second = files.read("slow.json").cases[0].cells
     assert first.time_ms.low < 1.05 and first.time_ms.value > 1.9
     assert second.ratio.low < 0.5 < second.ratio.high
@@ -183,10 +215,11 @@ def test_the_budget_goes_to_the_cases_that_need_it(monkeypatch):
     assert len(known["cells"][0]["rounds"]) == 6 < len(vague["cells"][0]["rounds"])
 
 
-def test_results_are_saved_at_least_every_30_seconds(monkeypatch):
-    machine, saves, append = unequal(0, spells=spells(0, 0.9)), [0], files.Saver.append
+@pytest.mark.parametrize("slow", [spells(0, 0.9), [(0, 1000)]])
+def test_results_are_saved_at_least_every_30_seconds(monkeypatch, slow):
+    machine, saves, draft = unequal(0, spells=slow, known_speed=True), [0], files.Saver.draft
     monkeypatch.setattr(
-        files.Saver, "append", lambda *a: saves.append(machine.clock.now()) or append(*a)
+        files.Saver, "draft", lambda *a: saves.append(machine.clock.now()) or draft(*a)
     )
     assert len(machine.rows("--size 1000..1029 --save a.json")) == 60
     assert max(after - before for before, after in pairwise(saves)) < 30

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import hashlib
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, closing
 from datetime import datetime, timezone
 from functools import cache, partial
 from typing import Any, Protocol
@@ -32,6 +32,7 @@ from xbench.plan.sweeps import Source, Sweep, parse_given
 from xbench.plan.targets import Catalogue, plan_targets
 from xbench.results import files, setups
 from xbench.results.document import Document, Layer, Listing, Machine, Method, Result
+from xbench.results.journal import Journal
 from xbench.results.privacy import without_home
 
 
@@ -119,10 +120,10 @@ class Job:
             if earlier and (obstacles := setups.obstacles_to_resuming(earlier, document)):
                 raise UsageError(f"cannot resume {save}: {'; '.join(obstacles)}")
             self.document = document = earlier.without_failures() if earlier else document
-            deliver = stack.enter_context(_recording(document, save))
+            journal = stack.enter_context(closing(Journal(document, save)))
             done, share = document.groups(), self.plan.share(self.options.shard)
             context = Context(host, self.options, notice)
-            Scheduler(context, pool.targets, lock, deliver, user.progress).measure(
+            Scheduler(context, pool.targets, lock, journal, user.progress).measure(
                 {number: group for number, group in share.items() if number not in done}
             )
             document.complete = True
@@ -170,21 +171,3 @@ def _capture(given: Mapping[str, str], user: User | None, request: dict[str, Any
     assert user
     options = Options.parse(given)
     return capture(request, plan_targets(options, catalogue()), options, user)
-
-
-@contextmanager
-def _recording(document: Document, path: str | None) -> Iterator[Callable[[list[Result]], None]]:
-    """Yields the function that adds a finished group to the document, and to its file."""
-    saver = files.Saver(path, document) if path else None
-
-    def add(group: list[Result]) -> None:
-        document.cases += group
-        if saver:
-            saver.append(group)
-
-    try:
-        yield add
-    finally:
-        document.cases.sort(key=lambda result: result.group)
-        if saver:
-            saver.close(document.complete)

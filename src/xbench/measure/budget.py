@@ -15,7 +15,7 @@ from math import ceil
 SECONDS_PER_RATIO, DOUBLED_RATIOS = 1.0, 6
 # Without --max-time, a window waits for full speed: up to this many budgets, and at least so long.
 GRACE, SHORTEST_WAIT = 3, 12.0
-# Results are saved after each window, so this is the most that a kill loses.
+# Results are saved after each window, and before a second wait, so a kill loses at most this.
 WINDOW_LIMIT = 26.0
 WINDOW_CHECKING = 6.0  # seconds of checks after which a window takes no more cases
 CHECKING_SHARE = 0.25  # the most of a budget that is charged for the checks

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import chain
 
 from xbench.errors import XbenchError
 from xbench.measure import budget, notes
@@ -20,8 +21,10 @@ from xbench.measure.targets.threads import CROWDED
 from xbench.measure.window import Window
 from xbench.plan.groups import Group
 from xbench.results.document import Result
+from xbench.results.journal import Journal
 
 LOOKAHEAD = 4 * budget.WINDOW_GROUPS  # groups among which windows are evened out
+WAITING = "The machine is in a slow spell. Waiting for its full speed. Ctrl-C prints what there is."
 
 
 @dataclass
@@ -29,8 +32,9 @@ class Scheduler:
     context: Context
     targets: list[LiveTarget]
     lock: CoreLock
-    deliver: Callable[[list[Result]], None]  # takes each finished group
+    journal: Journal
     progress: Callable[[float, int], None]
+    _waited_in_vain: bool = False  # for full speed, in the last window
 
     @property
     def _starts_slowly(self) -> bool:
@@ -111,25 +115,36 @@ class Scheduler:
             self.progress(done + len(ratios) * min(window.spent / rule.budget, 0.95), total)
             if window.is_crowded():
                 self.context.notice(CROWDED)
+            if rule.budget < window.spent < rule.limit and window.lacks_full_speed():
+                self.context.notice(WAITING)
 
         window.run(rule, after_round)
+        if window.lacks_full_speed() and not (options.max_time or self._waited_in_vain):
+            # A time from a spell is worth little, so it waits as long again.
+            outcome = Outcome(window, options.best)
+            drafts = (self._results(outcome, group, explain=False) for group in window.groups)
+            self.journal.draft(list(chain(*drafts)))
+            window.go_on(replace(rule, limit=2 * rule.limit), after_round)
+        self._waited_in_vain = window.lacks_full_speed()
 
     def _deliver(self, window: Window, groups: list[WindowGroup], explain: bool) -> Outcome:
         """Takes each group off the list as it goes."""
-        options = self.context.options
-        outcome = Outcome(window, options.best)
+        outcome = Outcome(window, self.context.options.best)
         while groups:
-            group = groups[0]
-            results = outcome.results(group)
-            for result, row in zip(results, group.rows, strict=True):
-                for at, (cell, sampled) in enumerate(zip(result.cells, row, strict=True)):
-                    if sampled.fault and sampled.fault.trace:
-                        self.context.notice(f"{cell.target} failed:\n{sampled.fault.trace}")
-                    if cell.time_ms:
-                        cell = cell.with_notes(cell.all_notes() + self._cautions[sampled.live])
-                    if cell.time_ms and explain:
-                        cell = explained(cell, sampled, options)
-                    result.cells[at] = cell
+            results = self._results(outcome, groups[0], explain)
             del groups[0]
-            self.deliver(results)
+            self.journal.add(results)
         return outcome
+
+    def _results(self, outcome: Outcome, group: WindowGroup, explain: bool) -> list[Result]:
+        results = outcome.results(group)
+        for result, row in zip(results, group.rows, strict=True):
+            for at, (cell, sampled) in enumerate(zip(result.cells, row, strict=True)):
+                if sampled.fault and sampled.fault.trace:
+                    self.context.notice(f"{cell.target} failed:\n{sampled.fault.trace}")
+                if cell.time_ms:
+                    cell = cell.with_notes(cell.all_notes() + self._cautions[sampled.live])
+                if cell.time_ms and explain:
+                    cell = explained(cell, sampled, self.context.options)
+                result.cells[at] = cell
+        return results

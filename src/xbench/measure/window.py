@@ -28,7 +28,7 @@ class Window:
         self.threads = threads  # of the speed probe
         self._host, self._processes = context.host, RoundProcesses(context)
         self._random = Random(context.options.seed)
-        self._began = context.host.clock.now()
+        self._began, self._round_numbers = context.host.clock.now(), count()
 
     @property
     def spent(self) -> float:
@@ -54,15 +54,23 @@ class Window:
         untimed = {visit.cell for visit in self.visits} - self.estimated(self.judged()).keys()
         return bool(untimed) and self.spent > CROWDED_SECONDS
 
+    def lacks_full_speed(self) -> bool:
+        """Whether slow spells have left a case too few rounds for a time with an interval."""
+        return any(
+            progress.full_speed_rounds < budget.NEEDED_ROUNDS <= progress.undisturbed_rounds
+            for _, progress in self.progress()
+        )
+
     def run(self, rule: StopRule, after_round: Callable[[], None] = lambda: None) -> None:
         # One cell's slow check, compilation or timeout must not cost the others their rounds.
         self._began += max(0, self.spent - budget.CHECKING_SHARE * rule.budget)
+        self.go_on(rule, after_round)
+
+    def go_on(self, rule: StopRule, after_round: Callable[[], None]) -> None:
+        """Gives every group one more round, and then as many as the rule allows."""
         unfinished = self.groups
-        for number in count():
-            cells = [cell for group in unfinished for cell in group.sound_cells]
-            if not cells:
-                break
-            began = self.spent
+        while cells := [cell for group in unfinished for cell in group.sound_cells]:
+            number, began = next(self._round_numbers), self.spent
             for batch in self._processes.batches(self._shuffled(cells)):
                 start = self.spent
                 for cell in batch:

@@ -210,8 +210,13 @@ class Saver:
         self._empty = not document.cases
 
     def append(self, group: list[Result]) -> None:
-        line = _line(group, first=self._empty)
+        self._end, self._empty = self._end + self.draft(group), False
+
+    def draft(self, results: list[Result]) -> int:
+        """Writes a line that the next one replaces, and returns its length."""
+        line = _line(results, first=self._empty)
         try:
+            os.ftruncate(self._descriptor, self._end + len(TAIL))  # an earlier draft may be longer
             data, at = line + TAIL, self._end
             while data:
                 written = os.pwrite(self._descriptor, data, at)
@@ -224,7 +229,7 @@ class Saver:
                 f"cannot save to {self._path}: {error.strerror}. The earlier cases are in it; "
                 "make room, and run the same command with --resume"
             ) from None
-        self._end, self._empty = self._end + len(line), False
+        return len(line)
 
     def close(self, complete: bool) -> None:
         with suppress(OSError):  # an unset flag loses nothing
