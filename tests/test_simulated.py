@@ -137,6 +137,15 @@ def test_a_spell_that_fills_the_budget_is_waited_out():
     assert numbers(machine.rows("--size 100")) == pytest.approx([1, 0.5], rel=0.04)
 
 
+def test_a_lowered_clock_widens_the_times_but_not_their_ratio():
+    frameworks = [Framework(0.01, 1.15), Framework(0.005, 1.15)]
+    machine = Machine(frameworks, spells=[(0, 1000)], probe_spell=1.15, known_speed=True)
+    rows = machine.rows("--size 100")
+    assert numbers(rows) == pytest.approx([1.15, 0.575], rel=0.02)
+    assert numbers(rows, "low_ms") == pytest.approx([1, 0.5], rel=0.02)
+    assert numbers(rows[1:], "ratio_low") == pytest.approx([0.5], rel=0.02)
+
+
 def test_a_spell_that_outlasts_the_wait_gets_a_second_one():
     outcome = unequal(0, spells=[(0, 28)], known_speed=True).run(f"{SWEEP} --save a.json")
     assert "Waiting for its full speed" in outcome.err and "never reached" not in outcome.text

@@ -28,7 +28,7 @@ def bare_result(number: int, case: Case) -> Result:
 class Outcome:
     def __init__(self, window: Window, best: bool) -> None:
         self._best, self._threads, self._judged = best, window.threads, window.judged()
-        self._estimates = window.estimated(self._judged)
+        self._estimates, self._shortfall = window.estimated(self._judged), window.shortfall()
         self._visits: dict[int, list[JudgedVisit]] = defaultdict(list)
         for each in self._judged:
             self._visits[each.visit.cell].append(each)
@@ -53,6 +53,11 @@ class Outcome:
     def _estimate(self, cell: WindowCell) -> Estimate | None:
         return None if cell.fault else self._estimates.get(cell.number)
 
+    def _time(self, cell: WindowCell, estimate: Estimate) -> Interval:
+        """A second run may find the cores at their best again."""
+        time, shortfall = estimate.time, self._shortfall if cell.live.device == "cpu" else 1
+        return Interval(time.value, min(time.low, time.value / shortfall), time.high)
+
     def _cell(self, cell: WindowCell, baseline: WindowCell) -> Cell:
         label, estimate = without_home(cell.live.target.label), self._estimate(cell)
         if cell.fault:
@@ -63,7 +68,7 @@ class Outcome:
         made = Cell(
             label,
             "ok",
-            estimate.time,
+            self._time(cell, estimate),
             first_call_ms=cell.calibration.first_call_ms,
             best=cell.changes if self._best else None,
             rounds=_rounds(self._visits[cell.number], estimate),

@@ -58,6 +58,16 @@ def fastest_probe(visits: Sequence[Visit]) -> Probe:
     return Probe(COMPUTE.level(_computes(visits)), TRANSFER.level(_transfers(visits)))
 
 
+def shortfall(visits: Sequence[Visit], usual: Probe) -> float:
+    """The window's full speed may be this many times slower than the machine's recent best.
+
+    A busy host lowers its clock for minutes on end, by too little to count as a spell.
+    """
+    if not visits:
+        return 1.0
+    return min(max(1.0, fastest_probe(visits).compute_ms / usual.compute_ms), COMPUTE.margin)
+
+
 def judge(visits: Sequence[Visit], usual: Probe) -> list[JudgedVisit]:
     """`visits` are a window's, in order."""
     if not visits:

@@ -45,6 +45,9 @@ class Window:
     def judged(self) -> list[speed.JudgedVisit]:
         return speed.judge(self.visits, self._host.usual_probe(self.threads))
 
+    def shortfall(self) -> float:
+        return speed.shortfall(self.visits, self._host.usual_probe(self.threads))
+
     def estimated(self, judged: list[speed.JudgedVisit]) -> dict[int, Estimate]:
         groups = [{cell.number for cell in group.sound_cells} for group in self.groups]
         return estimates.estimate(judged, [group for group in groups if group])
