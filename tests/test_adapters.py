@@ -100,6 +100,11 @@ def test_a_subclass_may_open_its_own_session_or_compute_its_weights_and_has_no_t
     assert (row["status"], "weights are run-time inputs" in row["note"]) == ("ok", True)
 
 
+def test_attention_is_composed_where_onnxruntime_has_no_cuda_kernel_for_it():
+    [case] = cases("attention --length 4")
+    assert inside("onnxruntime", "composed_on_cuda", case, [(1, 24), (1, 25)]) == [True, False]
+
+
 def test_openvino_names_its_kernels_and_has_no_telemetry_package():
     outcome = xbench(f"conv2d --kernel 3 --resolution 8 -b openvino --explain {QUICK} --format csv")
     [row] = outcome.rows

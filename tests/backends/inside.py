@@ -127,6 +127,19 @@ def with_weights(adapter, case):
     return follows
 
 
+def composed_on_cuda(adapter, case, releases):
+    """Whether each release of ONNX Runtime would get a composed graph. No session is opened."""
+    from xbench.backends.onnxruntime import graph
+
+    answers = []
+    for release in releases:
+        graph.RELEASE, backend = tuple(release), adapter(Settings("cuda:0", 1))
+        backend._layer = lambda *_: None
+        backend.build(Case.from_json(case))
+        answers.append(any(note.startswith("composed") for note in backend.notes))
+    return answers
+
+
 def idle_share(adapter, case):
     """The share of a core that a subclass's threads still take after rest()."""
     layer = Layer(type("Mine", (adapter,), {}), Case.from_json(case), threads=2)

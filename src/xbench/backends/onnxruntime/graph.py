@@ -26,10 +26,13 @@ NEWER_NODES = {
     "RMSNormalization": 23,
     "Attention": 23,
 }
+# The first release with a CUDA kernel, where that came later than the node.
+FIRST_ON_CUDA = {"Attention": (1, 25)}
 
 
-def has(node: str) -> bool:
-    return NEWER_NODES[node] <= NEWEST_OPSET
+def has(node: str, cuda: bool = False) -> bool:
+    too_early = cuda and FIRST_ON_CUDA.get(node, RELEASE) > RELEASE
+    return NEWER_NODES[node] <= NEWEST_OPSET and not too_early
 
 
 def element_type(dtype: str) -> int:

@@ -32,7 +32,7 @@ class Products(Core):
 
     def attention(self, case: Case) -> Layer:
         graph = Graph.of(case)
-        if has("Attention") and case.dtype != "float64":
+        if has("Attention", cuda=self.settings.gpu is not None) and case.dtype != "float64":
             output = graph.add("Attention", *graph.names, is_causal=int(case.causal))
             return self._layer(case, graph, output)
         self.composed(compose.ATTENTION)
