@@ -129,7 +129,8 @@ WIDE_CONV = "conv2d --kernel 3 --resolution 7 --channels 512 --out-channels 16"
     [
         (WIDE_CONV, without(1, np.s_[:, -1])),
         (WIDE_CONV, without(1, np.s_[:, 200, 1, 1])),
-        ("dwconv --kernel 27 --resolution 32 --channels 2", without(1, np.s_[..., -1, -1])),
+        # With 16 channels or fewer, torch hangs in float16 on a CPU with AVX512-FP16.
+        ("dwconv --kernel 27 --resolution 32 --channels 24", without(1, np.s_[..., -1, -1])),
         ("matmul --m 1 --n 1 --k 100K", without(0, np.s_[..., -1])),
         ("linear --rows 16 --in-features 4096 --out-features 64", without(0, np.s_[:, 1234])),
         ("reduce --op sum --shape 1M", without(0, -1)),
