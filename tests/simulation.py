@@ -80,6 +80,7 @@ class Machine:
     seed: int = 0
     ns: float = 0.0
     forks: int = 0
+    in_vain: bool = False  # the last wait for full speed
 
     def __post_init__(self):
         self.random = Random(self.seed)
@@ -112,6 +113,12 @@ class Machine:
 
     def usual_probe(self, threads):
         return Probe(PROBE_MS, 1) if self.known_speed else Probe(inf, inf)
+
+    def waited_in_vain(self, threads):
+        return self.in_vain
+
+    def note_wait(self, threads, in_vain):
+        self.in_vain = in_vain
 
     def watch_neighbours(self, own):
         return SimpleNamespace(can_tell=lambda: True, seconds=lambda: 0.0)

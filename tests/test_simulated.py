@@ -10,6 +10,7 @@ import pytest
 from simulation import Framework, Machine, spells
 from support import xbench
 
+from xbench.measure.host import history
 from xbench.measure.window import Window
 from xbench.results import files
 
@@ -167,6 +168,17 @@ def test_a_second_wait_that_was_in_vain_is_not_repeated():
     machine = unequal(0, spells=[(0, 1000)], known_speed=True)
     assert len(machine.rows("--size 100..135")) == 72
     assert machine.clock.now() == pytest.approx(52 + 26 + 26, rel=0.1)
+
+
+def test_the_next_command_learns_of_a_wait_in_vain_until_full_speed_is_back(monkeypatch):
+    monkeypatch.setattr(history, "cache_folder", Path.cwd)
+    history.note_wait(2, in_vain=True)
+    assert (history.waited_in_vain(2), history.waited_in_vain(1)) == (True, False)
+    history.note_wait(2, in_vain=False)
+    assert not history.waited_in_vain(2)
+    history.note_wait(2, in_vain=True)
+    monkeypatch.setattr(history, "VAIN_SECONDS", -1)
+    assert not history.waited_in_vain(2)
 
 
 def test_max_time_allows_no_wait():

@@ -34,7 +34,6 @@ class Scheduler:
     lock: CoreLock
     journal: Journal
     progress: Callable[[float, int], None]
-    _waited_in_vain: bool = False  # for full speed, in the last window
 
     @property
     def _starts_slowly(self) -> bool:
@@ -119,13 +118,16 @@ class Scheduler:
                 self.context.notice(WAITING)
 
         window.run(rule, after_round)
-        if window.lacks_full_speed() and not (options.max_time or self._waited_in_vain):
+        if options.max_time:
+            return
+        host = self.context.host
+        if window.lacks_full_speed() and not host.waited_in_vain(window.threads):
             # A time from a spell is worth little, so it waits as long again.
             outcome = Outcome(window, options.best)
             drafts = (self._results(outcome, group, explain=False) for group in window.groups)
             self.journal.draft(list(chain(*drafts)))
             window.go_on(replace(rule, limit=2 * rule.limit), after_round)
-        self._waited_in_vain = window.lacks_full_speed()
+        host.note_wait(window.threads, in_vain=window.lacks_full_speed())
 
     def _deliver(self, window: Window, groups: list[WindowGroup], explain: bool) -> Outcome:
         """Takes each group off the list as it goes."""

@@ -50,5 +50,12 @@ class Host:
     def remember_probe(self, threads: int, fastest: Probe) -> None:
         history.add(threads, fastest)
 
+    def waited_in_vain(self, threads: int) -> bool:
+        """Whether the last window, perhaps another command's, ended without full speed."""
+        return history.waited_in_vain(threads)
+
+    def note_wait(self, threads: int, in_vain: bool) -> None:
+        history.note_wait(threads, in_vain)
+
     def close(self) -> None:
         self._probe.close()

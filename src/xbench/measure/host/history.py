@@ -1,6 +1,6 @@
 """How fast this machine has lately been. A window that one slow spell fills cannot tell by itself.
 
-Only the speed probe's times are kept, never an operator's.
+Only the speed probe's times are kept, never an operator's, and whether the last wait was in vain.
 """
 
 from __future__ import annotations
@@ -22,6 +22,7 @@ from xbench.measure.samples import Probe
 
 # A machine may become slower for good, as a laptop does on battery.
 KEPT_SECONDS, KEPT_WINDOWS = 3600, 40
+VAIN_SECONDS = 600  # for so long after a wait in vain, the same spell is taken to go on
 
 
 def usual(threads: int) -> Probe:
@@ -38,6 +39,22 @@ def add(threads: int, fastest: Probe) -> None:
     with suppress(OSError):  # a run can do without
         _path(threads).parent.mkdir(parents=True, exist_ok=True)
         _path(threads).write_bytes(msgspec.json.encode(entries))
+
+
+def waited_in_vain(threads: int) -> bool:
+    with suppress(OSError):
+        return time.time() - _path(threads).with_suffix(".vain").stat().st_mtime < VAIN_SECONDS
+    return False
+
+
+def note_wait(threads: int, in_vain: bool) -> None:
+    marker = _path(threads).with_suffix(".vain")
+    with suppress(OSError):
+        if in_vain:
+            marker.parent.mkdir(parents=True, exist_ok=True)
+            marker.touch()
+        else:
+            marker.unlink()
 
 
 def _read(threads: int) -> list[tuple[float, Probe]]:
