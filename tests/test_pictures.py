@@ -7,7 +7,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
-from documents import document, model, saved, suite
+from documents import at_full_speed, document, model, saved, suite
 from markdown_it import MarkdownIt
 from matplotlib.figure import Figure
 from msgspec.structs import replace
@@ -48,6 +48,12 @@ def opened(browser, results, width=1280):
     page.goto(address)
     assert surprises == []
     return page
+
+
+def test_the_answer_says_when_its_times_are_from_a_slow_spell(browser):
+    slow = at_full_speed(document(TIMES), saw_full_speed=False)
+    page = opened(browser, saved("results.json", slow))
+    assert "never reached full speed" in page.locator(".answer").inner_text()
 
 
 def test_the_page_works_offline_and_sorts_by_number(browser):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 
-from xbench.report import coverage, keys, layers, words
+from xbench.report import coverage, keys, layers, remarks, words
 from xbench.results import findings, stats, summary, totals
 from xbench.results.document import Document, Interval
 from xbench.results.grid import TARGET, Grid, Row, grids
@@ -24,6 +24,8 @@ def sentences(document: Document) -> list[str]:
         said = [text for sweep in summary.sweeps(found) for text in _of_sweep(sweep, found)]
         said += _of_lists([grid for grid in found if grid.is_layers])
     said += coverage.of_document(document)
+    for name, part in (document.parts or {"": document}).items():
+        said += [f"{name}: " * bool(name) + text for text in remarks.missed_full_speed(part)]
     statuses = Counter(cell.status for _, cell in document.cells() if not cell.time_ms)
     if statuses:
         kinds = words.listed([f"{count} {status}" for status, count in statuses.items()])

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from statistics import fmean
 
 from xbench.report import words
-from xbench.results.document import Document
+from xbench.results.document import Document, Result
 from xbench.results.grid import grids
 from xbench.results.legacy import display_of
 
@@ -47,19 +47,28 @@ def _intervals(document: Document) -> Iterator[str]:
 
 
 def machine_speed(document: Document) -> Iterator[str]:
-    timed = [result for result in document.cases if any(cell.time_ms for cell in result.cells)]
+    timed = _timed(document)
     if timed and (share := fmean(result.slow_share for result in timed)) > OFTEN_SLOW:
         rest = "These times are from the rest; " * all(result.saw_full_speed for result in timed)
         yield (
             f"The machine was slow for {share:.0%} of the run. "
             f"{rest}typical_ms in --format csv covers all of it."
         )
+    yield from missed_full_speed(document)
+
+
+def missed_full_speed(document: Document) -> Iterator[str]:
+    timed = _timed(document)
     if count := sum(not result.saw_full_speed for result in timed):
         where = f" in {count} of {len(timed)} cases" * (count < len(timed))
         yield (
             f"The machine never reached full speed{where}, so the times may be too high and "
             "their intervals were widened. Run again when it is idle."
         )
+
+
+def _timed(document: Document) -> list[Result]:
+    return [result for result in document.cases if any(cell.time_ms for cell in result.cells)]
 
 
 def _ratios_disagree(document: Document) -> bool:
