@@ -24,8 +24,7 @@ def sentences(document: Document) -> list[str]:
         said = [text for sweep in summary.sweeps(found) for text in _of_sweep(sweep, found)]
         said += _of_lists([grid for grid in found if grid.is_layers])
     said += coverage.of_document(document)
-    for name, part in (document.parts or {"": document}).items():
-        said += [f"{name}: " * bool(name) + text for text in remarks.missed_full_speed(part)]
+    said += remarks.for_each_machine(document, remarks.missed_full_speed)
     statuses = Counter(cell.status for _, cell in document.cells() if not cell.time_ms)
     if statuses:
         kinds = words.listed([f"{count} {status}" for status, count in statuses.items()])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from statistics import fmean
 
 from xbench.report import words
@@ -19,9 +19,7 @@ TRY_BEST = "Another layout can be far faster here: add --best to race the settin
 
 
 def remarks(document: Document) -> list[str]:
-    found = [*_intervals(document)]
-    for name, part in (document.parts or {"": document}).items():
-        found += [f"{name}: " * bool(name) + text for text in machine_speed(part)]
+    found = [*_intervals(document), *for_each_machine(document, machine_speed)]
     if not document.parts and _ratios_disagree(document):
         found.append(PAIRED)
     found += [f"Skipped: {reason}" for reason in document.skipped[:MOST_SKIPPED]]
@@ -35,6 +33,11 @@ def remarks(document: Document) -> list[str]:
             "If it was saved, --resume times the rest."
         )
     return found + [TRY_BEST] * _has_layout_to_race(document)
+
+
+def for_each_machine(document: Document, say: Callable[[Document], Iterator[str]]) -> Iterator[str]:
+    for name, part in (document.parts or {"": document}).items():
+        yield from (f"{name}: " * bool(name) + text for text in say(part))
 
 
 def _intervals(document: Document) -> Iterator[str]:
