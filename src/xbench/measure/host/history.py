@@ -1,6 +1,7 @@
 """How fast this machine has lately been. A window that one slow spell fills cannot tell by itself.
 
-Only the speed probe's times are kept, never an operator's, and whether the last wait was in vain.
+It keeps the speed probe's times, and whether the last wait for full speed was in vain. It never
+keeps an operator's time.
 """
 
 from __future__ import annotations
