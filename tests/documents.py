@@ -6,7 +6,8 @@ from pathlib import Path
 from msgspec.structs import replace
 from support import xbench
 
-from xbench.results import files, stats
+from xbench.analysis import stats
+from xbench.results import files
 from xbench.results.document import (
     Cell,
     Display,

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from support import QUICK, refusal, xbench
 
 import xbench as library
+from xbench.analysis import stats
 from xbench.bisection import releases
 from xbench.bisection.runs import Runs
 from xbench.bisection.search import ReleaseChange, Search, Step, Unusable, most_steps
@@ -22,7 +23,7 @@ from xbench.envs.store import Environment, environments
 from xbench.errors import XbenchError
 from xbench.job import Job
 from xbench.measure.outcome import bare_result
-from xbench.results import files, stats
+from xbench.results import files
 from xbench.results.document import Layer
 
 VERSIONS = [f"1.{minor}.0" for minor in range(4, 13)]  # 1.10 sorts before 1.4 as text

@@ -14,10 +14,10 @@ from msgspec.structs import replace
 from playwright.sync_api import sync_playwright
 from support import refusal, xbench
 
+from xbench.analysis.grid import grids
 from xbench.report import plots
 from xbench.report.plots import Layout, Totals
 from xbench.results.document import Layer
-from xbench.results.grid import grids
 
 TIMES = {7: (9, 1.5), 17: (100, 30), 27: (20, "wrong")}
 TEXTS = ["<script>alert(1)</script>", "[bold]x[/bold]", "a|b", "$x$", "=1+1", "_a_ `b`", "&amp;"]

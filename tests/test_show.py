@@ -8,12 +8,12 @@ import pytest
 from documents import at_full_speed, document, saved, suite
 from support import refusal, xbench
 
+from xbench.analysis.findings import share_of_limit
+from xbench.analysis.grid import grids
+from xbench.analysis.setups import obstacles_to_resuming
 from xbench.report import answer, words
 from xbench.report.keys import labels
 from xbench.results.document import Interval, Layer, Limits, Method, Round
-from xbench.results.findings import share_of_limit
-from xbench.results.grid import grids
-from xbench.results.setups import obstacles_to_resuming
 
 TIMES = {7: (1.52, 1.51), 17: (61, 30.4), 27: (640, "unsupported")}
 

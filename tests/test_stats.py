@@ -8,9 +8,9 @@ from statistics import fmean
 import pytest
 import scipy.stats
 
+from xbench.analysis import stats
 from xbench.measure import budget
 from xbench.measure.budget import Progress, StopRule
-from xbench.results import stats
 from xbench.results.document import Interval
 from xbench.worker.threads import waiting_share
 

@@ -10,6 +10,7 @@ from contextlib import contextmanager, nullcontext
 from numbers import Integral
 from typing import Any
 
+from xbench.analysis.join import read_joined
 from xbench.bisection import Bisection
 from xbench.errors import UsageError, XbenchError, suggest
 from xbench.job import Job
@@ -19,9 +20,8 @@ from xbench.plan.lists.layer import tally
 from xbench.plan.options import OPTIONS, naming
 from xbench.plan.sweeps import every_param, params_of
 from xbench.plan.values import as_builtin, as_text
+from xbench.report.records import cell_records
 from xbench.results import files
-from xbench.results.join import read_joined
-from xbench.results.records import cell_records
 
 __all__ = ["XbenchError", "load", "run"]
 

@@ -11,6 +11,7 @@ from functools import cache, partial
 from typing import Any, Protocol
 
 from xbench import __version__, backends
+from xbench.analysis import setups
 from xbench.envs import build
 from xbench.errors import UsageError
 from xbench.measure import machine
@@ -30,7 +31,7 @@ from xbench.plan.options import Options
 from xbench.plan.sources import read_sources
 from xbench.plan.sweeps import Source, Sweep, parse_given
 from xbench.plan.targets import Catalogue, plan_targets
-from xbench.results import files, setups
+from xbench.results import files
 from xbench.results.document import Document, Layer, Listing, Machine, Method, Result
 from xbench.results.journal import Journal
 from xbench.results.privacy import without_home

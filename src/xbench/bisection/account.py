@@ -6,13 +6,13 @@ from collections.abc import Iterator
 
 from packaging.version import Version
 
+from xbench.analysis import stats
+from xbench.analysis.grid import Row, grids
 from xbench.bisection.search import ReleaseChange, Search, Step, most_steps
 from xbench.envs.recipes import RECIPES
 from xbench.envs.store import cache_folder
 from xbench.report import words
-from xbench.results import stats
 from xbench.results.document import Document, Result
-from xbench.results.grid import Row, grids
 
 MOST_AT_ONCE = 3  # environments: a range's ends and its middle
 ONLY_INSTALLED = "With --no-install, only the installed releases were tried."

@@ -11,11 +11,11 @@ from typing import Any
 
 from packaging.version import Version
 
+from xbench.analysis import setups
 from xbench.bisection.search import ReleaseChange, Step, Unusable
 from xbench.errors import UsageError, XbenchError
 from xbench.job import Job, User
 from xbench.plan.targets import Target
-from xbench.results import setups
 from xbench.results.document import Cell, Document, Result
 from xbench.results.privacy import without_home
 

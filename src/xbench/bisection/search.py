@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from math import ceil, log, log2
 from typing import NamedTuple
 
-from xbench.results import stats
+from xbench.analysis import stats
 from xbench.results.document import Interval
 
 

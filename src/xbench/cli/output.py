@@ -17,10 +17,10 @@ from xbench.errors import UsageError
 from xbench.report import coverage, flat, remarks, terminal
 from xbench.report.markdown import markdown
 from xbench.report.model import Report
+from xbench.report.records import Record, cell_records
 from xbench.report.tables import build_report
 from xbench.results import files
 from xbench.results.document import Document
-from xbench.results.records import Record, cell_records
 
 FORMATS = ("table", "csv", "json", "markdown", "benchstat")
 WITH_REMARKS = ("table", "markdown")  # for the other formats, remarks go to standard error

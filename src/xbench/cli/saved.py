@@ -7,16 +7,16 @@ from functools import partial
 
 import click
 
+from xbench.analysis.compare import compare
+from xbench.analysis.join import read_joined
 from xbench.cli import output
 from xbench.cli.console import say
 from xbench.cli.help import Command, SectionedOption
 from xbench.errors import UsageError
 from xbench.plan.options import naming, percentage
 from xbench.report.changes import comparison_report, conclusions
+from xbench.report.records import change_records
 from xbench.results import files
-from xbench.results.compare import compare
-from xbench.results.join import read_joined
-from xbench.results.records import change_records
 
 REGRESSION = 3
 JOINING = (

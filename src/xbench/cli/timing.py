@@ -10,6 +10,7 @@ from typing import Any
 
 import click
 
+from xbench.analysis import setups
 from xbench.bisection import Bisection
 from xbench.cli import INTERRUPTED, output
 from xbench.cli.console import Terminal, say
@@ -22,11 +23,11 @@ from xbench.plan.options import OPTIONS
 from xbench.plan.sources import BUILT_IN, path_of
 from xbench.plan.sweeps import every_param, params_of
 from xbench.report import coverage
+from xbench.report.records import case_records
 from xbench.report.remarks import MOST_SKIPPED
 from xbench.report.tables import listing_report
-from xbench.results import files, setups
+from xbench.results import files
 from xbench.results.document import Document
-from xbench.results.records import case_records
 
 SWEEPS = (
     "Each option under Cases takes a list, and the rows are their cross product: 7,17,27 or "

@@ -5,11 +5,11 @@ from __future__ import annotations
 from contextlib import closing, suppress
 from typing import Any
 
+from xbench.analysis.stats import MARGIN
 from xbench.measure.budget import StopRule
 from xbench.measure.cells import Context, WindowCell, WindowGroup
 from xbench.measure.host.connection import Fault
 from xbench.measure.window import Window
-from xbench.results.stats import MARGIN
 from xbench.worker.protocol import Alternatives
 
 SECONDS_PER_RIVAL = 0.25

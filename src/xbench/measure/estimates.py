@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from statistics import fmean, median
 from typing import Literal, NamedTuple
 
+from xbench.analysis import stats
 from xbench.measure.samples import Visit
 from xbench.measure.speed import JudgedVisit
-from xbench.results import stats
 from xbench.results.document import Interval
 
 TOLERABLE = 0.25  # with no undisturbed visit, those that lost up to this share still say something

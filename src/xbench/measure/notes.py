@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from xbench.analysis.setups import written
+from xbench.analysis.stats import MARGIN
 from xbench.measure import machine
 from xbench.measure.budget import PLANNED_ROUNDS
 from xbench.measure.cells import WindowCell
@@ -12,8 +14,6 @@ from xbench.measure.speed import JudgedVisit
 from xbench.measure.targets.live import LiveTarget
 from xbench.results.document import Note
 from xbench.results.privacy import without_home
-from xbench.results.setups import written
-from xbench.results.stats import MARGIN
 
 MOSTLY = 0.5
 NEAR_FLOOR = 0.2

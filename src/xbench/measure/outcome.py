@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from statistics import fmean
 
+from xbench.analysis import stats
 from xbench.measure import estimates, notes
 from xbench.measure.cells import WindowCell, WindowGroup
 from xbench.measure.estimates import Estimate
@@ -12,7 +13,6 @@ from xbench.measure.speed import JudgedVisit
 from xbench.measure.window import Window
 from xbench.ops import operator
 from xbench.ops.case import Case
-from xbench.results import stats
 from xbench.results.document import Cell, Display, Interval, Note, Result, Round
 from xbench.results.privacy import without_home
 

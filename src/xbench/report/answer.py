@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 
+from xbench.analysis import findings, stats, summary, totals
+from xbench.analysis.grid import TARGET, Grid, Row, grids
+from xbench.analysis.machines import have_shared_target, shown_grids
 from xbench.report import coverage, keys, layers, remarks, words
-from xbench.results import findings, stats, summary, totals
 from xbench.results.document import Document, Interval
-from xbench.results.grid import TARGET, Grid, Row, grids
-from xbench.results.machines import have_shared_target, shown_grids
 
 MOST_LISTS = 3  # more totals than this are left to their tables
 

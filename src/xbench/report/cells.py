@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+from xbench.analysis import findings, stats
+from xbench.analysis.grid import Entry, Row
 from xbench.report import words
 from xbench.report.model import Column, Report, Text
-from xbench.results import findings, stats
 from xbench.results.document import Interval
-from xbench.results.grid import Entry, Row
 
 ABSENT = "not in these results: an impossible case, another shard's, or never reached"
 LONGEST_TITLE, LONGEST_LABEL = 24, 16

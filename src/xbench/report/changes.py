@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections import Counter
 
+from xbench.analysis.compare import Change, Comparison
+from xbench.analysis.grid import Grid, Row
 from xbench.report import cells, words
 from xbench.report.keys import keyed_table
 from xbench.report.model import Column, Report, Text
-from xbench.results.compare import Change, Comparison
 from xbench.results.document import Cell
-from xbench.results.grid import Grid, Row
 
 UNCLEAR = (
     "unclear: noise, or the machine's own change of speed, could account for it. To settle it, "

@@ -5,14 +5,14 @@ from __future__ import annotations
 from math import log
 from typing import NamedTuple
 
+from xbench.analysis import stats, summary
+from xbench.analysis.grid import Grid, Row
+from xbench.analysis.machines import have_shared_target, shown_grids
 from xbench.report import answer, machines, words
 from xbench.report.plots import colour
 from xbench.report.stacks import stacks
 from xbench.report.words import SEPARATOR
-from xbench.results import stats, summary
 from xbench.results.document import Document
-from xbench.results.grid import Grid, Row
-from xbench.results.machines import have_shared_target, shown_grids
 
 MOST_BARS = 16
 FADED = "55"  # an opacity, to follow a colour's hex digits

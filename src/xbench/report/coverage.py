@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from math import floor
 
+from xbench.analysis import totals
 from xbench.report import words
-from xbench.results import totals
 from xbench.results.document import Document, Layer, Listing
 
 NO_WINNER = (

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+from xbench.analysis import findings
+from xbench.analysis.findings import Cliff, Series
+from xbench.analysis.grid import Grid, Row
 from xbench.report import words
 from xbench.report.keys import keyed_table
 from xbench.report.model import Column, Table, Text
-from xbench.results import findings
 from xbench.results.document import Document, RecordedTarget
-from xbench.results.findings import Cliff, Series
-from xbench.results.grid import Grid, Row
 
 MOST_FINDINGS = 20
 COLUMNS = [

@@ -7,12 +7,12 @@ import io
 import re
 from statistics import median
 
+from xbench.analysis.grid import Grid, Row
+from xbench.analysis.setups import written
 from xbench.report import coverage
+from xbench.report.records import MEASURED, WHERE, Record
 from xbench.report.words import printable
 from xbench.results.document import Document
-from xbench.results.grid import Grid, Row
-from xbench.results.records import MEASURED, WHERE, Record
-from xbench.results.setups import written
 
 
 def as_csv(records: list[Record]) -> str:

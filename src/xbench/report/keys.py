@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+from xbench.analysis.grid import TARGET, Axes, Grid, Row
 from xbench.report import words
 from xbench.report.model import GAP, Column, Table, Text
 from xbench.report.words import SEPARATOR
-from xbench.results.grid import TARGET, Axes, Grid, Row
 
 
 def heading(grid: Grid) -> str:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+from xbench.analysis import stats, totals
+from xbench.analysis.grid import Axes, Grid, Row
 from xbench.report import cells, coverage, words
 from xbench.report.model import Column, Report, Table, Text
 from xbench.report.words import SEPARATOR
-from xbench.results import stats, totals
 from xbench.results.document import Interval
-from xbench.results.grid import Axes, Grid, Row
 
 SUM_ONLY = (
     "The total is the sum of the listed layers, each times its count: not a whole-model time."

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from xbench.analysis import findings
+from xbench.analysis.grid import TARGET, Grid, Row, grids
+from xbench.analysis.summary import geometric_mean, grouped
 from xbench.report import cells, keys, layers, summary, words
 from xbench.report.model import Column, Table, Text
-from xbench.results import findings
 from xbench.results.document import Document
-from xbench.results.grid import TARGET, Grid, Row, grids
-from xbench.results.summary import geometric_mean, grouped
 
 NO_WINNER = Text("no clear winner", tone="unclear")
 

@@ -9,12 +9,12 @@ from pathlib import Path
 
 from jinja2 import Environment, StrictUndefined
 
+from xbench.analysis.grid import Entry, Grid
+from xbench.analysis.machines import shown_grids
 from xbench.report import answer, plots, words
 from xbench.report.chart import chart
 from xbench.report.tables import build_report
 from xbench.results.document import Document
-from xbench.results.grid import Entry, Grid
-from xbench.results.machines import shown_grids
 
 FULL_COLOUR = 3  # doublings of the ratio
 MOST_SQUARES = 24  # across a heat map

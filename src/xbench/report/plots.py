@@ -17,11 +17,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure, SubFigure
 from matplotlib.patches import Patch
 
+from xbench.analysis.grid import TARGET, Grid, Row
+from xbench.analysis.machines import shown_grids
 from xbench.report import coverage, keys, setup, words
 from xbench.report.stacks import stacks
 from xbench.results.document import Document, Interval
-from xbench.results.grid import TARGET, Grid, Row
-from xbench.results.machines import shown_grids
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
 COLOURS = (

@@ -6,9 +6,9 @@ import re
 from collections.abc import Callable, Iterator
 from statistics import fmean
 
+from xbench.analysis.grid import grids
 from xbench.report import words
 from xbench.results.document import Document, Result
-from xbench.results.grid import grids
 from xbench.results.legacy import display_of
 
 MOST_SKIPPED = 5

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from xbench.analysis.machines import have_shared_target
+from xbench.analysis.setups import UNRECORDED, recorded, written
 from xbench.report import words
 from xbench.report.words import SEPARATOR
 from xbench.results.document import Document, Machine, RecordedTarget
-from xbench.results.machines import have_shared_target
-from xbench.results.setups import UNRECORDED, recorded, written
 
 # The heading has words of its own for these.
 WORDED = ("device", "threads", "weights", "placement")

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections import Counter
 from typing import NamedTuple
 
+from xbench.analysis import totals
+from xbench.analysis.grid import Grid, Row
 from xbench.report import words
 from xbench.report.words import SEPARATOR
-from xbench.results import totals
-from xbench.results.grid import Grid, Row
 
 MOST_PARTS = 9
 

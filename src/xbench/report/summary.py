@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+from xbench.analysis import summary
+from xbench.analysis.grid import Grid
 from xbench.report import words
-from xbench.results import summary
-from xbench.results.grid import Grid
 
 
 def lines(grids: list[Grid]) -> list[str]:

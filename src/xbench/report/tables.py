@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import shlex
 
+from xbench.analysis import totals
+from xbench.analysis.grid import Grid, Row, grids
+from xbench.analysis.machines import have_shared_target, shown_grids
 from xbench.report import cells, explain, layers, machines, setup, summary, words
 from xbench.report.keys import keyed_table
 from xbench.report.model import Report, Table, Text
 from xbench.report.remarks import remarks
-from xbench.results import totals
 from xbench.results.document import Document, Result
-from xbench.results.grid import Grid, Row, grids
-from xbench.results.machines import have_shared_target, shown_grids
 
 
 def build_report(document: Document, width: int | None = None) -> Report:

@@ -5,10 +5,10 @@ from __future__ import annotations
 import re
 from math import ceil, floor, isclose, log10
 
-from xbench.results import stats
+from xbench.analysis import stats
+from xbench.analysis.grid import TARGET, Axes, Grid, Row
+from xbench.analysis.setups import written
 from xbench.results.document import Display, Interval, Value
-from xbench.results.grid import TARGET, Axes, Grid, Row
-from xbench.results.setups import written
 
 SEPARATOR = " · "
 NOTABLE = 0.10  # an interval with a larger spread is printed beside its time

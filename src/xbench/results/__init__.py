@@ -1,1 +1,1 @@
-"""The results document: its statistics, saving, joining and comparing."""
+"""The results document, and its files."""

@@ -7,11 +7,11 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from xbench.analysis.setups import written
 from xbench.errors import UsageError
 from xbench.measure.targets.live import LiveTarget
 from xbench.results import document
 from xbench.results.privacy import without_home
-from xbench.results.setups import written
 from xbench.worker.protocol import Describe
 
 UNNAMED_CARD = "CUDA"  # for a backend that cannot tell its card's name

@@ -9,11 +9,11 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from xbench.analysis import setups
+from xbench.analysis.machines import against, same_hardware
 from xbench.errors import UsageError
-from xbench.results import setups
 from xbench.results.document import Document, Layer, Listing, Result
 from xbench.results.files import read
-from xbench.results.machines import against, same_hardware
 
 UNPAIRED = (
     "The files were not interleaved. Where their hardware is the same, an interval allows for "

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from itertools import product
 from math import inf
 
-from xbench.results import legacy, setups, stats
+from xbench.analysis import setups, stats
+from xbench.results import legacy
 from xbench.results.document import Cell, Document, Interval, RecordedTarget, Result
 
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections import defaultdict
 from typing import Any
 
-from xbench.results import findings, machines
-from xbench.results.compare import Comparison
+from xbench.analysis import findings, machines
+from xbench.analysis.compare import Comparison
+from xbench.analysis.grid import param_names
 from xbench.results.document import Cell, Document, Interval, Layer, Listing, RecordedTarget, Result
-from xbench.results.grid import param_names
 
 Record = dict[str, Any]
 

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from itertools import pairwise
 from math import prod
 
-from xbench.results import stats
+from xbench.analysis import stats
+from xbench.analysis.grid import Axes, Entry, Grid, Row
 from xbench.results.document import Cell, Interval, RecordedTarget, Result
-from xbench.results.grid import Axes, Entry, Grid, Row
 
 # Leaving a cache level costs up to about twice the time for the same work; a cliff is more.
 CLIFF = 3.0

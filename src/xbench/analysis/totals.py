@@ -6,9 +6,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from math import hypot, log
 
-from xbench.results import stats
+from xbench.analysis import stats
+from xbench.analysis.grid import Entry, Grid, Row
 from xbench.results.document import Interval, Layer, Listing
-from xbench.results.grid import Entry, Grid, Row
 
 ENOUGH_COVERED = 0.8  # below this, what is left out could decide the race
 

@@ -8,9 +8,9 @@ from math import exp, log
 from statistics import fmean, pvariance
 from typing import NamedTuple, TypeVar
 
-from xbench.results import findings
+from xbench.analysis import findings
+from xbench.analysis.grid import Grid, Row
 from xbench.results.document import Interval
-from xbench.results.grid import Grid, Row
 
 Key = TypeVar("Key")
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from msgspec.structs import replace
 
-from xbench.results import stats
-from xbench.results.compare import change
+from xbench.analysis import stats
+from xbench.analysis.compare import change
+from xbench.analysis.grid import TARGET, Grid, column_of, grids
 from xbench.results.document import Cell, Document, Interval, Layer, Result
-from xbench.results.grid import TARGET, Grid, column_of, grids
 
 
 def have_shared_target(document: Document) -> bool:

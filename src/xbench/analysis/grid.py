@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from xbench.analysis.setups import written
 from xbench.results.document import (
     Cell,
     Display,
@@ -23,7 +24,6 @@ from xbench.results.document import (
     with_pass,
 )
 from xbench.results.legacy import display_of
-from xbench.results.setups import written
 
 Axes = dict[str, Value]
 TARGET = "target"  # an axis of the rows, where the columns are something else
