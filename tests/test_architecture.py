@@ -13,20 +13,26 @@ MAY_IMPORT = {
     "ops": [],
     "backends": ["ops"],
     "worker": ["ops", "backends.base", "backends.telemetry"],
-    "capture": ["ops", "backends.telemetry"],
     "envs": ["errors"],
     "results": ["errors"],
     "plan": ["errors", "ops", *ADAPTER_DATA],
+    "importers": ["errors", "ops", "plan", "envs", "measure.machine"],
     "analysis": ["errors", "results"],
     "report": ["results", "analysis"],
     "measure": ["errors", "ops", "plan", "envs", "results", "analysis", "worker.protocol"],
-    "job": ["errors", "ops", "plan", "envs", "results", "analysis", "measure", *ADAPTER_DATA],
+    "job": [
+        *("errors", "ops", "plan", "importers", "envs", "results", "analysis", "measure"),
+        *ADAPTER_DATA,
+    ],
     "bisection": ["errors", "job", "plan", "envs", "results", "analysis", "report.words"],
     "checkup": ["job", "plan", "results", "measure", "worker.protocol"],
-    "api": ["errors", "bisection", "job", "ops", "plan", "results", "analysis", "report.records"],
+    "api": [
+        *("errors", "bisection", "job", "ops", "plan", "importers", "results", "analysis"),
+        "report.records",
+    ],
     "cli": [
         *("errors", "bisection", "job", "ops", "plan", "envs", "results", "report", "measure"),
-        *("analysis", "checkup", *ADAPTER_DATA),
+        *("analysis", "checkup", "importers", *ADAPTER_DATA),
     ],
     "errors": [],
 }
@@ -70,13 +76,18 @@ def test_the_rule_sees_relative_imports_and_single_modules(tmp_path):
     assert forbidden("job", source) == ["xbench.report.tables"]
 
 
-@pytest.mark.parametrize("folder", ["ops", "worker", "backends", "capture"])
+@pytest.mark.parametrize("folder", ["ops", "worker", "backends"])
 def test_what_runs_in_foreign_interpreters_needs_only_numpy_and_its_own_framework(folder):
     for path, name in imports(folder):
         adapter = path.relative_to(SOURCE / folder).parts[0].removesuffix(".py")
-        own = {"torch"} if folder == "capture" else {adapter} & set(FRAMEWORKS)
+        own = {adapter} & set(FRAMEWORKS)
         own |= {"onnx"} if adapter == "onnxruntime" else set()
         assert name.split(".")[0] in {*sys.stdlib_module_names, "numpy", "xbench", *own}, path
+
+
+def test_the_recorder_needs_only_torch():
+    names = {name.split(".")[0] for _, name in imports("importers/torch/record")}
+    assert names - {*sys.stdlib_module_names, "xbench"} == {"torch"}
 
 
 def test_help_loads_nothing_heavy():

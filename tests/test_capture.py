@@ -12,9 +12,9 @@ from support import ROOT, listed, refusal, xbench
 from torch import nn
 from torch.nn import functional as f
 
-from xbench.capture import record
+from xbench.importers.torch import record
+from xbench.importers.torch.reader import read_recording
 from xbench.ops import operator
-from xbench.plan.lists.torch.reader import read_recording
 
 
 class Calling(nn.Module):

@@ -8,7 +8,7 @@ import torch
 from support import listed, refusal, shell
 from test_lists import SHAPES, brief, fields, run, said
 
-from xbench.plan import text
+from xbench.importers import text
 
 CONV = "ic4oc8ih10kh3ph1"
 LINE = (

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from support import DATA, FAULTY, QUICK, ROOT, listed, refusal, shell, xbench
 
-from xbench.plan.sources import BUILT_IN
+from xbench.importers.sources import BUILT_IN
 
 SUITE = """\
 dtype = "float16"

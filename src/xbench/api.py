@@ -13,10 +13,10 @@ from typing import Any
 from xbench.analysis.join import read_joined
 from xbench.bisection import Bisection
 from xbench.errors import UsageError, XbenchError, suggest
+from xbench.importers.layer import tally
 from xbench.job import Job
 from xbench.ops import OPERATORS
 from xbench.ops.case import flag
-from xbench.plan.lists.layer import tally
 from xbench.plan.options import OPTIONS, naming
 from xbench.plan.sweeps import every_param, params_of
 from xbench.plan.values import as_builtin, as_text

@@ -14,8 +14,9 @@ from xbench import __version__, backends
 from xbench.analysis import setups
 from xbench.envs import build
 from xbench.errors import UsageError
+from xbench.importers.sources import read_sources
+from xbench.importers.torch.capture import capture
 from xbench.measure import machine
-from xbench.measure.capture import capture
 from xbench.measure.cells import Context
 from xbench.measure.explain import measure_limits
 from xbench.measure.host import Host
@@ -28,7 +29,6 @@ from xbench.measure.targets.threads import DefaultThreads, default_threads
 from xbench.ops import OPERATORS
 from xbench.plan.groups import Plan, make_plan, unused_options
 from xbench.plan.options import Options
-from xbench.plan.sources import read_sources
 from xbench.plan.sweeps import Source, Sweep, parse_given
 from xbench.plan.targets import Catalogue, plan_targets
 from xbench.results import files

@@ -16,11 +16,11 @@ from xbench.cli import INTERRUPTED, output
 from xbench.cli.console import Terminal, say
 from xbench.cli.help import Command, SectionedOption
 from xbench.errors import UsageError, XbenchError
+from xbench.importers.sources import BUILT_IN, path_of
 from xbench.job import Job
 from xbench.ops import OPERATORS, operator
 from xbench.ops.case import PASS, Param, flag
 from xbench.plan.options import OPTIONS
-from xbench.plan.sources import BUILT_IN, path_of
 from xbench.plan.sweeps import every_param, params_of
 from xbench.report import coverage
 from xbench.report.records import case_records

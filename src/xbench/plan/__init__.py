@@ -1,1 +1,1 @@
-"""Turn sweeps, targets, suites and layer lists into cases and targets."""
+"""Turn sweeps, suites and targets into the cases and the columns of a run."""

@@ -10,10 +10,9 @@ from typing import Any
 from xbench.errors import UsageError, suggest
 from xbench.ops import operator
 from xbench.ops.case import Case, Impossible, flag
-from xbench.plan.lists.layer import refuse_if_many
 from xbench.plan.meaning import keeping_meaning
 from xbench.plan.options import Options
-from xbench.plan.sweeps import Source, Sweep, params_of
+from xbench.plan.sweeps import Source, Sweep, params_of, refuse_if_many
 from xbench.plan.values import MOST_CASES
 
 Group = tuple[Case, ...]  # one case, or with --versus one for each value of that axis

@@ -8,9 +8,9 @@ from typing import Any
 
 from xbench.ops import operator, pool
 from xbench.ops.case import Case, Impossible, by, per_axis
-from xbench.plan.lists.work import Shape, even_padding
 from xbench.plan.sweeps import Sweep
 
+Shape = tuple[int, ...]
 Values = dict[str, Any]  # one for each parameter
 
 # Pairs of parameters. If they were equal in a layer, overriding the second sets the first too.
@@ -129,3 +129,11 @@ def _padding(was: Values, new: Values, can_pad_unevenly: bool) -> Shape | str:
             "give --padding too, or an odd kernel"
         )
     return tuple(padding)
+
+
+def even_padding(size: int, reach: int, stride: int, before: int, output: int) -> int | None:
+    """The padding for both sides that gives this output, as near `before` as can be."""
+    for padding in (before, before + 1, before - 1):
+        if padding >= 0 and (size + 2 * padding - reach - 1) // stride + 1 == output:
+            return padding
+    return None

@@ -13,6 +13,7 @@ from xbench.ops import OPERATORS, operator
 from xbench.ops.case import PASS, Impossible, Param, flag
 from xbench.plan import values
 from xbench.plan.options import naming
+from xbench.plan.values import MOST_CASES
 
 
 @dataclass(frozen=True)
@@ -131,3 +132,8 @@ def parse_given(name: str, texts: Mapping[str, str], place: str = "") -> dict[st
             elif key == PASS.name and values.parse(PASS, text) != ["forward"]:
                 raise values.BadValue(f"{name} has only a forward pass")
     return given
+
+
+def refuse_if_many(count: int, name: str) -> None:
+    if count > MOST_CASES:
+        raise UsageError(f"{name} lists over {MOST_CASES:,} cases, which is the most; split it")

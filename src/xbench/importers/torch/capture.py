@@ -20,7 +20,7 @@ from xbench.measure import machine
 from xbench.plan.options import Options
 from xbench.plan.targets import Target
 
-RECORDER = Path(__file__).parent.parent / "capture" / "record.py"
+RECORDER = Path(__file__).with_name("record.py")
 # As in a worker. Returning each large tensor to the system would read as work outside torch.
 KEEP_FREED_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**40)}
 

@@ -10,11 +10,11 @@ from math import prod
 import onnx
 
 from xbench.errors import UsageError
-from xbench.plan.lists.layer import Layers, LeftOut, Work
-from xbench.plan.lists.onnx import shapes
-from xbench.plan.lists.onnx.chains import find_chain
-from xbench.plan.lists.onnx.graph import Graph
-from xbench.plan.lists.onnx.nodes import does_no_work, node_work
+from xbench.importers.layer import Layers, LeftOut, Work
+from xbench.importers.onnx import shapes
+from xbench.importers.onnx.chains import find_chain
+from xbench.importers.onnx.graph import Graph
+from xbench.importers.onnx.nodes import does_no_work, node_work
 from xbench.plan.sweeps import ListedLayer, Source
 
 DYNAMIC = "The batch is dynamic, and is taken as 1; set it with --batch."

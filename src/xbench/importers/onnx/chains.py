@@ -8,9 +8,9 @@ from math import prod
 
 from onnx import NodeProto
 
-from xbench.plan.lists import work
-from xbench.plan.lists.layer import LeftOut, Work
-from xbench.plan.lists.onnx.graph import STANDARD, Graph
+from xbench.importers import work
+from xbench.importers.layer import LeftOut, Work
+from xbench.importers.onnx.graph import STANDARD, Graph
 
 Chain = list[NodeProto]
 

@@ -7,12 +7,12 @@ import shlex
 from pathlib import Path
 
 from xbench.errors import UsageError
-from xbench.plan.lists.onednn import benchdnn, log
-from xbench.plan.lists.table.reader import find_header, read_table
+from xbench.importers.onednn import benchdnn, log
+from xbench.importers.table.reader import find_header, read_table
+from xbench.importers.text import open_text
 from xbench.plan.suites import read_suite
 from xbench.plan.sweeps import Source
 from xbench.plan.targets import Catalogue
-from xbench.plan.text import open_text
 
 FORMATS = (
     "xbench reads a layer list in CSV, a benchdnn input file, a oneDNN log, a suite in TOML, "

@@ -7,13 +7,13 @@ from collections.abc import Callable
 from typing import Any
 
 from xbench.errors import UsageError
+from xbench.importers.layer import LeftOut, Work
+from xbench.importers.table import shapes, words
+from xbench.importers.table.columns import TELLTALE, Columns
+from xbench.importers.table.words import CONVOLUTION, LayerType
+from xbench.importers.work import conv_operator
 from xbench.ops.case import Impossible, Param
 from xbench.plan import values
-from xbench.plan.lists.layer import LeftOut, Work
-from xbench.plan.lists.table import shapes, words
-from xbench.plan.lists.table.columns import TELLTALE, Columns
-from xbench.plan.lists.table.words import CONVOLUTION, LayerType
-from xbench.plan.lists.work import conv_operator
 from xbench.plan.options import naming
 from xbench.plan.sweeps import ListedLayer, every_param, params_of
 from xbench.plan.values import BadValue

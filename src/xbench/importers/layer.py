@@ -12,8 +12,7 @@ from xbench.errors import UsageError
 from xbench.ops import operator
 from xbench.ops.case import Case, Impossible
 from xbench.plan import values
-from xbench.plan.sweeps import ListedLayer, PlannedListing, Source, Sweep, params_of
-from xbench.plan.values import MOST_CASES
+from xbench.plan.sweeps import ListedLayer, PlannedListing, Source, Sweep, params_of, refuse_if_many
 
 MOST_NAMED = 5  # places in one notice
 
@@ -109,11 +108,6 @@ class Layers:
         )
         lines = [f"Lines with a layer left out: {some(self._places)}."] if self._places else []
         return Source(list(self._sweeps.values()), notices=[*notices, *lines], listings=[listing])
-
-
-def refuse_if_many(count: int, name: str) -> None:
-    if count > MOST_CASES:
-        raise UsageError(f"{name} lists over {MOST_CASES:,} cases, which is the most; split it")
 
 
 def tally(what: str, counts: Counter[str]) -> list[str]:

@@ -5,11 +5,11 @@ from __future__ import annotations
 from math import prod
 from typing import Any
 
+from xbench.importers import work as frameworks
+from xbench.importers.layer import LeftOut, Work
+from xbench.importers.table.words import LayerType
+from xbench.importers.work import Shape, SlidingWindow
 from xbench.ops.case import Impossible
-from xbench.plan.lists import work as frameworks
-from xbench.plan.lists.layer import LeftOut, Work
-from xbench.plan.lists.table.words import LayerType
-from xbench.plan.lists.work import Shape, SlidingWindow
 
 SIZES = ("resolution", "kernel", "stride", "dilation", "padding")
 

@@ -11,11 +11,11 @@ from itertools import islice
 from typing import NamedTuple
 
 from xbench.errors import UsageError
-from xbench.plan.lists.layer import Layers, LeftOut, refuse_if_many, some, tally
-from xbench.plan.lists.table import words
-from xbench.plan.lists.table.columns import TYPE_TITLES, Columns, recognised
-from xbench.plan.lists.table.row import ListRow
-from xbench.plan.sweeps import Source
+from xbench.importers.layer import Layers, LeftOut, some, tally
+from xbench.importers.table import words
+from xbench.importers.table.columns import TYPE_TITLES, Columns, recognised
+from xbench.importers.table.row import ListRow
+from xbench.plan.sweeps import Source, refuse_if_many
 
 DELIMITERS = ",;\t|"
 HEADER_WITHIN = 50  # rows that are not empty

@@ -8,9 +8,9 @@ from itertools import product
 from math import prod
 
 from xbench.errors import UsageError
-from xbench.plan.lists.layer import Layers, LeftOut, Work, refuse_if_many, some
-from xbench.plan.lists.onednn.descriptors import DESCRIPTOR, Descriptor, Malformed, one_dtype
-from xbench.plan.sweeps import ListedLayer, Source
+from xbench.importers.layer import Layers, LeftOut, Work, some
+from xbench.importers.onednn.descriptors import DESCRIPTOR, Descriptor, Malformed, one_dtype
+from xbench.plan.sweeps import ListedLayer, Source, refuse_if_many
 
 WORD = re.compile(r'#.*|(?:"[^"]*"|[^\s#"])+|"')
 LABEL = re.compile(r'(?:[nN]"?([^"]*?)(?:\*([1-9][0-9]{0,8}))?"?)?')

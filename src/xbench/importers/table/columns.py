@@ -6,9 +6,9 @@ from collections.abc import Iterable
 from functools import cache
 
 from xbench.errors import UsageError
+from xbench.importers.table import words
+from xbench.importers.table.words import CONVOLUTION, plain
 from xbench.ops import OPERATORS
-from xbench.plan.lists.table import words
-from xbench.plan.lists.table.words import CONVOLUTION, plain
 from xbench.plan.sweeps import params_of
 
 # Titles besides those that each Param declares.

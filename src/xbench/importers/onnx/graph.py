@@ -8,9 +8,9 @@ from typing import Any
 import onnx
 from onnx import NodeProto, TensorProto, helper
 
-from xbench.plan.lists.layer import LeftOut
-from xbench.plan.lists.onnx.shapes import Inferred
-from xbench.plan.lists.work import Shape
+from xbench.importers.layer import LeftOut
+from xbench.importers.onnx.shapes import Inferred
+from xbench.importers.work import Shape
 
 DTYPES: dict[int, str] = {
     TensorProto.DOUBLE: "float64",

@@ -8,9 +8,9 @@ from functools import cache
 from typing import NamedTuple
 
 from xbench.errors import suggest
+from xbench.importers.layer import LeftOut
 from xbench.ops import OPERATORS
 from xbench.ops.dtypes import ALIASES, DTYPES
-from xbench.plan.lists.layer import LeftOut
 from xbench.plan.sweeps import params_of
 from xbench.plan.values import BadValue
 

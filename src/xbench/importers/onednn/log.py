@@ -8,9 +8,9 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from xbench.errors import UsageError
-from xbench.plan.lists.layer import Layers, LeftOut, Work, refuse_if_many
-from xbench.plan.lists.onednn.descriptors import DESCRIPTOR, Descriptor, Malformed, one_dtype
-from xbench.plan.sweeps import ListedLayer, Source
+from xbench.importers.layer import Layers, LeftOut, Work
+from xbench.importers.onednn.descriptors import DESCRIPTOR, Descriptor, Malformed, one_dtype
+from xbench.plan.sweeps import ListedLayer, Source, refuse_if_many
 
 MOST_BYTES = 2_000_000_000
 LONGEST_LINE = 2000  # characters; oneDNN's own have a few hundred

@@ -6,10 +6,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from xbench.importers import work
+from xbench.importers.layer import LeftOut, Work
+from xbench.importers.work import Shape, SlidingWindow
 from xbench.ops.dtypes import DTYPES, is_float
-from xbench.plan.lists import work
-from xbench.plan.lists.layer import LeftOut, Work
-from xbench.plan.lists.work import Shape, SlidingWindow
 
 Tensor = dict[str, Any]  # shape, dtype, weight, channels_last and transposed
 

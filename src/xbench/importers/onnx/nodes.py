@@ -8,10 +8,10 @@ from typing import Any
 
 from onnx import NodeProto
 
-from xbench.plan.lists import work
-from xbench.plan.lists.layer import LeftOut, Work
-from xbench.plan.lists.onnx.graph import STANDARD, Graph, attributes
-from xbench.plan.lists.work import Shape, SlidingWindow
+from xbench.importers import work
+from xbench.importers.layer import LeftOut, Work
+from xbench.importers.onnx.graph import STANDARD, Graph, attributes
+from xbench.importers.work import Shape, SlidingWindow
 
 NO_WORK = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity", "Dropout")
 ELEMENTWISE = {

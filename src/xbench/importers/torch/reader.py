@@ -7,8 +7,8 @@ from collections import Counter, defaultdict
 from dataclasses import replace
 from math import prod
 
-from xbench.plan.lists.layer import Layers, LeftOut
-from xbench.plan.lists.torch.calls import Call, call_work
+from xbench.importers.layer import Layers, LeftOut
+from xbench.importers.torch.calls import Call, call_work
 from xbench.plan.sweeps import ListedLayer, Source
 
 WORTH_NAMING = 0.02  # of the model's time

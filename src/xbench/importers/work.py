@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from math import prod
 from typing import Any
 
-from xbench.plan.lists.layer import LeftOut, Work
+from xbench.importers.layer import LeftOut, Work
+from xbench.plan.meaning import even_padding
 from xbench.plan.values import MOST_AXES
 
 Shape = tuple[int, ...]
@@ -40,14 +41,6 @@ class SlidingWindow:
 
     def sizes(self) -> dict[str, Shape]:
         return {"resolution": self.resolution, "kernel": self.kernel, "stride": self.stride}
-
-
-def even_padding(size: int, reach: int, stride: int, before: int, output: int) -> int | None:
-    """The padding for both sides that gives this output, as near `before` as can be."""
-    for padding in (before, before + 1, before - 1):
-        if padding >= 0 and (size + 2 * padding - reach - 1) // stride + 1 == output:
-            return padding
-    return None
 
 
 def conv_operator(given: dict[str, Any]) -> str:

@@ -12,11 +12,11 @@ from pathlib import Path
 from typing import Any
 
 from xbench.errors import UsageError, suggest
+from xbench.importers.formats import read_file
+from xbench.importers.onnx.outline import check_outline
+from xbench.importers.torch.reader import read_recording
 from xbench.ops.case import BATCH
 from xbench.plan import overrides, values
-from xbench.plan.formats import read_file
-from xbench.plan.lists.onnx.outline import check_outline
-from xbench.plan.lists.torch.reader import read_recording
 from xbench.plan.options import naming
 from xbench.plan.suites import read_suite
 from xbench.plan.sweeps import Source, every_param
@@ -25,7 +25,7 @@ from xbench.plan.targets import Catalogue
 BUILT_IN = {
     path.stem: path
     for pattern in ("*.toml", "*.csv")
-    for path in sorted(Path(__file__).with_name("builtin").glob(pattern))
+    for path in sorted(Path(values.__file__).with_name("builtin").glob(pattern))
 }
 MODEL = re.compile(r"(.*\.onnx)|(.*\.py)(?::(.*))?", re.I | re.S)
 MOST_SIZES = 100  # combinations of --batch and --dim, at each of which a model is read again
@@ -118,7 +118,7 @@ def _read_model_at(name: str, batch: int | None, dims: dict[str, int], capture: 
         check_outline(path)
     except OSError as error:
         raise UsageError(f"cannot read {name}: {error.strerror}") from None
-    from xbench.plan.lists.onnx.reader import read_onnx  # onnx is slow to import
+    from xbench.importers.onnx.reader import read_onnx  # onnx is slow to import
 
     return read_onnx(path, name, batch, dims)
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 
+from xbench.importers import work
+from xbench.importers.layer import LeftOut, Work
+from xbench.importers.work import Shape, SlidingWindow
 from xbench.ops.dtypes import ALIASES
-from xbench.plan.lists import work
-from xbench.plan.lists.layer import LeftOut, Work
-from xbench.plan.lists.work import Shape, SlidingWindow
 
 KEY = r"(?:g|mb|ic|oc|[ioksdp][dhw]|[mnk])"
 FIELD = re.compile(rf"({KEY})(-?[0-9]{{1,12}})_*", re.I)

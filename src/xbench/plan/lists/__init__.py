@@ -1,1 +1,0 @@
-"""Readers of layer lists: delimited text, oneDNN descriptors and ONNX models."""
