@@ -134,20 +134,18 @@ def held():
 
 @pytest.fixture
 def index(tmp_path, monkeypatch):
-    """Only the names of its files are ever read."""
+    """Takes the files of a package index. Only their names and attributes are ever read."""
     folder = tmp_path / "index" / "numpy"
     folder.mkdir(parents=True)
-    links = [f'<a href="numpy-{v}-py3-none-any.whl">x</a>' for v in ["1.3.0", *VERSIONS, "2.0.0"]]
-    links += [
-        '<a href="numpy-1.9.0rc1-py3-none-any.whl">a pre-release</a>',
-        '<a href="numpy-1.9.1-py3-none-any.whl" data-yanked="">yanked</a>',
-        '<a href="numpy-2.1.0-cp310-cp310-linux_x86_64.whl">only for an old Python</a>',
-        '<a href="numpy-2.2.0-py3-none-any.whl" data-requires-python="&gt;=3.13">a new one</a>',
-    ]
-    (folder / "index.html").write_text("\n".join(links))
     for name in ("UV_DEFAULT_INDEX", "UV_INDEX_URL"):
         monkeypatch.setenv(name, folder.parent.as_uri())
-    return folder
+
+    def publish(files):
+        links = [f'<a href="numpy-{name}" {marks}>x</a>' for name, marks in files.items()]
+        (folder / "index.html").write_text("\n".join(links))
+        return folder / "index.html"
+
+    return publish
 
 
 @pytest.fixture
@@ -161,13 +159,40 @@ def world(tmp_path, monkeypatch):
     return made
 
 
-def test_the_releases_come_from_the_users_index(index):
-    assert releases.on_index("numpy", "1.8", "3") == [*VERSIONS[5:], "2.0.0", "2.1.0", "2.2.0"]
+WHEEL = "py3-none-any.whl"
+
+
+def test_the_releases_are_those_that_could_be_installed_under_any_python(index):
+    index(
+        {
+            **{f"{version}-{WHEEL}": "" for version in ("1.8.0", "1.9.0", "1.10.0", "3.0.0")},
+            f"1.9.0rc1-{WHEEL}": "",
+            f"1.9.1-{WHEEL}": 'data-yanked=""',
+            "1.9.2.tar.gz": "",
+            "1.9.3-cp312-cp312-win_amd64.whl": "",
+            "2.1.0-cp310-none-any.whl": "",
+            f"2.2.0-{WHEEL}": 'data-requires-python="&gt;=3.11"',
+            f"2.3.0-{WHEEL}": 'data-requires-python="&gt;=3.13"',
+        }
+    )
+    assert releases.on_index("numpy", "1.8", "3") == ["1.9.0", "1.10.0", "2.1.0", "2.2.0", "2.3.0"]
+    assert releases.on_index("numpy", "2.1.0", "2.4.0") == ["2.2.0", "2.3.0"]
     assert releases.on_index("numpy", "1.9.0", "1.10.0") == []
-    (index / "index.html").write_bytes(b"\xff")
-    outcome = xbench(BISECT)
+
+
+@pytest.mark.parametrize("local", ["", "+cpu"])
+def test_an_index_with_local_versions(index, local):
+    index({f"2.{n}.0+{build}-{WHEEL}": "" for n in range(4, 9) for build in ("cpu", "cu126")})
+    found = releases.on_index("numpy", f"2.5.0{local}", f"2.8.0{local}")
+    assert found == [f"2.6.0{local}", f"2.7.0{local}"]
+
+
+@pytest.mark.parametrize(("page", "cause"), [(b"", "no wheel"), (b"\xff", "uv said")])
+def test_an_index_that_is_empty_or_broken_is_an_error(index, page, cause):
+    index({}).write_bytes(page)
+    outcome = xbench(f"{BISECT} --dry-run")
     assert (outcome.code, outcome.out) == (1, "")
-    assert "cannot list the releases of numpy" in outcome.err
+    assert cause in outcome.text
 
 
 def test_it_announces_steps_and_ends_with_the_neighbours(world):

@@ -7,55 +7,76 @@ import re
 import subprocess
 import sys
 import tempfile
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from importlib import metadata
 
 from packaging.version import Version
 
 from xbench.envs import pythons
 from xbench.envs.build import User, provide, quote_uv
-from xbench.envs.recipes import RECIPES, Recipe
+from xbench.envs.recipes import RECIPES
 from xbench.envs.store import Environment, environments
 from xbench.errors import XbenchError
 
+REMEDIES = "set UV_DEFAULT_INDEX to another index, or add --no-install to search what is installed"
+
 
 def on_index(backend: str, old: str, new: str) -> list[str]:
-    """The releases between two, oldest first, without pre-releases and yanked ones.
+    """The releases between two that have a wheel for this machine, oldest first.
 
     uv builds the environments, so only uv knows which index is meant, and its credentials.
-    It has no command that lists versions: it is asked for the newest below each in turn.
     """
-    found = [new]
-    with tempfile.TemporaryDirectory() as folder:
-        while release := _newest(RECIPES[backend], f">{old},<{found[0]}", folder):
-            found.insert(0, release)
-    return found[:-1]
-
-
-def _newest(recipe: Recipe, bounds: str, folder: str) -> str | None:
     from uv import find_uv_bin
 
-    # A universal resolution names the newest release for each Python from this one on.
-    oldest_python = min(recipe.pythons, key=Version)
-    options = f"--no-deps --prerelease disallow --universal --python-version {oldest_python}"
+    recipe = RECIPES[backend]
+    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor() as pool:
+        newest = partial(_newest, find_uv_bin(), folder)
+        lists = pool.map(partial(_for_python, newest, recipe.package, old, new), recipe.pythons)
+        found = [version for listed in lists for version in listed]
+    if not found:
+        raise XbenchError(
+            f"the package index has no wheel of {recipe.package} for this machine from {old} to "
+            f"{new}. Check the versions, {REMEDIES}"
+        )
+    # Between 2.5.0+cpu and 2.7.0+cpu, the releases are the same kind of build.
+    local = Version(old).local if Version(old).local == Version(new).local else None
+    return _between(old, new, [f"{version}+{local}" if local else version for version in found])
+
+
+def _for_python(
+    newest: Callable[[str, str], str | None], package: str, old: str, new: str, python: str
+) -> list[str]:
+    """uv has no command that lists versions, so it is asked for the newest below each in turn.
+
+    That leaves out pre-releases and yanked ones. A bound may have no local part, such as +cpu.
+    """
+    found, below = [], f"<={Version(new).public}"
+    while version := newest(f"{package}>={Version(old).public},{below}", python):
+        found.append(version)
+        below = f"<{version}"
+    return found
+
+
+def _newest(uv: str, folder: str, requirement: str, python: str) -> str | None:
+    options = f"--no-deps --no-build --prerelease disallow --python-version {python}"
     done = subprocess.run(
-        [find_uv_bin(), "pip", "compile", "-", "--python", sys.executable, *options.split()],
-        input=recipe.package + bounds,
+        [uv, "pip", "compile", "-", "--python", sys.executable, *options.split()],
+        input=requirement,
         cwd=folder,  # as in a build, which no project's uv.toml reaches
         env={"UV_CACHE_DIR": f"{folder}/cache", **os.environ, "NO_COLOR": "1"},
         capture_output=True,
         text=True,
         errors="replace",
     )
-    if not done.returncode:
-        versions: list[str] = re.findall(r"(?m)^[\w.-]+==([^\s;]+)", done.stdout)
-        return max(versions, key=Version)
+    if pinned := re.search(r"(?m)^[\w.-]+==(\S+)", done.stdout):
+        return Version(pinned[1]).public
     if "No solution found" in done.stderr:
         return None
     raise XbenchError(
-        f"cannot list the releases of {recipe.package}. Check the network, set UV_DEFAULT_INDEX "
-        "to a mirror, or add --no-install to search only those that are installed. "
+        f"cannot list the releases {requirement}. Check the network, {REMEDIES}. "
         + quote_uv(done.stderr)
     )
 
@@ -65,8 +86,16 @@ def installed(backend: str, old: str, new: str) -> list[str]:
     versions = [each.version for each in environments() if each.framework == backend and each.ready]
     with suppress(metadata.PackageNotFoundError):
         versions.append(Version(metadata.version(RECIPES[backend].package)).public)
-    between = {Version(v): v for v in versions if Version(old) < Version(v) < Version(new)}
-    return [between[version] for version in sorted(between)]
+    return _between(old, new, versions)
+
+
+def _between(old: str, new: str, versions: list[str]) -> list[str]:
+    releases = {_release(version): version for version in versions}
+    return [releases[each] for each in sorted(releases) if _release(old) < each < _release(new)]
+
+
+def _release(version: str) -> Version:
+    return Version(Version(version).public)
 
 
 def is_installed(backend: str, version: str) -> bool:
