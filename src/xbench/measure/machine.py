@@ -15,8 +15,10 @@ from pathlib import Path
 
 import psutil
 
+from xbench.measure import topology
 from xbench.results.document import Machine
 
+DEVICES = Path("/sys/devices")
 CGROUPS = Path("/sys/fs/cgroup")
 MEMBERSHIP = Path("/proc/self/cgroup")
 ASSUMED_CACHE = 32 << 20
@@ -63,7 +65,7 @@ def may_have_gpu() -> bool:
 
 
 def cores() -> list[int]:
-    """Those that this process may use."""
+    """The numbers of the logical CPUs that this process may use."""
     if hasattr(os, "sched_getaffinity"):
         return sorted(os.sched_getaffinity(0))
     return list(range(os.cpu_count() or 1))
@@ -80,11 +82,30 @@ def allowed_cores() -> int:
     return len(cores())
 
 
+def cpus() -> list[topology.Cpu]:
+    """The same CPUs, with what Linux shows of their cores and sockets."""
+    # On Intel's hybrid processors, many kernels give all cores the same capacity.
+    performance = _cpu_list(_read(DEVICES / "cpu_core/cpus"))
+    found = []
+    for number in cores():
+        folder = DEVICES / f"system/cpu/cpu{number}"
+        siblings = _read(folder / "topology/thread_siblings_list")
+        socket = _read(folder / "topology/physical_package_id")
+        capacity = number in performance if performance else _read(folder / "cpu_capacity") or 1
+        found.append(topology.Cpu(number, siblings, socket, float(capacity)))
+    return found
+
+
+def _cpu_list(text: str) -> set[int]:
+    """From the kernel's notation, such as 0-3,8."""
+    spans = re.findall(r"(\d+)(?:-(\d+))?", text)
+    return {n for first, last in spans for n in range(int(first), int(last or first) + 1)}
+
+
 def default_threads() -> int:
-    # On Apple's chips a thread on an efficiency core would hold the others up.
-    fast = _output("sysctl", "-n", "hw.perflevel0.logicalcpu") if sys.platform == "darwin" else ""
-    usable = int(fast) if fast.isdigit() else allowed_cores()
-    return max(1, int(min(usable, cpu_limit() or usable)))
+    # macOS tells how many performance cores there are, but not which.
+    fast = _output("sysctl", "-n", "hw.perflevel0.physicalcpu") if sys.platform == "darwin" else ""
+    return int(fast) if fast.isdigit() else topology.default_threads(cpus(), cpu_limit())
 
 
 def _cgroups(controller: str) -> Iterator[Path]:

@@ -57,7 +57,8 @@ class Load(Request[Loaded]):
     settings: dict[str, Any]
     backward: bool
     path: list[str]
-    held_cores: list[int]  # other programs keep them busy, and the worker starts on the rest
+    cores: list[int]  # the worker keeps to these; the best comes first
+    held_cores: list[int]  # other programs keep these busy
 
 
 @dataclass(frozen=True)

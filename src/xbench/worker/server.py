@@ -57,6 +57,7 @@ def serve(descriptor: int) -> None:
 
 
 def _load(request: Load) -> tuple[type[Backend], Loaded]:
+    threads.set_affinity(0, request.cores)  # before a framework counts them, or starts threads
     sys.path += [entry for entry in request.path if entry not in sys.path]
     kept = request.settings.get("allocator", "keep") == "keep" and system.keep_freed_memory()
     telemetry.switch_off()
@@ -137,7 +138,7 @@ def _serve_round(descriptor: int, backend: type[Backend], load: Load, request: F
     system.die_with_parent()
     os.set_inheritable(descriptor, False)
     channel = Channel(socket.socket(fileno=descriptor))
-    session = Session(backend, request.settings, load.held_cores)
+    session = Session(backend, request.settings, threads.Threads(load.cores, load.held_cores))
     while True:
         channel.send(session.answer(channel.receive()))
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from statistics import median
 from typing import Any
 
@@ -41,12 +40,12 @@ for _name in OPERATORS:  # before the fork, once
 
 class Session:
     def __init__(
-        self, backend_class: type[Backend], settings: dict[str, Any], held_cores: Sequence[int] = ()
+        self, backend_class: type[Backend], settings: dict[str, Any], threads: Threads | None = None
     ) -> None:
         self._backend_class, self._settings = backend_class, Settings(**settings)
         self._samplers: dict[int, Sampler] = {}
         self._backend: Backend | None = None  # the instance that worked last
-        self._threads = Threads(held_cores)
+        self._threads = threads or Threads()
 
     def answer(self, request: Request[Any]) -> object:
         try:
@@ -62,7 +61,7 @@ class Session:
             return failure(error, self._backend_class.__module__)
         finally:
             if self._backend and self._is_placed(self._backend):
-                self._threads.pin(self._backend.lead_thread)
+                self._threads.pin(self._backend.lead_thread, self._settings.threads)
 
     def _sample(self, request: Sample) -> Samples:
         sampler = self._samplers[request.cell]

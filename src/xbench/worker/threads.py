@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 TASKS = Path("/proc/self/task")
-ROOMY = 3  # spare cores, with which the scheduler finds room for helper threads by itself
+ROOMY = 3  # with so many spare cores, the scheduler keeps busy threads apart by itself
 
 Usage = dict[int, tuple[int, int]]  # each thread's ns on a core, and ready to run but without one
 
@@ -30,20 +30,21 @@ class Threads:
     scheduler tick. So the thread that leads the computing gets one core, and the others the rest.
     """
 
-    def __init__(self, held_cores: Sequence[int] = ()) -> None:
-        self.cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set()
-        self._held = set(held_cores)
-        self._helpers: set[int] = set()  # threads that share the held cores, and so do wait
+    def __init__(self, cores: Sequence[int] = (), held_cores: Sequence[int] = ()) -> None:
+        """The first of `cores` is the lead's. Other programs keep `held_cores` busy."""
+        self.cores, self._lead_core, self._held = set(cores), set(cores[:1]), set(held_cores)
+        self._helpers: set[int] = set()  # threads put on the held cores; their waits do not count
         self._files: dict[int, int] = {}
         self._names: dict[int, str] = {}
         self._pinned = self._stay_pinned = False
 
     def can_place(self, threads: int) -> bool:
-        cores = len(self.cores)
-        return TASKS.exists() and cores + len(self._held) > 1 and 0 <= cores - threads < ROOMY
+        return TASKS.exists() and len(self.cores | self._held) > 1 and threads <= len(self.cores)
 
     def shares_held_cores(self, lead_name: str | None) -> bool:
-        """Squeezed onto its compute threads' cores, such a framework would take twice as long."""
+        """Whether a framework with compute threads of its own has its other threads, such as the
+        caller, on the held cores. On the compute threads' cores they would double its times.
+        """
         return bool(lead_name and self._held)
 
     def usage(self) -> Usage:
@@ -51,31 +52,34 @@ class Threads:
         found = {}
         for thread in self._files.keys() - self._helpers:
             with suppress(OSError):  # it has ended
-                # The thread's CPU clock is exact. The file's figure lags by up to a tick.
+                # The thread's CPU clock, by the id that pthread_getcpuclockid would give. It is
+                # exact, whereas the run time in schedstat lags by up to a tick.
                 ran = time.clock_gettime_ns(~thread << 3 | 6)
                 found[thread] = (ran, int(os.pread(self._files[thread], 128, 0).split()[1]))
         return found
 
-    def pin(self, lead_name: str | None) -> None:
+    def pin(self, lead_name: str | None, threads: int) -> None:
         """Call this before a suspension. On waking, the threads would otherwise crowd on one
         core, as xbench itself is still on the other.
         """
+        if len(self.cores) - threads >= ROOMY:
+            return
         self._find_new()
         named = [t for t, name in self._names.items() if lead_name and name.startswith(lead_name)]
-        lead, own = max(named, default=os.getpid()), {max(self.cores)}
+        lead, own = max(named, default=os.getpid()), self._lead_core
         # A framework with a compute thread of its own has more busy threads than cores.
         self._pinned, self._stay_pinned = True, bool(named)
         self._helpers = self._names.keys() - named if named and self._held else set()
         for thread in self._names:
             others = self._held if thread in self._helpers else self.cores - own
-            _set_affinity(thread, own if thread == lead else others or own)
+            set_affinity(thread, own if thread == lead else others or own)
 
     def unpin(self, always: bool = False) -> None:
         """Once awake, threads that have a core each stay on it."""
         if self._pinned and (always or not self._stay_pinned):
             self._pinned = False
             for thread in self._names:
-                _set_affinity(thread, self.cores)
+                set_affinity(thread, self.cores)
 
     def _find_new(self) -> None:
         with suppress(OSError):
@@ -84,6 +88,6 @@ class Threads:
                 self._files[thread] = os.open(TASKS / f"{thread}/schedstat", os.O_RDONLY)
 
 
-def _set_affinity(thread: int, cores: set[int]) -> None:
-    with suppress(OSError):  # it has ended
+def set_affinity(thread: int, cores: Collection[int]) -> None:
+    with suppress(AttributeError, OSError):  # this is not Linux, or the thread has ended
         os.sched_setaffinity(thread, cores)

@@ -47,7 +47,8 @@ class Launcher:
         threads = target.settings.get("threads", self.threads.number)
         settings = target.settings | {"device": "cpu", "threads": threads}
         source = self.sources.get(target.backend, target.backend)
-        load = Load(source, settings, self.backward, path, list(self.threads.held_cores))
+        cores, held = self.threads.cores_for(settings), list(self.threads.held_cores)
+        load = Load(source, settings, self.backward, path, cores, held)
         worker = self.host.start_worker(python, _variables(settings) | target.env, load)
         return LiveTarget(target, worker, environment, threads)
 

@@ -1,48 +1,62 @@
-"""The count of threads for targets that name none: the cores that other programs leave free."""
+"""The count of threads for targets that name none, and the cores that each target gets."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from xbench.measure import machine
+from xbench.measure import machine, topology
 from xbench.measure.host import Host
 from xbench.plan.targets import Target
 from xbench.results.document import Document
+from xbench.results.privacy import without_home
 
 CROWDED = "Other programs keep taking the cores, so there may be no honest time until they end."
 
 
 class DefaultThreads(NamedTuple):
     number: int
-    cut: int = 0  # by so many, as other programs held cores
-    held_cores: tuple[int, ...] = ()  # those that they hold now
+    cut: int = 0  # how far that is below the usual count, because other programs held cores
+    held_cores: tuple[int, ...] = ()  # the cores that those programs hold now
+    cpus: Sequence[topology.Cpu] = ()  # the others
+
+    def cores_for(self, settings: Mapping[str, Any]) -> list[int]:
+        """The cores of a target's worker, the best first."""
+        cpus = self.cpus or machine.cpus()
+        if settings.get("placement") == "system":
+            return [cpu.number for cpu in cpus]
+        return topology.cores_for(settings.get("threads", self.number), cpus)
 
 
 @contextmanager
 def default_threads(
     host: Host, targets: list[Target], resumed: Document | None, notice: Callable[[str], None]
 ) -> Iterator[DefaultThreads]:
-    """Meanwhile xbench and its workers keep to the free cores. A resumed run keeps its count."""
-    usual, allowed = machine.default_threads(), machine.cores()
-    unnamed = any("threads" not in target.settings for target in targets)
-    held = max(target.held_cores for target in resumed.targets) if resumed else 0
-    free = host.free_cores(usual) if unnamed and (held or not resumed) else None
+    """Meanwhile xbench keeps to its targets' cores, so that those are the ones that it watches."""
+    usual, cpus = machine.default_threads(), machine.cpus()
+    unnamed = [without_home(t.label) for t in targets if "threads" not in t.settings]
+    earlier = [t for t in resumed.targets if t.label in unnamed] if resumed else []
+    number = max((int(t.settings["threads"]) for t in earlier), default=usual)
+    cut = max((t.held_cores for t in earlier), default=0)
+    free = host.free_cores(usual) if unnamed and (cut or not resumed) else None
     if free == []:
         notice(CROWDED)
     elif free and not resumed:
-        held = usual - len(free)
+        number, cut = len(free), usual - len(free)
         notice(
-            f"Other programs keep {held} of the {usual} cores busy, so the default is "
-            f"{len(free)} thread{'s' * (len(free) > 1)}. To choose the count, give --threads."
+            f"Other programs keep {cut} of the {usual} cores busy, so the default is "
+            f"{number} thread{'s' * (number > 1)}. To choose the count, give --threads."
         )
-    number = max(1, usual - held)
-    most = max(target.settings.get("threads", number) for target in targets)
-    _keep_to(free if free and len(free) >= most else allowed)
+    allowed = machine.cores()
+    if not free or len(free) < max(target.settings.get("threads", number) for target in targets):
+        free = allowed
+    held = tuple(core for core in allowed if core not in free)
+    threads = DefaultThreads(number, cut, held, [cpu for cpu in cpus if cpu.number not in held])
+    _keep_to(sorted({core for target in targets for core in threads.cores_for(target.settings)}))
     try:
-        yield DefaultThreads(number, held, tuple(set(allowed) - set(machine.cores())))
+        yield threads
     finally:
         _keep_to(allowed)
 
