@@ -18,6 +18,7 @@ from support import PROGRAM, QUICK, Quiet, refusal, shell, xbench
 from xbench.envs import build, pythons
 from xbench.envs.recipes import RECIPES, Recipe, providing
 from xbench.envs.store import Environment
+from xbench.measure import machine
 
 OLD = "onnxruntime==1.14.0"  # a small download, which loads only opset 18
 ONES = f"create --op ones {QUICK}"
@@ -152,6 +153,15 @@ def test_on_arm_the_default_run_goes_on_with_torch(monkeypatch):
     assert (outcome.code, outcome.column("target")) == (0, ["torch"])
     assert "megengine has no wheel for aarch64" in outcome.err
     assert "no wheel" in failure(f"{ONES} -b megengine")
+
+
+@pytest.mark.skipif(machine.may_have_gpu(), reason="torch would run on the card")
+@pytest.mark.parametrize(("device", "code"), [("cuda", 1), ("auto", 0)])
+def test_a_torch_that_cannot_use_the_card_is_told_of_other_builds(monkeypatch, device, code):
+    monkeypatch.setattr(machine, "may_have_gpu", lambda: True)
+    outcome = xbench(f"create --op ones -b torch --threads 1 --max-time 1ms --device {device}")
+    assert outcome.code == code
+    assert "UV_TORCH_BACKEND=auto uv pip install" in outcome.text
 
 
 def test_a_python_that_is_none_or_lacks_the_framework():

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from xbench.measure import machine
 from xbench.measure.host.connection import Fault
+from xbench.measure.targets.launch import cuda_remedy
 from xbench.measure.targets.live import LiveTarget
 from xbench.worker.protocol import Describe
 
@@ -11,13 +12,15 @@ from xbench.worker.protocol import Describe
 def choose_devices(targets: list[LiveTarget]) -> list[str]:
     """`auto` is CUDA only if every such target can use it. Returns a note where one cannot."""
     undecided = [live for live in targets if live.target.settings.get("device", "auto") == "auto"]
-    reasons = []
+    reasons: list[str] = []
+    remedies: list[str] = []
     for live in undecided if machine.may_have_gpu() else ():
         try:
             live.ask(Describe(), device="cuda:0")
         except Fault as fault:
             reasons.append(f"{live.target.label} cannot use CUDA: {fault.note}")
+            remedies += filter(None, [cuda_remedy(live)])
     auto = "cuda:0" if machine.may_have_gpu() and not reasons else "cpu"
     for live in targets:
         live.device = auto if live in undecided else live.target.settings["device"]
-    return [f"Timed on the CPU, as {'; '.join(reasons)}."] if reasons else []
+    return [f"Timed on the CPU, as {'; '.join(reasons)}.", *remedies] if reasons else []

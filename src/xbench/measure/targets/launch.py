@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import shlex
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from xbench.envs.build import User, provide
 from xbench.envs.recipes import RECIPES
 from xbench.envs.store import Environment
 from xbench.errors import XbenchError
+from xbench.measure import machine
 from xbench.measure.host import Host
 from xbench.measure.host.connection import Fault
 from xbench.measure.targets.live import LiveTarget
@@ -84,13 +86,13 @@ def _variables(settings: Mapping[str, Any]) -> dict[str, str]:
     }
 
 
-def cannot_run(target: Target, fault: Fault, environment: Environment | None) -> XbenchError:
+def cannot_run(target: Target, fault: Fault, live: LiveTarget | None) -> XbenchError:
     if fault.trace and not (fault.missing and target.python):
         return XbenchError(f"{target.label} cannot run:\n{fault.trace}")
-    if fault.status == "unsupported":
-        remedy = "Use --device cpu, or another build with python="
-        return NoSuchDevice(f"{target.label} cannot run: {fault.note}. {remedy}")
-    if environment:
+    if live and (fault.status == "unsupported" or live.device != "cpu"):  # the framework did load
+        remedy = cuda_remedy(live) if live.device.startswith("cuda") else None
+        remedy = remedy or "Use --device cpu, or another build with python="
+    elif live and (environment := live.environment):
         remedy = (
             f"Its environment may be damaged; rebuild it: xbench env install --force {environment}"
         )
@@ -98,4 +100,20 @@ def cannot_run(target: Target, fault: Fault, environment: Environment | None) ->
         remedy = f"Install {fault.missing or 'the framework'} for {target.python}, or drop python="
     else:
         remedy = f"Repair its install, or uninstall it from {sys.prefix} to let xbench build one"
-    return XbenchError(f"{target.label} cannot run: {fault.note}. {remedy}")
+    kind = NoSuchDevice if fault.status == "unsupported" else XbenchError
+    return kind(f"{target.label} cannot run: {fault.note}. {remedy}")
+
+
+def cuda_remedy(live: LiveTarget) -> str | None:
+    """torch's default wheel needs a recent driver and card, so installing it again is no help."""
+    if live.target.backend != "torch" or not machine.may_have_gpu():
+        return None
+    if live.environment:
+        command = f"xbench env install --force {live.environment}"
+    else:
+        python = shlex.quote(live.target.python or sys.executable)
+        command = f"uv pip install --python {python} --reinstall-package torch torch"
+    return (
+        "For a build that suits the driver (on a card older than Turing, write cu126 for auto), "
+        f"run: UV_TORCH_BACKEND=auto {command}"
+    )

@@ -69,7 +69,7 @@ class WorkerPool:
         try:
             yield
         except Fault as fault:
-            self._leave_out(target, cannot_run(target, fault, live.environment if live else None))
+            self._leave_out(target, cannot_run(target, fault, live))
         except XbenchError as error:
             self._leave_out(target, error)
 
