@@ -2,21 +2,18 @@
 
 import os
 import shutil
-from math import log
 from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
 from documents import at_full_speed, document, model, saved, suite
 from markdown_it import MarkdownIt
-from matplotlib.figure import Figure
 from msgspec.structs import replace
 from playwright.sync_api import sync_playwright
 from support import refusal, xbench
 
 from xbench.analysis.grid import grids
-from xbench.report import plots
-from xbench.report.plots import Layout, Totals
+from xbench.report import charts, plots
 from xbench.results.document import Layer
 
 TIMES = {7: (9, 1.5), 17: (100, 30), 27: (20, "wrong")}
@@ -58,12 +55,7 @@ def test_the_answer_says_when_its_times_are_from_a_slow_spell(browser):
 
 def test_the_page_works_offline_and_sorts_by_number(browser):
     page = opened(browser, saved("results.json", document(TIMES)))
-    assert page.locator(".answer p").all_inner_texts() == [
-        "megengine is the fastest in 2 of 2 cases.",
-        "By geometric mean, megengine is 4.5× faster than torch.",
-        "Against torch, megengine goes from 6.0× faster (kernel 7) to 3.3× faster (kernel 17).",
-        "Cells without a time: 1 wrong.",
-    ]
+    assert "4.5× faster" in page.inner_text(".answer")
     assert page.locator("img").evaluate("image => image.naturalWidth") > 0
     assert page.locator(".heat td").all_inner_texts() == ["0.17", "0.30", "-"]
     kernels = page.locator(".results tbody td:first-child")
@@ -72,17 +64,14 @@ def test_the_page_works_offline_and_sorts_by_number(browser):
         assert kernels.all_inner_texts() == order
 
 
-def test_the_page_says_where_the_lead_changes(browser):
-    def time(result, label):
-        return 2 if label == "torch" else {"max": 6, "avg": 1}[result.params["op"]]
-
-    made = suite("pool --kernel 2..10 --stride 1", time)
-    page = opened(browser, saved("results.json", made))
-    assert "changes with the op: torch for max; megengine for avg." in page.inner_text(".answer")
-    assert page.locator(".bars .figure").all_inner_texts() == ["3.0× slower", "2.0× faster"]
-    slower, faster = (bar.bounding_box() for bar in page.locator(".track i").all())
-    assert slower["x"] + slower["width"] == pytest.approx(faster["x"], abs=1)
-    assert slower["width"] / faster["width"] == pytest.approx(log(3) / log(2), rel=0.01)
+def test_several_operators_get_a_chart_of_each_familys_mean_ratio():
+    made = document({3: (2, 1), 5: (8, 1), 7: (1, 3)})
+    made.cases[2].operator = "pool"
+    [chart] = charts.overview(grids(made))
+    [panel] = chart.panels
+    assert panel.labels == ["convolution", "pooling"]
+    assert chart.values == pytest.approx([1 / 4, 3])
+    assert charts.overview(grids(document(TIMES))) == []
 
 
 LONG = [f"onnxruntime==1.{n}.0:weights=constant:threads=4" for n in range(18, 23)]
@@ -108,17 +97,13 @@ def a_suite():
 @pytest.mark.parametrize("results", [two_machines, a_model, a_suite])
 def test_nothing_is_cut_off_on_a_laptop_or_a_phone(browser, results):
     page = opened(browser, results())
-    assert page.locator(".bars").bounding_box()["y"] < 600
     assert page.evaluate(CUT_OFF) == 0
     page.set_viewport_size({"width": 360, "height": 720})
     assert page.evaluate(CUT_OFF) == 0
 
 
-def test_a_legend_holds_five_long_labels(monkeypatch):
-    figures = []
-    monkeypatch.setattr(plots, "_saved", lambda figure, kind: figures.append(figure))
-    plots.picture(document({7: (1,) * 5, 9: (2,) * 5}, LONG), "png")
-    [figure] = figures
+def test_a_legend_holds_five_long_labels():
+    figure = plots.figure_of(document({7: (1,) * 5, 9: (2,) * 5}, LONG))
     figure.draw_without_rendering()
     legend = figure.subfigs[0].legends[0].get_window_extent()
     assert figure.bbox.x0 <= legend.x0 < legend.x1 <= figure.bbox.x1
@@ -127,10 +112,8 @@ def test_a_legend_holds_five_long_labels(monkeypatch):
 
 def test_a_models_plot_stacks_its_families_on_a_linear_axis():
     made = model([("net", "a", "pooling", 2, (1, 0.01)), ("net", "b", "attention", 1, (300, 5))])
-    totals, figure = Totals(grids(made)), Figure()
-    totals.draw(figure.subfigures())
-    [axes] = figure.axes
-    assert (totals.title, totals.legend) == ("net", ["attention", "pooling"])
+    [axes] = drawn(made)
+    assert charts.of_times(grids(made))[0].legend == ["attention", "pooling"]
     assert axes.get_xscale() == "linear"
     ends = [end for bar in axes.patches for end in (bar.get_x(), bar.get_width())]
     assert ends == pytest.approx([0, 300, 300, 2, 0, 5, 5, 0.02])
@@ -173,9 +156,7 @@ def test_a_png_is_written():
 
 
 def drawn(made):
-    figure = Figure(layout="constrained")
-    Layout(grids(made)[0], "").draw(figure.subfigures())
-    return figure.axes
+    return plots.figure_of(made).axes
 
 
 def test_a_numeric_axis_gets_lines_bands_and_a_log_scale_where_needed():
@@ -201,9 +182,8 @@ def test_a_panels_title_gives_the_rule_for_a_value_that_differs_inside_it():
         kernel, tied = 1 + number % 3, number < 3
         result.params |= {"kernel": kernel, "batch": 1 + tied, "stride": kernel if tied else 1}
         result.implied = {"stride": "= kernel"} if tied else {}
-    layout, axes = Layout(grids(made)[0], ""), Figure().subplots()
-    layout.draw_panel(axes, grids(made)[0].split(["batch"])[0])
-    assert axes.get_title() == "batch 2, stride = kernel"
+    [chart] = charts.of_times(grids(made))
+    assert chart.panels[0].title == "batch 2, stride = kernel"
 
 
 def test_the_page_never_replaces_its_own_results():

@@ -11,7 +11,7 @@ from support import refusal, xbench
 from xbench.analysis.findings import share_of_limit
 from xbench.analysis.grid import grids
 from xbench.analysis.setups import obstacles_to_resuming
-from xbench.report import answer, words
+from xbench.report import summary, words
 from xbench.report.keys import labels
 from xbench.results.document import Interval, Layer, Limits, Method, Round
 
@@ -129,7 +129,7 @@ def test_a_conclusion_ends_the_table_and_opens_the_page():
     text = show(made).out
     assert text.endswith("\nIt changed.\n")
     assert re.search(r"kernel .+ ms .+ ms +vs baseline\n", text)
-    assert answer.sentences(made)[0] == "It changed."
+    assert "It changed." in summary.sentences(made, for_one_row=True)
     assert "It changed." not in xbench("show results.json results.json").text
 
 

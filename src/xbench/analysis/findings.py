@@ -63,11 +63,15 @@ def timed_columns(row: Row) -> list[int]:
     return [column for column, entry in enumerate(row.entries) if entry and entry.cell.time_ms]
 
 
+def is_race(row: Row) -> bool:
+    return len(timed_columns(row)) > 1 and not row.undecided
+
+
 def lead(row: Row) -> tuple[int, Interval] | None:
     """The column that clearly beats every other timed one, and its time over the runner-up's."""
-    timed = timed_columns(row)
-    if len(timed) < 2:
+    if not is_race(row):
         return None
+    timed = timed_columns(row)
     over_first = {n: ratio.value for n in timed[1:] if (ratio := ratio_between(row, n, timed[0]))}
     best = min(timed, key=lambda column: over_first.get(column, 1))
     ratios = [r for n in timed if n != best and (r := ratio_between(row, best, n))]

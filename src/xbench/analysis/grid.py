@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import dataclasses
+import re
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
@@ -43,6 +44,7 @@ class Row:
     entries: list[Entry | None]  # one for each column
     display: Display
     layer: Layer | None = None
+    undecided: bool = False  # a total that must not name a winner
 
     @classmethod
     def of(cls, result: Result, entries: Iterable[Entry | None] = (), target: str = "") -> Row:
@@ -56,24 +58,29 @@ class Grid:
     columns: list[str]  # targets, or the values of the --versus axis; the first is the baseline
     rows: list[Row]
     listing: Listing | None = None
+    variant: Axes = field(default_factory=dict)  # of a list: its values of the swept options
 
     @cached_property
     def display(self) -> Display:
         """How to write any parameter of these rows."""
         displays = [row.display for row in self.rows]
 
-        def every(field: str) -> list[str]:
-            return _in_order([getattr(display, field) for display in displays])
+        def every(name: str) -> list[str]:
+            return _in_order([getattr(display, name) for display in displays])
 
         return replace(
             displays[0],
             neutral={name: v for display in displays for name, v in display.neutral.items()},
-            **{field: every(field) for field in ("beside", "bare", "binary", "naming")},
+            **{name: every(name) for name in ("beside", "bare", "binary", "naming")},
         )
 
     @property
     def is_layers(self) -> bool:
         return self.rows[0].layer is not None
+
+    @property
+    def list_name(self) -> str:
+        return self.listing.name if self.listing else "layers"
 
     def axes(self) -> tuple[Axes, list[str]]:
         """What is the same in every row, and the names of what varies."""
@@ -113,7 +120,11 @@ def param_names(results: list[Result]) -> list[str]:
     return _in_order([list(result.params) for result in results])
 
 
-def grids(document: Document) -> list[Grid]:
+def grids(document: Document, variants: dict[str, Axes] | None = None) -> list[Grid]:
+    """A grid for each operator, and for each list at each value of the swept options.
+
+    `variants` gives the axes behind a layer's variant, where its text does not.
+    """
     groups = document.groups()
     listed = {layer.group for layer in document.layers}
     by_operator: dict[str, list[list[Result]]] = defaultdict(list)
@@ -127,16 +138,26 @@ def grids(document: Document) -> list[Grid]:
         if any("pass" in row.params for row in rows):  # a forward-only sweep may not record it
             rows = [dataclasses.replace(r, params=with_pass(r.params)) for r in rows]
         found.append(Grid(operator, columns, rows))
-    return found + (_layer_grids(document, groups) if listed & set(groups) else [])
+    return found + (_layer_grids(document, groups, variants or {}) if listed & set(groups) else [])
 
 
-def _layer_grids(document: Document, groups: dict[int, list[Result]]) -> list[Grid]:
+def variant_axes(variant: str) -> Axes:
+    """A layer's variant is saved as 'kernel 7, dtype float16'."""
+    pairs = (part.partition(" ") for part in variant.split(", ") if part)
+    return {
+        name: int(text) if re.fullmatch("[0-9]{1,18}", text) else text for name, _, text in pairs
+    }
+
+
+def _layer_grids(
+    document: Document, groups: dict[int, list[Result]], variants: dict[str, Axes]
+) -> list[Grid]:
     axis = document.method.versus
     swept = {n: group for n, group in groups.items() if not axis or axis in group[0].params}
     columns = _columns(document, list((swept or groups).values()))
     labels = [target.label for target in document.targets] if axis else [""]
     absent = [Row("", {}, {}, [None] * len(columns), UNKNOWN)] * len(labels)
-    parts: dict[tuple[str, str], list[Row]] = defaultdict(list)
+    parts: dict[tuple[str, str, str], list[Row]] = defaultdict(list)
     for layer in document.layers:
         if layer.group in swept:
             rows = _rows(document, groups[layer.group], columns)
@@ -145,10 +166,18 @@ def _layer_grids(document: Document, groups: dict[int, list[Result]]) -> list[Gr
         else:
             rows = absent
         for label, row in zip(labels, rows, strict=True):
-            title = ", ".join(filter(None, [layer.variant, label]))
-            parts[layer.listing, title].append(dataclasses.replace(row, layer=layer))
+            parts[layer.listing, layer.variant, label].append(dataclasses.replace(row, layer=layer))
     listings = {listing.name: listing for listing in document.listings}
-    return [Grid(title, columns, rows, listings.get(name)) for (name, title), rows in parts.items()]
+    return [
+        Grid(
+            ", ".join(filter(None, [variant, label])),
+            columns,
+            rows,
+            listings.get(name),
+            (variants.get(variant) or variant_axes(variant)) | ({TARGET: label} if label else {}),
+        )
+        for (name, variant, label), rows in parts.items()
+    ]
 
 
 def _in_every_column(result: Result, labels: list[str], count: int) -> list[Row]:

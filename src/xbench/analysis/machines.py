@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from xbench.analysis import stats
 from xbench.analysis.compare import change
-from xbench.analysis.grid import TARGET, Grid, column_of, grids
+from xbench.analysis.grid import TARGET, Axes, Grid, column_of, grids, variant_axes
 from xbench.results.document import Cell, Document, Interval, Layer, Result
 
 
@@ -46,16 +46,17 @@ def same_target_cells(document: Document) -> dict[tuple[object, str, str], Cell]
 
 def shown_grids(document: Document) -> list[Grid]:
     """The grids that tables and plots show: like for like, where files share a target."""
-    return grids(_like_for_like(document) if have_shared_target(document) else document)
+    return _like_for_like(document) if have_shared_target(document) else grids(document)
 
 
-def _like_for_like(document: Document) -> Document:
-    """A document whose targets are the files, and which has each case once for each target."""
+def _like_for_like(document: Document) -> list[Grid]:
+    """Grids whose columns are the files, and which have each case once for each target."""
     parts, cells = document.parts, same_target_cells(document)
     labels = dict.fromkeys(target.label for part in parts.values() for target in part.targets)
     groups, axis = document.groups(), document.method.versus
     cases: list[Result] = []
     layers: list[Layer] = []
+    variants: dict[str, Axes] = {}
     for label in labels:
         numbers: dict[tuple[int, str], int] = {}
         for number, group in groups.items():
@@ -66,15 +67,13 @@ def _like_for_like(document: Document) -> Document:
                 params = {TARGET: label, **result.params}
                 cases.append(replace(result, group=len(cases), params=params, cells=found))
         for value in dict.fromkeys(value for _, value in numbers if value) or [""]:
-            layers += [
-                replace(
-                    layer,
-                    group=numbers.get((layer.group, value), numbers.get((layer.group, ""), -1)),
-                    variant=", ".join(filter(None, [layer.variant, value, label])),
-                )
-                for layer in document.layers
-            ]
-    return replace(
+            for layer in document.layers:
+                variant = ", ".join(filter(None, [layer.variant, value, label]))
+                compared: Axes = {axis: value.split()[-1]} if axis and value else {}
+                variants[variant] = {TARGET: label} | variant_axes(layer.variant) | compared
+                number = numbers.get((layer.group, value), numbers.get((layer.group, ""), -1))
+                layers.append(replace(layer, group=number, variant=variant))
+    turned = replace(
         document,
         method=replace(document.method, versus=None, explain=False),
         targets=[replace(part.targets[0], label=name) for name, part in parts.items()],
@@ -82,3 +81,4 @@ def _like_for_like(document: Document) -> Document:
         layers=layers,
         parts={},
     )
+    return grids(turned, variants)

@@ -1,16 +1,16 @@
-"""Many rows in a few numbers: geometric means, wins, and the axis along which they change."""
+"""Many rows in a few numbers: geometric means, and the axis along which the ratios change."""
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from math import exp, log
 from statistics import fmean, pvariance
 from typing import NamedTuple, TypeVar
 
-from xbench.analysis import findings
-from xbench.analysis.grid import Grid, Row
-from xbench.results.document import Interval
+from xbench.analysis import stats
+from xbench.analysis.grid import TARGET, Grid, Row
+from xbench.results.document import Interval, Value
 
 Key = TypeVar("Key")
 
@@ -34,9 +34,15 @@ def geometric_mean(rows: Iterable[Row], column: int) -> Mean | None:
     return Mean(Interval(*(exp(fmean(map(log, end))) for end in ends)), len(ratios))
 
 
-def wins(rows: Iterable[Row]) -> Counter[int | None]:
-    """Of the rows with two or more times, how many each column clearly wins, or None does."""
-    return Counter(findings.leader(row) for row in rows if len(findings.timed_columns(row)) > 1)
+def contrary_ends(rows: list[Row], column: int) -> tuple[Row, Row] | None:
+    """The rows of the lowest and highest ratio, if a clear difference is lost in the mean."""
+    rated = [(ratio, row) for row in rows if (ratio := ratio_in(row, column))]
+    mean = geometric_mean(rows, column)
+    clear = {stats.verdict(ratio) for ratio, _ in rated} & {"faster", "slower"}
+    if mean is None or clear <= {stats.verdict(mean.ratio)}:
+        return None
+    rated.sort(key=lambda pair: pair[0].value)
+    return rated[0][1], rated[-1][1]
 
 
 def grouped(rows: Iterable[Row], key: Callable[[Row], Key]) -> dict[Key, list[Row]]:
@@ -44,6 +50,11 @@ def grouped(rows: Iterable[Row], key: Callable[[Row], Key]) -> dict[Key, list[Ro
     for row in rows:
         groups[key(row)].append(row)
     return groups
+
+
+def by_target(rows: Iterable[Row]) -> dict[str, list[Row]]:
+    """Where the columns are not targets, the rows of each target. Otherwise all, under ''."""
+    return grouped(rows, lambda row: str(row.params.get(TARGET, "")))
 
 
 def sweeps(grids: Iterable[Grid]) -> list[Grid]:
@@ -55,7 +66,20 @@ def sweeps(grids: Iterable[Grid]) -> list[Grid]:
     return [Grid("", list(columns), own) for columns, own in rows.items()]
 
 
-def telling_axis(grid: Grid) -> str | None:
+def breakdown(grid: Grid) -> tuple[str, dict[Value | None, list[Row]]]:
+    """What the ratios differ by most, and the rows for each of its values."""
+    keys: dict[str, Callable[[Row], Value | None]] = {
+        "operator family": lambda row: row.display.family,
+        "operator": lambda row: row.operator,
+    }
+    for what, key in keys.items():
+        if len(groups := grouped(grid.rows, key)) > 1:
+            return what, groups
+    axis = _telling_axis(grid) or ""
+    return axis, grouped(grid.rows, lambda row: row.params.get(axis))
+
+
+def _telling_axis(grid: Grid) -> str | None:
     """The axis that accounts for most of the differences between the rows' ratios."""
 
     def left_unexplained(axis: str) -> float:

@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from math import hypot, log
 
+from msgspec.structs import replace
+
 from xbench.analysis import stats
-from xbench.analysis.grid import Entry, Grid, Row
-from xbench.results.document import Interval, Layer, Listing
+from xbench.analysis.grid import TARGET, Axes, Entry, Grid, Row
+from xbench.results.document import Cell, Display, Interval, Layer, Listing, Note, Result
 
 ENOUGH_COVERED = 0.8  # below this, what is left out could decide the race
+LIST, ON = "list", "on"  # axes of the tables of totals: the list, and the column that it ran in
+NO_TOTAL = "no total, as a layer has no time: the rest would sum to too little"
 
 
 def coverage(listing: Listing, layers: Iterable[Layer]) -> float:
@@ -27,6 +31,10 @@ def listed_count(listing: Listing, layers: Iterable[Layer]) -> int:
 
 
 def names_a_winner(grid: Grid) -> bool:
+    return covers_enough(grid)
+
+
+def covers_enough(grid: Grid) -> bool:
     layers = [row.layer for row in grid.rows if row.layer]
     return grid.listing is None or coverage(grid.listing, layers) >= ENOUGH_COVERED
 
@@ -85,6 +93,73 @@ def total_ratio(rows: list[Row], column: int) -> Interval | None:
         *(share * spread * (ratio.value - whole.value) for share, spread, ratio in parts),
     )
     return stats.around(log(whole.value), log(1 + error / whole.value))
+
+
+def summed(grid: Grid, rows: list[Row]) -> Row:
+    """Some of a list's layers as one row, whose cells hold their sums."""
+    params: Axes = {LIST: grid.list_name} | shared_params(grid) | grid.variant
+    result = Result(0, "totals", params, [])
+    undecided = rows is grid.rows and not names_a_winner(grid)
+
+    def entry(column: int) -> Entry | None:
+        cells = [found.cell for row in rows if (found := row.entries[column])]
+        if len(cells) < len(rows):
+            return None
+        if lacking := next((cell for cell in cells if not cell.time_ms), None):
+            cell = Cell(lacking.target, lacking.status).with_notes([Note("status", NO_TOTAL)])
+            return Entry(result, cell)
+        cell = Cell(cells[0].target, "ok", total_time(rows, column))
+        return Entry(result, _rated(cell, None if undecided else total_ratio(rows, column), column))
+
+    own = grid.display
+    display = Display("", "", "", list(params), own.neutral, [*own.bare, LIST, ON], own.binary)
+    entries = list(map(entry, range(len(grid.columns))))
+    return Row(result.operator, params, {}, entries, display, undecided=undecided)
+
+
+def _rated(cell: Cell, ratio: Interval | None, column: int) -> Cell:
+    if ratio and column == 0:
+        return replace(cell, ratio=Interval(1, 1, 1), verdict="baseline")
+    return replace(cell, ratio=ratio, verdict=stats.verdict(ratio) if ratio else None)
+
+
+def shared_params(grid: Grid) -> Axes:
+    """Of the parameters that no shape shows, those with one value in all of a list's layers."""
+    rows, names = grid.rows, grid.display.beside
+    found = {name: {row.params[name] for row in rows if name in row.params} for name in names}
+    return {name: min(values) for name, values in found.items() if len(values) == 1}
+
+
+def are_swept(lists: list[Grid]) -> bool:
+    """Whether some list has a total for each of several values of an option."""
+    variants = {(g.list_name, *(x for x in g.variant.items() if x[0] != TARGET)) for g in lists}
+    return len(variants) > len({grid.list_name for grid in lists})
+
+
+def by_variant(lists: list[Grid]) -> Grid:
+    """The totals, with a row for each list and each value of the swept options."""
+    return Grid("Totals", lists[0].columns, [summed(grid, grid.rows) for grid in lists])
+
+
+def by_design(lists: list[Grid]) -> list[Grid]:
+    """The totals of lists that one command timed together, with a column for each list."""
+    rows: dict[tuple[str, ...], list[Row]] = defaultdict(list)
+    for together in designs(lists):
+        names = tuple(grid.list_name for grid in together)
+        rows[names] += _design_rows(together)
+    return [Grid("Totals", list(names), own) for names, own in rows.items()]
+
+
+def _design_rows(together: list[Grid]) -> Iterator[Row]:
+    first, sums = together[0], [summed(grid, grid.rows) for grid in together]
+    covered = list(map(covers_enough, together))
+    for column, label in enumerate(first.columns):
+        entries = [row.entries[column] for row in sums]
+        for number, (grid, entry) in enumerate(zip(together, entries, strict=True)):
+            ratio = design_ratio(grid, first, column) if covered[0] and covered[number] else None
+            entries[number] = entry and Entry(entry.result, _rated(entry.cell, ratio, number))
+        params = first.variant | {ON: label}
+        yield Row("totals", params, {}, entries, sums[0].display, undecided=not all(covered))
 
 
 def families(grid: Grid) -> dict[str, list[Row]]:

@@ -49,6 +49,13 @@ def _key(name: str, row: Row) -> Text:
     return Text(words.value(name, given, row.display), number=number)
 
 
+def label_among(row: Row, rows: list[Row]) -> str:
+    """A short text that tells one row from others, which may be of other operators."""
+    alike = [other for other in rows if other.operator == row.operator]
+    label = labels(Grid("", [], alike))[[id(other) for other in alike].index(id(row))]
+    return f"{row.operator} {label}".strip() if len(alike) < len(rows) else label
+
+
 def labels(grid: Grid) -> list[str]:
     """A short text for each row, which no other row has."""
     varying = grid.axes()[1]

@@ -11,8 +11,7 @@ from jinja2 import Environment, StrictUndefined
 
 from xbench.analysis.grid import Entry, Grid
 from xbench.analysis.machines import shown_grids
-from xbench.report import answer, plots, words
-from xbench.report.chart import chart
+from xbench.report import charts, coverage, plots, remarks, summary, words
 from xbench.report.tables import build_report
 from xbench.results.document import Document
 
@@ -39,9 +38,8 @@ def page(document: Document) -> str:
     template = Path(__file__).with_name("page.html").read_text(encoding="utf-8")
     return environment.from_string(template).render(
         title=title + f" on {words.listed(list(document.parts))}" * bool(document.parts),
-        answer=answer.sentences(document),
-        chart=chart(document),
-        plots=[_plot(grid) for grid in sweeps],
+        answer=_answer(document),
+        plots=list(map(_plot, charts.overview(found) + charts.of_times(found))),
         heat_maps=[heat_map for grid in sweeps for heat_map in _heat_maps(grid)],
         report=build_report(document, WIDTH),
         width=WIDTH,
@@ -49,12 +47,16 @@ def page(document: Document) -> str:
     )
 
 
-def _plot(grid: Grid) -> dict[str, object]:
-    remark, pictures = plots.panels(grid)
+def _answer(document: Document) -> list[str]:
+    slow = remarks.for_each_machine(document, remarks.missed_full_speed)
+    return [*summary.sentences(document, for_one_row=True), *coverage.of_document(document), *slow]
+
+
+def _plot(chart: charts.Chart) -> dict[str, object]:
     return {
-        "title": f"{grid.title} {remark}".strip(),
-        "legend": [(label, plots.colour(number)) for number, label in enumerate(grid.columns)],
-        "panels": [b64encode(picture).decode() for picture in pictures],
+        "title": chart.title,
+        "legend": [(label, plots.colour(number)) for number, label in enumerate(chart.legend)],
+        "panels": [b64encode(picture).decode() for picture in plots.panels(chart)],
     }
 
 

@@ -1,26 +1,118 @@
-"""The lines that a sweep ends with."""
+"""The answer in a few sentences: who wins, by how much, and where that changes.
+
+They end the tables in a terminal, and open the page.
+"""
 
 from __future__ import annotations
 
-from xbench.analysis import summary
-from xbench.analysis.grid import Grid
-from xbench.report import words
+from collections import Counter
+from collections.abc import Iterator
+
+from xbench.analysis import findings, summary, totals
+from xbench.analysis.grid import Grid, Row, grids
+from xbench.analysis.machines import have_shared_target, shown_grids
+from xbench.report import keys, words
+from xbench.results.document import Document
 
 
-def lines(grids: list[Grid]) -> list[str]:
-    """For each column, the geometric mean of its ratios and the cases that it won."""
-    return [line for sweep in summary.sweeps(grids) for line in _of_sweep(sweep)]
+def sentences(document: Document, for_one_row: bool) -> list[str]:
+    """`for_one_row` also puts a table of one row into words, for a reader who has not seen it."""
+    found = shown_grids(document)
+    if not have_shared_target(document):
+        return [*_of_grids(found, for_one_row), *document.conclusion]
+    said = list(_across_machines(found))
+    for name, part in document.parts.items():
+        said += [f"On {name}, {text}" for text in _winners(grids(part))]
+    return said
 
 
-def _of_sweep(grid: Grid) -> list[str]:
-    found, wins = [], summary.wins(grid.rows)
-    raced = wins.total()
-    for column, label in enumerate(grid.columns if raced > 1 else []):
-        line = f"{label}: fastest in {wins[column]} of {raced} cases"
-        if column == 0:
-            line += "; the baseline"
-        elif mean := summary.geometric_mean(grid.rows, column):
-            some = f" of {mean.cases}" * (mean.cases != raced)
-            line += f"; geometric mean{some} {words.relative(mean.ratio, grid.columns[0])}"
-        found.append(line + ".")
-    return found
+def lines(found: list[Grid]) -> list[str]:
+    """Only the count of wins and the mean, for each column of a sweep."""
+    races = ((g, list(filter(findings.is_race, g.rows))) for g in summary.sweeps(found))
+    return [
+        line.partition(", but from")[0].removesuffix(".") + "."
+        for grid, rows in races
+        if len(rows) > 1
+        for line in _wins(grid, rows, "case")
+    ]
+
+
+def _races(found: list[Grid]) -> Iterator[tuple[Grid, str]]:
+    """The rows whose columns compete, and what such a row is called."""
+    yield from ((sweep, "case") for sweep in summary.sweeps(found))
+    if lists := [grid for grid in found if grid.is_layers]:
+        yield from ((g, "total") for g in totals.by_design(lists) or [totals.by_variant(lists)])
+
+
+def _of_grids(found: list[Grid], for_one_row: bool) -> Iterator[str]:
+    for grid, noun in _races(found):
+        rows = [row for row in grid.rows if findings.is_race(row)]
+        if len(rows) > 1:
+            yield from _wins(grid, rows, noun)
+            yield from _where_the_lead_changes(Grid("", grid.columns, rows))
+        elif for_one_row:
+            for column, label in list(enumerate(grid.columns))[1:]:
+                if ratio := words.shown_mean(rows, column):
+                    where = " in total" * (noun == "total")
+                    yield f"{words.compared(label, ratio, grid.columns[0])}{where}."
+
+
+def _winners(found: list[Grid]) -> Iterator[str]:
+    for grid, noun in _races(found):
+        wins = Counter(findings.leader(row) for row in grid.rows if findings.is_race(row))
+        raced = words.counted(wins.total(), noun)
+        ranked = [(grid.columns[n], won) for n, won in wins.most_common() if n is not None]
+        if ranked:
+            (first, won), *others = ranked
+            clauses = [f"{first} is the fastest in {won} of {raced}"]
+            yield words.listed(clauses + [f"{label} in {won}" for label, won in others]) + "."
+        elif wins:
+            yield f"none is clearly the fastest in {raced}."
+
+
+def _wins(grid: Grid, rows: list[Row], noun: str) -> Iterator[str]:
+    wins = Counter(map(findings.leader, rows))
+    for column, label in enumerate(grid.columns):
+        mean = _mean(grid, rows, column) if column else "the baseline"
+        won = f"fastest in {wins[column]} of {words.counted(len(rows), noun)}"
+        yield f"{label}: {'; '.join(filter(None, [won, mean]))}."
+
+
+def _mean(grid: Grid, rows: list[Row], column: int) -> str:
+    """A column against the baseline. Where some rows contradict the mean, their range follows."""
+    ratio = words.shown_mean(rows, column)
+    if ratio is None:
+        return ""
+    count = sum(summary.ratio_in(row, column) is not None for row in rows)
+    text = words.relative(ratio, grid.columns[0])
+    if len(rows) > 1:
+        text = f"geometric mean{f' of {count}' * (count < len(rows))} {text}"
+    if ends := summary.contrary_ends(rows, column):
+        best, worst = (
+            f"{words.judged(words.shown_ratio(row, column))} ({keys.label_among(row, rows)})"
+            for row in ends
+        )
+        text += f", but from {best} to {worst}"
+    return text
+
+
+def _where_the_lead_changes(sweep: Grid) -> Iterator[str]:
+    what, groups = summary.breakdown(sweep)
+    places: dict[int, list[str]] = {}
+    for name, rows in groups.items():
+        [(column, won)] = Counter(map(findings.leader, rows)).most_common(1)
+        if column is not None and won > len(rows) / 2:
+            places.setdefault(column, []).append(words.value(what, name, sweep.display) or "none")
+    if len(places) > 1:
+        clauses = [f"{sweep.columns[n]} for {words.listed(own)}" for n, own in places.items()]
+        yield f"The lead changes with the {words.title(what)}: {'; '.join(clauses)}."
+
+
+def _across_machines(found: list[Grid]) -> Iterator[str]:
+    """Each target on each later machine, against itself on the first."""
+    lists = [grid for grid in found if grid.is_layers]
+    for grid in summary.sweeps(found) + ([totals.by_variant(lists)] if lists else []):
+        for column, machine in list(enumerate(grid.columns))[1:]:
+            for target, rows in summary.by_target(grid.rows).items():
+                if mean := _mean(grid, rows, column):
+                    yield f"{target} on {machine}: {mean}."

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from math import ceil, floor, isclose, log10
 
-from xbench.analysis import stats
+from xbench.analysis import stats, summary
 from xbench.analysis.grid import TARGET, Axes, Grid, Row
 from xbench.analysis.setups import written
 from xbench.results.document import Display, Interval, Value
@@ -65,6 +65,24 @@ def as_divided(ratio: Interval, time: Interval | None, baseline: Interval | None
     return Interval(shown, ratio.low, ratio.high)
 
 
+def shown_ratio(row: Row, column: int) -> Interval | None:
+    """A cell's ratio as every table and sentence gives it."""
+    entry, baseline = row.entries[column], row.entries[0]
+    if not (entry and entry.cell.ratio):
+        return None
+    return as_divided(
+        entry.cell.ratio, entry.cell.time_ms, baseline.cell.time_ms if baseline else None
+    )
+
+
+def shown_mean(rows: list[Row], column: int) -> Interval | None:
+    """The geometric mean of the ratios. That of one ratio must read as the ratio itself does."""
+    mean = summary.geometric_mean(rows, column)
+    if mean and mean.cases == 1:
+        return next(filter(None, (shown_ratio(row, column) for row in rows)))
+    return mean.ratio if mean else None
+
+
 def factor(ratio: Interval) -> str:
     """How many times faster or slower: 2.0×, or 1.08× where a second decimal matters."""
     times = max(ratio.value, 1 / ratio.value)
@@ -86,6 +104,10 @@ def verdict(name: str | None, ratio: Interval | None) -> str:
         low, high = sorted(max(end, 1 / end) for end in (ratio.low, ratio.high))
         return f"{digits(low, 2)}-{digits(high, 2)}× {name}"
     return f"{factor(ratio)} {name}"
+
+
+def judged(ratio: Interval | None) -> str:
+    return verdict(stats.verdict(ratio), ratio) if ratio else ""
 
 
 def relative(ratio: Interval, baseline: str) -> str:
