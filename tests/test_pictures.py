@@ -176,14 +176,15 @@ def test_words_get_bars_and_a_further_axis_gets_panels():
     assert len(drawn(made)[0].patches) == 12
 
 
-def test_a_panels_title_gives_the_rule_for_a_value_that_differs_inside_it():
+def test_a_value_that_follows_from_the_axis_makes_no_panels():
     made = document(dict.fromkeys(range(1, 7), (1, 2)))
     for number, result in enumerate(made.cases):
-        kernel, tied = 1 + number % 3, number < 3
-        result.params |= {"kernel": kernel, "batch": 1 + tied, "stride": kernel if tied else 1}
-        result.implied = {"stride": "= kernel"} if tied else {}
+        kernel = 1 + number % 3
+        result.params |= {"kernel": kernel, "batch": 1 + number // 3, "stride": kernel}
+        result.implied = {"stride": "= kernel"}
     [chart] = charts.of_times(grids(made))
-    assert chart.panels[0].title == "batch 2, stride = kernel"
+    assert "stride = kernel" in chart.title
+    assert [panel.title for panel in chart.panels] == ["batch 1", "batch 2"]
 
 
 def test_the_page_never_replaces_its_own_results():

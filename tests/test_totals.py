@@ -65,7 +65,7 @@ def test_every_format_says_what_the_total_covers(listing, said, enough):
     xbench("report results.json")
     for text in [*texts, Path("report.html").read_text(), Path("plot.svg").read_text()]:
         assert said in text
-        assert ("That is under 80%" in text) != enough
+        assert ("80%," in text) != enough
     assert ("100% 2.0× faster" in texts[0]) == enough
     assert ("is 2.0× faster than torch" in Path("report.html").read_text()) == enough
 
