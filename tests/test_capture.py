@@ -145,7 +145,7 @@ def test_coverage_is_the_share_of_time_and_work_outside_torch_counts(monkeypatch
 
 def test_channels_last_is_said():
     model = nn.Sequential(nn.Conv2d(4, 4, 3), nn.MaxPool2d(2))
-    assert captured(model, IMAGE).listings[0].notes == ()
+    assert captured(model, IMAGE).listings[0].notes == []
     [note] = captured(model, IMAGE.to(memory_format=torch.channels_last)).listings[0].notes
     assert note.startswith("2 of its 2 convolutions and pools ran channels-last")
 

@@ -5,7 +5,7 @@ import pytest
 from support import listed, refusal, shell, xbench
 
 from xbench.ops import OPERATORS
-from xbench.plan.values import BadValue, as_text
+from xbench.plan.syntax import BadValue, as_text
 
 
 def column(command, name):

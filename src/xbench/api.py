@@ -19,7 +19,7 @@ from xbench.ops import OPERATORS
 from xbench.ops.case import flag
 from xbench.plan.options import OPTIONS, naming
 from xbench.plan.sweeps import every_param, params_of
-from xbench.plan.values import as_builtin, as_text
+from xbench.plan.syntax import as_builtin, as_text
 from xbench.report.records import cell_records
 from xbench.results import files
 

@@ -10,6 +10,8 @@ from datetime import datetime, timezone
 from functools import cache, partial
 from typing import Any, Protocol
 
+from msgspec import structs
+
 from xbench import __version__, backends
 from xbench.analysis import setups
 from xbench.envs import build
@@ -98,10 +100,7 @@ class Job:
         ]
 
     def listings(self) -> list[Listing]:
-        return [
-            Listing(without_home(x.name), x.left_out, x.covered, x.model_ms, list(x.notes))
-            for x in self.source.listings
-        ]
+        return [structs.replace(x, name=without_home(x.name)) for x in self.source.listings]
 
     def run(self, user: User, save: str | None = None, resume: bool = False) -> Document:
         earlier = files.read(save) if save and resume and os.path.exists(save) else None

@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 from xbench.errors import UsageError
 from xbench.ops import operator
 from xbench.ops.case import Case, Impossible
-from xbench.plan import values
-from xbench.plan.sweeps import ListedLayer, PlannedListing, Source, Sweep, params_of, refuse_if_many
+from xbench.plan import syntax
+from xbench.plan.sweeps import ListedLayer, Source, Sweep, params_of, refuse_if_many
+from xbench.results.document import Listing
 
 MOST_NAMED = 5  # places in one notice
 
@@ -64,7 +65,7 @@ class Work(NamedTuple):
 @cache
 def _listed_defaults(name: str) -> dict[str, list[Any]]:
     params = params_of(name).values()
-    return {p.name: values.parse(p, p.listed_default) for p in params if p.listed_default}
+    return {p.name: syntax.parse(p, p.listed_default) for p in params if p.listed_default}
 
 
 class Layers:
@@ -101,10 +102,10 @@ class Layers:
             raise UsageError(
                 " ".join([f"{self.name} has no layer that xbench can time.", *left_out])
             )
-        listing = PlannedListing(
+        listing = Listing(
             self.name,
             dict(self._left_out.most_common()),
-            notes=(*notes, *tally("Changed", self._changes)),
+            notes=[*notes, *tally("Changed", self._changes)],
         )
         lines = [f"Lines with a layer left out: {some(self._places)}."] if self._places else []
         return Source(list(self._sweeps.values()), notices=[*notices, *lines], listings=[listing])

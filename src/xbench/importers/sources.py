@@ -11,12 +11,14 @@ from math import prod
 from pathlib import Path
 from typing import Any
 
+from msgspec import structs
+
 from xbench.errors import UsageError, suggest
 from xbench.importers.formats import read_file
 from xbench.importers.onnx.outline import check_outline
 from xbench.importers.torch.reader import read_recording
 from xbench.ops.case import BATCH
-from xbench.plan import overrides, values
+from xbench.plan import overrides, syntax
 from xbench.plan.options import naming
 from xbench.plan.suites import read_suite
 from xbench.plan.sweeps import Source, every_param
@@ -25,7 +27,7 @@ from xbench.plan.targets import Catalogue
 BUILT_IN = {
     path.stem: path
     for pattern in ("*.toml", "*.csv")
-    for path in sorted(Path(values.__file__).with_name("builtin").glob(pattern))
+    for path in sorted(Path(syntax.__file__).with_name("builtin").glob(pattern))
 }
 MODEL = re.compile(r"(.*\.onnx)|(.*\.py)(?::(.*))?", re.I | re.S)
 MOST_SIZES = 100  # combinations of --batch and --dim, at each of which a model is read again
@@ -91,7 +93,7 @@ def _read_model(
 ) -> Source:
     """Once for each size of its inputs, as only the model knows how its layers follow them."""
     with naming("--batch", batches):
-        sizes: list[Any] = values.parse(BATCH, batches) if batches else [None]
+        sizes: list[Any] = syntax.parse(BATCH, batches) if batches else [None]
     axes = [("batch", sizes), *dims.items()]
     if prod(len(sizes) for _, sizes in axes) > MOST_SIZES:
         raise UsageError(
@@ -104,8 +106,8 @@ def _read_model(
         sources.append(source)
         sweeps += [replace(sweep, fixed=fixed) for sweep in source.sweeps]
     listing = min((source.listings[0] for source in sources), key=lambda x: x.covered or 0)
-    listing = replace(listing, model_ms=None) if len(sources) > 1 else listing
-    return replace(sources[0], sweeps=sweeps, listings=[listing])
+    listing = structs.replace(listing, model_ms=None) if len(sources) > 1 else listing
+    return replace(sources[0], sweeps=sweeps, listings=[structs.replace(listing, is_model=True)])
 
 
 def _read_model_at(name: str, batch: int | None, dims: dict[str, int], capture: Capture) -> Source:
@@ -130,8 +132,8 @@ def _dims(text: str) -> dict[str, list[int]]:
         for item in re.split(r",(?=[^,]*=)", text):
             name, _, sizes = (part.strip() for part in item.rpartition("="))
             if not name or name in dims:
-                raise values.BadValue("write NAME=N once for each name, such as len=128")
-            dims[name] = values.parse(BATCH, sizes)
+                raise syntax.BadValue("write NAME=N once for each name, such as len=128")
+            dims[name] = syntax.parse(BATCH, sizes)
     return dims
 
 
@@ -153,7 +155,7 @@ def _joined(sources: list[Source]) -> Source:
         [listing] = source.listings
         taken = any(listing.name == other.name for other in joined.listings)
         name = f"{listing.name}#{number}" if taken else listing.name
-        joined.listings.append(replace(listing, name=name))
+        joined.listings.append(structs.replace(listing, name=name))
         joined.notices.extend(f"{name}: {x}" if sources[1:] else x for x in source.notices)
         joined.sweeps.extend(
             replace(sweep, layer=replace(sweep.layer, listing=name))

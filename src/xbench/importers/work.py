@@ -11,7 +11,7 @@ from typing import Any
 
 from xbench.importers.layer import LeftOut, Work
 from xbench.plan.meaning import even_padding
-from xbench.plan.values import MOST_AXES
+from xbench.plan.syntax import MOST_AXES
 
 Shape = tuple[int, ...]
 

@@ -13,7 +13,7 @@ from xbench.ops.case import Case, Impossible, flag
 from xbench.plan.meaning import keeping_meaning
 from xbench.plan.options import Options
 from xbench.plan.sweeps import Source, Sweep, params_of, refuse_if_many
-from xbench.plan.values import MOST_CASES
+from xbench.plan.syntax import MOST_CASES
 
 Group = tuple[Case, ...]  # one case, or with --versus one for each value of that axis
 Key = tuple[Any, ...]  # what the cases of one group share

@@ -10,8 +10,8 @@ from typing import Any
 
 from xbench.errors import UsageError, suggest
 from xbench.ops.case import Param, flag
-from xbench.plan import values
-from xbench.plan.values import BadValue
+from xbench.plan import syntax
+from xbench.plan.syntax import BadValue
 
 MOST_THREADS = 1024
 
@@ -54,7 +54,7 @@ def device(text: str) -> str:
 
 
 def thread_counts(text: str) -> list[int]:
-    counts = values.parse(Param("threads", "count", None, ""), text)
+    counts = syntax.parse(Param("threads", "count", None, ""), text)
     if max(counts) > MOST_THREADS:
         raise BadValue(f"the most is {MOST_THREADS}")
     return counts
@@ -76,7 +76,7 @@ def seconds(text: str) -> float:
 
 
 def _seed(text: str) -> int:
-    seed = values.whole_number(text, 0)
+    seed = syntax.whole_number(text, 0)
     if seed >= 2**32:
         raise BadValue("a seed is below 2^32")
     return seed
@@ -147,10 +147,10 @@ class Options:
         key, None, "AXIS", "Put the values of a row axis side by side, such as dtype.", "Targets"
     )
     best: bool = _option(
-        values.switch, "off", None, "Race each target's settings and time the winner.", "Targets"
+        syntax.switch, "off", None, "Race each target's settings and time the winner.", "Targets"
     )
     no_install: bool = _option(
-        values.switch, "off", None, "Never build an environment for a framework.", "Targets"
+        syntax.switch, "off", None, "Never build an environment for a framework.", "Targets"
     )
     sync: str = _option(
         one_of("run", "block"),
@@ -181,7 +181,7 @@ class Options:
         _shard, "1/1", "K/N", "Time only the K-th of N shares of the cases.", "Measurement"
     )
     explain: bool = _option(
-        values.switch,
+        syntax.switch,
         "off",
         None,
         "Add kernels, rates, memory, crossovers and cliffs.",

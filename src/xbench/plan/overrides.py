@@ -7,11 +7,13 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from msgspec import structs
+
 from xbench.errors import UsageError, suggest
 from xbench.ops import operator
 from xbench.ops.case import flag
 from xbench.ops.dtypes import is_float
-from xbench.plan import values
+from xbench.plan import syntax
 from xbench.plan.options import naming
 from xbench.plan.sweeps import Source, Sweep, every_param, params_of, parse_given
 
@@ -76,9 +78,9 @@ def overridden(source: Source, texts: Mapping[str, str]) -> Source:
     [listing] = source.listings
     if listing.covered is not None and texts:
         notes.append(f"Coverage is that of the model as built, without {flag(min(texts))}.")
-        listing = replace(listing, model_ms=None)
+        listing = structs.replace(listing, model_ms=None)
     return replace(
-        source, sweeps=sweeps, listings=[replace(listing, notes=(*listing.notes, *notes))]
+        source, sweeps=sweeps, listings=[structs.replace(listing, notes=[*listing.notes, *notes])]
     )
 
 
@@ -123,8 +125,8 @@ def _with_ops(source: Source, text: str) -> Source:
     every = tuple(dict.fromkeys(word for listed in words.values() for word in listed))
     with naming("--op", text):
         if not every:
-            raise values.BadValue("no operator here has this option")
-        ops = values.parse(replace(every_param()["op"], words=every), text)
+            raise syntax.BadValue("no operator here has this option")
+        ops = syntax.parse(replace(every_param()["op"], words=every), text)
     listed = {op for sweep in source.sweeps for op in sweep.given.get("op", ())}
     chosen, dropped = [], Counter[str]()
     for sweep in source.sweeps:
@@ -135,7 +137,9 @@ def _with_ops(source: Source, text: str) -> Source:
         elif sweep.layer:
             dropped[f"{sweep.operator} (by --op)"] += sweep.layer.count
     listings = [
-        replace(x, left_out=x.left_out | dropped, covered=None, model_ms=None) if dropped else x
+        structs.replace(x, left_out=x.left_out | dropped, covered=None, model_ms=None)
+        if dropped
+        else x
         for x in source.listings
     ]
     return replace(source, sweeps=chosen, listings=listings)

@@ -12,8 +12,8 @@ from xbench.errors import UsageError, suggest
 from xbench.ops import OPERATORS
 from xbench.plan.options import OPTIONS, key, naming, one_of
 from xbench.plan.sweeps import Source, Sweep, every_param, params_of, parse_given
+from xbench.plan.syntax import MOST_CASES, BadValue, as_text
 from xbench.plan.targets import Catalogue, parse_targets
-from xbench.plan.values import MOST_CASES, BadValue, as_text
 
 if sys.version_info >= (3, 11):
     import tomllib

@@ -11,9 +11,10 @@ from typing import Any
 from xbench.errors import UsageError
 from xbench.ops import OPERATORS, operator
 from xbench.ops.case import PASS, Impossible, Param, flag
-from xbench.plan import values
+from xbench.plan import syntax
 from xbench.plan.options import naming
-from xbench.plan.values import MOST_CASES
+from xbench.plan.syntax import MOST_CASES
+from xbench.results.document import Listing
 
 
 @dataclass(frozen=True)
@@ -24,17 +25,6 @@ class ListedLayer:
     count: int
     place: str  # file and line, for a message
     listing: str = ""  # the name of its list
-
-
-@dataclass(frozen=True)
-class PlannedListing:
-    """A layer list or a model, and how much of it the layers cover."""
-
-    name: str
-    left_out: dict[str, int]  # layers that xbench cannot time, by type
-    covered: float | None = None  # the others' share of a torch model's measured time
-    model_ms: float | None = None
-    notes: tuple[str, ...] = ()  # shown with its total
 
 
 @dataclass(frozen=True)
@@ -66,13 +56,13 @@ class Sweep:
             raise UsageError(f"{self.prefix}{error}") from None
         axes = {
             param.name: self.given.get(param.name)
-            or values.parse(param, (cuda and param.cuda_default) or param.default or "")
+            or syntax.parse(param, (cuda and param.cuda_default) or param.default or "")
             for param in definition.params
             if param.name not in unused
         }
         params = params_of(self.operator)
         for name in definition.optional:
-            if axes[name] == values.parse(params[name], params[name].default or ""):
+            if axes[name] == syntax.parse(params[name], params[name].default or ""):
                 del axes[name]
         return axes
 
@@ -102,7 +92,7 @@ class Source:
     title: str = ""
     options: dict[str, str] = field(default_factory=dict)  # a suite's timing options
     notices: list[str] = field(default_factory=list)
-    listings: list[PlannedListing] = field(default_factory=list)  # several are designs to compare
+    listings: list[Listing] = field(default_factory=list)  # several are designs to compare
     dims: tuple[str, ...] = ()  # the names that an ONNX model gives --dim
 
 
@@ -128,9 +118,9 @@ def parse_given(name: str, texts: Mapping[str, str], place: str = "") -> dict[st
     for key, text in texts.items():
         with naming(f"{place}, key '{key}' =" if place else flag(key), text):
             if key in params:
-                given[key] = values.parse(params[key], text)
-            elif key == PASS.name and values.parse(PASS, text) != ["forward"]:
-                raise values.BadValue(f"{name} has only a forward pass")
+                given[key] = syntax.parse(params[key], text)
+            elif key == PASS.name and syntax.parse(PASS, text) != ["forward"]:
+                raise syntax.BadValue(f"{name} has only a forward pass")
     return given
 
 

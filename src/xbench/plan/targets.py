@@ -15,9 +15,9 @@ from packaging.version import InvalidVersion, Version
 
 from xbench.backends.settings import SETTINGS, UNIVERSAL, Setting
 from xbench.errors import UsageError, suggest
-from xbench.plan import options, values
+from xbench.plan import options, syntax
 from xbench.plan.options import Options, naming, one_of
-from xbench.plan.values import BadValue
+from xbench.plan.syntax import BadValue
 
 DEFAULT_BACKENDS = "torch,megengine"
 MOST_TARGETS = 64
@@ -181,9 +181,9 @@ def _parse_value(setting: Setting, text: str) -> Any:
     if setting.name == "threads":
         return _threads(text)
     if isinstance(setting.default, bool):
-        return values.switch(text)
+        return syntax.switch(text)
     if isinstance(setting.default, int):
-        return values.whole_number(text, minimum=0)
+        return syntax.whole_number(text, minimum=0)
     if setting.choices:
         words = {choice.lower(): choice for choice in setting.choices}
         return words[one_of(*words)(text)]

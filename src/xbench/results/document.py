@@ -221,8 +221,12 @@ class Listing(Struct, omit_defaults=True):
     name: str  # unique in a document
     left_out: dict[str, Count] = {}  # how many layers of each type xbench cannot time
     covered: float | None = None  # the listed layers' share of the model's measured time
-    model_ms: Positive | None = None  # that measured time
+    model_ms: Positive | None = None  # one whole, warm forward pass in eager torch
     notes: list[str] = []  # sentences to show with its total
+    is_model: bool = False  # read from a .py or an .onnx, which can also be timed whole
+    model_target: str = ""  # the target whose interpreter and threads made that pass, if any
+    variant_ms: dict[str, Positive] = {}  # model_ms for each Layer.variant, if --batch is swept
+    heavy_left_out: list[str] = []  # keys of left_out whose work may be too much to ignore
 
 
 class Method(Struct):

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from functools import cache
 
 from xbench.errors import UsageError
-from xbench.importers.table import words
-from xbench.importers.table.words import CONVOLUTION, plain
+from xbench.importers.table import vocabulary
+from xbench.importers.table.vocabulary import CONVOLUTION, plain
 from xbench.ops import OPERATORS
 from xbench.plan.sweeps import params_of
 
@@ -129,7 +129,9 @@ class Columns:
         return next((at for at in unknown if _are_types(distinct[at])), None)
 
     def _operators(self, types: Iterable[str]) -> tuple[str, ...]:
-        named = {kind.operator for kind in map(words.known_type, types) if kind} - {CONVOLUTION}
+        named = {kind.operator for kind in map(vocabulary.known_type, types) if kind} - {
+            CONVOLUTION
+        }
         for name, needed in TELLTALE.items():
             if needed <= {_titles((name,)).get(word) for word in self._words}:
                 named.add(name)
@@ -175,7 +177,7 @@ class Columns:
 
 
 def _by_values(values: set[str]) -> str:
-    for meaning, is_one in (("dtype", words.is_dtype), ("pass", words.is_pass)):
+    for meaning, is_one in (("dtype", vocabulary.is_dtype), ("pass", vocabulary.is_pass)):
         if values and all(map(is_one, values)):
             return meaning
     return ""
@@ -185,6 +187,6 @@ def _are_types(values: set[str]) -> bool:
     """A column of activations or norms says what follows a layer, and not what the layer is."""
     if "" in values or {plain(value) for value in values} & {"", "none", "no"}:
         return False
-    kinds = [kind for kind in map(words.known_type, values) if kind]
+    kinds = [kind for kind in map(vocabulary.known_type, values) if kind]
     main = {CONVOLUTION, "conv2d", "dwconv", "pool", *TELLTALE}
     return 2 * len(kinds) >= len(values) and any(kind.operator in main for kind in kinds)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from xbench.errors import UsageError
 from xbench.importers.layer import Layers, LeftOut, some, tally
-from xbench.importers.table import words
+from xbench.importers.table import vocabulary
 from xbench.importers.table.columns import TYPE_TITLES, Columns, recognised
 from xbench.importers.table.row import ListRow
 from xbench.plan.sweeps import Source, refuse_if_many
@@ -55,7 +55,9 @@ def read_table(text: str, header: Header, name: str) -> list[Source]:
         )
         for number, cells in lines
     }
-    if "target" in columns.meanings and {"status", "timems"} & set(map(words.plain, header.titles)):
+    if "target" in columns.meanings and {"status", "timems"} & set(
+        map(vocabulary.plain, header.titles)
+    ):
         rows = _one_row_per_case(rows)
     several = len({row.texts.get("listing") for row in rows.values()}) > 1
     designs: dict[str, Layers] = {}
@@ -66,7 +68,7 @@ def read_table(text: str, header: Header, name: str) -> list[Source]:
 
 
 def _add(row: ListRow, number: int, layers: Layers) -> None:
-    if words.does_no_work(row.texts.get("operator", "")):
+    if vocabulary.does_no_work(row.texts.get("operator", "")):
         return
     layer = row.layer()
     try:
@@ -122,12 +124,12 @@ def _is_title(cells: list[str], header: Header) -> bool:
         return False
     if all(re.fullmatch(r":?[-=]{3,}:?", cell) for cell in (first, *others)):
         return True
-    if re.fullmatch(r"(sub|grand)?totals?", words.plain(first)):
+    if re.fullmatch(r"(sub|grand)?totals?", vocabulary.plain(first)):
         return True
     if others:
         return False
     another_delimiter = len(re.findall(r"[,;\t|] *[0-9]", first)) > 1
-    is_layer = words.plain(header.titles[0]) in TYPE_TITLES and words.known_type(first)
+    is_layer = vocabulary.plain(header.titles[0]) in TYPE_TITLES and vocabulary.known_type(first)
     return not (another_delimiter or is_layer)
 
 

@@ -8,15 +8,15 @@ from typing import Any
 
 from xbench.errors import UsageError
 from xbench.importers.layer import LeftOut, Work
-from xbench.importers.table import shapes, words
+from xbench.importers.table import shapes, vocabulary
 from xbench.importers.table.columns import TELLTALE, Columns
-from xbench.importers.table.words import CONVOLUTION, LayerType
+from xbench.importers.table.vocabulary import CONVOLUTION, LayerType
 from xbench.importers.work import conv_operator
 from xbench.ops.case import Impossible, Param
-from xbench.plan import values
+from xbench.plan import syntax
 from xbench.plan.options import naming
 from xbench.plan.sweeps import ListedLayer, every_param, params_of
-from xbench.plan.values import BadValue
+from xbench.plan.syntax import BadValue
 
 # A row must give these: with a default it would silently describe another layer.
 NEVER_ASSUMED = (
@@ -55,7 +55,7 @@ class ListRow:
         return self.texts.get("operator", "")[:40] or self._type().operator
 
     def layer(self) -> ListedLayer:
-        count = self._read("count", lambda text: values.whole_number(self._number(text)))
+        count = self._read("count", lambda text: syntax.whole_number(self._number(text)))
         # Undo the apostrophe with which xbench's own CSV keeps a name from being a formula.
         name = re.sub(r"^'(?=[=+\-@'])", "", self.texts.get("name", ""))
         return ListedLayer(name, count or 1, self._place)
@@ -90,13 +90,13 @@ class ListRow:
         return found.pop() if found else None
 
     def _type(self) -> LayerType:
-        kind: LayerType | None = self._read("operator", words.layer_type)
+        kind: LayerType | None = self._read("operator", vocabulary.layer_type)
         if kind:
             return kind
         for name, needed in TELLTALE.items():
             if needed & set(self.texts) and "kernel" not in {x.split()[0] for x in self.texts}:
                 return LayerType(name)
-        named = words.known_type(self.texts.get("name", "").rstrip("0123456789_"))
+        named = vocabulary.known_type(self.texts.get("name", "").rstrip("0123456789_"))
         says_pool = named and named.operator == "pool" and named.op and "groups" not in self.texts
         keeps_channels = self.texts.get("out_channels") in (None, self.texts.get("channels"))
         return named if named and says_pool and keeps_channels else LayerType(CONVOLUTION)
@@ -118,7 +118,7 @@ class ListRow:
         for meaning in self.texts:
             if meaning in ("dtype", "pass"):
                 parsed[meaning] = self._read(
-                    meaning, words.dtype if meaning == "dtype" else words.pass_
+                    meaning, vocabulary.dtype if meaning == "dtype" else vocabulary.pass_
                 )
             elif meaning.split()[0] in params:
                 with naming(self._at(meaning), self.texts[meaning]):
@@ -141,7 +141,7 @@ class ListRow:
             return None
         if param.name == "padding" and text.lower() in ("valid", "none"):
             return (0,)
-        value, *more = values.parse(param, text)
+        value, *more = syntax.parse(param, text)
         if more or (" " in meaning and value != "same" and len(value) != 1):
             raise BadValue("a cell holds one value; write a size as 7 or 51x5")
         return value
@@ -197,7 +197,7 @@ class ListRow:
             raise UsageError(f"{self._place}: {work.operator} needs a column '{name}'{also}")
 
     def _size(self, text: str) -> int:
-        return values.whole_number(self._number(text), 0)
+        return syntax.whole_number(self._number(text), 0)
 
     def _number(self, text: str) -> str:
         """Other programs' ways to write a whole number or a size: 3,0 and 3.0e+00 and (3, 5)."""
@@ -215,4 +215,4 @@ class ListRow:
 
 def _switch(text: str) -> bool:
     """Also as BLAS says whether a matrix is transposed."""
-    return values.switch({"t": "on", "y": "on", "n": "off", "f": "off"}.get(text.lower(), text))
+    return syntax.switch({"t": "on", "y": "on", "n": "off", "f": "off"}.get(text.lower(), text))

@@ -7,7 +7,7 @@ from typing import Any
 
 from xbench.importers import work as frameworks
 from xbench.importers.layer import LeftOut, Work
-from xbench.importers.table.words import LayerType
+from xbench.importers.table.vocabulary import LayerType
 from xbench.importers.work import Shape, SlidingWindow
 from xbench.ops.case import Impossible
 

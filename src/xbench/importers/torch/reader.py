@@ -7,6 +7,8 @@ from collections import Counter, defaultdict
 from dataclasses import replace
 from math import prod
 
+from msgspec import structs
+
 from xbench.importers.layer import Layers, LeftOut
 from xbench.importers.torch.calls import Call, call_work
 from xbench.plan.sweeps import ListedLayer, Source
@@ -46,4 +48,4 @@ def read_recording(data: bytes, name: str) -> Source:
         notes.append(f"The largest shares of its time that are left out: {shares}.")
     source = layers.source(notes=notes)
     measured = {"covered": covered_ms / total_ms, "model_ms": recording["model_ms"]}
-    return replace(source, listings=[replace(source.listings[0], **measured)])
+    return replace(source, listings=[structs.replace(source.listings[0], **measured)])

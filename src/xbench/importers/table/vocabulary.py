@@ -12,7 +12,7 @@ from xbench.importers.layer import LeftOut
 from xbench.ops import OPERATORS
 from xbench.ops.dtypes import ALIASES, DTYPES
 from xbench.plan.sweeps import params_of
-from xbench.plan.values import BadValue
+from xbench.plan.syntax import BadValue
 
 
 class LayerType(NamedTuple):
