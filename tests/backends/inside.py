@@ -129,11 +129,11 @@ def with_weights(adapter, case):
 
 def composed_on_cuda(adapter, case, releases):
     """Whether each release of ONNX Runtime would get a composed graph. No session is opened."""
-    from xbench.backends.onnxruntime import graph
+    from xbench.backends import onnxruntime
 
     answers = []
     for release in releases:
-        graph.RELEASE, backend = tuple(release), adapter(Settings("cuda:0", 1))
+        onnxruntime.RELEASE, backend = tuple(release), adapter(Settings("cuda:0", 1))
         backend._layer = lambda *_: None
         backend.build(Case.from_json(case))
         answers.append(any(note.startswith("composed") for note in backend.notes))

@@ -39,6 +39,7 @@ class Backend(ABC):
     default_weights: ClassVar[str] = "input"  # an inference runtime is deployed with "constant"
     devices: ClassVar[tuple[str, ...]] = ("cpu", "cuda")  # the kinds that it may be asked for
     nhwc_ranks: ClassVar[tuple[int, ...]] = (4, 5)
+    missing_dtypes: ClassVar[dict[str, str]] = {}  # each with the reason that a footnote gives
     # The name prefix of the framework's own compute thread, if it does not compute in the caller's.
     lead_thread: str | None = None
     # False if it has more spinning threads than thread affinity can keep on separate cores.
@@ -93,7 +94,14 @@ class Backend(ABC):
     def rest(self) -> None:  # noqa: B027
         """Return once this instance's own threads are idle: another's turn follows."""
 
+    def require(self, *dtypes: str) -> None:
+        """Raise Unsupported if the framework lacks one of these, or would quietly change it."""
+        for dtype, reason in self.missing_dtypes.items():
+            if dtype in dtypes:
+                raise Unsupported(reason)
+
     def build(self, case: Case) -> Layer:
+        self.require(*case.dtypes)
         layer = self.forward(case)
         if not case.backward:
             return layer

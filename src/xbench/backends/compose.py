@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import DTypeLike
 
-from xbench.backends.base import Layer, Tensor
+from xbench.backends.base import Backend, Layer, Tensor
 from xbench.ops import pool
 from xbench.ops.case import Case
 from xbench.ops.norm import EPSILON, is_per_channel
@@ -13,7 +13,6 @@ from xbench.ops.values import Array
 
 BY_SLICES = "a slice and a reduction for each window along each axis"
 ATTENTION = "two matrix products and a softmax"
-WRITTEN_GRADIENT = "the backward pass and a copy, as the gradient would be a broadcast view"
 IN_FLOAT32 = "casts to float32 and back, round the op"
 NORMS = {
     **dict.fromkeys(("layer", "group"), "a mean, a variance, a scale and a shift"),
@@ -25,6 +24,32 @@ NORMS = {
 def in_float32(layer: Layer, dtype: object) -> Layer:
     """For 16-bit floats, whose long sums drift and whose squares overflow."""
     return lambda *operands: layer(*(x.astype("float32") for x in operands)).astype(dtype)
+
+
+def with_written_gradient(backend: Backend, case: Case, step: Layer, write: Layer) -> Layer:
+    """A sum's gradient comes as a broadcast view, which `write` turns into a real tensor."""
+    if not (case.backward and case.operator == "reduce" and case.op == "sum"):
+        return step
+    backend.composed("the backward pass and a copy, as the gradient would be a broadcast view")
+
+    def written(x: Tensor, upstream: Tensor) -> Tensor:
+        output, gradient = step(x, upstream)
+        return output, write(gradient)
+
+    return written
+
+
+def matmul(case: Case, product: Layer) -> Layer:
+    """For tensors with NumPy's methods."""
+    return (lambda a, b: a @ b.swapaxes(1, 2)) if case.transpose == "b" else product
+
+
+def linear(backend: Backend, case: Case) -> Layer:
+    """For tensors with NumPy's operators."""
+    if not case.bias:
+        return lambda x, w: x @ w.T
+    backend.composed("a product and an addition")
+    return lambda x, w, b: x @ w.T + b
 
 
 def folded_heads(case: Case) -> tuple[tuple[int, ...], tuple[int, ...]]:

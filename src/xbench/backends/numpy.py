@@ -7,7 +7,7 @@ import sys
 from functools import partial
 from itertools import product
 from math import pi, sqrt
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -60,6 +60,7 @@ class NumpyBackend(Backend):
     framework = "numpy"
     version = np.__version__
     honours = tuple(BUILT_IN["numpy"])
+    missing_dtypes: ClassVar = {"bfloat16": "NumPy has no bfloat16"}
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
@@ -87,11 +88,6 @@ class NumpyBackend(Backend):
     def sync(self, result: Tensor) -> None:
         """Every call finishes before it returns."""
 
-    def build(self, case: Case) -> Layer:
-        if "bfloat16" in (case.dtype, case.params.get("other_dtype")):
-            raise Unsupported("NumPy has no bfloat16")
-        return super().build(case)
-
     def _summing(self, layer: Layer, case: Case) -> Layer:
         """NumPy sums float16 in 16 bits along any axis but the last."""
         if case.dtype != "float16":
@@ -100,13 +96,10 @@ class NumpyBackend(Backend):
         return compose.in_float32(layer, case.dtype)
 
     def matmul(self, case: Case) -> Layer:
-        return (lambda a, b: a @ b.swapaxes(1, 2)) if case.transpose == "b" else np.matmul
+        return compose.matmul(case, np.matmul)
 
     def linear(self, case: Case) -> Layer:
-        if not case.bias:
-            return lambda x, w: x @ w.T
-        self.composed("a product and an addition")
-        return lambda x, w, b: x @ w.T + b
+        return compose.linear(self, case)
 
     def attention(self, case: Case) -> Layer:
         self.composed(compose.ATTENTION)
@@ -146,7 +139,7 @@ class NumpyBackend(Backend):
         how, function = COMPOSED.get(case.op) or (None, NATIVE[case.op])
         if how:
             self.composed(how)
-        if {case.dtype, case.params.get("other_dtype", dtype)} == {dtype}:
+        if case.dtypes == {dtype}:
             return function
         if isinstance(function, np.ufunc):  # it would promote int32 with float32 to float64
             return partial(function, signature=(dtype, dtype, None), casting="unsafe")

@@ -92,6 +92,11 @@ class Case:
     def backward(self) -> bool:
         return self.params.get("pass") == "backward"
 
+    @property
+    def dtypes(self) -> set[str]:
+        """Its dtype, and that of an elementwise op's second operand or a cast's result."""
+        return {self.dtype, self.params.get("other_dtype", self.dtype)}
+
     def to_json(self) -> dict[str, Any]:
         return {"operator": self.operator, "params": self.params}
 

@@ -1,4 +1,4 @@
-"""Tensors, settings and the backward pass, which every operator shares."""
+"""The adapter for torch. A layer is an eager call."""
 
 from __future__ import annotations
 
@@ -6,15 +6,21 @@ import ctypes
 import os
 import re
 from collections.abc import Callable
+from functools import partial
 from importlib import import_module
 from time import perf_counter
 from typing import Any
 
 import torch
+from torch.nn import functional
 
-from xbench.backends import BUILT_IN
+from xbench.backends import BUILT_IN, compose
 from xbench.backends.base import Backend, Layer, Settings, Tensor, Unsupported
+from xbench.ops import conv, elementwise, pool
 from xbench.ops.case import Case, Spec
+from xbench.ops.dtypes import HALVES, is_float
+from xbench.ops.norm import EPSILON
+from xbench.ops.reduce import reduced_axis
 from xbench.ops.values import Array
 
 CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
@@ -36,8 +42,28 @@ REFUSALS = {
     ),
 }
 
+ELEMENTWISE: dict[str, Layer] = {
+    "add": torch.add,
+    "sub": torch.sub,
+    "mul": torch.mul,
+    "div": torch.div,
+    "eq": torch.eq,
+    "gt": torch.gt,
+    "relu": torch.relu,
+    "gelu": functional.gelu,
+    "gelu-tanh": partial(functional.gelu, approximate="tanh"),
+    **{op: getattr(torch, op) for op in ("exp", "log", "sin", "cos", "tanh", "sigmoid", "sqrt")},
+    "silu": functional.silu,
+    "square": torch.square,
+    "cube": lambda x: torch.pow(x, 3),
+    "int-div": partial(torch.div, rounding_mode="trunc"),
+    "add-inplace": torch.Tensor.add_,
+    "add-alpha": lambda x, y: torch.add(x, y, alpha=elementwise.ALPHA),
+    "add-scalar": lambda x: torch.add(x, elementwise.SCALAR),
+}
 
-class Core(Backend):
+
+class TorchBackend(Backend):
     framework = "torch"
     version = str(torch.__version__)
     honours = tuple(BUILT_IN["torch"])
@@ -109,6 +135,10 @@ class Core(Backend):
         if self.on_gpu:
             self._accelerator.synchronize(self.device)
 
+    def build(self, case: Case) -> Layer:
+        step = super().build(case)
+        return compose.with_written_gradient(self, case, step, torch.Tensor.contiguous)
+
     def forward(self, case: Case) -> Layer:
         layer = super().forward(case)
         if not self.settings.compile:
@@ -179,6 +209,87 @@ class Core(Backend):
 
     def gpu_yardsticks(self) -> tuple[Layer, Layer] | None:
         return torch.matmul, torch.clone
+
+    def conv2d(self, case: Case) -> Layer:
+        shape = conv.geometry(case)
+        stride, padding, dilation, groups = case.stride, case.padding, case.dilation, shape.groups
+        if padding == "same" and max(stride) > 1:
+            self.composed("pad and conv2d, as torch pads unevenly only at stride 1")
+            sides = (shape.before[1], shape.after[1], shape.before[0], shape.after[0])
+            return lambda x, w, b=None: torch.conv2d(
+                functional.pad(x, sides), w, b, stride, 0, dilation, groups
+            )
+        return lambda x, w, b=None: torch.conv2d(x, w, b, stride, padding, dilation, groups)
+
+    def pool(self, case: Case) -> Layer:
+        function = getattr(functional, f"{case.op.replace('-', '_')}_pool{case.dims}d")
+        if case.op in ("max", "avg"):
+            kernel, stride, padding = case.kernel, case.stride, case.padding
+            return lambda x: function(x, kernel, stride, padding)
+        size = case.output_size
+        if case.op != "fractional-max":
+            return lambda x: function(x, size)
+        if case.dtype in HALVES and max(size) > 2:
+            raise Unsupported("torch places fractional windows in 16 bits, so they differ")
+        samples = torch.full((case.batch, case.channels, case.dims), pool.FRACTIONAL_SAMPLE)
+        samples = samples.to(self.device, getattr(torch, case.dtype))
+        return partial(function, kernel_size=case.kernel, output_size=size, _random_samples=samples)
+
+    def matmul(self, case: Case) -> Layer:
+        return (lambda a, b: torch.matmul(a, b.mT)) if case.transpose == "b" else torch.matmul
+
+    def linear(self, case: Case) -> Layer:
+        return functional.linear
+
+    def attention(self, case: Case) -> Layer:
+        attend = partial(functional.scaled_dot_product_attention, is_causal=case.causal)
+        share = case.heads // case.kv_heads
+        if share == 1:
+            return attend
+        if torch.__version__ >= "2.5":  # it compares as a version, not as text
+            return partial(attend, enable_gqa=True)
+        self.composed("a repeat of the keys and values, and attention")
+        return lambda q, k, v: attend(q, *(x.repeat_interleave(share, 1) for x in (k, v)))
+
+    def norm(self, case: Case) -> Layer:
+        last = case.shape[-1:]
+        if case.op == "layer":
+            return lambda x, w, b: functional.layer_norm(x, last, w, b, EPSILON)
+        if case.op == "group":
+            groups = case.groups  # the functional form refuses a group of one value
+            return lambda x, w, b: torch.group_norm(x, groups, w, b, EPSILON)
+        if case.op == "batch":
+            return lambda x, w, b, mean, variance: functional.batch_norm(
+                x, mean, variance, w, b, eps=EPSILON
+            )
+        if not hasattr(functional, "rms_norm"):
+            raise Unsupported("torch has rms_norm from version 2.4")
+        return lambda x, w: functional.rms_norm(x, last, w, EPSILON)
+
+    def softmax(self, case: Case) -> Layer:
+        return partial(torch.softmax, dim=case.axis)
+
+    def reduce(self, case: Case) -> Layer:
+        axis = reduced_axis(case)
+        # Along an axis, max would also find the indices.
+        function: Layer = getattr(
+            torch, "amax" if case.op == "max" and axis is not None else case.op
+        )
+        if case.op == "sum" and not is_float(case.dtype):  # or it would widen to int64
+            function = partial(function, dtype=getattr(torch, case.dtype))
+        return function if axis is None else partial(function, dim=axis)
+
+    def elementwise(self, case: Case) -> Layer:
+        if case.op == "cast":
+            dtype = getattr(torch, case.other_dtype)
+            return lambda x: x.to(dtype)
+        return ELEMENTWISE[case.op]
+
+    def create(self, case: Case) -> Layer:
+        if case.op == "from-host":
+            return partial(torch.tensor, device=self.device)
+        dtype = getattr(torch, case.dtype)
+        return partial(getattr(torch, case.op), case.size, dtype=dtype, device=self.device)
 
 
 def _onednn_kernels(run: Callable[[], Tensor]) -> str | None:

@@ -1,0 +1,260 @@
+"""The adapter for JAX. A layer is one jitted call, with its operands as arguments."""
+
+from __future__ import annotations
+
+import os
+import re
+from functools import partial
+from math import prod
+from typing import Any
+
+import jax
+import numpy as np
+from jax import lax
+from jax import numpy as jnp
+
+from xbench.backends import BUILT_IN, compose
+from xbench.backends.base import Backend, Layer, Settings, Tensor, Unsupported
+from xbench.backends.weights import Weights
+from xbench.ops import conv, elementwise, operator, pool
+from xbench.ops.case import Case, Spec
+from xbench.ops.dtypes import HALVES, is_float
+from xbench.ops.reduce import reduced_axis
+from xbench.ops.values import Array
+
+ELEMENTWISE: dict[str, Layer] = {
+    "add": jnp.add,
+    "sub": jnp.subtract,
+    "mul": jnp.multiply,
+    "div": jnp.divide,
+    "eq": jnp.equal,
+    "gt": jnp.greater,
+    "relu": jax.nn.relu,
+    "gelu": partial(jax.nn.gelu, approximate=False),
+    "gelu-tanh": partial(jax.nn.gelu, approximate=True),
+    **{op: getattr(jnp, op) for op in ("exp", "log", "sin", "cos", "tanh", "sqrt", "square")},
+    "sigmoid": jax.nn.sigmoid,
+    "silu": jax.nn.silu,
+    "cube": lambda x: x**3,
+    "int-div": lambda x, y: jax.lax.div(*jnp.broadcast_arrays(x, y)),  # // would round down
+    "cast": lambda x: x,
+    "add-inplace": jnp.add,
+    "add-alpha": lambda x, y: x + elementwise.ALPHA * y,
+    "add-scalar": lambda x: x + elementwise.SCALAR,
+}
+
+
+class JaxBackend(Backend):
+    framework = "jax"
+    version = jax.__version__
+    honours = tuple(BUILT_IN["jax"])
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        self._weights = Weights(self)
+        # All read when JAX first touches a device. OMP_NUM_THREADS has no effect on it.
+        os.environ["PJRT_NPROC"] = str(settings.threads)
+        os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+        if settings.gpu is not None and not settings.autotune:
+            flags = os.environ.get("XLA_FLAGS", "")
+            os.environ["XLA_FLAGS"] = f"{flags} --xla_gpu_autotune_level=0"
+        platform = "cpu" if settings.gpu is None else "cuda"
+        configure: Any = jax.config.update
+        configure("jax_platforms", platform)
+        configure("jax_enable_x64", True)
+        # Layers that do not feed each other could otherwise overlap, and outlast the last one.
+        configure("jax_cpu_enable_async_dispatch", False)
+        if settings.gpu is not None and "XBENCH_SCRATCH" in os.environ:  # it keeps autotuning too
+            configure("jax_compilation_cache_dir", os.environ["XBENCH_SCRATCH"])
+            configure("jax_persistent_cache_min_compile_time_secs", 0)
+        if settings.gpu is not None and not settings.tf32:
+            configure("jax_default_matmul_precision", "highest")
+        try:
+            self.device = jax.devices(platform)[settings.gpu or 0]
+        except (RuntimeError, IndexError, AssertionError) as error:
+            raise Unsupported(
+                f"JAX has no {settings.device}; it needs jax[cuda] and a card"
+            ) from error
+        configure("jax_default_device", self.device)
+
+    def gpu_name(self) -> str:
+        return str(self.device.device_kind)
+
+    def in_effect(self) -> dict[str, Any]:
+        return {"autotune": False, "tf32": False} if self.settings.gpu is None else {}
+
+    def _order(self, spec: Spec) -> tuple[int, ...]:
+        rank = len(spec.shape)
+        if self._case and self._case.operator == "attention":
+            return (0, 2, 1, 3)  # JAX has the length before the heads
+        if not (self.nhwc and spec.image):
+            return tuple(range(rank))
+        return (2, 3, 1, 0) if spec.role == "weight" else (0, *range(2, rank), 1)
+
+    def upload(self, array: Array, spec: Spec) -> Tensor:
+        ordered = np.require(array.transpose(self._order(spec)), requirements="C")
+        return self._weights.uploaded(jnp.array(ordered, spec.dtype), spec)
+
+    def download(self, tensor: Tensor, spec: Spec) -> Array:
+        array = np.array(tensor, "float32" if self.dtype(tensor) == "bfloat16" else None)
+        order = self._order(spec)  # a wrong rank is left for the check to name
+        return array.transpose(np.argsort(order)) if len(order) == array.ndim else array
+
+    def dtype(self, tensor: Tensor) -> str:
+        return str(tensor.dtype)
+
+    def sync(self, result: Tensor) -> None:
+        # All outputs of one call are ready together.
+        (result[-1] if isinstance(result, tuple) else result).block_until_ready()
+
+    def consumed(self, tensor: Tensor) -> bool:
+        return bool(tensor.is_deleted())
+
+    def build(self, case: Case) -> Layer:
+        layer = super().build(case)
+        if case.operator == "create":
+            return layer
+        donated = (0,) if operator(case.operator).in_place(case) else ()
+
+        def compile_(constants: dict[str, Array]) -> Layer:
+            if not constants:
+                return jax.jit(layer, donate_argnums=donated)
+            weights = [jnp.asarray(array) for array in constants.values()]
+            jitted, count = jax.jit(lambda *data: layer(*data, *weights)), len(weights)
+            return lambda *operands: jitted(*operands[:-count])
+
+        return self._weights.layer(case, compile_, lambda tensor, spec: np.array(tensor))
+
+    def refusal(self, error: Exception) -> str | None:
+        pattern = r"UNIMPLEMENTED: .*|Can't lower one or more integer convolutions.*"
+        missing = re.search(pattern, str(error))
+        return f"XLA has no such kernel: {missing[0][:200]}" if missing else None
+
+    def differentiate(self, layer: Layer) -> Layer:
+        def step(*tensors: Tensor) -> Tensor:
+            output, pull_back = jax.vjp(layer, *tensors[:-1])
+            return output, *pull_back(tensors[-1])
+
+        return step
+
+    def gpu_peak_bytes(self) -> int | None:
+        return int(self.device.memory_stats()["peak_bytes_in_use"])
+
+    def gpu_yardsticks(self) -> tuple[Layer, Layer] | None:
+        precision = "default" if self.settings.tf32 else "highest"
+        return jax.jit(partial(jnp.matmul, precision=precision)), jax.jit(jnp.negative)
+
+    def conv2d(self, case: Case) -> Layer:
+        shape = conv.geometry(case)
+        convolve = partial(
+            lax.conv_general_dilated,
+            window_strides=case.stride,
+            padding=list(zip(shape.before, shape.after, strict=True)),
+            rhs_dilation=case.dilation,
+            dimension_numbers=("NHWC", "HWIO", "NHWC") if self.nhwc else ("NCHW", "OIHW", "NCHW"),
+            feature_group_count=shape.groups,
+            precision="default" if self.settings.tf32 else "highest",
+        )
+        if not case.bias:
+            return convolve
+        return lambda x, w, b: convolve(x, w) + (b if self.nhwc else b[:, None, None])
+
+    def pool(self, case: Case) -> Layer:
+        layer = self._pool(case)
+        if pool.is_max(case) or case.dtype not in HALVES:
+            return layer
+        # A 16-bit running sum drifts; the other frameworks also sum in float32.
+        return compose.in_float32(layer, case.dtype)
+
+    def _pool(self, case: Case) -> Layer:
+        sliding = pool.sliding(case)
+        if sliding is None:
+            self.composed(compose.BY_SLICES)
+            reduction = jnp.max if pool.is_max(case) else jnp.mean
+            return compose.pool_by_slices(
+                case,
+                lambda x, axis, *span: reduction(
+                    x[compose.along(axis, *span)], axis, keepdims=True
+                ),
+                jnp.concatenate,
+                first_axis=1 if self.nhwc else 2,
+            )
+
+        def spread(spatial: Any, other: Any) -> tuple[Any, ...]:
+            return (other, *spatial, other) if self.nhwc else (other, other, *spatial)
+
+        window = partial(
+            lax.reduce_window,
+            window_dimensions=spread(sliding.kernel, 1),
+            window_strides=spread(sliding.stride, 1),
+            padding=spread([(p, p) for p in sliding.padding], (0, 0)),
+        )
+        if not pool.is_max(case):
+            self.composed("a windowed sum and a division")
+            return lambda x: window(x, 0.0, lax.add) / prod(sliding.kernel)
+        # A NumPy value, since JAX must recognise it to differentiate the maximum.
+        least = -np.inf if is_float(case.dtype) else np.iinfo(case.dtype).min
+        return lambda x: window(x, np.array(least, x.dtype), lax.max)
+
+    def matmul(self, case: Case) -> Layer:
+        return compose.matmul(case, jnp.matmul)
+
+    def linear(self, case: Case) -> Layer:
+        return compose.linear(self, case)
+
+    def attention(self, case: Case) -> Layer:
+        """The operands' axes are batch, length, heads and head size."""
+        if case.dtype == "float64" or not hasattr(jax.nn, "dot_product_attention"):
+            self.composed(compose.ATTENTION)  # its own takes the softmax in float32
+            return partial(_attend, causal=case.causal)
+        attend = partial(jax.nn.dot_product_attention, is_causal=case.causal)
+        if case.dtype == "float16" and self.settings.gpu is None:  # which it refuses on a CPU
+            self.composed(compose.IN_FLOAT32)
+            return compose.in_float32(attend, case.dtype)
+        return attend
+
+    def norm(self, case: Case) -> Layer:
+        self.composed(compose.NORMS[case.op])
+        layer = compose.norm(case, partial(jnp.mean, keepdims=True), lax.rsqrt, self.nhwc)
+        return compose.in_float32(layer, case.dtype) if case.dtype in HALVES else layer
+
+    def softmax(self, case: Case) -> Layer:
+        return partial(jax.nn.softmax, axis=case.axis)
+
+    def reduce(self, case: Case) -> Layer:
+        function = partial(getattr(jnp, case.op), axis=reduced_axis(case))
+        widens = case.op == "sum" and not is_float(case.dtype)
+        return partial(function, dtype=case.dtype) if widens else function
+
+    def elementwise(self, case: Case) -> Layer:
+        dtype, function = elementwise.compute_dtype(case), ELEMENTWISE[case.op]
+        return lambda *operands: function(*(x.astype(dtype) for x in operands))
+
+    def create(self, case: Case) -> Layer:
+        if case.op == "from-host":
+            return jnp.array  # device_put can alias the host's memory
+        if case.op != "rand":
+            return jax.jit(partial(getattr(jnp, case.op), case.size, case.dtype))
+        key = jax.random.key(0)
+
+        @jax.jit
+        def draw(key: Tensor) -> Tensor:
+            key, fresh = jax.random.split(key)
+            return key, jax.random.uniform(fresh, (case.size,), case.dtype)
+
+        def layer() -> Tensor:
+            nonlocal key
+            key, values = draw(key)
+            return values
+
+        self.composed("a key split and a draw, so that each call gives new numbers")
+        return layer
+
+
+def _attend(q: Tensor, k: Tensor, v: Tensor, causal: bool) -> Tensor:
+    batch, length, _, size = q.shape
+    grouped = q.reshape(batch, length, k.shape[2], -1, size)
+    scores = jnp.einsum("bqhgd,bkhd->bhgqk", grouped, k) * size**-0.5
+    if causal:
+        scores = jnp.where(jnp.tri(length, k.shape[1], dtype=bool), scores, -jnp.inf)
+    return jnp.einsum("bhgqk,bkhd->bqhgd", jax.nn.softmax(scores), v).reshape(q.shape)

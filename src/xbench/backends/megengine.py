@@ -1,0 +1,406 @@
+"""The adapter for MegEngine. A layer is an eager call."""
+
+from __future__ import annotations
+
+import logging
+import os
+import re
+from collections.abc import Callable
+from functools import partial
+from logging.handlers import BufferingHandler
+from math import pi, sqrt
+from typing import ClassVar
+
+# Read at import. Its file of tuned algorithms does not record the CPU, so it must not outlive the
+# command.
+os.environ.setdefault(
+    "MGE_FASTRUN_CACHE_TYPE", "FILE" if "XBENCH_SCRATCH" in os.environ else "MEMORY"
+)
+os.environ.setdefault("MGE_FASTRUN_CACHE_DIR", os.environ.get("XBENCH_SCRATCH", ""))
+
+import megengine
+import numpy as np
+from megengine import amp, autodiff, functional, jit
+from megengine.core._imperative_rt import bfloat16
+from megengine.functional.inplace import _inplace_add_
+from megengine.utils.persistent_cache import PersistentCacheOnServer
+
+from xbench.backends import BUILT_IN, compose
+from xbench.backends.base import Backend, Layer, Settings, Tensor, Unsupported
+from xbench.ops import conv, elementwise, operator, pool
+from xbench.ops.case import Case, Spec
+from xbench.ops.dtypes import HALVES, is_float
+from xbench.ops.norm import EPSILON
+from xbench.ops.reduce import reduced_axis
+from xbench.ops.values import Array
+
+MOST_AXES = 7
+ELEMENTWISE: dict[str, Layer] = {
+    "add": functional.add,
+    "sub": functional.sub,
+    "mul": functional.mul,
+    "div": functional.div,
+    "eq": functional.equal,
+    "gt": functional.greater,
+    "relu": functional.relu,
+    "gelu": functional.gelu,
+    **{
+        op: getattr(functional, op)
+        for op in ("exp", "log", "sin", "cos", "tanh", "sigmoid", "silu")
+    },
+}
+MULTIPLYING = ("mul", "add-alpha", "square", "cube")
+POWERS = {"sqrt": 0.5, "square": 2, "cube": 3}
+
+
+def native(dtype: str) -> object:
+    return bfloat16 if dtype == "bfloat16" else dtype
+
+
+def _compute_mode(case: Case) -> str:
+    if case.dtype not in ("float32", "float16"):
+        raise Unsupported(f"MegEngine has no {case.dtype} matrix product")
+    return "float32" if case.dtype == "float16" else "default"  # or it would sum in 16 bits
+
+
+def _traced(layer: Layer) -> Layer:
+    traced: Layer = jit.trace(lambda *operands: layer(*operands), symbolic=True)
+    return traced
+
+
+def _truncating_division(x: Tensor, y: Tensor) -> Tensor:
+    quotient = functional.abs(x) // functional.abs(y)
+    return functional.where(functional.logical_xor(x < 0, y < 0), -quotient, quotient)
+
+
+class MegEngineBackend(Backend):
+    framework = "megengine"
+    version = str(megengine.__version__)
+    honours = tuple(BUILT_IN["megengine"])
+    nhwc_ranks = (4,)
+    missing_dtypes: ClassVar = {
+        dtype: f"MegEngine has no {dtype}; it would compute in 32 bits"
+        for dtype in ("float64", "int64")
+    }
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        if settings.gpu is not None:
+            self.device = f"gpu{settings.gpu}"
+            if not settings.tf32:  # MegEngine has no switch of its own; NVIDIA's libraries do
+                os.environ["NVIDIA_TF32_OVERRIDE"] = "0"
+        else:
+            self.device = f"multithread{settings.threads}:0" if settings.threads > 1 else "cpu0"
+            self.lead_thread = "multithread" if settings.threads > 1 else "cpu"
+            # A trace adds a spinning thread. Held on one core with the pool's, it runs 10× slower.
+            self.placeable = not settings.compile
+        megengine.set_default_device(self.device)
+        megengine.config.benchmark_kernel = settings.autotune
+        if settings.autotune:  # the worker read the file before earlier rounds had written it
+            megengine._persistent_cache = PersistentCacheOnServer()
+            megengine._persistent_cache.reg()
+
+    def gpu_name(self) -> str:
+        count = megengine.get_device_count("gpu")
+        if (self.settings.gpu or 0) >= count:
+            raise Unsupported(f"MegEngine sees {count} CUDA devices")
+        try:
+            (megengine.Tensor([1.0]) + 1).numpy()
+        except RuntimeError as error:
+            raise Unsupported(
+                "this MegEngine build cannot use the card; the one on PyPI refuses cards newer "
+                f"than Turing ({str(error).strip().splitlines()[0]})"
+            ) from error
+        return str(megengine.device.get_cuda_device_property(self.settings.gpu).name)
+
+    def upload(self, array: Array, spec: Spec) -> Tensor:
+        per_channel = self._is_per_channel(spec)
+        if per_channel:
+            array = array.reshape(1, -1, 1, 1)
+        elif spec.role == "weight" and spec.groups > 1:
+            array = array.reshape(spec.groups, -1, *array.shape[1:])
+        tensor = megengine.Tensor(array, no_cache=True).astype(native(spec.dtype))
+        return (
+            amp.convert_tensor_format(tensor)
+            if self.nhwc and (spec.image or per_channel)
+            else tensor
+        )
+
+    def _is_per_channel(self, spec: Spec) -> bool:
+        """A convolution's bias and a batch norm's weights need four axes."""
+        case = self._case
+        if case and case.operator == "norm":
+            return spec.weight and case.op == "batch"
+        return spec.role == "bias" and not (case and case.operator == "linear")
+
+    def _summing(self, layer: Layer, case: Case) -> Layer:
+        """MegEngine sums 16-bit floats in 16 bits, which is far off for a long row."""
+        if case.dtype not in HALVES:
+            return layer
+        self.composed(compose.IN_FLOAT32)
+        return compose.in_float32(layer, native(case.dtype))
+
+    def overwrite(self, tensor: Tensor, array: Array, spec: Spec) -> bool:
+        if spec.size <= MOST_AXES:  # it may be a shape, so ops read a host copy of it instead
+            return False
+        source = self.upload(array, spec)
+        self.sync(source)
+        tensor._dev_tensor().copy_from_fixlayout(source._dev_tensor())
+        self.sync(tensor)
+        return True
+
+    def download(self, tensor: Tensor, spec: Spec) -> Array:
+        wide = tensor.astype("float32") if self.dtype(tensor) == "bfloat16" else tensor
+        array: Array = wide.numpy()
+        return array.reshape(spec.shape) if spec.weight else array
+
+    def dtype(self, tensor: Tensor) -> str:
+        return "bfloat16" if tensor.dtype == bfloat16 else str(np.dtype(tensor.dtype).name)
+
+    def sync(self, result: Tensor) -> None:
+        megengine._full_sync()  # _sync() returns before the kernels finish
+
+    def build(self, case: Case) -> Layer:
+        definition = operator(case.operator)
+        specs = [*definition.operands(case), definition.result(case)]
+        if any(len(spec.shape) > MOST_AXES for spec in specs):
+            raise Unsupported(f"a MegEngine tensor has at most {MOST_AXES} axes")
+        layer = super().build(case)
+        if self.settings.compile:
+            if case.operator == "create" or definition.in_place(case):
+                raise Unsupported("MegEngine's trace cannot repeat this op's work")
+            layer = _traced(layer)
+        # Only a flattening makes MegEngine write a view out.
+        return compose.with_written_gradient(
+            self, case, layer, lambda view: view.reshape(-1).reshape(case.shape)
+        )
+
+    def differentiate(self, layer: Layer) -> Layer:
+        def step(*tensors: Tensor) -> Tensor:
+            # Fresh handles on the same memory, as gradients accumulate on a tensor.
+            operands = [tensor.detach() for tensor in tensors[:-1]]
+            with autodiff.GradManager().attach(operands) as manager:
+                output = layer(*operands)
+                manager.backward(output, tensors[-1])
+            return output, *(operand.grad for operand in operands)
+
+        return step
+
+    def kernel(self, case: Case, run: Callable[[], Tensor], operands: list[Tensor]) -> str | None:
+        if case.operator not in ("dwconv", "conv2d"):
+            return None
+        # Only a traced graph logs the algorithm that it chose.
+        log = BufferingHandler(capacity=100_000)
+        logging.getLogger("megbrain").addHandler(log)
+        megengine.logger.set_mgb_log_level(logging.DEBUG)
+        traced = _traced(super().build(case))
+        for _ in range(2):
+            self.sync(traced(*operands))
+        text = " ".join(record.getMessage() for record in log.buffer)
+        return ", ".join(dict.fromkeys(re.findall(r"algo=(\S+)", text))) or None
+
+    def keep_tuning(self) -> None:
+        if self.settings.autotune:
+            megengine._persistent_cache.flush()  # it would do so only at exit
+
+    def reset_gpu_peak(self) -> None:
+        megengine.reset_max_memory_stats(self.device)
+
+    def gpu_peak_bytes(self) -> int | None:
+        return int(megengine.get_max_allocated_memory(self.device))
+
+    def gpu_yardsticks(self) -> tuple[Layer, Layer] | None:
+        return functional.matmul, functional.neg
+
+    def conv2d(self, case: Case) -> Layer:
+        if case.dtype not in ("float32", "float16"):
+            raise Unsupported(f"MegEngine has no {case.dtype} convolution")
+        if case.dtype == "float16" and self.settings.gpu is not None:
+            # compute_mode="float32" would change that, but rules out its large-kernel algorithms.
+            self.notes.append("MegEngine sums in float16 on CUDA, where others sum in float32")
+        shape = conv.geometry(case)
+        stride, padding, dilation, groups = case.stride, case.padding, case.dilation, shape.groups
+        if padding != "same":
+            return lambda x, w, b=None: functional.conv2d(
+                x, w, b, stride, padding, dilation, groups
+            )
+        self.composed("conv2d and a crop, as MegEngine pads both sides alike")
+        # Pad one stride more, and drop the outputs that this adds.
+        extra = [after - before for before, after in zip(shape.before, shape.after, strict=True)]
+        padding = tuple(b + e * s for b, e, s in zip(shape.before, extra, stride, strict=True))
+        rows, columns = (slice(e, e + n) for e, n in zip(extra, shape.output, strict=True))
+        return lambda x, w, b=None: functional.conv2d(x, w, b, stride, padding, dilation, groups)[
+            :, :, rows, columns
+        ]
+
+    def pool(self, case: Case) -> Layer:
+        if not is_float(case.dtype):
+            raise Unsupported(f"MegEngine has no {case.dtype} pooling")
+        # Its adaptive pooling is a plain one with a fixed window, so it is used only as that.
+        sliding = pool.sliding(case)
+        if sliding is None:
+            return self._pool_by_slices(case)
+        kernel, stride, padding = sliding.kernel, sliding.stride, sliding.padding
+        n, c, size = case.batch, case.channels, pool.output_size(case)
+        if case.dims == 2:
+            return self._pool2d(case, kernel, stride, padding)
+        if case.dims == 1:
+            self.composed("2-D pooling on a view with one more axis")
+            row = self._pool2d(case, (1, *kernel), (1, *stride), (0, *padding))
+            return lambda x: row(x.reshape(n, c, 1, -1)).reshape(n, c, -1)
+        self.composed("two 2-D poolings, over each plane and then across planes")
+        depth, *plane = case.resolution
+        within = self._pool2d(case, kernel[1:], stride[1:], padding[1:])
+        across = self._pool2d(case, (kernel[0], 1), (stride[0], 1), (padding[0], 0))
+        return lambda x: across(within(x.reshape(n, -1, *plane)).reshape(n, c, depth, -1)).reshape(
+            n, c, *size
+        )
+
+    def _pool_by_slices(self, case: Case) -> Layer:
+        if self.nhwc and case.backward:
+            raise Unsupported("a MegEngine bug: the gradient of a concatenation fails in NHWC")
+        self.composed(compose.BY_SLICES)
+        reduction = functional.max if pool.is_max(case) else functional.mean
+        layer = compose.pool_by_slices(
+            case,
+            lambda x, axis, *span: reduction(x[compose.along(axis, *span)], axis, True),
+            functional.concat,
+        )
+        if pool.is_max(case) or case.dtype not in HALVES:
+            return layer
+        return compose.in_float32(layer, native(case.dtype))  # its mean is float32 in any case
+
+    def _pool2d(
+        self, case: Case, kernel: tuple[int, ...], stride: tuple[int, ...], padding: tuple[int, ...]
+    ) -> Layer:
+        square = kernel[0] == kernel[1] and stride[0] == stride[1]
+        fast_path = (kernel[0] in (2, 3) and stride[0] <= 2) or (
+            pool.is_max(case) and kernel[0] in (4, 5) and stride[0] == 2
+        )
+        if case.dtype in HALVES and self.settings.gpu is None and square and fast_path:
+            raise Unsupported(
+                "a MegEngine bug: 16-bit pooling with this window computes nothing on a CPU"
+            )
+        if pool.is_max(case):
+            return lambda x: functional.max_pool2d(x, kernel, stride, padding)
+        return lambda x: functional.avg_pool2d(x, kernel, stride, padding, mode="average")
+
+    def matmul(self, case: Case) -> Layer:
+        mode = _compute_mode(case)
+        return partial(functional.matmul, transpose_b=case.transpose == "b", compute_mode=mode)
+
+    def linear(self, case: Case) -> Layer:
+        return partial(functional.linear, compute_mode=_compute_mode(case))
+
+    def attention(self, case: Case) -> Layer:
+        self.composed(compose.ATTENTION)
+        folded, _ = compose.folded_heads(case)
+        scale = megengine.Tensor(case.head_size**-0.5, dtype="float32")
+        mask = megengine.Tensor(compose.causal_mask(case, np.float32)) if case.causal else None
+
+        def layer(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+            scores = functional.matmul(q.reshape(folded) * scale, k, transpose_b=True)
+            weights = functional.softmax(scores if mask is None else scores + mask, 3)
+            return functional.matmul(weights, v).reshape(q.shape)
+
+        return self._summing(layer, case)
+
+    def norm(self, case: Case) -> Layer:
+        return self._summing(self._norm(case), case)
+
+    def _norm(self, case: Case) -> Layer:
+        if case.op == "rms" or (case.op == "batch" and case.backward):
+            self.composed(compose.NORMS[case.op])
+            mean = partial(functional.mean, keepdims=True)
+            return compose.norm(case, mean, lambda x: functional.pow(x, -0.5))
+        shape, last, groups = case.shape, case.shape[-1:], case.params.get("groups")
+        layers: dict[str, Layer] = {
+            "layer": lambda x, w, b: functional.layer_norm(x, last, True, w, b, EPSILON),
+            "group": lambda x, w, b: functional.group_norm(x, groups, True, w, b, EPSILON),
+            "batch": lambda x, w, b, mean, variance: functional.batch_norm(
+                x, mean, variance, w, b, eps=EPSILON
+            ),
+        }
+        layer = layers[case.op]
+        if len(shape) == 4 or (case.op == "layer" and len(shape) > 1):
+            return layer
+        view = (1, -1) if case.op == "layer" else (*shape[:2], -1, 1)
+        self.composed(f"a view with {len(view)} axes, and the op")
+        return lambda x, *weights: layer(x.reshape(view), *weights).reshape(shape)
+
+    def softmax(self, case: Case) -> Layer:
+        layer = partial(functional.softmax, axis=case.axis % len(case.shape))
+        return self._summing(layer, case)
+
+    def reduce(self, case: Case) -> Layer:
+        if (case.op, case.dtype) == ("argmax", "int32"):
+            raise Unsupported("MegEngine's argmax compares int32 as float32")
+        layer = partial(getattr(functional, case.op), axis=reduced_axis(case))
+        return self._summing(layer, case) if case.op in ("sum", "mean") else layer
+
+    def elementwise(self, case: Case) -> Layer:
+        dtype = elementwise.compute_dtype(case)
+        if case.op == "cast":
+            wanted = native(dtype)
+            return lambda x: x.astype(wanted)
+        if dtype == "int32" and case.op in MULTIPLYING and self.settings.gpu is None:
+            raise Unsupported("a MegEngine bug: on a CPU it rounds int32 products to float32")
+        if dtype in HALVES and case.backward and case.op in ("div", "sqrt"):
+            self.composed(compose.IN_FLOAT32)  # or the gradient would be float32
+            return compose.in_float32(self._same_dtype_function(case, "float32"), native(dtype))
+        function = self._same_dtype_function(case, dtype)
+        promotes = "float32" in case.dtypes and case.op in ("add", "sub", "mul", "div")
+        if case.dtypes == {dtype} or promotes:
+            return function
+        self.composed(f"a cast to {dtype} and the op")
+        wanted = native(dtype)
+        if case.op == "add-inplace":
+            return lambda x, y: function(x, y.astype(wanted))
+        return lambda x, y: function(x.astype(wanted), y.astype(wanted))
+
+    def _same_dtype_function(self, case: Case, dtype: str) -> Layer:
+        def constant(value: float, dtype: str) -> Tensor:
+            # A Python number would turn bfloat16 into float32.
+            return megengine.Tensor(float(value)).astype(native(dtype))
+
+        if case.op in POWERS:
+            if dtype == "float32" or case.op == "sqrt":  # as its own sqrt and square do
+                exponent = constant(POWERS[case.op], dtype)
+                return lambda x: functional.pow(x, exponent)
+            self.composed("multiplications, as its power is exact only in float32")
+            return (lambda x: x * x) if case.op == "square" else lambda x: x * x * x
+        if case.op == "gelu-tanh":
+            self.composed("tanh and arithmetic")
+            half, one, a, b = (constant(n, dtype) for n in (0.5, 1, sqrt(2 / pi), 0.044715))
+            return lambda x: half * x * (one + functional.tanh(a * x * (one + b * x * x)))
+        if case.op == "int-div":
+            if dtype == "uint8":
+                return functional.floor_div  # type: ignore[no-any-return]
+            self.composed("a floor division of magnitudes, and a sign")
+            return _truncating_division
+        if case.op == "add-scalar":
+            scalar = constant(elementwise.SCALAR, dtype)
+            return lambda x: functional.add(x, scalar)
+        if case.op == "add-alpha":
+            self.composed("a multiplication and an addition")
+            alpha = constant(elementwise.ALPHA, dtype)
+            return lambda x, y: functional.add(x, functional.mul(y, alpha))
+        if case.op == "add-inplace":  # `+=` would allocate
+            if dtype != "float32":
+                raise Unsupported("MegEngine's in-place addition takes only float32")
+            one = constant(1, dtype)
+            first, second = (spec.shape for spec in operator(case.operator).operands(case))
+            if first == second:
+                return lambda x, y: _inplace_add_(x, y, one, one)
+            self.composed("a broadcast view and an in-place addition")
+            return lambda x, y: _inplace_add_(x, functional.broadcast_to(y, first), one, one)
+        return ELEMENTWISE[case.op]
+
+    def create(self, case: Case) -> Layer:
+        if case.op == "from-host":
+            return partial(megengine.Tensor, no_cache=True)  # small arrays are otherwise cached
+        if case.op != "rand":  # `full` would only make a view
+            return partial(getattr(functional, case.op), (case.size,), dtype=native(case.dtype))
+        if case.dtype != "float32":
+            raise Unsupported("MegEngine draws random numbers in float32 only")
+        return partial(megengine.random.uniform, size=(case.size,))

@@ -1,0 +1,371 @@
+"""The adapter for OpenVINO on a CPU. A layer is one inference of a compiled model."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cache, cached_property, partial
+from importlib import import_module
+from typing import Any, ClassVar
+
+from xbench.backends import telemetry
+
+telemetry.switch_off()
+
+import numpy as np
+import openvino
+
+from xbench.backends import BUILT_IN, compose
+from xbench.backends.base import Backend, Layer, Settings, Tensor, Unsupported
+from xbench.backends.weights import Weights
+from xbench.ops import conv, elementwise, operator, pool, values
+from xbench.ops.case import Case, Spec
+from xbench.ops.dtypes import HALVES
+from xbench.ops.norm import EPSILON
+from xbench.ops.reduce import reduced_axis
+from xbench.ops.values import Array
+
+# Releases before 2025 have it only under openvino.runtime.
+nodes: Any = getattr(openvino, "opset13", None) or import_module("openvino.runtime.opset13")
+
+Node = Any
+Define = Callable[..., Node]  # from the nodes of the operands to that of the output
+
+TYPES = {
+    "float32": openvino.Type.f32,
+    "float16": openvino.Type.f16,
+    "bfloat16": openvino.Type.bf16,
+    "int64": openvino.Type.i64,  # only for shapes and axes
+    "int32": openvino.Type.i32,
+    "uint8": openvino.Type.u8,
+    "bool": openvino.Type.boolean,
+}
+DTYPES = {type_.get_type_name(): dtype for dtype, type_ in TYPES.items()}
+CAPABILITIES = {"float16": "FP16", "bfloat16": "BF16"}
+# Other ops go through float32. That rounds an int32, and saturates a uint8 that should wrap.
+EXACT_IN_INTEGERS = {
+    "int32": (
+        *("add", "sub", "mul", "square", "cube", "add-inplace", "add-alpha", "add-scalar"),
+        *("eq", "gt", "cast", "argmax"),
+    ),
+    "uint8": (
+        *("eq", "gt", "relu", "int-div", "cast"),
+        *("argmax", "max", "adaptive-max", "fractional-max"),
+    ),
+}
+NOT_KERNELS = ("Input", "Output", "Const", "Reshape")
+
+
+@cache
+def _runtime() -> Any:
+    return openvino.Core()
+
+
+def constant(value: Any, dtype: str = "int64") -> Node:
+    array = np.array(value, "float32" if dtype == "bfloat16" else dtype)
+    return nodes.constant(_tensor(array, dtype))
+
+
+def reshape(x: Node, shape: tuple[int, ...]) -> Node:
+    return nodes.reshape(x, constant(shape), special_zero=False)
+
+
+def _tensor(array: Array, dtype: str) -> Tensor:
+    tensor = openvino.Tensor(TYPES[dtype], openvino.Shape(array.shape))
+    _write(tensor, array, dtype)
+    return tensor
+
+
+def _write(tensor: Tensor, array: Array, dtype: str) -> None:
+    if dtype == "bfloat16":
+        bits = values.stored(array, dtype).view(np.uint32) >> 16
+        tensor.data.view(np.uint16)[...] = bits.reshape(array.shape)
+    else:
+        tensor.data[...] = array
+
+
+def _truncating_division(x: Node, y: Node) -> Node:
+    node = nodes.divide(x, y)
+    node.set_attribute("m_pythondiv", False)
+    return node
+
+
+NODES: dict[str, Define] = {
+    **{op: getattr(nodes, op) for op in ("add", "relu", "exp", "log", "sin", "cos", "tanh")},
+    **{op: getattr(nodes, op) for op in ("sigmoid", "sqrt")},
+    "sub": nodes.subtract,
+    "mul": nodes.multiply,
+    "div": nodes.divide,
+    "eq": nodes.equal,
+    "gt": nodes.greater,
+    "gelu": lambda x: nodes.gelu(x, "erf"),
+    "gelu-tanh": lambda x: nodes.gelu(x, "tanh"),
+    "silu": lambda x: nodes.swish(x, _like(1, x)),
+    "add-inplace": nodes.add,
+    "add-alpha": lambda x, y: nodes.add(x, nodes.multiply(y, _like(elementwise.ALPHA, y))),
+    "add-scalar": lambda x: nodes.add(x, _like(elementwise.SCALAR, x)),
+    "square": lambda x: nodes.multiply(x, x),
+    "cube": lambda x: nodes.multiply(nodes.multiply(x, x), x),
+    "int-div": _truncating_division,
+    "cast": lambda x: x,
+}
+COMPOSED = {"add-alpha": "a multiplication and an addition", "cube": "two multiplications"}
+
+
+def _like(value: int, x: Node) -> Node:
+    return nodes.convert(constant(value, "int32"), x.get_element_type())
+
+
+class OpenVinoBackend(Backend):
+    framework = "openvino"
+    version = str(openvino.__version__).partition("-")[0]
+    honours = tuple(BUILT_IN["openvino"])
+    default_weights = "constant"
+    missing_dtypes: ClassVar = {
+        dtype: f"OpenVINO has no {dtype}; it would compute in 32 bits"
+        for dtype in ("float64", "int64")
+    }
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        self.compiled: Any = None
+        self._weights = Weights(self)
+
+    @classmethod
+    def preload(cls, settings: Settings, backward: bool) -> None:
+        _runtime()
+
+    def in_effect(self) -> dict[str, Any]:
+        return {"threads": self._usable_threads}
+
+    @cached_property
+    def _usable_threads(self) -> int:
+        """OpenVINO takes no more threads than the process has cores, and does not say so."""
+        x = nodes.parameter([1], openvino.Type.f32)
+        compiled = self._compile(openvino.Model([nodes.relu(x)], [x]), "float32")
+        return int(compiled.get_property("INFERENCE_NUM_THREADS"))
+
+    def upload(self, array: Array, spec: Spec) -> Tensor:
+        return self._weights.uploaded(_tensor(array, spec.dtype), spec)
+
+    def overwrite(self, tensor: Tensor, array: Array, spec: Spec) -> bool:
+        _write(tensor, array, spec.dtype)
+        return True
+
+    def download(self, tensor: Tensor, spec: Spec) -> Array:
+        array: Array = tensor.data
+        if self.dtype(tensor) == "bfloat16":
+            return (array.view(np.uint16).astype(np.uint32) << np.uint32(16)).view(np.float32)
+        return array.copy()
+
+    def dtype(self, tensor: Tensor) -> str:
+        name: str = tensor.element_type.get_type_name()
+        return DTYPES.get(name, name)
+
+    def sync(self, result: Tensor) -> None:
+        """An inference returns once it has finished."""
+
+    def build(self, case: Case) -> Layer:
+        self.require(*case.dtypes)
+        dtype = elementwise.compute_dtype(case) if case.operator == "elementwise" else case.dtype
+        exact = EXACT_IN_INTEGERS.get(dtype)
+        if exact and case.operator != "create" and case.params.get("op") not in exact:
+            raise Unsupported(f"OpenVINO would compute this in floats, and not exactly in {dtype}")
+        return super().build(case)
+
+    def _compile(self, model: Any, precision: str) -> Any:
+        capabilities = _runtime().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+        if precision in HALVES and CAPABILITIES[precision] not in capabilities:
+            raise Unsupported(f"OpenVINO has no {precision} on this CPU; it would use float32")
+        properties = {
+            # Left alone, it computes float32 in bfloat16 or float16 where the CPU has those.
+            "INFERENCE_PRECISION_HINT": TYPES[precision],
+            "PERFORMANCE_HINT": "LATENCY",
+            "NUM_STREAMS": "1",
+            "INFERENCE_NUM_THREADS": self.settings.threads,
+            "ENABLE_HYPER_THREADING": True,  # or the count would be cut to the physical cores
+            "ENABLE_CPU_PINNING": False,  # the worker sets the affinity, alike for all backends
+        }
+        compiled = _runtime().compile_model(model, "CPU", properties)
+        used = DTYPES[compiled.get_property("INFERENCE_PRECISION_HINT").get_type_name()]
+        if used != precision:
+            raise Unsupported(f"OpenVINO would compute {precision} in {used} on this CPU")
+        return compiled
+
+    def _layer(self, case: Case, define: Define, specs: list[Spec] | None = None) -> Layer:
+        definition = operator(case.operator)
+        specs = definition.forward_operands(case) if specs is None else specs
+        result, in_place = definition.result(case), definition.in_place(case)
+        # A cast or a mixed operand must not lower the precision of the rest.
+        floats = {spec.dtype for spec in (*specs, result)} & {"float32", *HALVES}
+        precision = floats.pop() if len(floats) == 1 else "float32"
+        type_ = TYPES["int32" if result.role == "index" else result.dtype]
+        shape = openvino.Shape(result.shape)
+
+        def compile_(constants: dict[str, Array]) -> Layer:
+            fed = [spec for spec in specs if spec.name not in constants]
+            inputs = [nodes.parameter(spec.shape, TYPES[spec.dtype]) for spec in fed]
+            weights = [constant(constants[spec.name], spec.dtype) for spec in specs[len(fed) :]]
+            model = openvino.Model([define(*inputs, *weights)], inputs)
+            self.compiled = self._compile(model, precision)
+            request, ports = self.compiled.create_infer_request(), range(len(fed))
+            bound: list[Tensor] = [None] * len(fed)
+
+            # The base of its class skips Python's conversion of arguments, as there are none.
+            infer = partial(openvino._pyopenvino.InferRequest.infer, request, {}, True, False)
+
+            def layer(*operands: Tensor) -> Tensor:
+                for port in ports:
+                    if operands[port] is not bound[port]:
+                        bound[port] = operands[port]
+                        request.set_input_tensor(port, operands[port])
+                # A new one each time, or the last output would be overwritten.
+                output = operands[0] if in_place else openvino.Tensor(type_, shape)
+                request.set_output_tensor(output)
+                infer()
+                return output
+
+            return layer
+
+        return self._weights.layer(case, compile_, self.download)
+
+    def kernel(self, case: Case, run: Callable[[], Tensor], operands: list[Tensor]) -> str | None:
+        if self.compiled is None:
+            return None
+        names = []
+        for node in self.compiled.get_runtime_model().get_ordered_ops():
+            info = node.get_rt_info()
+            kind, kernel = (info[key].astype(str) for key in ("layerType", "primitiveType"))
+            if kind not in NOT_KERNELS:
+                names.append(f"{kind} {kernel}")
+        return ", ".join(dict.fromkeys(names)) or None
+
+    def conv2d(self, case: Case) -> Layer:
+        shape = conv.geometry(case)
+        window = (case.stride, shape.before, shape.after, case.dilation)
+
+        def define(x: Node, weight: Node, bias: Node = None) -> Node:
+            if shape.groups == 1:
+                y = nodes.convolution(x, weight, *window)
+            else:
+                grouped = reshape(weight, (shape.groups, -1, *list(weight.shape)[1:]))
+                y = nodes.group_convolution(x, grouped, *window)
+            return y if bias is None else nodes.add(y, reshape(bias, (1, -1, 1, 1)))
+
+        return self._layer(case, define)
+
+    def pool(self, case: Case) -> Layer:
+        sliding, is_max = pool.sliding(case), pool.is_max(case)
+        if sliding is not None:
+            stride, sides = sliding.stride, (sliding.padding, sliding.padding)
+            if is_max:
+                window = (stride, [1] * case.dims, *sides, sliding.kernel)
+                return self._layer(case, lambda x: nodes.max_pool(x, *window).output(0))
+            return self._layer(
+                case, lambda x: nodes.avg_pool(x, stride, *sides, sliding.kernel, exclude_pad=False)
+            )
+        if case.op != "fractional-max":
+            with_indices = partial(nodes.adaptive_max_pool, index_element_type="i32")
+            adaptive = with_indices if is_max else nodes.adaptive_avg_pool
+            size = constant(case.output_size, "int32")
+            return self._layer(case, lambda x: adaptive(x, size).output(0))
+
+        def reduce(x: Node, axis: int, start: int, stop: int) -> Node:
+            window = nodes.slice(x, *(constant([n]) for n in (start, stop, 1, axis)))
+            return nodes.reduce_max(window, constant([axis]), keep_dims=True)
+
+        self.composed(compose.BY_SLICES)
+        return self._layer(case, compose.pool_by_slices(case, reduce, nodes.concat))
+
+    def matmul(self, case: Case) -> Layer:
+        return self._layer(case, lambda a, b: nodes.matmul(a, b, False, case.transpose == "b"))
+
+    def linear(self, case: Case) -> Layer:
+        def define(x: Node, weight: Node, bias: Node = None) -> Node:
+            y = nodes.matmul(x, weight, False, True)
+            return y if bias is None else nodes.add(y, bias)
+
+        return self._layer(case, define)
+
+    def attention(self, case: Case) -> Layer:
+        share, rest = case.heads // case.kv_heads, (case.kv_length, case.head_size)
+
+        def repeat(x: Node) -> Node:
+            x = nodes.unsqueeze(x, constant(2))
+            x = nodes.broadcast(x, constant([case.batch, case.kv_heads, share, *rest]))
+            return reshape(x, (case.batch, case.heads, *rest))
+
+        def define(q: Node, k: Node, v: Node) -> Node:
+            k, v = (k, v) if share == 1 else (repeat(k), repeat(v))
+            return nodes.scaled_dot_product_attention(q, k, v, causal=case.causal)
+
+        if share > 1:
+            self.composed("a repeat of the keys and values, and attention")
+        return self._layer(case, define)
+
+    def norm(self, case: Case) -> Layer:
+        def layer_norm(x: Node, weight: Node, bias: Node) -> Node:
+            x = nodes.mvn(x, constant([-1]), True, EPSILON, "inside_sqrt")
+            return nodes.add(nodes.multiply(x, weight), bias)
+
+        def rms_norm(x: Node, weight: Node) -> Node:
+            two, minus_one, epsilon = (constant(n, case.dtype) for n in (2, -1, EPSILON))
+            mean = nodes.reduce_mean(nodes.power(x, two), constant([-1]), keep_dims=True)
+            scale = nodes.power(nodes.sqrt(nodes.add(mean, epsilon)), minus_one)
+            return nodes.multiply(weight, nodes.multiply(x, scale))
+
+        def group_norm(x: Node, weight: Node, bias: Node) -> Node:
+            x = x if len(case.shape) > 2 else reshape(x, (*case.shape, 1))
+            y = nodes.group_normalization(x, weight, bias, case.groups, EPSILON)
+            return y if len(case.shape) > 2 else reshape(y, case.shape)
+
+        def batch_norm(x: Node, *weights: Node) -> Node:
+            return nodes.batch_norm_inference(x, *weights, EPSILON)
+
+        if case.op in ("layer", "rms"):
+            self.composed(f"{compose.NORMS[case.op]}, which OpenVINO fuses where it can")
+        norms: dict[str, Define] = {"layer": layer_norm, "rms": rms_norm, "group": group_norm}
+        return self._layer(case, norms.get(case.op, batch_norm))
+
+    def softmax(self, case: Case) -> Layer:
+        return self._layer(case, lambda x: nodes.softmax(x, case.axis))
+
+    def reduce(self, case: Case) -> Layer:
+        axis = reduced_axis(case)
+
+        def argmax(x: Node) -> Node:
+            x = reshape(x, (-1,)) if axis is None else x
+            top = nodes.topk(x, constant(1), axis or 0, "max", "value", "i32", stable=True)
+            return nodes.squeeze(top.output(1), constant([axis or 0]))
+
+        if case.op == "argmax":
+            return self._layer(case, argmax)
+        axes = constant(list(range(len(case.shape))) if axis is None else [axis])
+        return self._layer(case, lambda x: getattr(nodes, f"reduce_{case.op}")(x, axes))
+
+    def elementwise(self, case: Case) -> Layer:
+        dtype = elementwise.compute_dtype(case)
+        if (case.op, case.dtype, dtype) == ("cast", "int32", "bfloat16"):
+            raise Unsupported("OpenVINO cuts int32 off to bfloat16, and does not round it")
+        if case.op != "cast" and case.dtypes != {dtype}:
+            self.composed(f"a cast to {dtype} and the op")
+        if case.op in COMPOSED:
+            self.composed(COMPOSED[case.op])
+
+        def cast(x: Node) -> Node:
+            return x if x.get_element_type() == TYPES[dtype] else nodes.convert(x, TYPES[dtype])
+
+        return self._layer(case, lambda *operands: NODES[case.op](*map(cast, operands)))
+
+    def create(self, case: Case) -> Layer:
+        if case.op == "from-host":
+            return lambda array: openvino.Tensor(array, shared_memory=False)
+        shape = constant([case.size])
+        if case.op == "rand":
+            low, high = constant(0, case.dtype), constant(1, case.dtype)
+            name = TYPES[case.dtype].get_type_name()
+            return self._layer(case, lambda: nodes.random_uniform(shape, low, high, name))
+        # The value is an input, or the fill would be folded into a constant.
+        spec = Spec("value", (1,), case.dtype)
+        value = self.upload(np.array([case.op == "ones"], "float32"), spec)
+        layer = self._layer(case, lambda x: nodes.broadcast(x, shape), [spec])
+        return lambda: layer(value)
