@@ -6,6 +6,7 @@ import pytest
 from hypothesis import HealthCheck, Phase, settings
 from support import Quiet
 
+from xbench.envs.store import cache_folder
 from xbench.job import backend_sources, catalogue
 from xbench.measure import machine
 from xbench.measure.host import Host
@@ -37,6 +38,12 @@ def pytest_runtest_setup(item):
 @pytest.fixture(scope="session", autouse=True)
 def own_surroundings(tmp_path_factory):
     os.environ["XBENCH_LOCK_DIR"] = str(tmp_path_factory.mktemp("lock"))
+    # Only the environments are shared with the user's own cache, as they take minutes to build.
+    real, own = cache_folder(), tmp_path_factory.mktemp("cache")
+    (real / "envs").mkdir(parents=True, exist_ok=True)
+    (own / "envs").symlink_to(real / "envs")
+    os.environ.setdefault("UV_PYTHON_INSTALL_DIR", str(real / "pythons"))
+    os.environ["XBENCH_CACHE_DIR"] = str(own)
     os.environ["COLUMNS"] = "80"
     for name in ("LANG", "LC_ALL"):
         os.environ[name] = "C.UTF-8"

@@ -64,7 +64,8 @@ def server_options(folder, port):
     write_program(home / "xbench.py.in", XBENCH)
     python = shlex.join([sys.executable, str(home / "xbench.py.in")])
     write_program(home / "bin" / "xbench", f'#!/bin/sh\nexec {python} "$@"\n')
-    variables = {name: os.environ.get(name, "") for name in ("XBENCH_LOCK_DIR", "PYTHONPATH")}
+    shared = ("XBENCH_LOCK_DIR", "XBENCH_CACHE_DIR", "PYTHONPATH")
+    variables = {name: os.environ.get(name, "") for name in shared}
     variables |= {"HOME": home, "PATH": f"{home}/bin:/usr/bin:/bin"}
     return {
         "ListenAddress": f"127.0.0.1:{port}",

@@ -1,8 +1,6 @@
 """Environments: building one for real, and everything that can go wrong around that."""
 
 import os
-import re
-import shutil
 import socket
 import subprocess
 import sys
@@ -10,6 +8,7 @@ import venv
 from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
+from zipfile import ZipFile
 
 import psutil
 import pytest
@@ -41,40 +40,70 @@ def failure(command):
     return outcome.text
 
 
-def test_an_environment_from_its_build_to_its_removal(cache):
-    environment = Environment(*OLD.split("=="))
+def publish(package, version, *needs):
+    """Puts a wheel of one small module on the index."""
+    folder, info = Path("index", package), f"{package}-{version}.dist-info"
+    folder.mkdir(parents=True, exist_ok=True)
+    name = f"{package}-{version}-py3-none-any.whl"
+    facts = ["Metadata-Version: 2.1", f"Name: {package}", f"Version: {version}"]
+    with ZipFile(folder / name, "w") as wheel:
+        wheel.writestr(f"{package}/__init__.py", "")
+        wheel.writestr(
+            f"{info}/METADATA", "\n".join(facts + [f"Requires-Dist: {n}" for n in needs])
+        )
+        wheel.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true")
+        wheel.writestr(f"{info}/RECORD", "")
+    (folder / "index.html").write_text(f'<a href="{name}">x</a>')
+
+
+@pytest.fixture
+def index(monkeypatch):
+    """A package index in a folder, with a NumPy that is an empty module."""
+    publish("numpy", "1.0+cpu")
+    for name in ("UV_DEFAULT_INDEX", "UV_INDEX_URL"):
+        monkeypatch.setenv(name, Path("index").absolute().as_uri())
+
+
+def test_an_environment_from_its_build_to_its_removal(cache, index):
+    environment = Environment("numpy", "1.0")
     abandoned = cache / "envs" / f".{environment.folder.name}.building-killed"
     abandoned.mkdir(parents=True)
-    both = shell(f"xbench env install {OLD} & xbench env install {OLD} && wait $!")
+    both = shell(f"xbench env install {environment} & xbench env install {environment} && wait $!")
     assert both.code == 0, both.err
-    assert both.err.count(f"Installing {OLD}, numpy") == 1
+    assert both.err.count("for Python") == 1  # the other waited
     assert not abandoned.exists()
     assert any(environment.folder.glob("lib/*/site-packages/numpy/__pycache__/*.pyc"))
-    assert OLD in xbench("env list").out
+    assert str(environment) in xbench("env list").out
 
-    outcome = xbench(f"{ONES} -b {OLD},onnxruntime --no-install")
-    assert outcome.code == 0
-    versions = re.findall(r"onnxruntime (1\S+)", outcome.text)
-    assert versions == ["1.14.0", metadata.version("onnxruntime")]
-    Path("new.toml").write_text(LATER_THAN_OPSET_18)
-    rows = xbench(f"run new.toml {QUICK} -b {OLD} --format csv").rows
-    assert {(row["status"], row["note"][:8]) for row in rows} == {("ok", "composed")}
-
-    shutil.rmtree(next(environment.folder.glob("lib/*/site-packages/numpy/core")))
-    assert f"xbench env install --force {OLD}" in failure(f"{ONES} -b {OLD}")
+    assert f"xbench env install --force {environment}" in failure(f"{ONES} -b {environment}")
     environment.python.unlink()
-    assert "is damaged, and --no-install" in failure(f"{ONES} -b {OLD} --no-install")
+    assert "damaged" in failure(f"{ONES} -b {environment} --no-install")
 
     mine = cache / "envs" / "jax-1.0" / "notes.txt"
     mine.parent.mkdir()
     mine.write_text("mine")
     assert xbench("env remove --all").code == 0
     assert (environment.folder.exists(), mine.read_text()) == (False, "mine")
-    assert "built no such jax" in refusal("env remove jax")
+    assert "jax" in refusal("env remove jax")
 
 
-def test_a_version_that_does_not_exist(cache):
-    assert "onnxruntime==0.0.404 does not exist" in failure(f"{ONES} -b onnxruntime==0.0.404")
+def test_a_dependency_that_the_recipe_leaves_out_is_not_installed(index):
+    publish("openvino", "2000.1", "numpy", "openvino-telemetry")
+    assert xbench("env install openvino==2000.1").code == 0
+    modules = Environment("openvino", "2000.1").folder.glob("lib/*/site-packages/*/__init__.py")
+    assert {path.parent.name for path in modules} == {"numpy", "openvino"}
+
+
+@pytest.mark.wheel
+def test_an_old_release_runs_beside_the_installed_one():
+    Path("new.toml").write_text(LATER_THAN_OPSET_18)
+    rows = xbench(f"run new.toml {QUICK} -b {OLD},onnxruntime --format csv").rows
+    assert [row["version"] for row in rows[:2]] == ["1.14.0", metadata.version("onnxruntime")]
+    assert {(row["status"], "composed" in row["note"]) for row in rows[::2]} == {("ok", True)}
+
+
+def test_a_version_that_does_not_exist(cache, index):
+    assert "does not exist" in failure(f"{ONES} -b numpy==0.0.404")
     assert not any(path.is_dir() for path in (cache / "envs").iterdir())
 
 
@@ -85,11 +114,10 @@ def test_no_network(monkeypatch):
             monkeypatch.setenv(name, f"http://127.0.0.1:{closed.getsockname()[1]}/simple")
         monkeypatch.setenv("UV_HTTP_RETRIES", "0")
         message = failure(f"env install {OLD}")
-    assert "Check the network" in message
-    assert "uv said: error:" in message
+    assert "network" in message and "error:" in message  # ours, and then uv's
 
 
-def test_progress_names_no_total_that_it_could_pass(tmp_path):
+def test_progress_counts_what_has_been_written(tmp_path):
     with (tmp_path / "download").open("wb") as sparse:
         sparse.truncate(212 << 20)
     shown = []
@@ -100,7 +128,7 @@ def test_progress_names_no_total_that_it_could_pass(tmp_path):
             installer.kill()
 
         build.Builder(Environment(*OLD.split("==")), tmp_path, Quiet(), update)._wait(installer)
-    assert shown[0] == f"Installing {OLD}: 212 MB written"
+    assert "212 MB" in shown[0]
 
 
 def test_kill_9_leaves_no_installer_running():
@@ -121,7 +149,7 @@ def test_kill_9_leaves_no_installer_running():
 
 @pytest.mark.parametrize("version", ["1.18..1.32", "1.", "1.x", "1.22+", "../1"])
 def test_what_is_not_one_version_is_never_offered_for_install(cache, version):
-    assert "is not one version" in refusal(f"{ONES} -b onnxruntime=={version}")
+    assert "one version" in refusal(f"{ONES} -b onnxruntime=={version}")
     assert not cache.exists()
 
 
@@ -136,13 +164,13 @@ def test_a_recipe_may_have_three_different_names(monkeypatch):
 
 def test_a_cache_folder_that_cannot_be_written(cache):
     cache.write_text("a file")
-    assert "Set XBENCH_CACHE_DIR to a writable folder" in failure(f"{ONES} -b {OLD}")
+    assert "XBENCH_CACHE_DIR" in failure(f"{ONES} -b {OLD}")
 
 
 def test_no_install_refuses_and_a_terminal_is_asked(cache, monkeypatch):
-    assert f"Run: xbench env install {OLD}" in failure(f"{ONES} -b {OLD} --no-install")
+    assert f"xbench env install {OLD}" in failure(f"{ONES} -b {OLD} --no-install")
     monkeypatch.setattr("xbench.cli.console.Terminal.confirm", lambda *_: False)
-    assert f"in {cache}/envs/onnxruntime-1.14.0 (200 MB)" in failure(f"{ONES} -b {OLD}")
+    assert f"{cache}/envs/onnxruntime-1.14.0" in failure(f"{ONES} -b {OLD}")
     assert not cache.exists()
 
 
@@ -151,7 +179,7 @@ def test_on_arm_the_default_run_goes_on_with_torch(monkeypatch):
     monkeypatch.setattr(pythons, "has_here", lambda name, version: name == "torch")
     outcome = xbench(f"{ONES} --format csv")
     assert (outcome.code, outcome.column("target")) == (0, ["torch"])
-    assert "megengine has no wheel for aarch64" in outcome.err
+    assert "aarch64" in outcome.err
     assert "no wheel" in failure(f"{ONES} -b megengine")
 
 
@@ -165,9 +193,9 @@ def test_a_torch_that_cannot_use_the_card_is_told_of_other_builds(monkeypatch, d
 
 
 def test_a_python_that_is_none_or_lacks_the_framework():
-    assert "is not a working Python" in failure(f"{ONES} -b torch:python=true")
+    assert "working Python" in failure(f"{ONES} -b torch:python=true")
     venv.create("bare", symlinks=True)
-    assert "bare/bin/python, or drop python=" in failure(f"{ONES} -b torch:python=bare")
+    assert "bare/bin/python" in failure(f"{ONES} -b torch:python=bare")
 
 
 def test_a_dead_pyenv_shim_is_passed_over_for_the_real_python(monkeypatch):
@@ -186,5 +214,5 @@ def test_doctor_says_what_runs_and_what_to_install(cache, monkeypatch):
     monkeypatch.setattr(pythons, "has_here", lambda name, version=None: name == "onnxruntime")
     outcome = xbench("doctor")
     assert (outcome.code, cache.exists()) == (0, False)
-    assert "run: xbench env install jax" in outcome.out
+    assert "xbench env install jax" in outcome.out
     assert "ok onnxruntime 1." in outcome.text

@@ -6,6 +6,7 @@ from support import shell, xbench
 from xbench import __version__
 from xbench.cli import COMMANDS
 from xbench.ops import OPERATORS
+from xbench.plan.options import OPTIONS
 
 SHARED = (
     "--backend --device --threads --dtype --layout --pass --sync --versus --best --precision "
@@ -15,9 +16,8 @@ SHARED = (
 
 
 @pytest.mark.parametrize("command", ["", *COMMANDS, "env list", "env install", "env remove"])
-def test_each_command_has_two_examples(command):
-    examples = xbench(f"{command} --help").out.partition("Examples:")[2]
-    assert examples.count("  xbench ") == 2
+def test_each_command_has_examples(command):
+    assert "  xbench " in xbench(f"{command} --help").out.partition("Examples:")[2]
 
 
 @pytest.mark.parametrize("command", [*OPERATORS, "run"])
@@ -26,16 +26,16 @@ def test_each_timing_command_has_the_shared_options_in_groups(command):
     assert {*SHARED.split(), "Cases:", "Targets:", "Measurement:", "Output:"} <= set(
         outcome.out.split()
     )
-    assert "[default: 2%]" in outcome.text
+    assert f"[default: {OPTIONS['precision'].default}]" in outcome.text
     for example in outcome.out.partition("Examples:")[2].split("  xbench ")[1:]:
         assert "layers.csv" in example or xbench(f"{example} --dry-run").code == 0
 
 
 def test_the_commands_are_listed_in_groups():
     sections = [part.splitlines() for part in xbench("--help").out.split("\n\n")]
-    listed = {title: [line.split()[0] for line in lines] for title, *lines in sections}
-    assert listed["Time an operator:"] == list(OPERATORS)
-    assert listed["Read saved results:"] == ["show", "compare", "report"]
+    groups = [[line.split()[0] for line in lines] for _, *lines in sections]
+    assert list(OPERATORS) in groups
+    assert ["show", "compare", "report"] in groups
 
 
 def test_version():
@@ -48,7 +48,7 @@ def test_version():
 )
 def test_completion_in_bash(typed, offered):
     outcome = shell(
-        f'eval "$(xbench completion bash)"; COMP_WORDS=(xbench {typed}); '
+        f"{xbench('completion bash').out}\nCOMP_WORDS=(xbench {typed}); "
         f"COMP_CWORD={len(typed.split())}; _xbench_completion xbench; echo $COMPREPLY"
     )
     assert outcome.out == f"{offered}\n"

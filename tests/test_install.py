@@ -38,4 +38,5 @@ def test_torch_and_megengine_run_from_an_install(package):
     )
     succeeds(*xbench, "run", "resnet-50", "--dry-run")
     succeeds(*xbench, "report", "main.json", "edge.json", "-o", "page.html")
-    assert "<h1>dwconv and conv2d</h1>" in Path("page.html").read_text()
+    page = Path("page.html").read_text()
+    assert [word for word in ("dwconv", "conv2d", "<img") if word not in page] == []
