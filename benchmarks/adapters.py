@@ -1,6 +1,7 @@
-"""Each adapter against a script written as its framework's documentation advises.
+"""Each adapter against a plain script, written as its framework's documentation advises.
 
-As a program, `adapters.py [BACKEND]...` compares only those, and prints every case.
+The two take turns. Each side's time is its fastest sample over several fresh processes, and both
+allocate memory alike. Run nothing else meanwhile.
 """
 
 import json
@@ -8,10 +9,9 @@ import os
 import subprocess
 import sys
 import tempfile
-from math import inf
 from pathlib import Path
 
-from cases import KEEP_FREED_MEMORY, Row
+import click
 
 import xbench
 from xbench.envs.pythons import has_here
@@ -19,7 +19,14 @@ from xbench.envs.recipes import RECIPES
 from xbench.envs.store import Environment
 
 SCRIPTS = Path(__file__).with_name("by_hand")
-MOST_APART, LEAST_TURNS, MOST_TURNS = 1.15, 2, 5
+# What xbench's workers do with allocator=keep, as far as environment variables can.
+ALLOCATOR = {
+    "MALLOC_TRIM_THRESHOLD_": str(1 << 40),
+    "MALLOC_MMAP_MAX_": "0",
+    "MALLOC_ARENA_MAX": "1",
+    "NUMPY_MADVISE_HUGEPAGE": "0",
+}
+SECONDS = 0.3  # of sampling, for each case on each side in a turn
 IMAGE, TOKENS = "1x64x56x56", "512x768"
 
 SPATIAL = [
@@ -65,69 +72,54 @@ def with_xbench(backend, cases):
     with tempfile.TemporaryDirectory() as folder:
         suite = Path(folder, "cases.toml")
         suite.write_text("".join(f"[[sweep]]\n{sweep}" for sweep in sweeps))
-        records = xbench.run(suite, backend=backend, device="cpu", max_time=0.5)
+        # Its budget also pays for starting processes. A fine precision makes it use all of it.
+        budget = {"max_time": 1.5 * SECONDS, "precision": "0.01%"}
+        records = xbench.run(suite, backend=backend, device="cpu", **budget)
     assert [record["status"] for record in records] == ["ok"] * len(cases), records
-    return [record["time_ms"] for record in records]
+    return [record["time_ms"] for record in records], records[0]["threads"]
 
 
-def by_hand(backend, cases):
+def by_hand(backend, cases, threads):
     elsewhere = Environment(backend, RECIPES[backend].version).python
     calls = [{**case, "call": f"{case['operator']} {case.get('op', '')}".strip()} for case in cases]
     done = subprocess.run(
         [
             sys.executable if has_here(backend) else elsewhere,
-            *("-W", "ignore", SCRIPTS / f"with_{backend}.py", json.dumps(calls)),
+            *("-W", "ignore", SCRIPTS / f"with_{backend}.py", json.dumps(calls), str(SECONDS)),
         ],
-        env=os.environ | KEEP_FREED_MEMORY,
-        capture_output=True,
-        text=True,
+        env=os.environ | ALLOCATOR | {"OMP_NUM_THREADS": str(threads)},
+        stdout=subprocess.PIPE,
+        check=True,
     )
-    assert done.returncode == 0, done.stderr
-    return [float(line) for line in done.stdout.split()]
+    return json.loads(done.stdout)
 
 
-def compare(part):
-    """For each case, xbench's milliseconds and the script's.
-
-    The machine's own speed drifts. So the two take turns and each keeps its best, and a case on
-    which they are still apart gets further turns.
-    """
-    backend, cases = PARTS[part]
-    named = {" ".join(map(str, case.values())): case for case in cases}
-    best = dict.fromkeys(named, (inf, inf))
-    for turn in range(MOST_TURNS):
-        names = [name for name in named if turn < LEAST_TURNS or are_apart(*best[name])]
-        if not names:
-            break
-        chosen = [named[name] for name in names]
-        # xbench goes first, as it builds any environment.
-        readings = zip(with_xbench(backend, chosen), by_hand(backend, chosen), strict=True)
-        for name, reading in zip(names, readings, strict=True):
-            best[name] = tuple(map(min, best[name], reading))
-    return best
+def turn(backend, cases):
+    """For each case, xbench's milliseconds and the script's."""
+    ours, threads = with_xbench(backend, cases)  # first, as it builds any environment
+    return list(zip(ours, by_hand(backend, cases, threads), strict=True))
 
 
-def are_apart(ours, theirs):
-    return max(ours, theirs) > MOST_APART * min(ours, theirs)
+def name_of(case):
+    return " ".join(map(str, case.values()))
 
 
-def summary(part, readings):
-    ratios = {name: ours / theirs for name, (ours, theirs) in readings.items()}
-    apart = [f"{name} {r:.2f}×" for name, r in ratios.items() if are_apart(r, 1)]
-    span = f"{min(ratios.values()):.2f}-{max(ratios.values()):.2f}× in {len(ratios)} cases"
-    what = f"xbench's time over a plain script's: {part}"
-    return Row(what, "within 15%", "; ".join([span, *apart]), not apart)
-
-
-def adapters(raw, parts=PARTS):
-    for part in parts:
-        readings = raw.setdefault("adapters", {})[part] = compare(part)
-        yield summary(part, readings)
+@click.command(help=__doc__)
+@click.argument("parts", metavar="[PART]...", nargs=-1, type=click.Choice(list(PARTS)))
+@click.option("--only", metavar="WORD", multiple=True, help="Only cases with this in their name.")
+@click.option("--turns", default=4, show_default=True, type=click.IntRange(1))
+def main(parts, only, turns):
+    print(f"{'':48}{'xbench ms':>10}{'script ms':>10}{'ratio':>7}  in each turn")
+    for part in parts or PARTS:
+        backend, cases = PARTS[part]
+        cases = [case for case in cases if not only or {*only} & {*name_of(case).split()}]
+        readings = [turn(backend, cases) for _ in range(turns)] if cases else []
+        for case, *pairs in zip(cases, *readings, strict=True):
+            ours, theirs = map(min, zip(*pairs, strict=True))
+            each = " ".join(f"{a / b:.2f}" for a, b in pairs)
+            figures = f"{ours:10.4f}{theirs:10.4f}{ours / theirs:7.2f}  {each}"
+            print(f"{backend:12}{name_of(case):36}{figures}", flush=True)
 
 
 if __name__ == "__main__":
-    raw, chosen = {}, sys.argv[1:] or list(PARTS)
-    for part, row in zip(chosen, adapters(raw, chosen), strict=True):
-        for name, (ours, theirs) in raw["adapters"][part].items():
-            print(f"{name:36}{ours:9.4f} ms  by hand {theirs:9.4f} ms  {ours / theirs:5.2f}×")
-        print(f"{row.what}: {row.measured}", flush=True)
+    main()

@@ -9,7 +9,6 @@ from functools import partial
 
 import click
 import speed
-from adapters import adapters
 from cases import XBENCH
 from models import models
 from pieces import pieces
@@ -29,7 +28,6 @@ PARTS = {
     "difference": real_difference,
     "compare": regressions,
     "same-machine": same_machine,
-    "adapters": adapters,
     "models": models,
     "suites": speed.suites,
     "help": speed.help_text,

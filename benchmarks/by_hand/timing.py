@@ -1,6 +1,6 @@
 """The loop that the scripts in this folder share. They use nothing of xbench.
 
-A script takes a JSON list of cases as its argument, and prints the milliseconds of each.
+A script takes a JSON list of cases and the seconds for each, and prints their milliseconds.
 """
 
 import json
@@ -8,11 +8,12 @@ import os
 import statistics
 import sys
 import time
+from multiprocessing import get_context
 
 import numpy as np
 
-THREADS = len(os.sched_getaffinity(0))
-SECONDS, BLOCKS = 0.15, 6
+THREADS = int(os.environ["OMP_NUM_THREADS"])
+ROUNDS, SAMPLE_SECONDS = 4, 0.003
 
 
 def random(*shape):
@@ -44,9 +45,10 @@ def arrays(case):
     return [random(*shape) for _ in range(2 if op == "add" else 1)], []
 
 
-def median_seconds(run, seconds):
-    times, end = [], time.perf_counter() + seconds
-    while len(times) < 3 or time.perf_counter() < end:
+def sample(run):
+    """The median of the calls in a few milliseconds, as xbench's sample is."""
+    times, end = [], time.perf_counter() + SAMPLE_SECONDS
+    while not times or time.perf_counter() < end:
         start = time.perf_counter()
         run()
         times.append(time.perf_counter() - start)
@@ -54,13 +56,24 @@ def median_seconds(run, seconds):
 
 
 def main(make_run):
-    """Times each case in a fresh process: the median call of the quietest block."""
-    for case in json.loads(sys.argv[1]):
-        if os.fork() == 0:
-            run = make_run(case, *arrays(case))
-            median_seconds(run, SECONDS / 2)
-            best = min(median_seconds(run, SECONDS / BLOCKS) for _ in range(BLOCKS))
-            print(best * 1e3, flush=True)
-            os._exit(0)
-        if os.wait()[1]:
+    """A case's time is its fastest sample. Each round gives each case a fresh process."""
+    cases, seconds = json.loads(sys.argv[1]), float(sys.argv[2]) / ROUNDS
+    context = get_context("fork")
+    fastest = context.Array("d", [float("inf")] * len(cases))
+
+    def visit(index, case):
+        run = make_run(case, *arrays(case))
+        run()  # the first call compiles
+        end, samples = time.perf_counter() + seconds, []
+        while len(samples) < 3 or time.perf_counter() < end:
+            samples.append(sample(run) * 1e3)
+        fastest[index] = min(fastest[index], *samples)
+        os._exit(0)  # a framework's threads may not end by themselves
+
+    for index, case in list(enumerate(cases)) * ROUNDS:
+        process = context.Process(target=visit, args=(index, case))
+        process.start()
+        process.join()
+        if process.exitcode:
             sys.exit(f"failed on {case}")
+    print(json.dumps(list(fastest)))
