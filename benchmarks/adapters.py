@@ -73,7 +73,7 @@ def with_xbench(backend, cases):
         suite = Path(folder, "cases.toml")
         suite.write_text("".join(f"[[sweep]]\n{sweep}" for sweep in sweeps))
         # Its budget also pays for starting processes. A fine precision makes it use all of it.
-        budget = {"max_time": 1.5 * SECONDS, "precision": "0.01%"}
+        budget = {"max_time": f"{1.5 * SECONDS:g}", "precision": "0.01%"}
         records = xbench.run(suite, backend=backend, device="cpu", **budget)
     assert [record["status"] for record in records] == ["ok"] * len(cases), records
     return [record["time_ms"] for record in records], records[0]["threads"]
