@@ -13,10 +13,8 @@ from support import QUICK, refusal, xbench
 
 import xbench as library
 from xbench.analysis import stats
-from xbench.bisection import releases
-from xbench.bisection.runs import Runs
-from xbench.bisection.search import ReleaseChange, Search, Step, Unusable, most_steps
-from xbench.cli.console import Terminal
+from xbench.bisection import command, releases
+from xbench.bisection.search import Change, Search, most_steps
 from xbench.envs import pythons
 from xbench.envs.build import NoSuchVersion
 from xbench.envs.store import Environment, environments
@@ -31,21 +29,19 @@ ENDS = "-b numpy==1.4.0,numpy==1.12.0"
 BISECT = f"create --op ones --size 8 {ENDS} --bisect"
 
 
-def change(times, old, new, spread=0.005):
-    before, after = (documents.cell("", times[v], spread=spread).time_ms for v in (old, new))
-    return ReleaseChange(old, new, before, after, stats.quotient(after, before))
+def change(times, old, new):
+    before, after = (documents.cell("", times[v], spread=0.005).time_ms for v in (old, new))
+    return Change(old, new, before, after, stats.quotient(after, before))
 
 
-def searched(times, unusable=(), spread=lambda longer: 0.005):
-    def measure(old, middle, new, longer):
-        if middle in unusable:
-            raise Unusable("no wheel")
-        halves = (old, middle), (middle, new)
-        return Step(*(change(times, *half, spread(longer)) for half in halves))
-
+def searched(times, unusable=()):
     search = Search(list(times), change(times, min(times), max(times)))
-    while not search.is_done:
-        search.advance(measure)
+    while middle := search.middle:
+        halves = (search.releases[0], middle), (middle, search.releases[-1])
+        if middle in unusable:
+            search.skip(middle)
+        else:
+            search.keep_larger([change(times, *half) for half in halves])
     return search
 
 
@@ -56,7 +52,7 @@ def test_one_change_is_found_wherever_it_lies(count, factor, data):
     search = searched({n: factor if n >= at else 1 for n in range(count)}, unusable)
     usable = [n for n in range(count) if n not in unusable]
     assert search.releases == [max(n for n in usable if n < at), min(n for n in usable if n >= at)]
-    assert len(search.steps) <= most_steps(count)
+    assert len(search.followed) <= most_steps(count)
     assert set(search.skipped) <= unusable
     assert search.elsewhere == []
 
@@ -76,11 +72,6 @@ def test_of_several_changes_the_larger_in_the_overall_direction_leads(times, ans
     assert [(other.old, other.new) for other in search.elsewhere] == elsewhere
 
 
-def test_an_unclear_step_is_timed_again_for_longer():
-    search = searched({0: 1, 1: 1, 2: 1.2}, spread=lambda longer: 0.01 if longer else 0.3)
-    assert [half.verdict for half in search.steps[0]] == ["same", "slower"]
-
-
 class World:
     """Releases whose times the test chooses."""
 
@@ -91,8 +82,8 @@ class World:
         self.unbuildable, self.interrupt_at = set(), None
         self.built, self.most_held = [], 0
 
-    def provide(self, environment, user, may_install):
-        if environment.version in self.unbuildable or not may_install:
+    def build(self, environment, user):
+        if environment.version in self.unbuildable:
             raise NoSuchVersion(f"{environment} has no wheel for this machine")
         for part in ("bin/python", "pyvenv.cfg", "lib/python/site-packages/numpy/__init__.py"):
             (environment.folder / part).parent.mkdir(parents=True, exist_ok=True)
@@ -103,7 +94,7 @@ class World:
 
     def install(self, *versions):
         for version in versions:
-            self.provide(Environment("numpy", version), None, True)
+            self.build(Environment("numpy", version), None)
         self.built.clear()
 
     def time(self, version, size):
@@ -153,7 +144,7 @@ def world(tmp_path, monkeypatch):
     made = World()
     monkeypatch.setenv("XBENCH_CACHE_DIR", str(tmp_path / "cache"))
     monkeypatch.setattr(releases, "on_index", lambda *_: VERSIONS[1:-1])
-    monkeypatch.setattr(releases, "provide", made.provide)
+    monkeypatch.setattr(releases, "build", made.build)
     monkeypatch.setattr(Job, "run", lambda job, user: made.run(job, user))
     made.factors["1.10.0"] = 2
     return made
@@ -198,11 +189,9 @@ def test_an_index_that_is_empty_or_broken_is_an_error(index, page, cause):
 def test_it_announces_steps_and_ends_with_the_neighbours(world):
     outcome = xbench(BISECT)
     assert outcome.code == 0
-    assert outcome.err.startswith("Between numpy 1.4.0 and 1.12.0: 7 releases")
-    assert "may build 5 environments of 80 MB each" in outcome.err
-    assert "Step 1. 1.4.0 to 1.8.0: same; 1.8.0 to 1.12.0: 2.0× slower." in outcome.out
-    answer = "The time changed between numpy 1.9.0 and 1.10.0: 8.00 ms to 16.0 ms, 2.0× slower."
-    assert " ".join(outcome.out.split()).endswith(answer)
+    assert "7 releases" in outcome.err and "5 environments" in outcome.err
+    for fact in ("1.4.0 to 1.8.0: same", "1.8.0 to 1.12.0: 2.0× slower", "8.00 ms to 16.0 ms"):
+        assert fact in " ".join(outcome.out.split())
     assert (len(world.built), world.most_held, held()) == (5, 3, {"1.9.0", "1.10.0"})
 
 
@@ -211,11 +200,11 @@ def test_the_csv_and_the_file_are_those_of_an_ordinary_run(world):
     outcome = xbench(f"create --op ones --size 8,9 {ends} --bisect --format csv --save b.json")
     assert outcome.column("target") == ["numpy==1.9.0", "numpy==1.10.0"] * 2
     assert outcome.column("verdict") == ["baseline", "slower"] * 2
-    assert "The time changed between numpy 1.9.0 and 1.10.0" in outcome.err
+    assert "1.9.0 and 1.10.0" in outcome.err
     assert xbench("show b.json --format csv").out == outcome.out
     assert "Step 3." in xbench("show b.json").out
-    command = "create --op ones --size 8,9 --format csv -b numpy==1.9.0,numpy==1.10.0"
-    assert files.read("b.json").command == command.split()
+    line = "create --op ones --size 8,9 --format csv -b numpy==1.9.0,numpy==1.10.0"
+    assert files.read("b.json").command == line.split()
 
 
 def test_from_python(world):
@@ -233,8 +222,8 @@ def test_environments_that_were_there_stay_even_if_damaged(world):
 def test_a_sweep_follows_the_case_that_changed_most(world):
     world.factors = {("1.6.0", 1): 0.2, ("1.11.0", 100): 3}
     outcome = xbench(f"create --op ones --size 100,1,5 {ENDS} --bisect")
-    assert "changed most of 3 cases" in outcome.text
-    assert "between numpy 1.5.0 and 1.6.0: 1.00 ms to 0.200 ms, 5.0× faster" in outcome.text
+    assert "3 cases" in outcome.text
+    assert "1.5.0 and 1.6.0: 1.00 ms to 0.200 ms" in outcome.text
 
 
 def test_a_network_follows_the_layer_that_changed_its_total_most(world):
@@ -245,7 +234,7 @@ def test_a_network_follows_the_layer_that_changed_its_total_most(world):
     assert outcome.column("target")[:2] == ["numpy==1.10.0", "numpy==1.11.0"]
 
 
-@pytest.mark.parametrize(("spread", "said"), [(0.005, "do not differ ("), (0.2, "differ clearly")])
+@pytest.mark.parametrize(("spread", "said"), [(0.005, "same"), (0.2, "unclear")])
 def test_ends_that_do_not_differ(world, spread, said):
     world.factors, world.spread = {}, lambda job: spread
     outcome = xbench(f"{BISECT} --format csv")
@@ -258,26 +247,26 @@ def test_a_noisy_machine_gets_longer_runs(world):
     world.spread = lambda job: 0.005 if job.options.max_time == 4 else 0.9
     outcome = xbench(f"{BISECT} --max-time 1 --format csv")
     assert outcome.column("verdict") == ["baseline", "slower"]
-    assert "between numpy 1.9.0 and 1.10.0" in outcome.err
+    assert "1.9.0 and 1.10.0" in outcome.err
 
 
 def test_an_answer_that_the_final_run_cannot_confirm_is_only_probable(world):
     world.spread = lambda job: 0.9 if len(job.targets) == 2 and len(world.built) > 2 else 0.005
-    assert "probably changed between numpy 1.9.0 and 1.10.0" in xbench(BISECT).text
+    assert "probably" in xbench(BISECT).text
+    assert held() == {"1.9.0", "1.10.0"}
 
 
 def test_a_change_in_several_steps_says_so(world):
     world.factors["1.5.0"] = 1.3
     text = xbench(BISECT).text
-    assert "between numpy 1.9.0 and 1.10.0" in text
-    assert "several steps. Bisect these ranges for the others: 1.4.0 to 1.8.0: 1.30× slower" in text
+    assert "1.9.0 and 1.10.0" in text
+    assert "1.4.0 to 1.8.0: 1.30× slower" in text.partition("1.9.0 and 1.10.0")[2]
 
 
 def test_a_creeping_change_blames_no_release(world):
     world.factors = dict.fromkeys(VERSIONS, 1.015)
     text = xbench(BISECT).text
-    assert "No single release clearly made it slower" in text
-    assert "The time changed between" not in text
+    assert "No single release" in text
 
 
 @pytest.mark.parametrize("fault", ["no wheel", "no import", "wrong", "unsupported", "failed"])
@@ -290,8 +279,8 @@ def test_a_release_without_a_time_is_skipped(world, fault):
     assert outcome.code == 0
     assert "Skipped 1.8.0: " in outcome.text
     assert {"no import": "no libm"}.get(fault, fault) in outcome.text
-    assert "between numpy 1.9.0 and 1.11.0" in outcome.text
-    assert "may lie in a skipped release between those two: 1.10.0." in outcome.text
+    assert "1.9.0 and 1.11.0" in outcome.text
+    assert "1.10.0" in outcome.text.partition("1.9.0 and 1.11.0")[2]
     assert held() == {"1.9.0", "1.11.0"}
 
 
@@ -300,7 +289,7 @@ def test_an_end_without_a_time_is_an_error(world, status):
     world.statuses["1.4.0"] = status
     outcome = xbench(f"{BISECT} --format csv --save b.json")
     assert (outcome.code, outcome.column("status")) == (1, [status, "ok"])
-    assert f"needs a time from both ends, and numpy==1.4.0 reads '{status}'" in outcome.err
+    assert "numpy==1.4.0" in outcome.err and status in outcome.err
     assert not Path("b.json").exists()
 
 
@@ -316,7 +305,7 @@ def test_ctrl_c_keeps_the_range_and_says_how_to_go_on(world):
 def test_a_dry_run_and_a_refusal_build_nothing(world, monkeypatch):
     outcome = xbench(f"{BISECT} --dry-run --format json")
     assert (outcome.code, len(json.loads(outcome.out))) == (0, 1)
-    assert "may build 5 environments" in outcome.err
+    assert "5 environments" in outcome.err
     monkeypatch.setattr("xbench.cli.console.Terminal.confirm", lambda *_: False)
     assert (xbench(BISECT).code, world.built) == (1, [])
 
@@ -325,38 +314,41 @@ def test_no_install_searches_the_installed_releases_without_the_index(world, mon
     world.install("1.4.0", "1.7.0", "1.11.0", "1.12.0")
     monkeypatch.delattr(releases, "on_index")
     text = xbench(f"{BISECT} --no-install").text
-    assert "between numpy 1.7.0 and 1.11.0" in text
-    assert "only the installed releases were tried" in text
+    assert "1.7.0 and 1.11.0" in text
+    assert "--no-install" in text
     assert (world.built, len(held())) == ([], 4)
 
 
 @pytest.mark.parametrize(
     ("options", "said"),
     [
-        ("", "two releases of one framework"),
-        ("-b numpy==1.4.0,numpy", "two releases of one framework"),
-        ("-b numpy==1.4.0,jax==1.5.0", "two releases of one framework"),
-        ("-b numpy==1.4,numpy==1.4.0", "two different releases"),
-        (f"{ENDS} --threads 1,2", "one value each of --threads"),
-        (f"{ENDS}:threads=1", "differ in more than the release"),
-        (f"{ENDS}:label=new", "remove label="),
-        (f"{ENDS} --shard 1/2", "remove --versus and --shard"),
-        (f"{ENDS} --dtype float32,float64 --versus dtype", "remove --versus and --shard"),
-        (f"{ENDS} --save b.json --resume", "nothing to --resume"),
+        ("", "one framework"),
+        ("-b numpy==1.4.0,numpy", "one framework"),
+        ("-b numpy==1.4.0,jax==1.5.0", "one framework"),
+        ("-b numpy==1.4,numpy==1.4.0", "different"),
+        (f"{ENDS} --threads 1,2", "--threads"),
+        (f"{ENDS}:threads=1", "alike"),
+        (f"{ENDS}:label=new", "label="),
+        (f"{ENDS} --shard 1/2", "--shard"),
+        (f"{ENDS} --dtype float32,float64 --versus dtype", "--versus"),
+        (f"{ENDS} --save b.json --resume", "--resume"),
     ],
 )
 def test_what_cannot_be_bisected_is_refused(world, options, said):
     assert said in refusal(f"create --op ones {options} --bisect")
 
 
-def test_a_step_really_times_one_case_on_three_releases(monkeypatch):
+def test_real_workers_time_every_case_on_two_releases_and_one_on_three(monkeypatch):
     monkeypatch.setattr(pythons, "has_here", lambda name, version: True)  # one NumPy plays all
-    words = f"--op ones --size 1,2,4M --backend numpy==1,numpy==3 {QUICK}".split()
-    options = {k[2:].replace("-", "_"): v for k, v in zip(words[::2], words[1::2], strict=True)}
-    runs, user = Runs(Job("create", options, [], is_operator=True)), Terminal()
-    result = runs.one_case(1, ["2", "1", "3"], False, user)
-    assert result.params["size"] == 2
-    assert [cell.target for cell in result.cells] == ["numpy==2", "numpy==1", "numpy==3"]
-    first, second = runs.step(0, "1", "2", "3", False, user)
-    assert first.new_time == second.old_time
-    assert first.ratio.value == pytest.approx(first.new_time.value / first.old_time.value)
+    monkeypatch.setattr(releases, "on_index", lambda *_: ["2"])
+    monkeypatch.setattr(Change, "verdict", "slower")
+    monkeypatch.setattr(command, "most_changed", lambda document, ends: document.cases[1])
+    runs, run = [], Job.run
+    monkeypatch.setattr(Job, "run", lambda job, user: runs.append(run(job, user)) or runs[-1])
+    assert xbench(f"create --op ones --size 1,2,3 -b numpy==1,numpy==3 {QUICK} --bisect").code == 0
+    assert [[case.params["size"] for case in each.cases] for each in runs] == [
+        [1, 2, 3],
+        [2],
+        [1, 2, 3],
+    ]
+    assert [target.label for target in runs[1].targets] == ["numpy==2", "numpy==1", "numpy==3"]

@@ -1,8 +1,4 @@
-"""--bisect: find the release of a framework that changed a time.
-
-search.py halves the range, and knows only versions and ratios. runs.py times releases side by
-side, releases.py lists and installs them, and account.py puts the outcome into words.
-"""
+"""--bisect: find the release of a framework that changed a time."""
 
 from xbench.bisection.command import Bisection
 

@@ -1,46 +1,46 @@
-"""One command with --bisect, from its options to the document of its answer."""
+"""One command with --bisect: the user's job, run again on other releases than those it names."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager
-from functools import cache, partial
+from collections.abc import Sequence
+from copy import copy
+from dataclasses import replace
 
+from packaging.version import Version
+
+from xbench.analysis import setups
 from xbench.bisection import account, releases
-from xbench.bisection.runs import Runs, change_in, ends_of, fault_of, most_changed
-from xbench.bisection.search import ReleaseChange, Search, Step, Unusable, most_steps
+from xbench.bisection.search import Change, Search, changes_in, most_changed, most_steps
 from xbench.errors import UsageError, XbenchError
 from xbench.job import Job, User
+from xbench.plan.targets import Target
 from xbench.results import files
 from xbench.results.document import Document, Result
 from xbench.results.privacy import without_home
 
+EXAMPLE = "-b onnxruntime==1.18.0,onnxruntime==1.22.0"
+LONGER, USUAL_SECONDS = 4, 4.0  # a longer run takes so many times --max-time, or these seconds
+
 
 class Bisection:
-    """It stands in for its Job. Making one checks the input, and installs nothing."""
+    """It is run as a Job is. Making one checks the input, and installs nothing."""
 
     def __init__(self, job: Job, resume: bool) -> None:
-        if resume:
-            raise UsageError(
-                "--bisect saves only its answer, so there is nothing to --resume. "
-                "To go on after an interruption, name the range that it had reached"
-            )
-        self._range = ends_of(job)  # the releases that the change is known to lie between
-        self._backend, self._may_install = job.targets[0].backend, not job.options.no_install
-        self._runs = Runs(job)
-        self._installer = releases.Installer(self._backend, self._may_install)
+        self._job, self._target = job, job.targets[0]
+        self._range = _ends(job, resume)  # the releases that the change is known to lie between
+        self._installer = releases.Installer(self._target.backend, not job.options.no_install)
         self.document: Document | None = None  # the answer, or the run that shows why there is none
 
     def announce(self, user: User) -> tuple[list[str], int]:
         """Says and returns the range's releases, and how many environments they may need."""
-        old, new = self._range
-        lister = releases.on_index if self._may_install else releases.installed
-        with user.waiting(f"Listing the releases of {self._backend}"):
-            listed = [old, *lister(self._backend, old, new), new]
-        absent = [v for v in listed if not releases.is_installed(self._backend, v)]
-        ends = len({old, new} & set(absent))
-        builds = (ends + min(len(absent) - ends, most_steps(len(listed)))) * self._may_install
-        user.notice(account.plan(self._backend, listed, builds, not self._may_install))
+        (old, new), backend = self._range, self._target.backend
+        may_install = self._installer.may_install
+        lister = releases.on_index if may_install else releases.installed
+        with user.waiting(f"Listing the releases of {backend}"):
+            listed = [old, *lister(backend, old, new), new]
+        absent = {each for each in listed if may_install and not self._installer.has(each)}
+        builds = len(absent & {old, new}) + min(len(absent - {old, new}), most_steps(len(listed)))
+        user.notice(account.plan(backend, listed, builds, may_install))
         return listed, builds
 
     def run(self, user: User, save: str | None = None, resume: bool = False) -> Document:
@@ -48,99 +48,129 @@ class Bisection:
         if builds and not user.confirm("Go on?"):
             raise XbenchError("nothing was built. --no-install searches only installed releases")
         try:
-            document = self._bisect(listed, _Agreed(user))
+            self.document = self._bisect(listed, user)
         except (KeyboardInterrupt, XbenchError):
             if self._range != (listed[0], listed[-1]):
-                narrowed = self._runs.named(self._range)
+                narrowed = self._named(self._range)
                 user.notice(f"To go on from the range that was reached, bisect -b {narrowed}")
             raise
         finally:
             self._installer.keep_only(self._range)
-        self.document = document
         if save:
-            files.write_whole(save, files.encode(document))
-        return document
+            files.write_whole(save, files.encode(self.document))
+        return self.document
 
     def _bisect(self, listed: list[str], user: User) -> Document:
-        for version in self._range:
-            self._install(version, user)
-        document = self._runs.ordinary(*self._range, user)
-        followed = most_changed(document, *self._range)
-        if followed is None:
-            raise self._without_time(document, document.cases[0])
-        case = account.following(document, followed)
-        case += f", which changed most of {len(document.cases)} cases" * (len(document.cases) > 1)
-        overall = self._settled(document, followed.group, user)
+        document, backend = self._time(self._range, user), self._target.backend
+        # Both default to what is available, which must not change between the steps.
+        pinned = {name: document.targets[0].settings[name] for name in ("device", "threads")}
+        self._target = replace(self._target, settings=self._target.settings | pinned)
+        followed = most_changed(document, self._range)
+        case, group = account.case(document, followed), followed.group
+        last = overall = self._change(document, group, user)
         if not overall.is_clear:
-            document.conclusion = [account.no_change(self._backend, case, overall)]
+            document.conclusion = [account.no_change(backend, case, overall)]
             return document
-        search, last = Search(listed, overall), overall
-        if not search.is_done:
-            user.notice(account.start(case, overall))
-            self._narrow(search, followed.group, user)
-        if search.steps:
-            document = self._runs.ordinary(*self._range, user)
-            last = self._settled(document, followed.group, user)
-        document.notes += map(without_home, account.steps(case, search))
-        document.conclusion = [
-            *account.answer(self._backend, search, last),
-            *account.confounders(document),
-            *[account.ONLY_INSTALLED] * (not self._may_install),
-        ]
-        return document
-
-    def _narrow(self, search: Search, group: int, user: User) -> None:
-        while not search.is_done:
-            middle = search.middle
-            search.advance(partial(self._step, group, user))
+        search, steps = Search(listed, overall), [f"Bisecting {case}. {account.span(overall)}."]
+        user.notice(steps[0])
+        while middle := search.middle:
+            steps.append(self._step(search, middle, group, user))
+            user.notice(steps[-1])
             self._range = search.releases[0], search.releases[-1]
             self._installer.keep_only(self._range)
-            user.notice(account.progress(search, middle))
+        if search.followed:  # a run of its own, which the choice of halves cannot have inflated
+            document = self._time(self._range, user)
+            last = self._change(document, group, user)
+        document.notes += map(without_home, steps)
+        document.conclusion = list(
+            account.answer(document, search, last, self._installer.may_install)
+        )
+        return document
 
-    def _step(self, group: int, user: User, old: str, middle: str, new: str, longer: bool) -> Step:
+    def _step(self, search: Search, middle: str, group: int, user: User) -> str:
+        three = (middle, *self._range)  # as the baseline, the middle is paired with both ends
         try:
-            self._install(middle, user)
-        except XbenchError as error:
-            raise Unusable(str(error)) from None
-        return self._runs.step(group, old, middle, new, longer, user)
+            result = self._settled(self._time(three, user, group).cases[0], three, group, user)
+            fault = account.faults(result.cells[:1])
+        except XbenchError as error:  # both ends have run before, so the middle is at fault
+            fault = str(error).strip().splitlines()[-1]
+        if fault:
+            search.skip(middle)
+            return f"Skipped {middle}: {fault.rstrip('.')}."
+        if not (halves := changes_in(result, three)):
+            raise XbenchError(f"{account.faults(result.cells)}. It ran in an earlier step")
+        search.keep_larger(halves)
+        return f"Step {len(search.followed)}. {'; '.join(map(account.span, halves))}."
 
-    def _install(self, version: str, user: User) -> None:
-        self._installer.install(version, _Agreed(user, silent=True))
-
-    def _settled(self, document: Document, group: int, user: User) -> ReleaseChange:
-        """The case's change. If that is unclear, a longer run takes its place in the document."""
+    def _change(self, document: Document, group: int, user: User) -> Change:
+        """That of one case. If it took a longer run, that takes its place in the document."""
         at = [result.group for result in document.cases].index(group)
-        change = change_in(document.cases[at].cells, *self._range)
-        if change is None or change.verdict == "unclear":
-            document.cases[at] = self._runs.one_case(group, list(self._range), True, user)
-            change = change_in(document.cases[at].cells, *self._range)
-        if change is None:
-            raise self._without_time(document, document.cases[at])
-        return change
-
-    def _without_time(self, document: Document, result: Result) -> XbenchError:
+        result = document.cases[at] = self._settled(document.cases[at], self._range, group, user)
+        if changes := changes_in(result, self._range):
+            return changes[0]
         self.document = document
-        faults = "; ".join(filter(None, map(fault_of, result.cells)))
-        return XbenchError(
-            f"--bisect needs a time from both ends, and {faults}. Choose another case or release"
+        raise XbenchError(
+            f"--bisect needs a time from both ends, and {account.faults(result.cells)}. "
+            "Choose another case or release"
         )
 
+    def _settled(self, result: Result, versions: Sequence[str], group: int, user: User) -> Result:
+        """The result, or a longer run's if noise may be why it shows no clear change."""
+        verdicts = {change.verdict for change in changes_in(result, versions)}
+        noisy = "unclear" in verdicts or any(cell.status == "failed" for cell in result.cells)
+        if not noisy or verdicts & {"faster", "slower"}:
+            return result
+        return self._time(versions, user, group, longer=True).cases[0]
 
-class _Agreed:
-    """A user who has agreed to the builds, and hears each notice once in all the runs."""
+    def _time(
+        self, versions: Sequence[str], user: User, group: int | None = None, longer: bool = False
+    ) -> Document:
+        """Every case or one, as if the user had named these releases."""
+        for version in versions:
+            self._installer.install(version, user)
+        job, options = copy(self._job), self._job.options
+        job.options = replace(
+            options,
+            max_time=LONGER * (options.max_time or USUAL_SECONDS) if longer else options.max_time,
+            explain=options.explain and len(versions) == 2,
+            shard=(1, 1) if group is None else (group + 1, group + 1 + len(job.plan.groups)),
+        )
+        job.targets = [self._at(version) for version in versions]
+        kept = setups.without_options(job.command, ("-b", "--backend"), ("--bisect",))
+        job.command = [word for word in kept if not word.startswith("-b")]  # as in -bnumpy==2.0.0
+        job.command += ["-b", without_home(self._named(versions))]
+        return job.run(user)
 
-    def __init__(self, user: User, silent: bool = False) -> None:
-        self._user = user
-        self._say: Callable[[str], None] = (lambda _: None) if silent else cache(user.notice)
+    def _at(self, version: str) -> Target:
+        label = self._target.label.replace(f"=={self._target.version}", f"=={version}", 1)
+        return replace(self._target, version=version, label=label)
 
-    def notice(self, text: str) -> None:
-        self._say(text)
+    def _named(self, versions: Sequence[str]) -> str:
+        """As -b takes them."""
+        return ",".join(self._at(version).label.replace(",", "\\,") for version in versions)
 
-    def confirm(self, question: str) -> bool:
-        return True
 
-    def waiting(self, text: str) -> AbstractContextManager[Callable[[str], None]]:
-        return self._user.waiting(text)
-
-    def progress(self, done: float, total: int) -> None:
-        self._user.progress(done, total)
+def _ends(job: Job, resume: bool) -> tuple[str, str]:
+    """The two releases that the command names, the older first."""
+    if resume:
+        raise UsageError(
+            "--bisect saves only its answer, so there is nothing to --resume. "
+            "To go on after an interruption, name the range that it had reached"
+        )
+    versions = [target.version for target in job.targets if target.version]
+    if len(job.targets) != 2 or len(versions) != 2 or len({t.backend for t in job.targets}) != 1:
+        raise UsageError(
+            f"--bisect needs two releases of one framework, such as {EXAMPLE}, "
+            "and one value each of --threads, --device and --layout"
+        )
+    one, other = job.targets
+    if (one.settings, one.env) != (other.settings, other.env):
+        raise UsageError("--bisect: the targets differ in more than the release; set both alike")
+    if one.labelled or other.labelled:
+        raise UsageError("--bisect names each target by its release; remove label=")
+    if job.options.case_axis or job.options.shard != (1, 1):
+        raise UsageError("--bisect compares releases on all the cases; remove --versus and --shard")
+    old, new = sorted(versions, key=Version)
+    if Version(old) == Version(new):
+        raise UsageError(f"--bisect needs two different releases, such as {EXAMPLE}")
+    return old, new

@@ -16,7 +16,7 @@ from importlib import metadata
 from packaging.version import Version
 
 from xbench.envs import pythons
-from xbench.envs.build import User, provide, quote_uv
+from xbench.envs.build import User, build, quote_uv
 from xbench.envs.recipes import RECIPES
 from xbench.envs.store import Environment, environments
 from xbench.errors import XbenchError
@@ -98,29 +98,26 @@ def _release(version: str) -> Version:
     return Version(Version(version).public)
 
 
-def is_installed(backend: str, version: str) -> bool:
-    return pythons.has_here(backend, version) or Environment(backend, version).ready
-
-
 class Installer:
-    """Builds environments, and removes none but those that it built."""
+    """Builds environments without asking, and removes none but those that it built."""
 
     def __init__(self, backend: str, may_install: bool) -> None:
-        self._backend, self._may_install = backend, may_install
-        self.built: list[Environment] = []  # and not yet removed
+        self._backend, self.may_install = backend, may_install
+        self._built: list[Environment] = []
+
+    def has(self, version: str) -> bool:
+        return pythons.has_here(self._backend, version) or Environment(self._backend, version).ready
 
     def install(self, version: str, user: User) -> None:
-        if is_installed(self._backend, version):
+        if self.has(version) or not self.may_install:  # the run itself says what it lacks
             return
         environment = Environment(self._backend, version)
         # A damaged one is rebuilt, and stays the user's.
-        is_new = not (environment.marker.exists() or os.path.lexists(environment.folder))
-        try:
-            provide(environment, user, self._may_install)
-        finally:
-            self.built += [environment] * (is_new and environment.marker.exists())
+        if not (environment.marker.exists() or os.path.lexists(environment.folder)):
+            self._built.append(environment)
+        build(environment, user)
 
     def keep_only(self, versions: Collection[str]) -> None:
-        for environment in [each for each in self.built if each.version not in versions]:
-            environment.remove()
-            self.built.remove(environment)
+        for environment in self._built:
+            if environment.version not in versions and environment.marker.exists():
+                environment.remove()

@@ -1,17 +1,20 @@
-"""Halve a range of releases. Nothing here installs or times anything."""
+"""Which case to follow, and which half of a range. Nothing here installs or times anything."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from math import ceil, log, log2
 from typing import NamedTuple
 
+from packaging.version import Version
+
 from xbench.analysis import stats
-from xbench.results.document import Interval
+from xbench.results.document import Document, Interval, Result
 
 
-class ReleaseChange(NamedTuple):
+class Change(NamedTuple):
     """Two releases that were timed side by side."""
 
     old: str
@@ -29,19 +32,33 @@ class ReleaseChange(NamedTuple):
         return self.verdict in ("faster", "slower")
 
 
-class Step(NamedTuple):
-    """A range's two halves, from one run of its ends and its middle."""
+def changes_in(result: Result, releases: Sequence[str]) -> list[Change]:
+    """Between the first release and each other one; none if a release has no time."""
+    (first, baseline), *others = zip(releases, result.cells, strict=True)
+    changes = []
+    for other, cell in others:
+        if not (baseline.time_ms and cell.time_ms and cell.ratio):
+            return []
+        forward = Change(first, other, baseline.time_ms, cell.time_ms, cell.ratio)
+        backward = Change(other, first, cell.time_ms, baseline.time_ms, cell.ratio.inverse())
+        changes.append(forward if Version(first) < Version(other) else backward)
+    return changes
 
-    first: ReleaseChange
-    second: ReleaseChange
 
+def most_changed(document: Document, ends: Sequence[str]) -> Result:
+    """Clear changes come first. A network's layers count by the time that they add or save."""
+    counts: Counter[int] = Counter()
+    for layer in document.layers:
+        counts[layer.group] += layer.count
 
-class Unusable(Exception):
-    """The middle release gives no time. The message says why."""
+    def rank(result: Result) -> tuple[float, ...]:
+        for change in changes_in(result, ends):
+            ms = counts[result.group] * abs(change.new_time.value - change.old_time.value)
+            size = ms if counts else abs(log(change.ratio.value))
+            return change.is_clear, change.verdict != "same", size
+        return ()
 
-
-# Times the old, the middle and the new release; the flag asks for a longer run.
-Measure = Callable[[str, str, str, bool], Step]
+    return max(document.cases, key=rank)
 
 
 def most_steps(releases: int) -> int:
@@ -52,40 +69,25 @@ def most_steps(releases: int) -> int:
 @dataclass
 class Search:
     releases: list[str]  # those still in question, oldest first, with both ends
-    overall: ReleaseChange  # from the first release to the last, and clear
-    steps: list[Step] = field(default_factory=list)
-    skipped: dict[str, str] = field(default_factory=dict)  # each with its reason
-    elsewhere: list[ReleaseChange] = field(default_factory=list)  # clear, but not followed
+    overall: Change  # from the first release to the last, and clear
+    followed: list[Change] = field(default_factory=list)  # the half that each step kept
+    elsewhere: list[Change] = field(default_factory=list)  # clear, but not followed
+    skipped: list[str] = field(default_factory=list)
 
     @property
-    def is_done(self) -> bool:
-        return len(self.releases) == 2
+    def middle(self) -> str | None:
+        return self.releases[len(self.releases) // 2] if len(self.releases) > 2 else None
 
-    @property
-    def middle(self) -> str:
-        return self.releases[len(self.releases) // 2]
+    def skip(self, release: str) -> None:
+        self.releases.remove(release)
+        self.skipped.append(release)
 
-    def advance(self, measure: Measure) -> None:
-        """Drops half of the releases, or only the middle one if that is unusable."""
-        old, middle, new = self.releases[0], self.middle, self.releases[-1]
-        at = self.releases.index(middle)
-        try:
-            step = measure(old, middle, new, False)
-            if not self._is_decisive(step):
-                step = measure(old, middle, new, True)
-        except Unusable as reason:
-            self.skipped[self.releases.pop(at)] = str(reason)
-            return
-        other, followed = sorted(step, key=self._extent)
-        self.steps.append(step)
-        self.elsewhere += [other] * other.is_clear
-        self.releases = self.releases[: at + 1] if followed.new == middle else self.releases[at:]
-
-    def _extent(self, half: ReleaseChange) -> float:
-        """How far the time moves in the direction that it moved overall."""
-        return log(half.ratio.value) / log(self.overall.ratio.value)
-
-    def _is_decisive(self, step: Step) -> bool:
-        """Whether the larger half changed clearly, or a longer run could tell no more."""
-        larger = max(step, key=self._extent)
-        return larger.verdict == self.overall.verdict or all(h.verdict == "same" for h in step)
+    def keep_larger(self, halves: Sequence[Change]) -> None:
+        """The half in which the time moved further in the direction that it moved overall."""
+        direction = log(self.overall.ratio.value)
+        other, larger = sorted(halves, key=lambda half: log(half.ratio.value) * direction)
+        self.followed.append(larger)
+        if other.is_clear:
+            self.elsewhere.append(other)
+        first, last = map(self.releases.index, (larger.old, larger.new))
+        self.releases = self.releases[first : last + 1]

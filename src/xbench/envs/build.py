@@ -56,6 +56,11 @@ def provide(environment: Environment, user: User, may_install: bool) -> Path:
     )
     if not user.confirm("Build it now?"):
         raise XbenchError(f"{environment} {state}. {remedy}")
+    build(environment, user)
+    return environment.python
+
+
+def build(environment: Environment, user: User) -> None:
     try:
         environment.folder.parent.mkdir(parents=True, exist_ok=True)
         with user.waiting(f"Installing {environment}") as update:
@@ -64,7 +69,6 @@ def provide(environment: Environment, user: User, may_install: bool) -> Path:
         raise XbenchError(
             f"cannot build {environment} in {cache_folder()}: {error.strerror}. {ELSEWHERE}"
         ) from error
-    return environment.python
 
 
 def quote_uv(log: str) -> str:
