@@ -18,7 +18,7 @@ from xbench.results.document import Document
 from xbench.worker.protocol import TimeByEvents
 
 SUITE = "quick"  # one case of each family
-# Two matrix products, of which the second is eight times the work, and both dwarf a sync.
+# Two matrix products, both far longer than a sync. The second is eight times the work.
 CPU_SIZES, CARD_SIZES = "256,512", "2048,4096"
 LEAST_GROWTH, EVENT_TOLERANCE = 2.0, 0.05
 
@@ -32,7 +32,7 @@ class Finding(NamedTuple):
 
 @contextmanager
 def started(target: Target, user: User) -> Iterator[WorkerPool]:
-    """Raises XbenchError if it cannot run. It installs nothing."""
+    """A worker for the target. It raises XbenchError rather than install anything."""
     threads = DefaultThreads(machine.default_threads())
     with closing(Host()) as host:
         launcher = Launcher(host, user, backend_sources(), False, threads, backward=False)

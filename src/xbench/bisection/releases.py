@@ -65,7 +65,7 @@ def _newest(uv: str, folder: str, requirement: str, python: str) -> str | None:
     done = subprocess.run(
         [uv, "pip", "compile", "-", "--python", sys.executable, *options.split()],
         input=requirement,
-        cwd=folder,  # as in a build, which no project's uv.toml reaches
+        cwd=folder,  # away from any project's uv.toml, as a build is
         env={"UV_CACHE_DIR": f"{folder}/cache", **os.environ, "NO_COLOR": "1"},
         capture_output=True,
         text=True,

@@ -1,4 +1,4 @@
-"""Build an environment with uv: in a folder aside, which is renamed once it is whole."""
+"""Build an environment with uv: in a temporary folder, which is renamed once it is complete."""
 
 from __future__ import annotations
 
@@ -141,12 +141,12 @@ class Builder:
 
         variables = {
             "UV_PYTHON_INSTALL_DIR": str(cache_folder() / "pythons"),
-            "UV_CACHE_DIR": str(self.aside / "cache"),  # so that no second copy stays behind
+            "UV_CACHE_DIR": str(self.aside / "cache"),  # uv's own cache would keep a second copy
             **os.environ,
             "NO_COLOR": "1",
         }
         theirs, ours = os.pipe()
-        # A pipe rather than a file, so that a full disk can still be reported.
+        # uv's log goes to a pipe rather than a file, so that it can still report a full disk.
         with subprocess.Popen(
             ["sh", "-c", TIED_TO_STDIN, "sh", find_uv_bin(), *arguments],
             cwd=self.aside,

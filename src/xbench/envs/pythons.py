@@ -20,7 +20,9 @@ ASK_VERSION = "import sys; print(sys.implementation.name, '%d.%d' % sys.version_
 
 
 def own_path() -> list[str]:
-    """Where this interpreter finds packages, less the working folder and its stray torch.py."""
+    """Where this interpreter finds packages, but for the working folder, where a user's
+    own torch.py would hide the framework.
+    """
     here = os.path.realpath(".")
     return [entry for entry in sys.path if os.path.realpath(entry) != here]
 

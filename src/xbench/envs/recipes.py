@@ -14,12 +14,12 @@ class Recipe:
     package: str  # as pip names it
     module: str  # as Python imports it
     version: str  # installed when none is asked for
-    size: str
+    size: str  # of its environment, to tell the user before a build
     pythons: tuple[str, ...] = ("3.13", "3.12", "3.11", "3.10")
-    companions: tuple[str, ...] = ()
+    companions: tuple[str, ...] = ()  # packages that it or its adapter needs, and does not declare
     left_out: tuple[str, ...] = ()  # dependencies that it declares, and runs without
     numpy: str = "numpy"
-    numpy_2_from: str = "0"
+    numpy_2_from: str = "0"  # its first release that works with NumPy 2
     processors: tuple[str, ...] = ()  # those that it has wheels for; none means all
 
     def requirements(self, version: str) -> list[str]:

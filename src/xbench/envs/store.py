@@ -14,7 +14,8 @@ from platformdirs import user_cache_path
 from xbench.envs.recipes import RECIPES
 from xbench.errors import XbenchError
 
-# It stands beside the folder, so that a half-deleted environment is still known as ours.
+# The suffix of an empty file that says that xbench may delete an environment. It lies beside the
+# folder rather than in it, so that it outlasts an interrupted deletion.
 MARKER = ".built-by-xbench"
 
 

@@ -133,7 +133,7 @@ def free_memory() -> int:
     free = [psutil.virtual_memory().available]
     for folder in _cgroups("memory"):
         limit = _read(folder / "memory.max") or _read(folder / "memory.limit_in_bytes")
-        if limit.isdigit():  # cached files give way, so only anonymous memory counts as used
+        if limit.isdigit():  # the page cache can be reclaimed, so count only anonymous memory
             used = re.findall(r"(?m)^(?:anon|total_rss) (\d+)", _read(folder / "memory.stat"))
             free.append(int(limit) - sum(map(int, used)))
     return max(0, int(min(free)))

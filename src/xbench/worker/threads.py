@@ -19,7 +19,10 @@ def sees_waiting() -> bool:
 
 
 def waiting_share(before: Usage, after: Usage, wall_ns: int, cores: int) -> float:
-    """Threads that outnumber the cores also wait for each other. That is not counted."""
+    """The time for which threads were ready to run but had no core, as a share of the wall time.
+
+    Threads that outnumber the cores also wait for each other, which is not counted.
+    """
     both = before.keys() & after.keys()
     ran, waited = (sum(after[t][n] - before[t][n] for t in both) for n in (0, 1))
     return max(0, min(waited, cores * wall_ns - ran)) / max(wall_ns, 1)
@@ -59,15 +62,16 @@ class Threads:
         return found
 
     def pin(self, lead_name: str | None, threads: int) -> None:
-        """Call this before a suspension. On waking, the threads would otherwise crowd on one
-        core, as xbench itself is still on the other.
+        """Call this before the process is suspended. On waking, its threads would otherwise be
+        crowded onto one core, as xbench itself is still running on another.
         """
         if len(self.cores) - threads >= ROOMY:
             return
         self._find_new()
         named = [t for t, name in self._names.items() if lead_name and name.startswith(lead_name)]
         lead, own = max(named, default=os.getpid()), self._lead_core
-        # A framework with a compute thread of its own has more busy threads than cores.
+        # A framework with a compute thread of its own has more busy threads than cores, since the
+        # caller is busy too. It stays pinned while it runs.
         self._pinned, self._stay_pinned = True, bool(named)
         self._helpers = self._names.keys() - named if named and self._held else set()
         for thread in self._names:

@@ -37,7 +37,7 @@ class Launcher:
     backward: bool
 
     def launch(self, target: Target, framework: str | None = None) -> LiveTarget:
-        """It does not wait for the import."""
+        """It returns before the framework is imported, so that workers load side by side."""
         environment = self._environment(target, framework or target.backend)
         path: list[str]
         if environment:
@@ -71,7 +71,8 @@ def _working(target: Target, python: str) -> str:
 
 def _variables(settings: Mapping[str, Any]) -> dict[str, str]:
     threads, keep = settings["threads"], settings.get("allocator", "keep") == "keep"
-    # As isolated mode would, but that also ignores the hash seed.
+    # PYTHONPATH and the like are meant for xbench's interpreter. Python's -I would drop them too,
+    # but it also ignores PYTHONHASHSEED.
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("PYTHON")}
     # On Arm torch allocates with mimalloc, which glibc's options do not reach.
     inherited |= {"MIMALLOC_PURGE_DELAY": "-1"} if keep else {}
@@ -82,7 +83,8 @@ def _variables(settings: Mapping[str, Any]) -> dict[str, str]:
         "OMP_NUM_THREADS": str(threads),
         "MKL_NUM_THREADS": str(threads),
         "VECLIB_MAXIMUM_THREADS": str(threads),  # Apple's Accelerate
-        "NUMPY_MADVISE_HUGEPAGE": "0",  # or some frameworks would inherit huge pages by luck
+        # NumPy asks for huge pages. Any framework that reused its freed memory would get them.
+        "NUMPY_MADVISE_HUGEPAGE": "0",
     }
 
 
