@@ -49,7 +49,7 @@ def test_every_command_parses(page, files_that_the_docs_name):
     for line in commands_in(page):
         command, words = commands, shlex.split(line)
         if words[0] in (*OPERATORS, "run"):
-            assert listed(line), line
+            assert listed(f"{line} --no-install"), line  # or --bisect would ask the index
             continue
         while isinstance(command, click.Group) and words and not words[0].startswith("-"):
             command = command.get_command(click.Context(command), words.pop(0))
