@@ -16,7 +16,7 @@ from support import xbench
 
 from xbench.backends import Backend
 from xbench.measure.host.connection import Fault
-from xbench.measure.samples import Probe
+from xbench.measure.host.probe import Reading
 from xbench.worker.protocol import Failure, Loaded
 from xbench.worker.session import Session
 
@@ -34,6 +34,7 @@ class Framework:
     slow_every: int = 0  # every n-th call takes ten times as long
     lazy: bool = False  # it computes only what leads to a synced result
     start_ms: float = 0.0  # of a layer's first call in a process
+    calls: count = field(default_factory=count)
 
 
 @dataclass
@@ -63,24 +64,23 @@ class Card:
     def programs(self):
         return self.others + self.contexts
 
-    def throttling(self):
-        return 1.5 if self.machine.during(self.throttled) else 1.0
+    def is_overheated(self):
+        return self.machine.during(self.throttled)
 
 
 @dataclass
 class Machine:
     frameworks: list
     spells: list = field(default_factory=list)  # (start, end) in seconds
-    apart: list = field(default_factory=list)  # spells that only the transfer probe sees
+    busy: list = field(default_factory=list)  # stretches in which other programs take half
     probe_spell: float = 2.0
-    probe_luck: float = 0.0  # the share of readings that are fast even in a spell
-    known_speed: bool = False  # earlier windows have seen the probe at full speed
+    probe_luck: float = 0.0  # the share of readings that glimpse a speed above the full one
+    history: list = field(default_factory=list)  # what the probe held in earlier windows
     interrupt_at: float = inf
     card: Card | None = None
     seed: int = 0
     ns: float = 0.0
     forks: int = 0
-    in_vain: bool = False  # the last wait for full speed
 
     def __post_init__(self):
         self.random = Random(self.seed)
@@ -103,34 +103,27 @@ class Machine:
         self.ns += 0.5e6
         if self.ns > self.interrupt_at * 1e9:
             raise KeyboardInterrupt
-        apart = self.during(self.apart)
-        ms = PROBE_MS if self.random.random() < self.probe_luck else self.serial_probe_ms()
-        return Probe(ms, self.random.uniform(0.9, 1.1) * (2 if apart else 1), ms)
+        ms = PROBE_MS * (self.probe_spell if self.during(self.spells) else 1)
+        ms *= self.random.uniform(1, 1.02)
+        return Reading(0.7 * PROBE_MS if self.random.random() < self.probe_luck else ms, ms, ms)
 
-    def serial_probe_ms(self):
-        slowness = self.probe_spell if self.during(self.spells) else 1
-        return PROBE_MS * slowness * self.random.uniform(1, 1.02)
+    def best_probe_ms(self, threads):
+        return min(self.history, default=inf)
 
-    def usual_probe(self, threads):
-        return Probe(PROBE_MS, 1) if self.known_speed else Probe(inf, inf)
-
-    def waited_in_vain(self, threads):
-        return self.in_vain
-
-    def note_wait(self, threads, in_vain):
-        self.in_vain = in_vain
+    def remember_probe_ms(self, threads, ms):
+        self.history.append(ms)
 
     def watch_neighbours(self, own):
-        return SimpleNamespace(can_tell=lambda: True, seconds=lambda: 0.0)
+        return SimpleNamespace(can_tell=lambda: True, seconds=lambda: inf)
+
+    def waiting_share(self, *_):
+        return 0.5 if self.during(self.busy) else 0.0
 
     def find_card(self, device, name, variables):
         return self.card if device.startswith("cuda") else None
 
     def free_cores(self, wanted):
         return None
-
-    def remember_probe(self, threads, fastest):
-        pass
 
     def close(self):
         pass
@@ -148,6 +141,7 @@ class Machine:
             patch("xbench.worker.timer.perf_counter_ns", self.read_clock),
             patch("xbench.worker.system.page_faults", lambda: 0),
             patch("xbench.worker.threads.Threads.usage", lambda _: {}),
+            patch("xbench.worker.sampler.waiting_share", self.waiting_share),
         ):
             return xbench(line)
 
@@ -263,9 +257,11 @@ def backend_for(machine, framework):
             def layer(x, y):
                 call = next(calls)
                 ms = size * framework.ms * luck * by_settings * machine.random.uniform(1, 1.01)
-                ms *= framework.spell if machine.during(machine.spells + machine.apart) else 1
-                ms *= machine.card.throttling() if machine.card else 1
-                ms *= 10 if framework.slow_every and call % framework.slow_every == 1 else 1
+                ms *= framework.spell if machine.during(machine.spells) else 1
+                ms *= 2 if machine.during(machine.busy) else 1
+                ms *= 1.5 if machine.card and machine.card.is_overheated() else 1
+                every = framework.slow_every
+                ms *= 10 if every and next(framework.calls) % every == 1 else 1
                 machine.ns += 1000 + 1e6 * framework.start_ms * (call == 0)
                 with np.errstate(all="ignore"):
                     result = function(x, y)

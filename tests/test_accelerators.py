@@ -34,7 +34,7 @@ def test_a_slow_start_costs_neither_the_times_nor_the_rounds(exclusive):
     cases = simulated.cases(SWEEP)
     assert times(cases) == pytest.approx(TRUE_MS, rel=0.03)
     cells = [cell for case in cases for cell in case["cells"]]
-    assert min(len(cell["rounds"]) for cell in cells) >= 6
+    assert min(len(cell["rounds"]) for cell in cells) >= 3
     assert simulated.card.opened <= 12 and simulated.card.contexts == 0
     assert {"not paired" in " ".join(cell.get("notes", [])) for cell in cells} == {exclusive}
 
@@ -45,14 +45,10 @@ def test_best_and_explain_work_on_a_card_that_allows_one_context():
     assert not any("--explain found no" in row["note"] for row in rows)
 
 
-def test_throttling_is_a_slow_spell():
-    cases = with_card(throttled=[(0, 19)]).cases(SWEEP)
-    assert times(cases) == pytest.approx(TRUE_MS, rel=0.03)
-    assert cases[0]["slow_share"] > 0.3
-
-
-def test_a_card_that_is_always_throttled_is_named_as_slow():
-    assert "never reached full speed" in with_card(throttled=[(0, 999)]).run(SWEEP).text
+@pytest.mark.parametrize("overheated", [[], [(0, 999)]])
+def test_an_overheated_card_gets_a_footnote(overheated):
+    rows = with_card(start_ms=10, throttled=overheated).rows(SWEEP)
+    assert {"heat" in row["note"] for row in rows} == {bool(overheated)}
 
 
 def test_a_case_too_large_for_the_card_is_refused_before_it_is_allocated():
@@ -153,7 +149,7 @@ def test_runs_on_other_cores_take_turns_only_on_the_same_card(monkeypatch):
 @pytest.fixture
 def nvml(monkeypatch):
     """Three cards behind the real library's names. A handle is a card's index."""
-    state = SimpleNamespace(names=["T4", "H100", "T4"], reasons=0, clock=1000)
+    state = SimpleNamespace(names=["T4", "H100", "T4"], reasons=0)
 
     def unsupported(handle):
         raise pynvml.NVMLError(pynvml.NVML_ERROR_NOT_SUPPORTED)
@@ -167,9 +163,6 @@ def nvml(monkeypatch):
         "nvmlDeviceGetComputeMode": lambda handle: pynvml.NVML_COMPUTEMODE_EXCLUSIVE_PROCESS,
         "nvmlDeviceGetMemoryInfo": unsupported,
         "nvmlDeviceGetCurrentClocksEventReasons": lambda handle: state.reasons,
-        "nvmlDeviceGetClockInfo": lambda handle, kind: state.clock,
-        "nvmlDeviceGetDefaultApplicationsClock": lambda handle, kind: 900,
-        "nvmlDeviceGetMaxClockInfo": lambda handle, kind: 1500,
     }.items():
         monkeypatch.setattr(pynvml, name, function)
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
@@ -193,18 +186,17 @@ def test_which_card_a_device_is(nvml, device, name, visible, uuid):
 
 
 @pytest.mark.parametrize(
-    ("reasons", "clock", "throttling"),
+    ("reasons", "overheated"),
     [
-        (pynvml.nvmlClocksThrottleReasonGpuIdle, 300, 1),
-        (pynvml.nvmlClocksThrottleReasonSwPowerCap, 1000, 1),
-        (pynvml.nvmlClocksThrottleReasonSwPowerCap, 750, 2),
-        (pynvml.nvmlClocksThrottleReasonHwThermalSlowdown, 1000, 1.5),
+        (pynvml.nvmlClocksThrottleReasonGpuIdle, False),
+        (pynvml.nvmlClocksThrottleReasonSwPowerCap, False),
+        (pynvml.nvmlClocksThrottleReasonHwThermalSlowdown, True),
     ],
 )
-def test_what_a_card_tells(nvml, reasons, clock, throttling):
-    nvml.reasons, nvml.clock = reasons, clock
+def test_what_a_card_tells(nvml, reasons, overheated):
+    nvml.reasons = reasons
     card = cards.find_card("cuda:0", "H100", {})
-    assert (card.throttling(), card.exclusive, card.free_bytes()) == (throttling, True, None)
+    assert (card.is_overheated(), card.exclusive, card.free_bytes()) == (overheated, True, None)
 
 
 def test_an_arm_processor_is_named_by_lscpu(monkeypatch):

@@ -15,7 +15,6 @@ from support import FAULTY, PROGRAM, QUICK, xbench
 
 from xbench.measure import machine
 from xbench.measure.host import Host, clock, neighbours, processes
-from xbench.measure.samples import Probe
 from xbench.results import files
 from xbench.worker import threads
 
@@ -107,18 +106,15 @@ def test_a_second_xbench_says_so_and_waits_for_its_turn():
     assert (second.returncode, out.count(",ok,")) == (0, 3)
 
 
-def test_a_suspension_uses_no_budget_and_spoils_its_samples(monkeypatch):
+def test_a_suspension_uses_no_budget(monkeypatch):
     """Ctrl-Z shows as a leap of the clock. Here one comes with every tenth visit."""
     calls, ask = [], processes.Process.ask
     monkeypatch.setattr(clock, "monotonic", lambda: time.monotonic() + 1000 * (len(calls) // 10))
     monkeypatch.setattr(processes.Process, "ask", lambda *a: calls.append(a) or ask(*a))
-    monkeypatch.setattr(Host, "probe", lambda *_: Probe(1, 0, 1))  # so that nothing else is dropped
-    monkeypatch.setattr(Host, "usual_probe", lambda *_: Probe(1, 0))
-    monkeypatch.setattr(Host, "remember_probe", lambda *_: None)
     command = f"elementwise --op add --size 8 -b {FAULTY} --threads 1 --timeout 100"
     assert xbench(f"{command} --max-time 1 --precision 0.01% --save results.json").code == 0
     [cell] = files.read("results.json").cases[0].cells
-    assert len(calls) > 20 and any(round_.dropped for round_ in cell.rounds)
+    assert len(calls) > 20 and len(cell.rounds) > 3
 
 
 def test_a_cell_that_timed_out_is_killed_at_once(monkeypatch):

@@ -43,7 +43,7 @@ def test_each_family_has_a_mean_of_its_own(machines):
 def test_the_released_columns_keep_their_meaning_and_the_new_ones_follow(machines):
     row = shown(*machines, "--format csv").rows[3]
     assert (row["target"], row["hardware"], row["ratio"]) == ("intel megengine", "Intel", "8")
-    assert list(row.items())[-5:-3] == [("file", "intel"), ("same_target_ratio", "2")]
+    assert list(row.items())[-6:-4] == [("file", "intel"), ("same_target_ratio", "2")]
     assert row["same_target_verdict"] == "slower"
 
 

@@ -186,7 +186,7 @@ def test_a_missing_file_is_named():
         files.read("absent.json")
 
 
-@pytest.mark.parametrize("name", ["results-format-1", "results-format-1-layers"])
+@pytest.mark.parametrize("name", sorted(path.stem for path in DATA.glob("results-*.json")))
 def test_format_1_files_open_whole(name):
     """These files, and the CSV beside them, are never edited."""
     path = DATA / f"{name}.json"

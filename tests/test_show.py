@@ -140,11 +140,11 @@ def test_the_csv_columns():
     assert header == (
         "operator,batch,resolution,kernel,dtype,target,status,time_ms,low_ms,high_ms,"
         "ratio,ratio_low,ratio_high,verdict,samples,gflops,gbps,note,"
-        "typical_ms,framework,version,device,threads,hardware"
+        "typical_ms,framework,version,device,threads,hardware,mean_ms"
     )
     assert first == (
         "dwconv,1,16,7,float32,torch,ok,1.52,1.51244,1.5276,1,1,1,baseline,6,32.2368,0.328947,,"
-        "3,torch,2.0,cpu,2,Chip"
+        "3,torch,2.0,cpu,2,Chip,"
     )
     assert "megengine,unsupported,,,,,,,,0,,,the reason why it is unsupported,,torch" in last
 
@@ -328,11 +328,12 @@ def test_compare_names_a_target_that_the_new_file_lacks():
 
 @pytest.mark.parametrize(("ms", "verdict"), [(0.7, "unclear"), (0.3, "faster"), (1.3, "slower")])
 def test_a_change_of_estimator_is_no_change_of_speed(ms, verdict):
-    old, new = document({7: (1,)}, ["torch"]), at_full_speed(document({7: (ms,)}, ["torch"]))
-    new.cases[0].cells[0].rounds.append(Round(1, [ms / 0.7] * 9, dropped=list(range(9))))
+    old, new = document({7: (1,)}, ["torch"]), document({7: (ms,)}, ["torch"])
+    new.cases[0].estimator = "fastest"
+    old.cases[0].cells[0].rounds += [Round(1, [0.7], dropped=[0])] * 3
     outcome = compare(old, new, "--format csv")
-    assert outcome.column("verdict") == [verdict]
-    assert "the estimator was median, is full-speed-median" in outcome.text
+    assert (outcome.column("verdict"), outcome.column("old_ms")) == ([verdict], ["0.7"])
+    assert "estimator" in outcome.text
     assert compare(new, old).code == (3 if verdict == "faster" else 0)
 
 

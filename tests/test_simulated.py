@@ -1,19 +1,17 @@
 """Whole commands on a simulated machine, against its true times."""
 
-import json
-import re
 from itertools import combinations, pairwise
 from pathlib import Path
-from statistics import fmean
+from statistics import fmean, median
 
 import pytest
-from simulation import Framework, Machine, spells
+from simulation import PROBE_MS, Card, Framework, Machine, spells
 from support import xbench
 
 from xbench.measure.host import history
-from xbench.measure.window import Window
 from xbench.results import files
 
+ALWAYS = [(0, 1000)]
 SWEEP = "--size 10,100,1000 --depth 12"  # runs of 1.2, 12 and 120 ms, the last in pieces
 
 
@@ -29,7 +27,7 @@ def unequal(seed, **machine):
 
 @pytest.fixture(scope="module")
 def repeated():
-    return [unequal(seed).rows(SWEEP) for seed in range(8)]
+    return [unequal(seed, history=[PROBE_MS]).rows(SWEEP) for seed in range(4)]
 
 
 def test_times_and_ratios_are_those_at_full_speed(repeated):
@@ -38,37 +36,31 @@ def test_times_and_ratios_are_those_at_full_speed(repeated):
         assert numbers(rows[1::2], "ratio") == pytest.approx([0.5] * 3, rel=0.05)
 
 
-def test_typical_ms_includes_the_spells():
-    [row, _] = unequal(0, spells=[(0, 7)], known_speed=True).rows("--size 100")
-    assert numbers([row]) + numbers([row], "typical_ms") == pytest.approx([1, 2], rel=0.04)
+def test_typical_ms_and_mean_ms_include_the_spells():
+    [row, _] = unequal(0, spells=[(0, 3)], history=[PROBE_MS]).rows("--size 100")
+    assert numbers([row]) + numbers([row], "typical_ms") == pytest.approx([1, 2], rel=0.05)
+    assert 1.2 < float(row["mean_ms"]) < 2 and list(row)[-1] == "mean_ms"
 
 
-def test_a_ratio_is_the_quotient_of_the_times_beside_it(repeated):
-    for rows in repeated:
-        quotients = [b / a for a, b in zip(numbers(rows[::2]), numbers(rows[1::2]), strict=True)]
-        assert numbers(rows[1::2], "ratio") == pytest.approx(quotients, rel=1e-4)
+def test_a_changing_host_brings_no_footnote(repeated):
+    assert {row["note"] for rows in repeated for row in rows} == {""}
 
 
-@pytest.mark.parametrize(
-    ("value", "low", "high"),
-    [("time_ms", "low_ms", "high_ms"), ("ratio", "ratio_low", "ratio_high")],
-)
-def test_an_interval_says_where_a_second_run_lands(repeated, value, low, high):
+def test_an_interval_says_where_a_second_run_lands(repeated):
+    value, low, high = "time_ms", "low_ms", "high_ms"
     pairs = [
         pair for a, b in combinations(repeated, 2) for pair in zip(a[1::2], b[1::2], strict=True)
     ]
     assert fmean(float(a[low]) <= float(b[value]) <= float(a[high]) for a, b in pairs) >= 0.9
-    assert fmean(float(a[high]) / float(a[value]) for a, _ in pairs) < 1.06
+    assert median(float(a[high]) / float(a[low]) for a, _ in pairs) < 1.25
 
 
-def test_a_spell_that_the_probe_misses_shows_in_the_other_cells():
-    rows = unequal(1, probe_spell=1.0, spells=spells(1, share=0.6, longest=1.0)).rows(SWEEP)
-    assert numbers(rows) == pytest.approx([1.2, 0.6, 12, 6, 120, 60], rel=0.04)
-
-
-def test_cores_that_the_host_has_put_far_apart_are_a_spell():
-    rows = unequal(1, spells=[], apart=[(0, 5)], known_speed=True).rows("--size 100")
-    assert numbers(rows) == pytest.approx([1, 0.5], rel=0.04)
+def test_the_probe_and_its_history_change_no_number():
+    tables = [
+        unequal(1, probe_spell=spell, history=past).rows("--size 100 --max-time 1 --precision 0%")
+        for spell, past in [(1.0, []), (3.0, [PROBE_MS / 2])]
+    ]
+    assert tables[0] == tables[1]
 
 
 def test_each_run_is_synced_unless_a_block_is_asked_for():
@@ -98,16 +90,20 @@ def test_a_slow_run_is_split_only_where_that_changes_nothing(sync_ms, pieces):
 
 
 @pytest.mark.parametrize(("every", "mean"), [(3, 4.0), (20, 1.45)])
-def test_a_kernel_that_is_slow_now_and_then_gets_its_mean(every, mean):
-    steady, uneven = Machine([Framework(), Framework(slow_every=every)]).rows("--size 100")
+@pytest.mark.parametrize("size", [100, 2500])
+def test_a_kernel_that_is_slow_now_and_then_gets_its_mean(every, mean, size):
+    steady, uneven = Machine([Framework(), Framework(slow_every=every)]).rows(
+        f"--size {size} --max-time {size / 100}"
+    )
+    mean *= size / 100
     assert steady["note"] == ""
-    said = re.search(r"their mean is ([\d.]+) ms", uneven["note"])
-    assert float(said[1]) == pytest.approx(mean, rel=0.1)
+    assert "mean_ms" in uneven["note"] and uneven["verdict"] == "unclear"
+    assert numbers([uneven], "mean_ms") == pytest.approx([mean], rel=0.2)
 
 
-def test_a_kernel_that_is_uneven_in_every_case_is_no_excuse_for_itself():
-    rows = Machine([Framework(slow_every=3)]).rows("--size 100,110,120")
-    assert all("their mean is" in row["note"] for row in rows)
+def test_all_the_cells_that_stall_share_one_footnote():
+    out = Machine([Framework(slow_every=3)]).run("--size 100,110,120").out
+    assert (out.count("[1]"), out.count("[2]"), out.count("mean_ms")) == (4, 0, 1)
 
 
 def test_a_slow_check_does_not_cost_the_other_cases_their_rounds():
@@ -133,85 +129,87 @@ def test_pieces_do_not_hide_the_slow_calls_of_a_run(every, least):
     assert case["cells"][0]["time_ms"]["value"] >= least * 192
 
 
-def test_a_spell_that_fills_the_budget_is_waited_out():
-    machine = unequal(0, spells=[(0, 8)], known_speed=True)
-    assert numbers(machine.rows("--size 100")) == pytest.approx([1, 0.5], rel=0.04)
+def test_a_spell_that_fills_a_run_is_named_once_and_not_waited_for():
+    machine = unequal(0, spells=ALWAYS, history=[PROBE_MS])
+    outcome = machine.run(f"{SWEEP} --save slow.json")
+    assert outcome.text.count("2.0× slower than") == 1 and "[1]" not in outcome.text
+    assert machine.clock.now() < 8
+    for case in files.read("slow.json").cases:
+        assert (case.saw_full_speed, case.slow_share) == (False, 1)
 
 
-def test_a_lowered_clock_widens_the_times_but_not_their_ratio():
-    frameworks = [Framework(0.01, 1.15), Framework(0.005, 1.15)]
-    machine = Machine(frameworks, spells=[(0, 1000)], probe_spell=1.15, known_speed=True)
-    rows = machine.rows("--size 100")
-    assert numbers(rows) == pytest.approx([1.15, 0.575], rel=0.02)
-    assert numbers(rows, "low_ms") == pytest.approx([1, 0.5], rel=0.02)
-    assert numbers(rows[1:], "ratio_low") == pytest.approx([0.5], rel=0.02)
+def test_a_longer_max_time_goes_on_until_the_host_recovers():
+    machine = unequal(0, spells=[(0, 15)], history=[PROBE_MS])
+    [case] = machine.cases("--size 100 --max-time 60")
+    assert [cell["time_ms"]["value"] for cell in case["cells"]] == pytest.approx([1, 0.5], rel=0.05)
+    assert "saw_full_speed" not in case and 15 < machine.clock.now() < 20
 
 
-def test_a_spell_that_outlasts_the_wait_gets_a_second_one():
-    outcome = unequal(0, spells=[(0, 28)], known_speed=True).run(f"{SWEEP} --save a.json")
-    assert "Waiting for its full speed" in outcome.err and "never reached" not in outcome.text
-    times = [cell.time_ms.value for case in files.read("a.json").cases for cell in case.cells]
-    assert times == pytest.approx([1.2, 0.6, 12, 6, 120, 60], rel=0.04)
-    assert len(json.loads(Path("a.json").read_text())["cases"]) == 3
+def test_glimpses_of_the_probe_neither_mark_a_run_nor_excuse_one():
+    machine = unequal(0, spells=[], probe_luck=0.1)
+    for _ in range(2):
+        assert "saw_full_speed" not in machine.cases("--size 100")[0]
+    machine.spells = ALWAYS
+    assert machine.cases("--size 100")[0]["saw_full_speed"] is False
 
 
-def test_the_file_has_the_times_from_the_spell_during_the_second_wait(monkeypatch):
-    on_disk, go_on = [], Window.go_on
-    monkeypatch.setattr(
-        Window, "go_on", lambda *a: on_disk.append(files.read("a.json").cases) or go_on(*a)
-    )
-    unequal(0, spells=[(0, 18)], known_speed=True).run("--size 100,200 --save a.json")
-    assert [[case.saw_full_speed for case in cases] for cases in on_disk] == [[], [False, False]]
+def test_a_gpu_is_not_judged_by_the_cpu():
+    frameworks = [Framework(spell=1.0), Framework(0.008, spell=1.0)]
+    machine = Machine(frameworks, ALWAYS, history=[PROBE_MS], card=Card(start_ms=10))
+    [case] = machine.cases("--size 100")
+    assert "saw_full_speed" not in case and case["cells"][1]["verdict"] == "faster"
 
 
-def test_a_second_wait_that_was_in_vain_is_not_repeated():
-    machine = unequal(0, spells=[(0, 1000)], known_speed=True)
-    assert len(machine.rows("--size 100..135")) == 72
-    assert machine.clock.now() == pytest.approx(52 + 26 + 26, rel=0.1)
-
-
-def test_the_next_command_learns_of_a_wait_in_vain_until_full_speed_is_back(monkeypatch):
+def test_the_history_keeps_the_best_of_the_last_day(monkeypatch):
     monkeypatch.setattr(history, "cache_folder", Path.cwd)
-    history.note_wait(2, in_vain=True)
-    assert (history.waited_in_vain(2), history.waited_in_vain(1)) == (True, False)
-    history.note_wait(2, in_vain=False)
-    assert not history.waited_in_vain(2)
-    history.note_wait(2, in_vain=True)
-    monkeypatch.setattr(history, "VAIN_SECONDS", -1)
-    assert not history.waited_in_vain(2)
+    for hour, ms in [(0, 0.2), (1, 0.4), (2, 0.3), (3, 0.5)]:
+        monkeypatch.setattr(history.time, "time", lambda hour=hour: 3600.0 * hour)
+        history.add(2, ms)
+    assert (history.best_ms(2), history.best_ms(1)) == (0.2, float("inf"))
+    monkeypatch.setattr(history.time, "time", lambda: history.KEPT_SECONDS + 60.0)
+    assert history.best_ms(2) == 0.3
 
 
-def test_max_time_allows_no_wait():
-    machine = unequal(0, spells=[(0, 1000)], known_speed=True)
-    assert "Waiting" not in machine.run("--size 100 --max-time 3").err
-    assert machine.clock.now() < 4
+@pytest.mark.parametrize("glimpse", [0.03, 0.15])
+def test_a_glimpse_of_full_speed_shows_in_the_intervals(glimpse):
+    rows = unequal(0, spells=[(0, 2), (2 + glimpse, 1000)]).rows(SWEEP)
+    for row, slow_ms in zip(rows, [2.4, 0.84, 24, 8.4, 240, 84], strict=True):
+        assert float(row["high_ms"]) > 0.95 * slow_ms and row["note"] == ""
+    for a, b in zip(rows[::2], rows[1::2], strict=True):
+        least, most = (
+            float(b["low_ms"]) / float(a["high_ms"]),
+            float(b["high_ms"]) / float(a["low_ms"]),
+        )
+        assert least <= float(b["ratio"]) <= most and float(b["ratio_low"]) < 0.37
 
 
-def test_a_run_that_never_sees_full_speed_says_so_and_widens_its_intervals():
-    machine = unequal(0, spells=[(0, 1000)], known_speed=True)
-    outcome = machine.run("--size 100 --save slow.json")
-    assert "never reached full speed" in outcome.text and 22 < machine.clock.now() < 27
-    first, second = files.read("slow.json").cases[0].cells
-    assert first.time_ms.low < 1.05 and first.time_ms.value > 1.9
-    assert second.ratio.low < 0.5 < second.ratio.high
+def test_a_busy_machine_gives_a_time_only_from_undisturbed_samples():
+    [row] = Machine([Framework()], busy=[(0, 1), (1.05, 1000)]).rows("--size 100")
+    assert numbers([row]) == pytest.approx([1], rel=0.02)
+    outcome = Machine([Framework()], busy=ALWAYS).run("--size 100 --format csv")
+    assert (outcome.code, outcome.column("status")) == (1, ["failed"])
 
 
-def test_a_few_lucky_readings_of_the_probe_are_not_full_speed():
-    cases = unequal(0, spells=[(0, 1000)], known_speed=True, probe_luck=0.1).cases(SWEEP)
-    assert sum(case.get("saw_full_speed", True) for case in cases) == 0
+@pytest.mark.parametrize(
+    ("rival", "flags", "code"),
+    [
+        (Framework(0.01), "--fail-unclear", 0),
+        (Framework(0.005), "--fail-unclear", 0),
+        (Framework(0.013), "", 3),
+        (Framework(0.01, slow_every=3), "", 0),
+        (Framework(0.01, slow_every=3), "--fail-unclear", 3),
+    ],
+)
+def test_a_run_gates_against_its_baseline(rival, flags, code):
+    machine = Machine([Framework(0.01), rival], spells(2))
+    assert machine.run(f"--size 100 --fail-over 10% {flags}").code == code
 
 
-@pytest.mark.parametrize("glimpse", [0.1, 0.15, 0.2])
-def test_a_glimpse_of_full_speed_never_gives_a_ratio_of_two_speeds(glimpse):
-    machine = unequal(0, spells=[(0, 5), (5 + glimpse, 1000)], known_speed=True)
-    ratios = numbers(machine.rows(SWEEP)[1::2], "ratio")
-    at_full_speed, in_a_spell = (pytest.approx(ratio, rel=0.1) for ratio in (0.5, 0.35))
-    assert all(ratio in (at_full_speed, in_a_spell) for ratio in ratios)
-
-
-def test_a_line_says_when_the_machine_was_slow_for_much_of_the_run():
-    slow, calm = (unequal(0, spells=each).run(SWEEP).out for each in (spells(0, 0.7), []))
-    assert "typical_ms" in slow and "typical_ms" not in calm
+def test_a_gate_also_holds_between_cases_and_needs_something_to_compare():
+    gated = Machine([Framework()]).run("--size 100,130 --versus size --fail-over 10% --format csv")
+    assert (gated.code, len(gated.rows)) == (3, 2) and "10%" in gated.err
+    for options in ("--fail-over 10%", "--size 1,2 --versus size --fail-unclear"):
+        assert Machine([Framework()]).run(options).code == 2
 
 
 def test_a_fresh_process_serves_all_of_a_targets_cases():
@@ -220,27 +218,28 @@ def test_a_fresh_process_serves_all_of_a_targets_cases():
     assert machine.forks == 2 * (rounds + 1)  # and one describes the target
 
 
-def test_max_time_and_precision_end_a_window():
+def test_a_quiet_machine_stops_early_and_a_noisy_one_at_its_budget():
     def seconds(options, offset):
-        machine = Machine([Framework(offset=offset)] * 2)
-        machine.rows(f"--size 10,20 {options}")
+        machine = Machine([Framework(offset=offset), Framework(0.001, offset=offset)])
+        machine.rows(f"--size 100,200 --max-time 4 {options}")
         return machine.clock.now()
 
-    assert seconds("--max-time 5", offset=0.1) == pytest.approx(10, rel=0.1)
-    assert seconds("--max-time 5 --precision 20%", offset=0.01) < 5
+    assert 7 < seconds("--precision 0.01%", offset=0.1) <= 8.2
+    assert seconds("", offset=0.01) < 6.5
 
 
-def test_the_budget_goes_to_the_cases_that_need_it(monkeypatch):
-    monkeypatch.setattr("xbench.measure.window._spread", lambda group, _: group.number / 10)
-    known, vague = Machine([Framework()]).cases("--size 10,20 --max-time 3")
-    assert len(known["cells"][0]["rounds"]) == 6 < len(vague["cells"][0]["rounds"])
+def test_the_budget_goes_to_the_cases_that_are_not_settled():
+    # A fixed cost leaves the small case's ratio on the margin between `same` and `slower`.
+    machine = Machine([Framework(offset=0.004), Framework(sync_ms=0.03, offset=0.004)])
+    vague, known = machine.rows("--size 100,1000 --max-time 3")[1::2]
+    assert (vague["verdict"], known["verdict"]) == ("unclear", "same")
+    assert int(vague["samples"]) > 4 * int(known["samples"])
 
 
-@pytest.mark.parametrize("slow", [spells(0, 0.9), [(0, 1000)]])
-def test_results_are_saved_at_least_every_30_seconds(monkeypatch, slow):
-    machine, saves, draft = unequal(0, spells=slow, known_speed=True), [0], files.Saver.draft
+def test_results_are_saved_at_least_every_30_seconds(monkeypatch):
+    machine, saves, append = unequal(0, spells=ALWAYS, history=[PROBE_MS]), [0], files.Saver.append
     monkeypatch.setattr(
-        files.Saver, "draft", lambda *a: saves.append(machine.clock.now()) or draft(*a)
+        files.Saver, "append", lambda *a: saves.append(machine.clock.now()) or append(*a)
     )
     assert len(machine.rows("--size 1000..1029 --save a.json")) == 60
     assert max(after - before for before, after in pairwise(saves)) < 30
@@ -256,7 +255,7 @@ def test_quick_cases_are_saved_before_a_slow_one_is_sampled(monkeypatch):
     assert saves[1] - saves[0] > 60
 
 
-@pytest.mark.parametrize(("at", "cases"), [(0.5, 0), (3.5, 3)])
+@pytest.mark.parametrize(("at", "cases"), [(0.5, 0), (2.5, 3)])
 def test_ctrl_c_keeps_the_cases_that_have_enough_samples(at, cases):
     outcome = unequal(0, spells=[], interrupt_at=at).run(f"{SWEEP} --save a.json --format csv")
     assert (outcome.code, len(outcome.rows)) == (130, 2 * cases)
@@ -272,7 +271,7 @@ def test_best_chooses_the_fastest_settings():
 @pytest.mark.parametrize(("slower", "code"), [(1.0, 0), (1.3, 3)])
 def test_compare_tells_slower_code_from_a_slower_hour(slower, code):
     Machine([Framework(offset=0.015)]).run("--size 100 --save old.json")
-    Machine([Framework(0.01 * slower, offset=0.015)], spells(3, 0.8), known_speed=True).run(
+    Machine([Framework(0.01 * slower, offset=0.015)], spells(3, 0.6)).run(
         "--size 100 --save new.json"
     )
     assert xbench("compare old.json new.json --fail-over 10%").code == code

@@ -1,48 +1,60 @@
-"""The statistics and the stop rule, as functions of numbers."""
+"""The estimator, the verdicts and the windows' sizes, as functions of numbers."""
 
-from itertools import pairwise
-from math import exp, inf
+from math import exp
 from random import Random
 from statistics import fmean
 
 import pytest
-import scipy.stats
 
-from xbench.analysis import stats
+from xbench.analysis import estimator, stats
+from xbench.analysis.estimator import Visit
 from xbench.measure import budget
-from xbench.measure.budget import Progress, StopRule
 from xbench.results.document import Interval
 from xbench.worker.threads import waiting_share
 
 
-def rounds(random, ms, offset, count=7):
-    """Each process has a speed of its own."""
-    lucks = [exp(random.gauss(0, offset)) for _ in range(count)]
-    return dict(
-        enumerate([ms * luck * random.uniform(1, 1.03) for _ in range(9)] for luck in lucks)
-    )
+def sampled(random, ms, slowness):
+    """Three turns in each round, whose process has a speed of its own."""
+    visits = []
+    for round_ in range(len(slowness) // 3):
+        luck = exp(random.gauss(0, 0.015))
+        for turn in range(3 * round_, 3 * round_ + 3):
+            samples = [ms * luck * slowness[turn] * random.uniform(1, 1.04) for _ in range(4)]
+            visits.append(Visit(round_, turn, samples, fmean(samples)))
+    return estimator.estimate(visits)
 
 
-def ratios(truth, offset, count=7):
+def ratios(truth):
     random = Random(0)
-    return [
-        stats.ratio_of(rounds(random, truth, offset, count), rounds(random, 1, offset, count))
-        for _ in range(400)
-    ]
+    hosts = [[random.choice([1, 1.5, 2, 2]) for _ in range(24)] for _ in range(200)]
+    return [estimator.ratio(sampled(random, truth, h), sampled(random, 1, h)) for h in hosts]
 
 
-@pytest.mark.parametrize("count", [3, 5, 9])
-@pytest.mark.parametrize(("truth", "offset"), [(1, 0.005), (1.1, 0.015), (0.25, 0.05)])
-def test_a_second_run_lands_in_the_interval_and_there_is_no_bias(truth, offset, count):
-    found = ratios(truth, offset, count)
-    landed = fmean(a.low <= b.value <= a.high for a, b in pairwise(found))
-    assert 0.92 <= landed < 0.995
-    assert fmean(ratio.value for ratio in found) == pytest.approx(truth, rel=0.01)
+@pytest.mark.parametrize("truth", [1, 1.02, 1.1, 0.25])
+def test_a_ratio_has_no_bias_and_its_interval_holds_the_truth(truth):
+    found = ratios(truth)
+    assert fmean(ratio.low <= truth <= ratio.high for ratio in found) >= 0.93
+    assert fmean(ratio.value for ratio in found) == pytest.approx(truth, rel=0.005)
 
 
 def test_the_same_code_is_not_called_different_and_a_tenth_more_work_is():
-    assert fmean(stats.verdict(ratio) in ("faster", "slower") for ratio in ratios(1, 0.015)) < 0.01
-    assert fmean(stats.verdict(ratio) == "slower" for ratio in ratios(1.1, 0.015)) > 0.9
+    assert fmean(stats.verdict(ratio) in ("faster", "slower") for ratio in ratios(1)) < 0.01
+    assert fmean(stats.verdict(ratio) == "slower" for ratio in ratios(1.1)) > 0.9
+
+
+def test_pairs_overrule_a_lucky_sample_of_like_kernels_only():
+    random, slow = Random(0), [2] * 24
+    lucky = sampled(random, 1, [1, *slow[1:]])
+    assert estimator.ratio(sampled(random, 1.1, slow), lucky).value == pytest.approx(1.1, rel=0.03)
+    unlike = estimator.ratio(sampled(random, 3, slow), lucky)
+    assert unlike.value == pytest.approx(6, rel=0.1) and unlike.low < 3.2
+
+
+def test_a_ratio_lies_within_what_its_times_allow():
+    random = Random(0)
+    confirmed = sampled(random, 1, [1, 2, 2] * 3 + [2] * 27)
+    slow = sampled(random, 1, [2] * 36)
+    assert estimator.ratio(slow, confirmed).value == slow.time.value / confirmed.time.value
 
 
 @pytest.mark.parametrize(
@@ -61,53 +73,31 @@ def test_verdicts(low, high, verdict):
 
 
 def test_many_samples_of_one_process_give_only_a_vague_time():
-    assert stats.time_of([[1.0] * 1000]).spread > 0.25
+    assert estimator.time_of([[1.0] * 1000]).spread > 0.25
 
 
-def test_one_stray_round_moves_neither_the_time_nor_much_of_its_interval():
-    time = stats.time_of([[1.0] * 5, [1.01] * 5, [0.99] * 5, [3.0]])
-    assert time.value == 1 and time.spread < 0.12
+def test_slow_rounds_do_not_touch_a_confirmed_time():
+    fast = [[1.0, 1.5], [1.01], [1.02]]
+    assert estimator.time_of([*fast, *[[2.0]] * 9]) == estimator.time_of(fast)
 
 
-def test_rounds_of_two_speeds_give_a_wide_interval():
-    assert stats.time_of([[1.0]] * 4 + [[1.4]] * 2).high > 1.3
-
-
-def test_students_t_is_scipys():
-    for freedom in range(1, 200):
-        assert stats.t_quantile(freedom) == pytest.approx(scipy.stats.t.ppf(0.975, freedom), 1e-3)
-
-
-@pytest.mark.parametrize("count", [2, 6, 7, 10, 23])
-def test_the_interval_is_scipys_student_or_yuen(count):
-    random = Random(count)
-    values = [random.gauss(0, 1) for _ in range(count)]
-    # Against a sample with no spread, Yuen's test is that of one sample.
-    test = scipy.stats.ttest_ind(values, [0] * 5, equal_var=False, trim=0.2 * (count >= 7))
-    low, high = test.confidence_interval()
-    assert stats.centre(values) == pytest.approx(((low + high) / 2, (high - low) / 2), rel=1e-3)
+def test_an_unconfirmed_time_is_kept_and_its_interval_reaches_the_other_rounds():
+    time = estimator.time_of([[1.0], *[[2.0]] * 5])
+    assert time.value == 1 and time.high >= 2 and time.low > 0.7
 
 
 @pytest.mark.parametrize(
-    ("progress", "spent", "max_time", "goes_on"),
+    ("visits", "lost", "stalls"),
     [
-        (Progress(6, 6, 6, 0.019), 1.0, None, False),
-        (Progress(6, 6, 6, 0.03), 1.0, None, True),
-        (Progress(3, 3, 3, 0.001), 0.3, None, True),  # too few rounds to believe
-        (Progress(9, 9, 9, 0.05), 1.95, None, False),  # another would overrun the budget
-        (Progress(9, 9, 9, 0.2), 1.95, None, True),  # a vague case gets a little more
-        (Progress(9, 9, 9, 0.05), 1.95, 10, True),
-        (Progress(9, 9, 1, 0.3), 5, None, True),  # it waits for full speed
-        (Progress(9, 9, 1, 0.3), 5, 2, False),  # but not past the user's limit
-        (Progress(1, 1, 1, 0.3), 600, None, True),  # one round has no interval
-        (Progress(2, 2, 2, 0.9), 600, None, False),  # a slow case
-        (Progress(2, 1, 1, 0.3), 600, None, True),  # and one that was disturbed
-        (Progress(40, 0, 0, inf), 13, None, False),  # never a quiet moment
+        ([[1, 1, 5]] * 9, 0, True),
+        ([[1, 1, 5]] * 9, 0.5, False),  # another program's doing
+        ([[1, 1, 1]] * 3 + [[2, 2, 2]] * 6, 0, False),  # a slow spell
+        ([[1, 1, 1]] * 8 + [[1, 1, 90]], 0, False),  # one pause of the machine
     ],
 )
-def test_the_stop_rule(progress, spent, max_time, goes_on):
-    rule = StopRule.of(0.02, max_time, [1])
-    assert budget.needs_round(progress, rule, spent, round_seconds=0.2) == goes_on
+def test_only_a_kernels_own_stalls_count(visits, lost, stalls):
+    made = [Visit(turn, turn, ms, fmean(ms), lost) for turn, ms in enumerate(visits)]
+    assert estimator.estimate(made).stalls == stalls
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """The -b syntax, and the flags that multiply the columns."""
 
 import sys
+from pathlib import Path
 
 import pytest
 from support import refusal
@@ -30,6 +31,15 @@ def targets(**given):
 )
 def test_labels(given, labels):
     assert [target.label for target in targets(**given)] == labels
+
+
+def test_two_files_of_one_name_are_told_apart_by_their_folders():
+    for path in map(Path, ["old/kernel.py", "kernel.py", "a/x/k.py", "b/x/k.py"]):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.touch()
+    found = targets(backend="old/kernel.py,kernel.py,a/x/k.py,b/x/k.py:threads=1")
+    labels = ["old/kernel", "kernel", "a/x/k", "b/x/k:threads=1"]
+    assert [target.label for target in found] == labels
 
 
 def test_a_targets_own_setting_beats_the_flag():

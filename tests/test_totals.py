@@ -72,7 +72,7 @@ def test_every_format_says_what_the_total_covers(listing, said, enough):
 
 def test_the_csv_and_the_file_hold_the_coverage():
     made = model(NET, listings=[Listing("net", {"cat": 2, "erf": 1}, 0.5)])
-    assert list(show(made, "--format csv").rows[0].items())[-3:] == [
+    assert list(show(made, "--format csv").rows[0].items())[-4:-1] == [
         ("listing", "net"),
         ("covered", "0.5"),
         ("left_out", "2 cat; 1 erf"),

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from itertools import product
-from math import inf
 
-from xbench.analysis import setups, stats
+from msgspec.structs import replace
+
+from xbench.analysis import estimator, setups, stats
+from xbench.analysis.gate import Gate, Judgement, judge
 from xbench.results import legacy
 from xbench.results.document import Cell, Document, Interval, RecordedTarget, Result
 
@@ -31,23 +33,39 @@ class Comparison:
     threshold: float | None
     lost_targets: list[str]  # those of the old run that the new one lacks
 
+    @property
+    def gate(self) -> Gate | None:
+        judged = [
+            Judgement(c.regressed, c.may_hide) for c in self.changes if c.ratio or c.regressed
+        ]
+        return None if self.threshold is None else Gate(self.threshold, judged)
+
 
 def change(was: Result, old: Cell, now: Result, new: Cell, one_machine: bool) -> Interval | None:
     """New over old, for two runs that were not interleaved.
 
     On one machine, a change in the reference workloads is drift, and the interval allows for it.
     """
+    old, new = _by_one_method(was, old, now, new)
     if not (old.time_ms and new.time_ms):
         return None
     drift = _drift(was, now) if one_machine else ()
+    if was.estimator != now.estimator:
+        drift += (legacy.speed_bias(was) / legacy.speed_bias(now),)
     ratio = stats.change(old.time_ms, new.time_ms, drift)
-    if was.estimator == now.estimator:
-        return ratio
-    drift += (legacy.speed_bias(was) / legacy.speed_bias(now),)
-    # A plain median includes slow spells, so it may match the other file's time or its median of
-    # all samples. The interval covers both comparisons.
-    alike = stats.change(_typical(was, old, old.time_ms), _typical(now, new, new.time_ms), drift)
-    return Interval(ratio.value, min(ratio.low, alike.low), max(ratio.high, alike.high))
+    if (old.stalls or new.stalls) and old.mean_ms and new.mean_ms:
+        return estimator.reaching(ratio, new.mean_ms / old.mean_ms)
+    return ratio
+
+
+def _by_one_method(was: Result, old: Cell, now: Result, new: Cell) -> tuple[Cell, Cell]:
+    """Across methods, both times are estimated anew from their saved samples."""
+
+    def anew(cell: Cell) -> Cell:
+        rounds = [round_.ms for round_ in cell.rounds if round_.ms]
+        return replace(cell, time_ms=estimator.time_of(rounds)) if cell.time_ms and rounds else cell
+
+    return (old, new) if was.estimator == now.estimator else (anew(old), anew(new))
 
 
 def _drift(was: Result, now: Result) -> tuple[float, ...]:
@@ -56,13 +74,6 @@ def _drift(was: Result, now: Result) -> tuple[float, ...]:
         (was.parallel_reference_ms, now.parallel_reference_ms),
     )
     return tuple(after.value / before.value for before, after in references if before and after)
-
-
-def _typical(result: Result, cell: Cell, time: Interval) -> Interval:
-    typical = cell.typical_ms
-    if result.estimator == "median" or typical is None:
-        return time
-    return Interval(typical, time.low * typical / time.value, time.high * typical / time.value)
 
 
 def compare(old: Document, new: Document, threshold: float | None = None) -> Comparison:
@@ -86,7 +97,8 @@ def compare(old: Document, new: Document, threshold: float | None = None) -> Com
         changes.append(Change(result, target, cell, None, "missing", regressed=regressed))
     differences = setups.machine_changes(old, new)
     differences += setups.method_changes(old, new, ("sync", "seed", "best"))
-    differences += setups.estimator_changes(old, new)
+    anew = ", so both sides are estimated anew from their saved samples"
+    differences += [text + anew for text in setups.estimator_changes(old, new)]
     differences += setups.target_list_changes(old, new)
     for was, now in pairs:
         differences += setups.target_changes(was, now)
@@ -95,15 +107,13 @@ def compare(old: Document, new: Document, threshold: float | None = None) -> Com
 
 
 def _changed(was: Result, old: Cell, result: Result, new: Cell, threshold: float | None) -> Change:
+    old, new = _by_one_method(was, old, result, new)
     ratio = change(was, old, result, new, one_machine=True)
     if ratio is None:
         verdict = "broke" if old.time_ms else "fixed" if new.time_ms else "untimed"
         return Change(result, new.target, old, new, verdict, regressed=verdict == "broke")
-    verdict = stats.verdict(ratio)
-    limit = inf if threshold is None else 1 + threshold
-    regressed = verdict == "slower" and ratio.low > limit
-    may_hide = not regressed and ratio.high > limit
-    drift = _drift(was, result)
+    verdict, drift = stats.verdict(ratio), _drift(was, result)
+    regressed, may_hide = judge(ratio, threshold)
     return Change(result, new.target, old, new, verdict, ratio, drift, regressed, may_hide)
 
 

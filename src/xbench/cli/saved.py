@@ -9,16 +9,14 @@ import click
 
 from xbench.analysis.compare import compare
 from xbench.analysis.join import read_joined
-from xbench.cli import output
+from xbench.cli import gate, output
 from xbench.cli.console import say
 from xbench.cli.help import Command, SectionedOption
 from xbench.errors import UsageError
-from xbench.plan.options import naming, percentage
 from xbench.report.changes import comparison_report, conclusions
 from xbench.report.records import change_records
 from xbench.results import files
 
-REGRESSION = 3
 JOINING = (
     "Files from one sweep join by rows. Files from different machines, or that hold the same "
     "cases, stand side by side: each target against itself in the first file."
@@ -54,24 +52,11 @@ def command(name: str) -> click.Command:
                 "report intel.json amd.json -o cpus.html",
             ),
         )
-    fail_over = SectionedOption(
-        ["--fail-over"],
-        metavar="PERCENT",
-        help="Exit 3 if a cell is surely slower by more than this, or stopped working.",
-        section="Verdict",
-    )
-    fail_unclear = SectionedOption(
-        ["--fail-unclear"],
-        is_flag=True,
-        help="Also exit 3 if a cell's interval is too wide to rule that out.",
-        section="Verdict",
-    )
     return Command(
         name,
         params=[
             *(click.Argument([which], type=click.Path()) for which in ("old", "new")),
-            fail_over,
-            fail_unclear,
+            *gate.options(than="it was"),
             output.format_option(("table", "csv", "json", "markdown")),
         ],
         callback=_compare,
@@ -106,10 +91,7 @@ def _report(paths: tuple[str, ...], page: str) -> None:
 
 
 def _compare(old: str, new: str, fail_over: str | None, fail_unclear: bool, form: str) -> int:
-    if fail_unclear and fail_over is None:
-        raise UsageError("--fail-unclear needs the slowdown to rule out, as in --fail-over 10%")
-    with naming("--fail-over", fail_over):
-        threshold = None if fail_over is None else percentage(fail_over)
+    threshold = gate.threshold(fail_over, fail_unclear)
     comparison = compare(files.read(old), files.read(new), threshold)
     changes = comparison.changes
     report = partial(comparison_report, comparison, (old, new))
@@ -117,8 +99,8 @@ def _compare(old: str, new: str, fail_over: str | None, fail_unclear: bool, form
     if form not in output.WITH_REMARKS:
         for text in [*(f"Differs: {x}" for x in comparison.differences), *conclusions(comparison)]:
             say(text)
-    if threshold is not None and any(c.regressed or (fail_unclear and c.may_hide) for c in changes):
-        return REGRESSION
+    if comparison.gate and comparison.gate.fails(fail_unclear):
+        return gate.REGRESSION
     if threshold is not None and not any(change.old and change.new for change in changes):
         raise UsageError(f"{old} and {new} have no cell in common, so --fail-over checked nothing")
     return 0

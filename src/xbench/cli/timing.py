@@ -11,8 +11,9 @@ from typing import Any
 import click
 
 from xbench.analysis import setups
+from xbench.analysis.gate import against_baseline
 from xbench.bisection import Bisection
-from xbench.cli import INTERRUPTED, output
+from xbench.cli import INTERRUPTED, gate, output
 from xbench.cli.console import Terminal, say
 from xbench.cli.help import Command, SectionedOption
 from xbench.errors import UsageError, XbenchError
@@ -23,6 +24,7 @@ from xbench.ops.case import PASS, Param, flag
 from xbench.plan.options import OPTIONS
 from xbench.plan.sweeps import every_param, params_of
 from xbench.report import coverage
+from xbench.report.changes import gate_lines
 from xbench.report.records import case_records
 from xbench.report.remarks import MOST_SKIPPED
 from xbench.report.tables import listing_report
@@ -70,7 +72,7 @@ def command(name: str) -> click.Command:
         text, examples = RUN, ("run large-kernel --batch 1 -b torch", "run layers.csv --batch 8")
     return Command(
         name,
-        params=[*own, *_shared_options(), *_output_options()],
+        params=[*own, *_shared_options(), *gate.options(than="the baseline"), *_output_options()],
         callback=partial(_time, name),
         help=text,
         examples=examples,
@@ -153,6 +155,8 @@ def _time(
     plot: str | None,
     dry_run: bool,
     bisect: bool,
+    fail_over: str | None,
+    fail_unclear: bool,
     sources: tuple[str, ...] = (),
     **flags: tuple[str, ...] | str | bool | None,
 ) -> int:
@@ -163,9 +167,14 @@ def _time(
     }
     if resume and save is None:
         raise UsageError("--resume needs --save FILE, the file to go on with")
+    threshold = gate.threshold(fail_over, fail_unclear)
     words = _rerun_command(click.get_current_context().obj or [])
     terminal = Terminal()
     job = Job(sources or name, given, words, is_operator=not sources, user=terminal)
+    if threshold is not None and len(job.targets) == 1 and not job.options.case_axis:
+        raise UsageError(
+            "--fail-over needs a baseline and a rival, as in -b old/kernel.py,kernel.py"
+        )
     bisection = Bisection(job, resume) if bisect else None
     if save is not None:
         inputs = (*map(path_of, sources), plot)
@@ -183,7 +192,21 @@ def _time(
         _list_cases(job, form)
         return 0
     with nullcontext() if save is None else files.reserved(save, "--save", force or resume):
-        return _run(bisection or job, terminal, form, save, resume, plot)
+        document = _run(bisection or job, terminal, form, save, resume)
+    if document is None:
+        return INTERRUPTED
+    judged = None if threshold is None else against_baseline(document, threshold)
+    if judged and judged.cells:
+        document.conclusion += gate_lines(judged)
+    try:
+        output.print_document(document, form)
+    finally:
+        output.write_plot(document, plot)
+    if judged and judged.fails(fail_unclear):
+        return gate.REGRESSION
+    if judged and document.cases and not judged.cells:
+        raise XbenchError("the baseline has no time, so --fail-over checked nothing")
+    return _exit_code(document)
 
 
 def _list_cases(job: Job, form: str) -> None:
@@ -200,16 +223,12 @@ def _list_cases(job: Job, form: str) -> None:
 
 
 def _run(
-    job: Job | Bisection,
-    terminal: Terminal,
-    form: str,
-    save: str | None,
-    resume: bool,
-    plot: str | None,
-) -> int:
+    job: Job | Bisection, terminal: Terminal, form: str, save: str | None, resume: bool
+) -> Document | None:
+    """A run that ends early prints the cases that it has. None after Ctrl-C."""
     try:
         try:
-            document = job.run(terminal, save, resume)
+            return job.run(terminal, save, resume)
         finally:
             terminal.clear()
     except (KeyboardInterrupt, XbenchError) as error:
@@ -219,12 +238,7 @@ def _run(
         if isinstance(error, XbenchError):
             raise
         say("Interrupted.")
-        return INTERRUPTED
-    try:
-        output.print_document(document, form)
-    finally:
-        output.write_plot(document, plot)
-    return _exit_code(document)
+        return None
 
 
 def _exit_code(document: Document) -> int:

@@ -6,7 +6,6 @@ from contextlib import closing, suppress
 from typing import Any
 
 from xbench.analysis.stats import MARGIN
-from xbench.measure.budget import StopRule
 from xbench.measure.cells import Context, WindowCell, WindowGroup
 from xbench.measure.host.connection import Fault
 from xbench.measure.window import Window
@@ -30,15 +29,16 @@ def with_best_settings(cell: WindowCell, context: Context) -> WindowCell:
         return cell
     race = WindowGroup(0, [[cell, *rivals]], by_case=False)
     budget = min(SECONDS_PER_RIVAL * len(race.cells), options.max_time or float("inf"))
-    with closing(Window(context, live.threads)) as window:
+    with closing(Window(context, cpu_threads=0)) as window:
         window.groups.append(race)
         window.check(race)
-        window.run(StopRule(options.precision, budget, budget))
-    found = window.estimated(window.judged())
-
-    def handicapped_ms(rival: WindowCell) -> float:
-        """A change must win by the margin, so that noise alone does not choose it."""
-        return found[rival.number].time.value * (1 + MARGIN * bool(rival.changes))
-
-    timed = [rival for rival in race.sound_cells if rival.number in found]
-    return min(timed, key=handicapped_ms, default=cell)
+        window.run(budget)
+    # A change must win by the margin, so that noise alone does not choose it.
+    handicapped_ms = {
+        rival: found.time.value * (1 + MARGIN * bool(rival.changes))
+        for rival in race.cells
+        if (found := rival.estimate())
+    }
+    winner = min(handicapped_ms, key=handicapped_ms.__getitem__, default=cell)
+    winner.visits.clear()
+    return winner

@@ -6,8 +6,11 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import count
+from math import inf
 from typing import Any
 
+from xbench.analysis import estimator
+from xbench.analysis.estimator import Estimate, Visit
 from xbench.measure import machine
 from xbench.measure.host import Host
 from xbench.measure.host.connection import Fault
@@ -19,7 +22,8 @@ from xbench.plan.options import Options
 from xbench.worker.protocol import Calibration, Sample, Samples, Start
 
 LONG_STEP = 15.0  # seconds; a case takes a dozen such steps
-ROUNDS_PER_SLOW_START = 2  # six rounds then still have three processes
+ROUNDS_PER_SLOW_START = 2
+TOLERABLE = 0.25
 
 _numbers = count()
 
@@ -43,6 +47,28 @@ class WindowCell:
     fault: Fault | None = None
     may_split: bool = True  # into pieces
     shared_fault: Fault | None = None  # in a shared process, after which it gets its own
+    visits: list[Visit] = field(default_factory=list)
+    runs: dict[int, int] = field(default_factory=dict)  # in each sample, by round
+    least_lost: float = inf  # to other programs, as a share of any visit's fastest sample
+    always_faulted: bool = True  # its runs took new memory in every visit
+    overheated: bool = False  # its card, at the end of any visit
+
+    def add(self, round_: int, turn: int, samples: Samples, most_lost: float) -> None:
+        lost = min(samples.waited, most_lost)
+        self.visits.append(Visit(round_, turn, samples.ms, samples.mean_ms, lost))
+        self.runs[round_] = samples.runs
+        self.least_lost = min(self.least_lost, samples.fastest_waited, most_lost)
+        self.always_faulted &= samples.page_faults
+        self.overheated |= bool(self.live.card and self.live.card.is_overheated())
+
+    @property
+    def rounds(self) -> int:
+        return len({visit.round for visit in self.visits})
+
+    def estimate(self) -> Estimate | None:
+        """None after a fault, or if other programs took much of every sample."""
+        usable = self.fault is None and self.visits and self.least_lost <= TOLERABLE
+        return estimator.estimate(self.visits) if usable else None
 
     @property
     def process_key(self) -> object:
@@ -73,6 +99,11 @@ class WindowGroup:
             for row in self.rows
             for column, cell in enumerate(row)
         }
+
+    def comparisons(self) -> list[list[WindowCell]]:
+        """Each baseline with the cells that are set against it, but for those that failed."""
+        lines = zip(*self.rows, strict=True) if self.by_case else self.rows
+        return [sound for line in lines if (sound := [c for c in line if c.fault is None])]
 
     @property
     def ratios(self) -> int:
@@ -111,8 +142,8 @@ class RoundProcesses:
         """The first start of a cell also checks it."""
         self._attempt(cell, lambda _: None)
 
-    def sample(self, cell: WindowCell, seconds: float) -> Samples | None:
-        request = Sample(cell.number, seconds)
+    def sample(self, cell: WindowCell, seconds: float, fewest: int) -> Samples | None:
+        request = Sample(cell.number, seconds, fewest)
         return self._attempt(cell, lambda process: process.ask(request, self._watcher(cell)))
 
     def end_round(self) -> None:

@@ -4,25 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from xbench.analysis.estimator import UNDISTURBED, Estimate
 from xbench.analysis.setups import written
 from xbench.analysis.stats import MARGIN
 from xbench.measure import machine
-from xbench.measure.budget import PLANNED_ROUNDS
 from xbench.measure.cells import WindowCell
-from xbench.measure.estimates import TOLERABLE, Estimate
-from xbench.measure.speed import JudgedVisit
 from xbench.measure.targets.live import LiveTarget
 from xbench.results.document import Note
 from xbench.results.privacy import without_home
 
-MOSTLY = 0.5
 NEAR_FLOOR = 0.2
-FEW_SAMPLES = 8
 
 UNCLEAR = Note(
     "ratio",
     f"unclear: the interval neither clears the {MARGIN:.0%} margin nor lies inside it; "
-    "a longer --max-time, with a finer --precision, would narrow it",
+    "a longer --max-time may narrow it",
 )
 
 
@@ -55,30 +51,25 @@ def on_work(cell: WindowCell, best: bool) -> list[Note]:
     return [Note("work", text) for text in [raced] * best + own]
 
 
-def on_time(cell: WindowCell, estimate: Estimate, visits: list[JudgedVisit]) -> list[Note]:
-    texts = [*_on_samples(estimate, visits), *_on_runs(cell, estimate), *_on_cores(cell)]
+def on_time(cell: WindowCell, estimate: Estimate) -> list[Note]:
+    texts = [*_on_machine(cell), *_on_runs(cell, estimate), *_on_cores(cell)]
     return [Note("time", text) for text in texts]
 
 
-def _on_samples(estimate: Estimate, visits: list[JudgedVisit]) -> Iterator[str]:
-    if estimate.basis == "disturbed":
+def _on_machine(cell: WindowCell) -> Iterator[str]:
+    if cell.least_lost > UNDISTURBED:
         yield (
-            f"the machine was busy throughout, so this time may be up to {TOLERABLE:.0%} too high; "
-            "run again when it is idle"
+            "other programs took a part of every sample, so this time may be too high; "
+            "run again when they have ended"
         )
-    elif estimate.basis == "slow spell":
-        yield "this time is from a slow spell of the machine, and may be too high; run again"
-    elif estimate.samples < FEW_SAMPLES and len(estimate.rounds) < PLANNED_ROUNDS:
-        set_aside = sum(not each.at_full_speed for each in visits) > MOSTLY * len(visits)
-        remedy = "the machine was busy for the others" if set_aside else "raise --max-time for more"
-        yield f"the time rests on under {FEW_SAMPLES} samples; {remedy}"
+    if cell.overheated:
+        yield "its card was slowed by heat or by its power supply, so it may not keep this pace"
 
 
 def _on_runs(cell: WindowCell, estimate: Estimate) -> Iterator[str]:
-    if estimate.uneven:
-        mean = f"{float(f'{estimate.mean_ms:.3g}'):g}"
-        yield f"this is the median of runs that differ widely; their mean is {mean} ms"
-    if sum(visit.samples.page_faults for visit in estimate.visits) > len(estimate.visits) / 4:
+    if estimate.stalls:
+        yield "some of its calls stall, so its mean (mean_ms) is well above this fastest time"
+    if cell.always_faulted:
         yield "its runs kept taking new memory, so this time includes page faults"
     if cell.calibration and cell.calibration.floor_ms > NEAR_FLOOR * estimate.time.value:
         yield (

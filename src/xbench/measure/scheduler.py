@@ -4,17 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from contextlib import closing
-from dataclasses import dataclass, replace
-from itertools import chain
+from dataclasses import dataclass
 
 from xbench.errors import XbenchError
 from xbench.measure import budget, notes
 from xbench.measure.best import with_best_settings
-from xbench.measure.budget import StopRule
 from xbench.measure.cells import Context, WindowCell, WindowGroup
 from xbench.measure.explain import explained
 from xbench.measure.host.lock import CoreLock
-from xbench.measure.outcome import Outcome
+from xbench.measure.outcome import results_of
 from xbench.measure.room import Room
 from xbench.measure.targets.live import LiveTarget
 from xbench.measure.targets.threads import CROWDED
@@ -24,7 +22,7 @@ from xbench.results.document import Result
 from xbench.results.journal import Journal
 
 LOOKAHEAD = 4 * budget.WINDOW_GROUPS  # groups among which windows are evened out
-WAITING = "The machine is in a slow spell. Waiting for its full speed. Ctrl-C prints what there is."
+CROWDED_SECONDS = 3.0
 
 
 @dataclass
@@ -42,8 +40,7 @@ class Scheduler:
     def measure(self, groups: Mapping[int, Group]) -> None:
         """On Ctrl-C, it delivers the groups that have enough samples."""
         waiting = [self._group(number, cases) for number, cases in groups.items()]
-        # On a card the host's cores only launch the work, which takes one thread.
-        threads = max(live.threads if live.device == "cpu" else 1 for live in self.targets)
+        threads = max(live.threads if live.device == "cpu" else 0 for live in self.targets)
         cards = [live.card.uuid for live in self.targets if live.card]
         cores = len(cards) < len(self.targets)
         while waiting:
@@ -53,8 +50,8 @@ class Scheduler:
                 self._look_around()
                 self._fill(window, waiting[:LOOKAHEAD])
                 del waiting[: len(window.groups)]
-                outcome = self._measure_window(window, done, len(groups))
-            if outcome.all_disturbed and waiting:
+                self._measure_window(window, done, len(groups))
+            if waiting and window.cells and not any(cell.estimate() for cell in window.cells):
                 raise XbenchError(
                     "other programs kept taking the cores, so the cases that are left were not "
                     "tried. Run again when the machine is idle"
@@ -75,7 +72,7 @@ class Scheduler:
     def _fill(self, window: Window, waiting: list[WindowGroup]) -> None:
         """Checks groups and adds them, while the window's time and memory allow."""
         options = self.context.options
-        budgets = [budget.group_budget(options.max_time, group.ratios) for group in waiting]
+        budgets = [budget.group_seconds(options.max_time, group.ratios) for group in waiting]
         length = budget.window_length(budgets, list(map(self._room.window_share, waiting)))
         allowed = budget.WINDOW_CHECKING * (1 + self._starts_slowly)
         for group in waiting[:length]:
@@ -92,54 +89,31 @@ class Scheduler:
             if window.spent > allowed:
                 return
 
-    def _measure_window(self, window: Window, done: int, total: int) -> Outcome:
-        undelivered = list(window.groups)
-        try:
-            self._sample(window, done, total)
-            return self._deliver(window, undelivered, self.context.options.explain)
-        except KeyboardInterrupt:
-            wanting = [
-                group
-                for group, progress in window.progress()
-                if progress.undisturbed_rounds < budget.NEEDED_ROUNDS
-            ]
-            self._deliver(window, [g for g in undelivered if g not in wanting], explain=False)
-            raise
-
-    def _sample(self, window: Window, done: int, total: int) -> None:
-        options, ratios = self.context.options, [group.ratios for group in window.groups]
-        rule = StopRule.of(options.precision, options.max_time, ratios, self._starts_slowly)
+    def _measure_window(self, window: Window, done: int, total: int) -> None:
+        options, undelivered = self.context.options, list(window.groups)
+        ratios = [group.ratios for group in window.groups]
+        seconds = budget.window_seconds(options.max_time, ratios, self._starts_slowly)
 
         def after_round() -> None:
-            self.progress(done + len(ratios) * min(window.spent / rule.budget, 0.95), total)
-            if window.is_crowded():
+            self.progress(done + len(ratios) * min(window.spent / seconds, 0.95), total)
+            untimed = any(cell.visits and not cell.estimate() for cell in window.cells)
+            if untimed and window.spent > CROWDED_SECONDS:
                 self.context.notice(CROWDED)
-            if rule.budget < window.spent < rule.limit and window.lacks_full_speed():
-                self.context.notice(WAITING)
 
-        window.run(rule, after_round)
-        if options.max_time:
-            return
-        host = self.context.host
-        if window.lacks_full_speed() and not host.waited_in_vain(window.threads):
-            # A time from a spell is worth little, so it waits as long again.
-            outcome = Outcome(window, options.best)
-            drafts = (self._results(outcome, group, explain=False) for group in window.groups)
-            self.journal.draft(list(chain(*drafts)))
-            window.go_on(replace(rule, limit=2 * rule.limit), after_round)
-        host.note_wait(window.threads, in_vain=window.lacks_full_speed())
+        try:
+            window.run(seconds, after_round)
+            while undelivered:
+                results = self._results(window, undelivered[0], options.explain)
+                del undelivered[0]
+                self.journal.add(results)
+        except KeyboardInterrupt:
+            for group in undelivered:
+                if all(cell.rounds > 1 for cell in group.sound_cells):
+                    self.journal.add(self._results(window, group, explain=False))
+            raise
 
-    def _deliver(self, window: Window, groups: list[WindowGroup], explain: bool) -> Outcome:
-        """Takes each group off the list as it goes."""
-        outcome = Outcome(window, self.context.options.best)
-        while groups:
-            results = self._results(outcome, groups[0], explain)
-            del groups[0]
-            self.journal.add(results)
-        return outcome
-
-    def _results(self, outcome: Outcome, group: WindowGroup, explain: bool) -> list[Result]:
-        results = outcome.results(group)
+    def _results(self, window: Window, group: WindowGroup, explain: bool) -> list[Result]:
+        results = results_of(group, window.speed, self.context.options.best)
         for result, row in zip(results, group.rows, strict=True):
             for at, (cell, sampled) in enumerate(zip(result.cells, row, strict=True)):
                 if sampled.fault and sampled.fault.trace:

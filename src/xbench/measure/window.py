@@ -1,177 +1,136 @@
-"""Sample a window of cases in turn, in rounds of fresh processes, until the stop rule ends it."""
+"""Sample a few cases in turn, in rounds of fresh processes, until their times are confirmed."""
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Callable
-from dataclasses import replace
 from itertools import chain, count
-from math import inf
 from random import Random
 
-from xbench.measure import budget, estimates, speed
-from xbench.measure.budget import Progress, StopRule
+from xbench.analysis import estimator, stats
+from xbench.analysis.estimator import CONFIRMING, UNDISTURBED
+from xbench.measure import budget
 from xbench.measure.cells import Context, RoundProcesses, WindowCell, WindowGroup
-from xbench.measure.estimates import Estimate
-from xbench.measure.samples import Visit
+from xbench.measure.host.speed import HostSpeed
+from xbench.worker.protocol import Samples
 
-SERIAL_PROBE_EVERY = 8  # visits
-ENOUGH_TO_REMEMBER = 20  # visits at full speed
-CROWDED_SECONDS = 3.0
-PIECES_TO_JUDGE = 8  # samples, before a cell's pieces can be called uneven
+Comparison = list[WindowCell]  # a baseline, and then the cells that are set against it
+
+PIECES_TO_JUDGE = 12  # samples, before a cell's pieces are believed to stall
 
 
 class Window:
-    def __init__(self, context: Context, threads: int) -> None:
+    def __init__(self, context: Context, cpu_threads: int) -> None:
+        """`cpu_threads` is the most that a target on the CPU has, or 0 if none is there."""
         self.groups: list[WindowGroup] = []
-        self.visits: list[Visit] = []
-        self.threads = threads  # of the speed probe
+        self.speed = HostSpeed(context.host, cpu_threads)
         self._host, self._processes = context.host, RoundProcesses(context)
-        self._random = Random(context.options.seed)
-        self._began, self._round_numbers = context.host.clock.now(), count()
+        self._precision, self._random = context.options.precision, Random(context.options.seed)
+        self._began, self._turns = context.host.clock.now(), count()
 
     @property
     def spent(self) -> float:
         return self._host.clock.now() - self._began
 
+    @property
+    def cells(self) -> list[WindowCell]:
+        return [cell for group in self.groups for cell in group.sound_cells]
+
     def check(self, group: WindowGroup) -> None:
         """The processes that check the cells go on to serve the first round."""
-        for cell in chain(*self._processes.batches(self._shuffled(group.sound_cells))):
+        for cell in chain(*self._processes.batches(group.sound_cells)):
             self._processes.start(cell)
 
     def close(self) -> None:
         self._processes.close()
 
-    def judged(self) -> list[speed.JudgedVisit]:
-        return speed.judge(self.visits, self._host.usual_probe(self.threads))
-
-    def shortfall(self) -> float:
-        return speed.shortfall(self.visits, self._host.usual_probe(self.threads))
-
-    def estimated(self, judged: list[speed.JudgedVisit]) -> dict[int, Estimate]:
-        groups = [{cell.number for cell in group.sound_cells} for group in self.groups]
-        return estimates.estimate(judged, [group for group in groups if group])
-
-    def is_crowded(self) -> bool:
-        """Whether other programs have for some seconds left a cell no usable visit."""
-        untimed = {visit.cell for visit in self.visits} - self.estimated(self.judged()).keys()
-        return bool(untimed) and self.spent > CROWDED_SECONDS
-
-    def lacks_full_speed(self) -> bool:
-        """Whether slow spells have left a case too few rounds for a time with an interval."""
-        return any(
-            progress.full_speed_rounds < budget.NEEDED_ROUNDS <= progress.undisturbed_rounds
-            for _, progress in self.progress()
-        )
-
-    def run(self, rule: StopRule, after_round: Callable[[], None] = lambda: None) -> None:
+    def run(self, seconds: float, after_round: Callable[[], None] = lambda: None) -> None:
+        """Every cell gets the rounds that can confirm its time, even if that takes longer."""
         # One cell's slow check, compilation or timeout must not cost the others their rounds.
-        self._began += max(0, self.spent - budget.CHECKING_SHARE * rule.budget)
-        self.go_on(rule, after_round)
-
-    def go_on(self, rule: StopRule, after_round: Callable[[], None]) -> None:
-        """Gives every group one more round, and then as many as the rule allows."""
-        unfinished = self.groups
-        while cells := [cell for group in unfinished for cell in group.sound_cells]:
-            number, began = next(self._round_numbers), self.spent
-            for batch in self._processes.batches(self._shuffled(cells)):
-                start = self.spent
-                for cell in batch:
-                    self._processes.start(cell)
-                seconds = budget.sampling_seconds(rule, len(cells), self.spent - start)
-                self._sample(batch, number, seconds * len(batch) / len(cells))
-            self._processes.end_round()
-            self._stop_splitting_uneven_runs(cells)
-            unfinished = [
-                group
-                for group, progress in self.progress()
-                if budget.needs_round(progress, rule, self.spent, self.spent - began)
-            ]
-            after_round()
-        self.close()
-        if sum(each.at_full_speed for each in self.judged()) >= ENOUGH_TO_REMEMBER:
-            self._host.remember_probe(self.threads, speed.fastest_probe(self.visits))
-
-    def _sample(self, cells: list[WindowCell], round_: int, seconds: float) -> None:
-        """Visits every cell in random order, over and over."""
-        until, length = self.spent + seconds, budget.visit_seconds(seconds, len(cells))
-        neighbours, unjudged = self._host.watch_neighbours(self._processes.pids), len(self.visits)
-        while cells := [cell for cell in cells if cell.fault is None]:
+        self._began += max(0, self.spent - budget.CHECKING_SHARE * seconds)
+        for number in count():
             began = self.spent
-            self._visit_each(cells, round_, length)
-            suspect = any(visit.lost > speed.DISTURBED for visit in self.visits[unjudged:])
-            if suspect and not neighbours.can_tell():
+            self._round(number, seconds)
+            after_round()
+            if any(cell.rounds < CONFIRMING for cell in self.cells):
                 continue
-            # Threads also wait for each other, so a visit lost at most what other programs took.
-            taken = neighbours.seconds()
-            self.visits[unjudged:] = [
-                visit
-                if visit.lost == inf
-                else replace(visit, lost=min(visit.lost, taken / visit.seconds))
-                for visit in self.visits[unjudged:]
-            ]
-            if self.spent + (self.spent - began) / 2 > until:
+            out_of_time = self.spent + (self.spent - began) > seconds
+            if out_of_time or not self.cells or self._may_stop_early(seconds):
+                break
+        self.close()
+        self.speed.remember()
+
+    def _may_stop_early(self, seconds: float) -> bool:
+        long_enough = self.spent >= min(budget.SHORTEST_WINDOW, budget.SHORTEST_SHARE * seconds)
+        return long_enough and not self._unsettled() and not self.speed.is_slow
+
+    def _comparisons(self) -> list[Comparison]:
+        return [cells for group in self.groups for cells in group.comparisons()]
+
+    def _unsettled(self) -> list[Comparison]:
+        """Those with a time that is not yet confirmed, or a ratio without a verdict."""
+
+        def is_settled(cells: Comparison) -> bool:
+            found = [own for cell in cells if (own := cell.estimate())]
+            if len(found) < len(cells) or max(own.disagreement for own in found) > self._precision:
+                return False
+            ratios = (estimator.ratio(own, found[0]) for own in found[1:])
+            return "unclear" not in map(stats.verdict, ratios)
+
+        return [cells for cells in self._comparisons() if not is_settled(cells)]
+
+    def _round(self, number: int, window_seconds: float) -> None:
+        cells = self._random.sample(self.cells, len(self.cells))
+        for batch in self._processes.batches(cells):
+            began = self.spent
+            for cell in batch:
+                self._processes.start(cell)
+            seconds = budget.sampling_seconds(window_seconds, len(cells), self.spent - began)
+            self._sample(batch, number, seconds * len(batch) / len(cells))
+        self._processes.end_round()
+        for cell in self.cells:
+            _stop_splitting_if_it_stalls(cell)
+
+    def _sample(self, batch: list[WindowCell], round_: int, seconds: float) -> None:
+        """Every comparison gets a turn, and then the unsettled ones share the time that is left."""
+        until, length = self.spent + seconds, budget.visit_seconds(seconds, len(batch))
+        turns, later = self._comparisons(), self._unsettled() or self._comparisons()
+        while True:
+            began = self.spent
+            self._take_turns([[c for c in cells if c in batch] for cells in turns], round_, length)
+            turns = later
+            if self.spent + (self.spent - began) / 2 > until or self.spent == began:
                 return
-            neighbours = self._host.watch_neighbours(self._processes.pids)
-            unjudged = len(self.visits)
 
-    def _visit_each(self, cells: list[WindowCell], round_: int, seconds: float) -> None:
-        host, before = self._host, self._host.probe(self.threads)
-        for cell in self._shuffled(cells):
-            pauses, began = host.clock.pauses, host.clock.now()
-            # Uneven lengths keep a kernel's own rhythm from falling in step with the visits.
-            samples = self._processes.sample(cell, seconds * self._random.uniform(0.7, 1.3))
-            took = max(host.clock.now() - began, 1e-6)
-            throttling = cell.live.card.throttling() if cell.live.card else 1.0
-            after = host.probe(self.threads)
-            if samples:
-                lost = samples.waited if host.clock.pauses == pauses else inf
-                serial = None if len(self.visits) % SERIAL_PROBE_EVERY else host.serial_probe_ms()
-                probe = max(before, after)
-                self.visits.append(
-                    Visit(cell.number, round_, samples, took, probe, lost, throttling, serial)
-                )
-            before = after
+    def _take_turns(self, turns: list[Comparison], round_: int, seconds: float) -> None:
+        neighbours = self._host.watch_neighbours(self._processes.pids)
+        made: list[tuple[WindowCell, int, Samples, float]] = []
+        while any(cell.fault is None for cell in chain(*turns)):
+            for cells in self._random.sample(turns, len(turns)):
+                turn = next(self._turns)
+                for cell in self._random.sample(cells, len(cells)):
+                    began = self.spent
+                    if samples := self._visit(cell, seconds):
+                        made.append((cell, turn, samples, max(self.spent - began, 1e-6)))
+                    self.speed.read()
+            if neighbours.can_tell() or all(each[2].waited <= UNDISTURBED for each in made):
+                break
+        # A framework's threads also wait for each other, which is part of its time. So a visit
+        # lost at most what other programs took.
+        taken = neighbours.seconds()
+        for cell, turn, samples, took in made:
+            cell.add(round_, turn, samples, most_lost=taken / took)
 
-    def _stop_splitting_uneven_runs(self, cells: list[WindowCell]) -> None:
-        """A whole run holds its share of a kernel's slow calls, and the median piece does not."""
-        found = self.estimated(self.judged())
-        for cell in cells:
-            own, split = found.get(cell.number), cell.calibration and cell.calibration.piece_layers
-            if split and own and own.uneven and own.samples >= PIECES_TO_JUDGE:
-                cell.may_split, cell.calibration = False, None
-                self.visits = [visit for visit in self.visits if visit.cell != cell.number]
-
-    def progress(self) -> list[tuple[WindowGroup, Progress]]:
-        judged = self.judged()
-        found = self.estimated(judged)
-
-        def rounds(wanted: Callable[[speed.JudgedVisit], bool]) -> Counter[int]:
-            pairs = {(each.visit.cell, each.visit.round) for each in judged if wanted(each)}
-            return Counter(cell for cell, _ in pairs)
-
-        counts = [
-            rounds(lambda each: True),
-            rounds(lambda each: each.undisturbed),
-            rounds(lambda each: each.at_full_speed),
-        ]
-        progress = []
-        for group in (group for group in self.groups if group.sound_cells):
-            made, calm, fast = (min(n[cell.number] for cell in group.sound_cells) for n in counts)
-            progress.append((group, Progress(made, calm, fast, _spread(group, found))))
-        return progress
-
-    def _shuffled(self, cells: list[WindowCell]) -> list[WindowCell]:
-        return self._random.sample(cells, len(cells))
+    def _visit(self, cell: WindowCell, seconds: float) -> Samples | None:
+        pauses = self._host.clock.pauses
+        # Uneven lengths keep a kernel's own rhythm from falling in step with the visits.
+        length, fewest = seconds * self._random.uniform(0.7, 1.3), self._random.choice((2, 2, 3))
+        samples = None if cell.fault else self._processes.sample(cell, length, fewest)
+        return samples if self._host.clock.pauses == pauses else None  # Ctrl-Z spoils a visit
 
 
-def _spread(group: WindowGroup, found: dict[int, Estimate]) -> float:
-    if any(cell.number not in found for cell in group.sound_cells):
-        return inf
-    ratios = [
-        estimates.ratio(found[cell.number], found[baseline.number])
-        for cell, baseline in group.baselines().items()
-        if cell is not baseline and not (cell.fault or baseline.fault)
-    ]
-    intervals = ratios or [found[cell.number].time for cell in group.sound_cells]
-    return max(interval.spread for interval in intervals)
+def _stop_splitting_if_it_stalls(cell: WindowCell) -> None:
+    """A whole run holds its share of a kernel's slow calls, and the fastest piece holds none."""
+    split = cell.calibration and cell.calibration.piece_layers
+    found = cell.estimate() if split else None
+    if found and found.stalls and sum(len(v.ms) for v in found.undisturbed) >= PIECES_TO_JUDGE:
+        cell.may_split, cell.calibration, cell.visits = False, None, []

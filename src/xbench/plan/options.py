@@ -161,9 +161,9 @@ class Options:
     )
     precision: float = _option(
         percentage,
-        "2%",
+        "10%",
         "PERCENT",
-        "Stop a case once its ratios are known this well.",
+        "A time is confirmed once its three fastest rounds agree this well.",
         "Measurement",
     )
     max_time: float | None = _option(

@@ -59,6 +59,7 @@ class Target:
 def plan_targets(chosen: Options, catalogue: Catalogue) -> list[Target]:
     """The columns: each named target, for each value of --device, --threads and --layout."""
     named = parse_targets(DEFAULT_BACKENDS if chosen.backend is None else chosen.backend, catalogue)
+    named = _with_folders(named)
     flags: dict[str, list[Any]] = {
         "device": chosen.device,
         "threads": chosen.threads or [],
@@ -226,6 +227,21 @@ def _refuse_lacking(backend: str, settings: Mapping[str, Any], catalogue: Catalo
     honoured = catalogue.get(backend)
     if honoured is not None and (reason := lacking(settings, honoured)):
         raise BadValue(f"{backend} {reason}")
+
+
+def _with_folders(targets: list[Target]) -> list[Target]:
+    """Two files of one name are labelled as old/kernel and kernel."""
+    paths = {target.backend for target in targets if target.is_file}
+
+    def label(target: Target) -> str:
+        name = os.path.basename(target.backend)
+        namesakes = [path for path in paths if os.path.basename(path) == name]
+        if target.labelled or len(namesakes) < 2:
+            return target.label
+        folder = os.path.relpath(os.path.dirname(target.backend), os.path.commonpath(namesakes))
+        return target.label if folder == "." else f"{folder}/{target.label}"
+
+    return [replace(target, label=label(target)) for target in targets]
 
 
 def _with_unique_labels(targets: list[Target]) -> list[Target]:

@@ -37,6 +37,8 @@ def time_of(entry: Entry | None, report: Report) -> Text:
         return Text("-", report.marks([ABSENT]))
     cell = entry.cell
     marks = report.marks(cell.time_notes)
+    if cell.stalls and cell.mean_ms:
+        marks = f"mean {words.digits(cell.mean_ms)} {marks}"
     return time(cell.time_ms, marks) if cell.time_ms else Text(cell.status, marks, tone=cell.status)
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 
 from xbench.analysis.compare import Change, Comparison
+from xbench.analysis.gate import Gate
 from xbench.analysis.grid import Grid, Row
 from xbench.report import cells, words
 from xbench.report.keys import keyed_table
@@ -44,16 +45,16 @@ def comparison_report(comparison: Comparison, names: tuple[str, str], width: int
 def conclusions(comparison: Comparison) -> list[str]:
     """What the new run lacks, and what the gate found or could not tell."""
     lines = [f"The new file lacks the target {label}." for label in comparison.lost_targets]
-    if comparison.threshold is None:
-        return lines
-    regressed = sum(change.regressed for change in comparison.changes)
-    limit = f"{comparison.threshold * 100:g}%"
-    lines.append(f"{words.counted(regressed, 'cell')} stopped working or slowed by over {limit}.")
-    if hiding := sum(change.may_hide for change in comparison.changes):
-        timed = sum(change.ratio is not None for change in comparison.changes)
+    return lines + (gate_lines(comparison.gate) if comparison.gate else [])
+
+
+def gate_lines(gate: Gate) -> list[str]:
+    regressed, limit = sum(cell.regressed for cell in gate.cells), f"{gate.threshold * 100:g}%"
+    lines = [f"{words.counted(regressed, 'cell')} stopped working or slowed by over {limit}."]
+    if hiding := sum(cell.may_hide for cell in gate.cells):
         lines.append(
-            f"{hiding} of {words.counted(timed, 'cell')} could hide such a slowdown, as the "
-            f"interval reaches past {limit}. --fail-unclear exits 3 on those."
+            f"{hiding} of {words.counted(len(gate.cells), 'cell')} could hide such a slowdown, as "
+            f"the interval reaches past {limit}. --fail-unclear exits 3 on those."
         )
     return lines
 

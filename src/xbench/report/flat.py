@@ -17,7 +17,7 @@ from xbench.results.document import Document
 
 def as_csv(records: list[Record]) -> str:
     text = io.StringIO()
-    names = list(records[0]) if records else ["operator", *MEASURED, *WHERE]
+    names = list(records[0]) if records else ["operator", *MEASURED, *WHERE, "mean_ms"]
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow(names)
     writer.writerows([_field(record.get(name)) for name in names] for record in records)
@@ -48,12 +48,13 @@ def as_benchstat(document: Document) -> str:
         lines += [f"{name}: {_word(value)}".rstrip() for name, value in declared.items()]
         for result in results:
             axes = {k: written(v) for k, v in result.params.items() if k in (*named, *varying)}
+            of_round = min if result.estimator == "fastest" else median
             for cell in result.cells:
                 parts = [f"{k}={_word(v)}" for k, v in {**axes, "target": cell.target}.items()]
                 name = "/".join([f"Benchmark{_word(operator).capitalize()}", *parts])
                 for round_ in cell.rounds:
                     if kept := round_.kept():
-                        nanoseconds = median(kept.values()) * 1e6
+                        nanoseconds = of_round(kept.values()) * 1e6
                         lines.append(f"{name} {len(kept) * round_.runs} {nanoseconds:.0f} ns/op")
     return "\n".join(lines) + "\n"
 

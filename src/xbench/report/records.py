@@ -71,6 +71,7 @@ def cell_records(document: Document) -> list[Record]:
         | _where(cell, targets[cell.target], document)
         | (_covered(listings.get(listing)) if listings else {})
         | same_target.get((result.key, cell.target), {})
+        | {"mean_ms": cell.mean_ms}
         for result, cell in document.cells()
         for listing, layer in listed.get(result.group, unlisted).items()
     ]

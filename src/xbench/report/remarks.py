@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator
-from statistics import fmean
+from statistics import fmean, median
 
 from xbench.analysis.grid import grids
 from xbench.report import words
@@ -42,15 +42,17 @@ def for_each_machine(document: Document, say: Callable[[Document], Iterator[str]
 
 def _intervals(document: Document) -> Iterator[str]:
     spreads = [cell.time_ms.spread for _, cell in document.cells() if cell.time_ms]
+    level = "95% " * all(result.estimator != "fastest" for result in _timed(document))
     if narrow := [spread for spread in spreads if spread <= words.NOTABLE]:
         unless = ", unless marked" * (len(narrow) < len(spreads))
-        yield f"Each time is good to {words.plus_minus(max(narrow))} (95% interval){unless}."
+        named = f" ({level}interval)" * bool(level)
+        yield f"Each time is good to {words.plus_minus(max(narrow))}{named}{unless}."
     elif spreads:
-        yield "Beside each time stands its 95% interval."
+        yield f"Beside each time stands its {level}interval."
 
 
 def machine_speed(document: Document) -> Iterator[str]:
-    timed = _timed(document)
+    timed = [result for result in _timed(document) if result.estimator != "fastest"]
     if timed and (share := fmean(result.slow_share for result in timed)) > OFTEN_SLOW:
         rest = "These times are from the rest; " * all(result.saw_full_speed for result in timed)
         yield (
@@ -62,12 +64,17 @@ def machine_speed(document: Document) -> Iterator[str]:
 
 def missed_full_speed(document: Document) -> Iterator[str]:
     timed = _timed(document)
-    if count := sum(not result.saw_full_speed for result in timed):
-        where = f" in {count} of {len(timed)} cases" * (count < len(timed))
+    if not (slow := [result for result in timed if not result.saw_full_speed]):
+        return
+    where = f" in {len(slow)} of {len(timed)} cases" * (len(slow) < len(timed))
+    if all(result.estimator == "fastest" for result in slow):
+        times = words.digits(median(result.host_slowness for result in slow), 2)
         yield (
-            f"The machine never reached full speed{where}, so the times may be too high and "
-            "their intervals were widened. Run again when it is idle."
+            f"The host was {times}× slower than lately{where}; "
+            "a longer --max-time goes on until it recovers."
         )
+    else:
+        yield f"The machine never reached full speed{where}, so the times may be too high."
 
 
 def _timed(document: Document) -> list[Result]:

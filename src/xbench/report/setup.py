@@ -13,6 +13,7 @@ from xbench.results.document import Document, Machine, RecordedTarget
 # The heading has words of its own for these.
 WORDED = ("device", "threads", "weights", "placement")
 ESTIMATORS = {
+    "fastest": "the fastest of its samples (fastest)",
     "median": "the median of its undisturbed samples (median)",
     "full-speed-median": (
         "the median of the samples taken while the machine ran at full speed (full-speed-median)"

@@ -21,8 +21,9 @@ Positive = Annotated[float, Meta(gt=0)]
 Count = Annotated[int, Meta(ge=1)]
 Status = Literal["ok", "unsupported", "wrong", "failed", "timeout"]
 Verdict = Literal["baseline", "faster", "slower", "same", "unclear"]
-# Which samples a time is the median of: all undisturbed ones, or only those taken at full speed.
-Estimator = Literal["median", "full-speed-median"]
+# A time is the fastest sample. In older files it is the median of all undisturbed samples, or of
+# those taken at full speed.
+Estimator = Literal["median", "full-speed-median", "fastest"]
 # What a note is about: why there is no time, what was computed, the time, or the ratio.
 NoteKind = Literal["status", "work", "time", "ratio"]
 
@@ -33,7 +34,7 @@ class Note(NamedTuple):
 
 
 class Interval(Struct, frozen=True):
-    """An estimate and its 95% interval."""
+    """An estimate, and where a second run's should land."""
 
     value: Positive
     low: Positive
@@ -53,7 +54,7 @@ class Round(Struct):
 
     runs: Count  # in each sample
     ms: list[Positive]  # each sample's time for one run
-    dropped: list[int] = []  # positions of the samples that were disturbed, or in a slow spell
+    dropped: list[int] = []  # in older files: positions of the samples that were set aside
 
     def kept(self) -> dict[int, float]:
         return {at: ms for at, ms in enumerate(self.ms) if at not in self.dropped}
@@ -73,6 +74,8 @@ class Cell(Struct, omit_defaults=True):
     peak_bytes: int | None = None
     rounds: list[Round] = []
     piece_layers: int | None = None  # the layers in a sample, where that was less than a run
+    mean_ms: Positive | None = None  # of all undisturbed runs
+    stalls: bool = False  # some of its own calls are far slower than the others
 
     def __post_init__(self) -> None:
         if (self.status == "ok") != (self.time_ms is not None):
@@ -146,6 +149,7 @@ class Result(Struct, omit_defaults=True):
     estimator: Estimator = "median"  # for each case, as a resumed or joined file may hold both
     slow_share: float = 0.0  # of its window, for which the machine was below full speed
     saw_full_speed: bool = True
+    host_slowness: Positive = 1.0  # the host's best in its window, over its best of late
     display: Display | None = None  # files of xbench 0.1.0 lack it
 
     @property

@@ -210,13 +210,8 @@ class Saver:
         self._empty = not document.cases
 
     def append(self, group: list[Result]) -> None:
-        self._end, self._empty = self._end + self.draft(group), False
-
-    def draft(self, results: list[Result]) -> int:
-        """Writes a line that the next one replaces, and returns its length."""
-        line = _line(results, first=self._empty)
+        line = _line(group, first=self._empty)
         try:
-            os.ftruncate(self._descriptor, self._end + len(TAIL))  # an earlier draft may be longer
             data, at = line + TAIL, self._end
             while data:
                 written = os.pwrite(self._descriptor, data, at)
@@ -229,7 +224,7 @@ class Saver:
                 f"cannot save to {self._path}: {error.strerror}. The earlier cases are in it; "
                 "make room, and run the same command with --resume"
             ) from None
-        return len(line)
+        self._end, self._empty = self._end + len(line), False
 
     def close(self, complete: bool) -> None:
         with suppress(OSError):  # an unset flag loses nothing

@@ -16,11 +16,6 @@ class Journal:
         if self._saver:
             self._saver.append(group)
 
-    def draft(self, results: list[Result]) -> None:
-        """Keeps unfinished results against a kill, until the next group is added."""
-        if self._saver:
-            self._saver.draft(results)
-
     def close(self) -> None:
         self._document.cases.sort(key=lambda result: result.group)
         if self._saver:

@@ -110,6 +110,7 @@ class Samples(Message):
     ms: list[float]  # each sample's median time for a whole run
     mean_ms: float  # over all their runs
     waited: float  # the share of the time for which its threads had no core
+    fastest_waited: float  # the same, for the fastest sample alone
     page_faults: bool  # the runs kept taking new memory
 
 
@@ -119,6 +120,7 @@ class Sample(Request[Samples]):
 
     cell: int
     seconds: float
+    fewest: int = 2  # samples; it takes two to tell a stall from a slow spell
 
 
 @dataclass(frozen=True)

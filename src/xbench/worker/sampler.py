@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+from operator import mul
 from statistics import fmean, median
 
 from xbench.backends.base import Tensor, Unsupported
@@ -74,39 +75,46 @@ class Sampler:
         while now_ns() < until:
             self._sync(self._warm_run())
 
-    def sample(self, seconds: float, threads: Threads) -> Samples:
-        """One sample or more, all of the same number of runs."""
+    def sample(self, seconds: float, fewest: int, threads: Threads) -> Samples:
+        """Samples of the same number of runs."""
         runs_per_reading, readings = self._shape_of_sample()
         samples: list[list[float]] = []
+        waits: list[float] = []
         # Ending on the clock would often end on a slow call, and so fall in step with a rhythm.
         wanted = round(seconds * 1e9 / (self._mean_ns * runs_per_reading * readings))
         faulted, last = 0, False
-        before, start = threads.usage(), now_ns()
+        start = now_ns()
         gc.disable()
-        while not (last and samples):
-            last = len(samples) + 1 >= wanted or now_ns() - start > OVERRUN * seconds * 1e9
+        while not (last and len(samples) >= fewest):
+            enough = len(samples) + 1 >= wanted or now_ns() - start > OVERRUN * seconds * 1e9
+            last = enough and len(samples) + 1 >= fewest
+            before, began = threads.usage(), now_ns()
             self._faults_before = system.page_faults()
             times = self._readings(runs_per_reading, readings, last and self._check_debt_ns <= 0)
+            faults, wall_ns = system.page_faults() - self._faults_before, now_ns() - began
+            waited = waiting_share(before, threads.usage(), wall_ns, len(threads.cores))
             sample_ns = sum(times) * runs_per_reading
-            grew = self._heap_grew(system.page_faults() - self._faults_before, sample_ns)
+            grew = self._heap_grew(faults, sample_ns)
             if grew and self._retakes > 0:  # a heap grows by fits and starts, and then settles
                 self._retakes -= max(1, int(MOST_RETAKES * sample_ns / RETAKE_NS))
             else:
                 samples.append(times)
+                waits.append(waited)
                 faulted += grew
         gc.enable()
-        wall_ns = now_ns() - start
-        waited = waiting_share(before, threads.usage(), wall_ns, len(threads.cores))
-        self._check_debt_ns -= CHECKING_SHARE * wall_ns
-        self._fastest_ns = min(self._fastest_ns, *map(median, samples))
-        mean_ns = fmean(map(fmean, samples))
+        self._check_debt_ns -= CHECKING_SHARE * (now_ns() - start)
+        fastest_ns, fastest_waited = min(zip(map(median, samples), waits, strict=True))
+        self._fastest_ns = min(self._fastest_ns, fastest_ns)
+        means = list(map(fmean, samples))
+        mean_ns = fmean(means)
         self._mean_ns = (self._mean_ns + mean_ns) / 2
         to_ms = self.cell.depth / self._layers / 1e6
         return Samples(
             runs=runs_per_reading * readings,
             ms=[float(f"{median(times) * to_ms:.6g}") for times in samples],
             mean_ms=mean_ns * to_ms,
-            waited=waited,
+            waited=sum(map(mul, waits, means)) / sum(means),
+            fastest_waited=fastest_waited,
             page_faults=faulted > len(samples) / 4,
         )
 

@@ -68,7 +68,7 @@ class Session:
         self._turn_to(sampler.cell.backend)
         sampler.warm_up()
         self._threads.unpin()
-        return sampler.sample(request.seconds, self._threads)
+        return sampler.sample(request.seconds, request.fewest, self._threads)
 
     def _set_up(self, request: Request[Any]) -> object:
         self._threads.unpin(always=True)  # new threads would inherit a single core

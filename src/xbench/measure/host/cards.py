@@ -34,24 +34,14 @@ class Card:
         """Those that have a context on it. In a container their ids cannot be matched to ours."""
         return len(self._ask(nvml.nvmlDeviceGetComputeRunningProcesses, []))
 
-    def throttling(self) -> float:
-        """Its top clock over its present one, if it is held back; otherwise 1."""
-        with suppress(nvml.NVMLError):
-            reasons = nvml.nvmlDeviceGetCurrentClocksEventReasons(self._handle)
-            clock = max(1, nvml.nvmlDeviceGetClockInfo(self._handle, nvml.NVML_CLOCK_SM))
-            # Any heavy kernel meets the power cap. That counts only below the card's rated clock.
-            rated = self._ask(nvml.nvmlDeviceGetDefaultApplicationsClock, 0, nvml.NVML_CLOCK_SM)
-            capped = reasons & nvml.nvmlClocksThrottleReasonSwPowerCap and clock < rated
-            if reasons & OVERHEATED or capped:
-                return float(
-                    nvml.nvmlDeviceGetMaxClockInfo(self._handle, nvml.NVML_CLOCK_SM) / clock
-                )
-        return 1.0
+    def is_overheated(self) -> bool:
+        """Not its ordinary power limit, which any heavy kernel meets."""
+        return bool(self._ask(nvml.nvmlDeviceGetCurrentClocksEventReasons, 0) & OVERHEATED)
 
-    def _ask(self, query: Callable[..., Value], default: Value, *arguments: int) -> Value:
+    def _ask(self, query: Callable[..., Value], default: Value) -> Value:
         """Many queries are not supported on some cards, or in a container."""
         with suppress(nvml.NVMLError):
-            return query(self._handle, *arguments)
+            return query(self._handle)
         return default
 
 

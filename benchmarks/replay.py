@@ -1,0 +1,97 @@
+"""Cuts each recording into runs, and puts them through xbench's own estimator. It takes seconds.
+
+A recording has a row for each visit: when it ended, the speed probe's time after it, the share of
+it that other programs took, and its samples. In one named `same`, both targets run the same code.
+record.py makes them.
+"""
+
+import csv
+import gzip
+from collections import Counter, defaultdict
+from itertools import groupby
+from math import log
+from pathlib import Path
+
+import figures
+
+from xbench.analysis import estimator, gate, stats
+from xbench.measure.host.speed import SLOW, held
+
+RECORDINGS = Path(__file__).parent / "recordings"
+RUN_SECONDS = 10  # of sampling, as in the main command
+
+
+def read(path):
+    with gzip.open(path, "rt") as file:
+        return list(csv.DictReader(file))
+
+
+def runs_of(rows):
+    """Of whole rounds."""
+    run = []
+    for _, round_ in groupby(rows, lambda row: row["round"]):
+        run += round_
+        if float(run[-1]["seconds"]) - float(run[0]["seconds"]) >= RUN_SECONDS - 0.5:
+            yield run
+            run = []
+
+
+def cases_of(run):
+    """For each case, the estimates of its two targets."""
+    visits = defaultdict(lambda: defaultdict(list))
+    for row in run:
+        own, samples = (
+            visits[row["case"]][row["target"]],
+            list(map(float, row["samples_ms"].split())),
+        )
+        mean_ms, lost = float(row["mean_ms"]), float(row["lost"])
+        own.append(estimator.Visit(int(row["round"]), len(own), samples, mean_ms, lost))
+    return [
+        [estimator.estimate(targets[name]) for name in sorted(targets)]
+        for _, targets in sorted(visits.items())
+    ]
+
+
+def probe_ms(rows):
+    return held([float(row["probe_ms"]) for row in rows])
+
+
+def summary(name, rows, best_probe_ms):
+    runs = list(runs_of(rows))
+    found = list(map(cases_of, runs))
+    times = [[own.time for case in run for own in case] for run in found]
+    ratios = [[estimator.ratio(ours, baseline) for baseline, ours in run] for run in found]
+    every = [ratio for run in ratios for ratio in run]
+    verdicts = Counter(map(stats.verdict, every))
+    marked = sum(probe_ms(run) > SLOW * best_probe_ms for run in runs)
+    row = {
+        "Recording": name,
+        "Runs marked as slow": f"{marked} of {len(runs)}",
+        "Repeat error of a time": figures.repeat_error(figures.values(times)),
+        "Of a ratio": figures.repeat_error(figures.values(ratios)),
+        "A time's interval": figures.width(times),
+        "It holds a second run": figures.holds(times),
+        "A ratio's does": figures.holds(ratios),
+        "Cells said to stall": sum(own.stalls for run in found for case in run for own in case),
+        "Ratios unclear": f"{verdicts['unclear']} of {len(every)}",
+        "Same code: error; called different; trips a 10% gate": "",
+    }
+    if "same" in name:
+        error = figures.p90([log(ratio.value) for ratio in every])
+        tripped = sum(any(gate.judge(ratio, 0.1)) for ratio in every)
+        row[list(row)[-1]] = f"{error}; {verdicts['faster'] + verdicts['slower']}; {tripped}"
+    return row
+
+
+def main():
+    recordings = {path.name.split(".")[0]: read(path) for path in sorted(RECORDINGS.iterdir())}
+    rows = []
+    for _, names in groupby(recordings, lambda name: name.split("-")[0]):  # by host
+        own = {name: recordings[name] for name in names}
+        best_probe_ms = min(map(probe_ms, own.values()))
+        rows += [summary(name, visits, best_probe_ms) for name, visits in own.items()]
+    figures.print_table(rows)
+
+
+if __name__ == "__main__":
+    main()
