@@ -15,7 +15,7 @@ from pathlib import Path
 import figures
 
 from xbench.analysis import estimator, gate, stats
-from xbench.measure.host.speed import SLOW, held
+from xbench.measure.speed import SLOW, held
 
 RECORDINGS = Path(__file__).parent / "recordings"
 RUN_SECONDS = 10  # of sampling, as in the main command

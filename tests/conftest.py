@@ -6,14 +6,15 @@ import pytest
 from hypothesis import HealthCheck, Phase, settings
 from support import Quiet
 
+from xbench.commands.job import backend_sources
+from xbench.commands.planning import catalogue
 from xbench.envs.store import cache_folder
-from xbench.job import backend_sources, catalogue
-from xbench.measure import machine
-from xbench.measure.host import Host
-from xbench.measure.targets.launch import Launcher
-from xbench.measure.targets.pool import WorkerPool
-from xbench.measure.targets.threads import DefaultThreads
 from xbench.plan.targets import parse_targets
+from xbench.runtime import machine
+from xbench.runtime.host import Host
+from xbench.runtime.targets.launch import Launcher
+from xbench.runtime.targets.pool import WorkerPool
+from xbench.runtime.targets.threads import DefaultThreads
 
 settings.register_profile(
     "seeded",

@@ -15,8 +15,8 @@ import numpy as np
 from support import xbench
 
 from xbench.backends import Backend
-from xbench.measure.host.connection import Fault
-from xbench.measure.host.probe import Reading
+from xbench.runtime.host.connection import Fault
+from xbench.runtime.host.probe import Reading
 from xbench.worker.protocol import Failure, Loaded
 from xbench.worker.session import Session
 
@@ -136,8 +136,8 @@ class Machine:
 
     def command(self, line):
         with (
-            patch("xbench.job.Host", lambda: self),
-            patch("xbench.checkup.Host", lambda: self),
+            patch("xbench.commands.job.Host", lambda: self),
+            patch("xbench.commands.checkup.Host", lambda: self),
             patch("xbench.worker.timer.perf_counter_ns", self.read_clock),
             patch("xbench.worker.system.page_faults", lambda: 0),
             patch("xbench.worker.threads.Threads.usage", lambda _: {}),

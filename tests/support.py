@@ -13,9 +13,9 @@ from typing import NamedTuple
 from unittest.mock import patch
 
 from xbench.cli import main
-from xbench.job import Job
-from xbench.measure.host.connection import Fault
+from xbench.commands.planning import operator_job
 from xbench.ops import operator
+from xbench.runtime.host.connection import Fault
 from xbench.worker.protocol import Sample, Start
 
 ROOT = Path(__file__).parent.parent
@@ -96,7 +96,7 @@ def cases(text):
     """The cases of an operator and its options, such as 'pool --op max --kernel 2,3'."""
     name, *words = text.split()
     given = {k[2:].replace("-", "_"): v for k, v in zip(words[::2], words[1::2], strict=True)}
-    return [case for (case,) in Job(name, given, [], is_operator=True).plan.groups]
+    return [case for (case,) in operator_job(name, given).plan.groups]
 
 
 def checked(runner, case, seed=0, **settings):

@@ -9,10 +9,10 @@ import pytest
 from simulation import Card, Framework, Machine
 from support import FAULTY, QUICK, xbench
 
-from xbench.measure import machine
-from xbench.measure.host import cards
-from xbench.measure.host.connection import Fault
-from xbench.measure.host.lock import CoreLock
+from xbench.runtime import machine
+from xbench.runtime.host import cards
+from xbench.runtime.host.connection import Fault
+from xbench.runtime.host.lock import CoreLock
 from xbench.worker.protocol import Describe
 
 SWEEP = "--size 10,100 --depth 12"
@@ -94,8 +94,8 @@ def test_torch_says_when_it_lacks_a_device(runner, kind):
 )
 def test_doctor_on_a_card(monkeypatch, card, framework, broken):
     Path("small.toml").write_text('[[sweep]]\noperator = "elementwise"\nop = "add"\nsize = 8')
-    monkeypatch.setattr("xbench.checkup.SUITE", "small.toml")
-    monkeypatch.setattr("xbench.checkup.CARD_SIZES", "8,16")
+    monkeypatch.setattr("xbench.commands.checkup.SUITE", "small.toml")
+    monkeypatch.setattr("xbench.commands.checkup.CARD_SIZES", "8,16")
     simulated = Machine([Framework(**framework)], card=Card(start_ms=10, **card))
     outcome = simulated.command("doctor --device cuda -b numpy")
     lines = [line for line in outcome.out.splitlines() if line.startswith("broken")]
@@ -134,7 +134,7 @@ def test_rounds_can_start_by_exec(monkeypatch):
 
 def test_runs_on_other_cores_take_turns_only_on_the_same_card(monkeypatch):
     taken = []
-    monkeypatch.setattr("xbench.measure.host.lock._lock", lambda _, byte: not taken.append(byte))
+    monkeypatch.setattr("xbench.runtime.host.lock._lock", lambda _, byte: not taken.append(byte))
 
     def places(core, card):
         monkeypatch.setattr(machine, "cores", lambda: [core])

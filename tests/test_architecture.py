@@ -12,27 +12,30 @@ ADAPTER_DATA = ["backends.settings", "backends.BUILT_IN", "backends.registered"]
 MAY_IMPORT = {
     "ops": [],
     "backends": ["ops"],
-    "worker": ["ops", "backends.base", "backends.telemetry"],
+    "worker": ["ops", "workloads", "backends.base", "backends.telemetry"],
+    "workloads": ["ops", "backends.base", "worker.protocol", "worker.system", "worker.timer"],
     "envs": ["errors"],
     "results": ["errors"],
     "plan": ["errors", "ops", "results.document", *ADAPTER_DATA],
-    "importers": ["errors", "ops", "results.document", "plan", "envs", "measure.machine"],
+    "importers": ["errors", "ops", "results.document", "plan", "envs", "runtime.machine"],
     "analysis": ["errors", "results"],
     "report": ["results", "analysis"],
-    "measure": ["errors", "ops", "plan", "envs", "results", "analysis", "worker.protocol"],
-    "job": [
-        *("errors", "ops", "plan", "importers", "envs", "results", "analysis", "measure"),
-        *ADAPTER_DATA,
+    "runtime": ["errors", "plan", "envs", "results", "analysis.setups", "worker.protocol"],
+    "measure": [
+        *("errors", "ops.case", "plan", "results", "analysis", "runtime", "worker.protocol"),
+        *("workloads.kinds", "workloads.outputs"),
     ],
-    "bisection": ["errors", "job", "plan", "envs", "results", "analysis", "report.words"],
-    "checkup": ["job", "plan", "results", "measure", "worker.protocol"],
+    "commands": [
+        *("errors", "ops", "plan", "importers", "envs", "results", "analysis", "runtime"),
+        *("measure", "workloads", "report.words", "worker.protocol", *ADAPTER_DATA),
+    ],
     "api": [
-        *("errors", "bisection", "job", "ops", "plan", "importers", "results", "analysis"),
+        *("errors", "commands", "ops", "plan", "importers", "results", "analysis"),
         "report.records",
     ],
     "cli": [
-        *("errors", "bisection", "job", "ops", "plan", "envs", "results", "report", "measure"),
-        *("analysis", "checkup", "importers", *ADAPTER_DATA),
+        *("errors", "commands", "ops", "plan", "envs", "results", "report", "runtime"),
+        *("analysis", "importers", *ADAPTER_DATA),
     ],
     "errors": [],
 }
@@ -71,12 +74,12 @@ def test_the_rule_sees_relative_imports_and_single_modules(tmp_path):
     source = tmp_path / "xbench"
     (source / "report").mkdir(parents=True)
     (source / "report" / "tables.py").write_text("from ..ops import case\nfrom . import words")
-    (source / "job.py").write_text("from .report import tables")
+    (source / "envs.py").write_text("from .report import tables")
     assert forbidden("report", source) == ["xbench.ops.case"]
-    assert forbidden("job", source) == ["xbench.report.tables"]
+    assert forbidden("envs", source) == ["xbench.report.tables"]
 
 
-@pytest.mark.parametrize("folder", ["ops", "worker", "backends"])
+@pytest.mark.parametrize("folder", ["ops", "worker", "workloads", "backends"])
 def test_what_runs_in_foreign_interpreters_needs_only_numpy_and_its_own_framework(folder):
     for path, name in imports(folder):
         adapter = path.relative_to(SOURCE / folder).parts[0].removesuffix(".py")

@@ -5,7 +5,7 @@ import shlex
 import pytest
 from support import QUICK, ROOT, cases, checked, xbench
 
-from xbench.worker.cell import LoadedCell
+from xbench.workloads.operator.cell import LoadedCell
 
 EVASIVE = str(ROOT / "tests" / "backends" / "evasive.py")
 TRICKS = {  # in the order of evasive.py

@@ -13,13 +13,13 @@ from support import QUICK, refusal, xbench
 
 import xbench as library
 from xbench.analysis import stats
-from xbench.bisection import command, releases
-from xbench.bisection.search import Change, Search, most_steps
+from xbench.commands.bisection import command, releases
+from xbench.commands.bisection.search import Change, Search, most_steps
+from xbench.commands.job import Job
 from xbench.envs import pythons
 from xbench.envs.build import NoSuchVersion
 from xbench.envs.store import Environment, environments
 from xbench.errors import XbenchError
-from xbench.job import Job
 from xbench.measure.outcome import bare_result
 from xbench.results import files
 from xbench.results.document import Layer
@@ -109,7 +109,7 @@ class World:
 
     def run(self, job, user):
         made = documents.document({}, [t.label for t in job.targets], command=job.command)
-        for number, (case,) in job.plan.share(job.options.shard).items():
+        for number, (case,) in job.groups().items():
             result = bare_result(number, case)
             for target in job.targets:
                 time = self.time(target.version, result.params["size"])

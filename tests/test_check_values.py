@@ -9,7 +9,7 @@ from torch.nn import functional
 from xbench.backends.base import Settings
 from xbench.backends.torch import TorchBackend
 from xbench.ops import operator
-from xbench.worker.check import Checker, Wrong
+from xbench.workloads.operator.check import Checker, Wrong
 
 
 def verdict(text, kernel=lambda right, *operands: right(*operands)):

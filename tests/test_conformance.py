@@ -13,7 +13,7 @@ from xbench.backends.torch import TorchBackend
 from xbench.errors import UsageError
 from xbench.ops import OPERATORS, create, elementwise, norm, operator, pool, reduce
 from xbench.ops.dtypes import DTYPES, SMALLEST_NORMAL
-from xbench.worker.runs import make_run
+from xbench.workloads.operator.runs import make_run
 
 # For a longer search: XBENCH_TEST_EXAMPLES=300, and XBENCH_TEST_SCALE=8 for larger shapes.
 EXAMPLES = int(os.environ.get("XBENCH_TEST_EXAMPLES", 5))

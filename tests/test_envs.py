@@ -17,7 +17,7 @@ from support import PROGRAM, QUICK, Quiet, refusal, shell, xbench
 from xbench.envs import build, pythons
 from xbench.envs.recipes import RECIPES, Recipe, providing
 from xbench.envs.store import Environment
-from xbench.measure import machine
+from xbench.runtime import machine
 
 OLD = "onnxruntime==1.14.0"  # a small download, which loads only opset 18
 ONES = f"create --op ones {QUICK}"

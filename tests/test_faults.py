@@ -13,9 +13,9 @@ import psutil
 import pytest
 from support import FAULTY, PROGRAM, QUICK, xbench
 
-from xbench.measure import machine
-from xbench.measure.host import Host, clock, neighbours, processes
 from xbench.results import files
+from xbench.runtime import machine
+from xbench.runtime.host import Host, clock, neighbours, processes
 from xbench.worker import threads
 
 ADD = f"elementwise --op add --size 12,13,14 {QUICK} --format csv"

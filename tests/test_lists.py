@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import DATA, FAULTY, QUICK, listed, refusal, xbench
 
+from xbench.commands.planning import sources_job
 from xbench.errors import UsageError
-from xbench.job import Job
 from xbench.ops import operator
 
 CLEAN = """\
@@ -45,7 +45,7 @@ def fields(rows, names):
     ],
 )
 def test_built_in_networks(name, rows, layers, weights, macs):
-    plan = Job(name, {}, [], is_operator=False).plan
+    plan = sources_job([name], {}).plan
     found = []
     for layer in plan.layers:
         [case] = plan.groups[layer.group]
@@ -192,7 +192,7 @@ def damaged(draw, samples):
 def test_any_bytes_give_cases_or_a_clear_error(data):
     run(data)
     with suppress(UsageError):
-        assert Job("layers.csv", {}, [], is_operator=False).cases()
+        assert sources_job(["layers.csv"], {}).cases()
 
 
 HEAD = "name,channels,out_channels,resolution,kernel"
@@ -228,7 +228,7 @@ MIXED = "name,operator,op,shape,batch,channels,resolution,kernel\na,elementwise,
 
 def test_each_total_of_a_swept_option_holds_every_layer():
     run(MIXED + "b,dwconv,,,,2,8,3")
-    job = Job("layers.csv", {"batch": "1,2"}, [], is_operator=False)
+    job = sources_job(["layers.csv"], {"batch": "1,2"})
     assert [(layer.name, layer.variant) for layer in job.layers()] == [
         (name, f"batch {batch}") for name in "ab" for batch in (1, 2)
     ]

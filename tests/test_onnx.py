@@ -14,8 +14,8 @@ from support import listed, refusal, shell, xbench
 from test_lists import damaged, fields
 from torch import nn
 
+from xbench.commands.planning import sources_job
 from xbench.errors import UsageError
-from xbench.job import Job
 
 
 class Net(nn.Module):
@@ -210,4 +210,4 @@ def test_another_kind_of_file_is_refused():
 def test_any_bytes_give_cases_or_a_clear_error(data):
     run(data)
     with suppress(UsageError):
-        assert Job("model.onnx", {}, [], is_operator=False).cases()
+        assert sources_job(["model.onnx"], {}).cases()

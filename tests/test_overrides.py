@@ -12,14 +12,15 @@ from test_lists import brief, fields, run
 from test_suites import suite
 
 import xbench as library
-from xbench.job import Job
+from xbench.commands.job import Job
+from xbench.commands.planning import sources_job
 from xbench.ops import operator
 
 WINDOWS = "type,channels,out_channels,groups,resolution,kernel,stride,padding\n"
 
 
 def output_shapes(source, **given):
-    plan = Job(source, given, [], is_operator=False).plan
+    plan = sources_job([source], given).plan
     cases = [plan.groups[layer.group][0] for layer in plan.layers]
     return [operator(case.operator).result(case).shape for case in cases]
 
@@ -122,7 +123,7 @@ def test_an_override_keeps_a_suites_meaning(keys, options, expected):
 
 def test_versus_an_overridden_axis_keeps_each_layer_apart():
     run(WINDOWS + "conv,4,8,1,16,3,1,1\nconv,4,8,1,16,5,1,1")
-    plan = Job("layers.csv", {"kernel": "3,7", "versus": "kernel"}, [], is_operator=False).plan
+    plan = sources_job(["layers.csv"], {"kernel": "3,7", "versus": "kernel"}).plan
     paddings = [[case.padding[0] for case in plan.groups[layer.group]] for layer in plan.layers]
     assert paddings == [[1, 3], [1, 1]]
 
@@ -149,7 +150,7 @@ def test_versus_says_why_it_has_nothing_to_compare(options, reason):
 def test_two_designs_alternate_and_share_what_is_the_same():
     Path("a.csv").write_text("type,size\nrelu,1\nrelu,2\nrelu,3\nrelu,9")
     Path("b.csv").write_text("type,size\ngelu,1\ngelu,2\ngelu,3\nrelu,9")
-    job = Job(["a.csv", "b.csv"], {}, [], is_operator=False)
+    job = sources_job(["a.csv", "b.csv"], {})
     assert [case.op for (case,) in job.plan.groups] == ["relu", "gelu"] * 3 + ["relu"]
     assert [(x.listing, x.group) for x in job.layers()] == [
         *(("a.csv", group) for group in (0, 2, 4, 6)),
@@ -197,7 +198,7 @@ def test_any_gpu_gets_a_gpus_defaults(device):
 
 
 def test_a_dry_run_says_when_a_gpu_would_change_its_cases(monkeypatch):
-    monkeypatch.setattr("xbench.measure.machine.may_have_gpu", lambda: True)
+    monkeypatch.setattr("xbench.runtime.machine.may_have_gpu", lambda: True)
     assert "list those with --device cuda" in xbench("dwconv --dry-run").text
     assert xbench("dwconv --device cpu --dry-run").err == ""
     assert xbench("run resnet-50 --dry-run").err == ""

@@ -63,7 +63,7 @@ def test_resume_times_only_what_is_missing_and_refuses_a_changed_set_up(monkeypa
     assert "--sync was run, is block" in refusal(f"{resume} --sync block")
     with monkeypatch.context() as changed:
         changed.setenv("FAULTY_VERSION", "2")
-        changed.setattr("xbench.measure.machine._cpu_name", lambda: "Other")
+        changed.setattr("xbench.runtime.machine._cpu_name", lambda: "Other")
         message = refusal(resume)
     assert "faulty: version was 1, is 2" in message
     assert "machine: cpu was" in message

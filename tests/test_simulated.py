@@ -8,8 +8,8 @@ import pytest
 from simulation import PROBE_MS, Card, Framework, Machine, spells
 from support import xbench
 
-from xbench.measure.host import history
 from xbench.results import files
+from xbench.runtime.host import history
 
 ALWAYS = [(0, 1000)]
 SWEEP = "--size 10,100,1000 --depth 12"  # runs of 1.2, 12 and 120 ms, the last in pieces
@@ -117,7 +117,7 @@ def test_ctrl_c_during_explain_keeps_the_sampled_cases(monkeypatch):
         raise KeyboardInterrupt
 
     monkeypatch.setattr("xbench.measure.scheduler.explained", interrupt)
-    monkeypatch.setattr("xbench.job.measure_limits", lambda pool: None)
+    monkeypatch.setattr("xbench.commands.job.measure_limits", lambda pool: None)
     outcome = Machine([Framework()]).run("--size 10,20 --explain --max-time 0.1 --format csv")
     assert (outcome.code, outcome.column("status")) == (130, ["ok", "ok"])
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from support import refusal
 
-from xbench.job import catalogue
+from xbench.commands.planning import catalogue
 from xbench.plan.options import Options
 from xbench.plan.targets import plan_targets
 

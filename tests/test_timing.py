@@ -10,7 +10,7 @@ import pytest
 from support import FAULTY, PROGRAM, QUICK, ROOT, cases, checked, refusal, shell, xbench
 
 import xbench as api
-from xbench.measure import machine
+from xbench.runtime import machine
 
 SMALL = "--channels 8 --resolution 12 --depth 2"
 

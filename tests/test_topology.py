@@ -9,9 +9,9 @@ import pytest
 from support import FAULTY, xbench
 
 from xbench.analysis.compare import compare
-from xbench.measure import machine, topology
-from xbench.measure.targets.threads import default_threads
 from xbench.plan.targets import parse_targets
+from xbench.runtime import machine, topology
+from xbench.runtime.targets.threads import default_threads
 
 
 def core(*cpus, socket=0, capacity=None):

@@ -11,10 +11,10 @@ from numbers import Integral
 from typing import Any
 
 from xbench.analysis.join import read_joined
-from xbench.bisection import Bisection
+from xbench.commands.bisection import Bisection
+from xbench.commands.planning import operator_job, sources_job
 from xbench.errors import UsageError, XbenchError, suggest
 from xbench.importers.layer import tally
-from xbench.job import Job
 from xbench.ops import OPERATORS
 from xbench.ops.case import flag
 from xbench.plan.options import OPTIONS, naming
@@ -66,11 +66,16 @@ def run(
     for name, text in given.items():
         is_flag = name in OPTIONS and OPTIONS[name].metavar is None
         command += [flag(name)] * (text == "on") if is_flag else [flag(name), text]
-    job = Job(names, given, command + ["--bisect"] * bisect, is_operator, user)
+    command += ["--bisect"] * bisect
+    job = (
+        operator_job(names[0], given, command)
+        if is_operator
+        else sources_job(names, given, command, user)
+    )
     bisection = Bisection(job, resume) if bisect else None
-    for text in (*_tuples_that_sweep(options), *job.source.notices, *job.plan.skipped):
+    for text in (*_tuples_that_sweep(options), *job.notices, *job.plan.skipped):
         user.notice(text)
-    for listing in job.source.listings:
+    for listing in job.plan.listings:
         for text in (*tally("Left out", Counter(listing.left_out)), *listing.notes):
             user.notice(f"{listing.name}: {text}")
     path = None if save is None else os.fspath(save)

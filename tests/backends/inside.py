@@ -16,7 +16,7 @@ import numpy as np
 from xbench.backends.base import Settings, Unsupported
 from xbench.ops import operator
 from xbench.ops.case import Case
-from xbench.worker import check
+from xbench.workloads.operator import check
 
 
 def inside(backend, function, *arguments):

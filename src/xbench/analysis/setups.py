@@ -57,7 +57,12 @@ def recorded(target: RecordedTarget) -> dict[str, Value]:
 def target_changes(old: RecordedTarget, new: RecordedTarget) -> list[str]:
     def facts(target: RecordedTarget) -> dict[str, Any]:
         names = ("backend", "file_digest", "version", "python", "numpy", "gpu")
-        return {name: getattr(target, name) for name in names} | UNRECORDED | recorded(target)
+        return (
+            {name: getattr(target, name) for name in names}
+            | UNRECORDED
+            | recorded(target)
+            | target.params
+        )
 
     return list(changes(facts(old), facts(new), f"{new.label}: "))
 

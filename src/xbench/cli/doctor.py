@@ -10,20 +10,20 @@ import click
 import psutil
 
 from xbench import __version__, backends
-from xbench.checkup import Finding, Level, examine, started
 from xbench.cli.console import Terminal
 from xbench.cli.help import Command
+from xbench.commands.checkup import Finding, Level, examine, started
+from xbench.commands.planning import catalogue
 from xbench.envs import pythons
 from xbench.envs.recipes import RECIPES
 from xbench.envs.store import Environment, cache_folder
 from xbench.errors import UsageError, XbenchError
-from xbench.job import catalogue
-from xbench.measure import machine
-from xbench.measure.targets.launch import NoSuchDevice
 from xbench.plan import options
 from xbench.plan.targets import parse_targets, split_targets
 from xbench.report.words import printable
 from xbench.results.privacy import without_home
+from xbench.runtime import machine
+from xbench.runtime.targets.launch import NoSuchDevice
 
 
 def command(name: str) -> click.Command:

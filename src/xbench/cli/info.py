@@ -8,8 +8,8 @@ from click.shell_completion import get_completion_class
 from xbench.backends.settings import SETTINGS, UNIVERSAL
 from xbench.cli.help import Command
 from xbench.cli.output import print_report
+from xbench.commands.planning import catalogue
 from xbench.importers.sources import BUILT_IN, describe_built_in
-from xbench.job import catalogue
 from xbench.plan.targets import FREE_TEXT
 from xbench.report.model import Column, Report, Table, Text
 

@@ -12,13 +12,14 @@ import click
 
 from xbench.analysis import setups
 from xbench.analysis.gate import against_baseline
-from xbench.bisection import Bisection
 from xbench.cli import INTERRUPTED, gate, output
 from xbench.cli.console import Terminal, say
 from xbench.cli.help import Command, SectionedOption
+from xbench.commands.bisection import Bisection
+from xbench.commands.job import Job
+from xbench.commands.planning import operator_job, sources_job
 from xbench.errors import UsageError, XbenchError
 from xbench.importers.sources import BUILT_IN, path_of
-from xbench.job import Job
 from xbench.ops import OPERATORS, operator
 from xbench.ops.case import PASS, Param, flag
 from xbench.plan.options import OPTIONS
@@ -170,7 +171,11 @@ def _time(
     threshold = gate.threshold(fail_over, fail_unclear)
     words = _rerun_command(click.get_current_context().obj or [])
     terminal = Terminal()
-    job = Job(sources or name, given, words, is_operator=not sources, user=terminal)
+    job = (
+        sources_job(sources, given, words, terminal)
+        if sources
+        else operator_job(name, given, words)
+    )
     if threshold is not None and len(job.targets) == 1 and not job.options.case_axis:
         raise UsageError(
             "--fail-over needs a baseline and a rival, as in -b old/kernel.py,kernel.py"
@@ -181,7 +186,7 @@ def _time(
         files.check_distinct(save, "--save", inputs, "also the input or the plot")
         files.check_writable(save, "--save", may_exist=force or resume)
     output.check_plot(plot)
-    for notice in job.source.notices:
+    for notice in job.notices:
         say(notice)
     if dry_run or form not in output.WITH_REMARKS:
         for reason in job.plan.skipped[:MOST_SKIPPED]:
@@ -211,7 +216,7 @@ def _time(
 
 def _list_cases(job: Job, form: str) -> None:
     results, layers = job.cases(), job.layers()
-    if job.defaults_may_change():
+    if job.gpu_plan and job.gpu_plan.groups != job.plan.groups:
         say(CPU_DEFAULTS)
     for listing in job.listings():
         for sentence in coverage.sentences(listing, layers):

@@ -7,8 +7,8 @@ from typing import Any
 
 from xbench.analysis.stats import MARGIN
 from xbench.measure.cells import Context, WindowCell, WindowGroup
-from xbench.measure.host.connection import Fault
 from xbench.measure.window import Window
+from xbench.runtime.host.connection import Fault
 from xbench.worker.protocol import Alternatives
 
 SECONDS_PER_RIVAL = 0.25
@@ -19,7 +19,7 @@ def with_best_settings(cell: WindowCell, context: Context) -> WindowCell:
     options, live = context.options, cell.live
     changes: list[dict[str, Any]] = []
     with suppress(Fault):
-        changes = [] if cell.fault else live.ask(Alternatives(cell.case), options.timeout)
+        changes = [] if cell.fault else live.ask(Alternatives(cell.work), options.timeout)
     rivals = [
         WindowCell(cell.case, live, each)
         for each in changes

@@ -9,7 +9,7 @@ from math import ceil
 # Without --max-time, a window gets a second for each ratio and a second more for each of the
 # first five: however few its cases, it should outlast a short slow spell of the machine.
 SECONDS_PER_RATIO, DOUBLED_SECONDS, SHORTEST_BUDGET = 1.0, 5.0, 4.0
-SLOW_START_SECONDS = 10.0  # more, where each process opens a context on a card
+SLOW_START_SECONDS = 10.0  # more, where a process opens a context on a card or loads a model
 # Rounds that agree may all lie in one spell, so a window lasts so long, or so much of its budget.
 SHORTEST_WINDOW, SHORTEST_SHARE = 6.0, 0.75
 CHECKING_SHARE = 0.25  # the most of a budget that is charged for the checks

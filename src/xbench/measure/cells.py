@@ -4,22 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import count
 from math import inf
+from pathlib import Path
 from typing import Any
 
 from xbench.analysis import estimator
 from xbench.analysis.estimator import Estimate, Visit
-from xbench.measure import machine
-from xbench.measure.host import Host
-from xbench.measure.host.connection import Fault
-from xbench.measure.host.processes import Process
-from xbench.measure.targets.live import LiveTarget
-from xbench.ops import operator
 from xbench.ops.case import Case
 from xbench.plan.options import Options
+from xbench.runtime import machine
+from xbench.runtime.host import Host
+from xbench.runtime.host.connection import Fault
+from xbench.runtime.host.processes import Process
+from xbench.runtime.targets.live import LiveTarget
 from xbench.worker.protocol import Calibration, Sample, Samples, Start
+from xbench.workloads.kinds import definition
 
 LONG_STEP = 15.0  # seconds; a case takes a dozen such steps
 ROUNDS_PER_SLOW_START = 2
@@ -35,6 +36,10 @@ class Context:
     host: Host
     options: Options
     notice: Callable[[str], None]
+    scratch: Path
+
+    def outputs_file(self, cell: WindowCell) -> Path:
+        return self.scratch / f"{cell.number}.npz"
 
 
 @dataclass(eq=False)
@@ -52,6 +57,13 @@ class WindowCell:
     least_lost: float = inf  # to other programs, as a share of any visit's fastest sample
     always_faulted: bool = True  # its runs took new memory in every visit
     overheated: bool = False  # its card, at the end of any visit
+    notes: list[str] = field(default_factory=list)  # on its outputs, beside the baseline's
+
+    @property
+    def work(self) -> Case:
+        """The row's case, with what its column adds, such as the code."""
+        target = self.live.target
+        return replace(self.case, params=self.case.params | target.params | target.unrecorded)
 
     def add(self, round_: int, turn: int, samples: Samples, most_lost: float) -> None:
         lost = min(samples.waited, most_lost)
@@ -60,6 +72,10 @@ class WindowCell:
         self.least_lost = min(self.least_lost, samples.fastest_waited, most_lost)
         self.always_faulted &= samples.page_faults
         self.overheated |= bool(self.live.card and self.live.card.is_overheated())
+
+    @property
+    def keeps_process(self) -> bool:
+        return bool(self.calibration and self.calibration.keep_process)
 
     @property
     def rounds(self) -> int:
@@ -149,6 +165,8 @@ class RoundProcesses:
     def end_round(self) -> None:
         """A process that is slow to start serves another round, with its cells started anew."""
         for key, holder in list(self._holders.items()):
+            if any(cell.keeps_process for cell in holder.cells):
+                continue
             holder.cells, holder.rounds = set(), holder.rounds + 1
             if not holder.live.starts_slowly or holder.rounds >= ROUNDS_PER_SLOW_START:
                 self._end(key)
@@ -187,12 +205,13 @@ class RoundProcesses:
         if cell not in holder.cells:
             request = Start(
                 cell.number,
-                cell.case,
+                cell.work,
                 options.seed,
                 block=options.sync == "block",
                 cache_bytes=machine.cache_bytes(live.device),
                 may_split=cell.may_split,
                 calibration=cell.calibration,
+                outputs=str(self._context.outputs_file(cell)),
             )
             cell.calibration = holder.process.ask(request, self._watcher(cell))
             holder.cells.add(cell)
@@ -208,7 +227,7 @@ class RoundProcesses:
 
         def watch(waited: float) -> None:
             if waited > LONG_STEP and not compiling:
-                advice = operator(cell.case.operator).shrinking_options(cell.case, memory=False)
+                advice = definition(cell.case.operator).shrinking_options(cell.case, memory=False)
                 self._context.notice(
                     f"A case may take minutes on {cell.live.target.label}: one step has taken over "
                     f"{LONG_STEP:.0f} s. To shrink it, use {advice}."

@@ -7,17 +7,17 @@ from contextlib import suppress
 import msgspec
 from msgspec.structs import replace
 
-from xbench.measure import machine
 from xbench.measure.cells import WindowCell
-from xbench.measure.host.connection import Fault
-from xbench.measure.targets.pool import WorkerPool
 from xbench.plan.options import Options
 from xbench.results.document import Cell, Limits, Note
+from xbench.runtime import machine
+from xbench.runtime.host.connection import Fault
+from xbench.runtime.targets.pool import WorkerPool
 from xbench.worker.protocol import Explain, MeasureLimits
 
 
 def explained(cell: Cell, sampled: WindowCell, options: Options) -> Cell:
-    request = Explain(sampled.case, options.seed)
+    request = Explain(sampled.work, options.seed)
     try:
         found = sampled.live.ask(request, options.timeout, **sampled.changes)
     except Fault as fault:

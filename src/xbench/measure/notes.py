@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from xbench.analysis.estimator import UNDISTURBED, Estimate
 from xbench.analysis.setups import written
 from xbench.analysis.stats import MARGIN
-from xbench.measure import machine
 from xbench.measure.cells import WindowCell
-from xbench.measure.targets.live import LiveTarget
 from xbench.results.document import Note
 from xbench.results.privacy import without_home
+from xbench.runtime import machine
+from xbench.runtime.targets.live import LiveTarget
 
 NEAR_FLOOR = 0.2
 
@@ -44,7 +44,7 @@ def on_company(live: LiveTarget, targets: list[LiveTarget], overlapped: bool) ->
 def on_work(cell: WindowCell, best: bool) -> list[Note]:
     chosen = ", ".join(f"{name}={written(value)}" for name, value in cell.changes.items())
     raced = f"--best chose {chosen}" if chosen else "--best kept the target's own settings"
-    own = cell.calibration.notes if cell.calibration else []
+    own = (cell.calibration.notes if cell.calibration else []) + cell.notes
     if cell.shared_fault:
         cause = without_home(cell.shared_fault.note)
         own = [*own, f"it got a process of its own, after a fault in a shared one: {cause}"]

@@ -7,19 +7,17 @@ from math import log
 from xbench.analysis import estimator, stats
 from xbench.measure import notes
 from xbench.measure.cells import WindowCell, WindowGroup
-from xbench.measure.host.speed import HostSpeed, held
-from xbench.ops import operator
+from xbench.measure.speed import HostSpeed, held
 from xbench.ops.case import Case
 from xbench.results.document import Cell, Display, Interval, Note, Result, Round
 from xbench.results.privacy import without_home
+from xbench.workloads.kinds import definition
 
 
 def bare_result(number: int, case: Case) -> Result:
-    definition = operator(case.operator)
-    display = Display(**definition.display(case))
-    return Result(
-        number, case.operator, definition.written(case), [], case.implied, display=display
-    )
+    kind = definition(case.operator)
+    display = Display(**kind.display(case))
+    return Result(number, case.operator, kind.written(case), [], case.implied, display=display)
 
 
 def results_of(group: WindowGroup, speed: HostSpeed, best: bool) -> list[Result]:
@@ -28,9 +26,10 @@ def results_of(group: WindowGroup, speed: HostSpeed, best: bool) -> list[Result]
         result = bare_result(group.number, row[0].case)
         result.cells = [_cell(cell, baselines[cell], best) for cell in row]
         result.estimator = "fastest"
-        result.bandwidth_bound = operator(result.operator).bandwidth_bound
+        kind = definition(result.operator)
+        result.bandwidth_bound = kind.bandwidth_bound
         if any(cell.calibration for cell in row):  # a case that fits nowhere is dear to count
-            _add_work(result, row[0].case)
+            result.flops, result.useful_flops, result.bytes = kind.work(row[0].case)
         if timed := [cell for cell, made in zip(row, result.cells, strict=True) if made.time_ms]:
             _add_speed(result, speed, timed)
         results.append(result)
@@ -79,13 +78,6 @@ def _add_speed(result: Result, speed: HostSpeed, timed: list[WindowCell]) -> Non
     )
     result.reference_ms = serial
     result.parallel_reference_ms = parallel if max(on_cpu, default=1) > 1 else None
-
-
-def _add_work(result: Result, case: Case) -> None:
-    definition = operator(case.operator)
-    depth = definition.depth(case)
-    result.flops, result.bytes = depth * definition.flops(case), depth * definition.bytes(case)
-    result.useful_flops = depth * definition.useful_flops(case)
 
 
 def _rounds(cell: WindowCell) -> list[Round]:

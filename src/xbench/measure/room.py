@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import dataclass
 
-from xbench.measure import machine
 from xbench.measure.cells import WindowGroup
-from xbench.measure.host.connection import Fault
-from xbench.measure.targets.live import LiveTarget
-from xbench.ops import operator
+from xbench.runtime import machine
+from xbench.runtime.host.connection import Fault
+from xbench.runtime.targets.live import LiveTarget
+from xbench.workloads.kinds import definition
 
 # Beside a layer's tensors, a cell holds its inputs, its checked outputs, and a second set to check.
 HOST_COPIES, CARD_COPIES = 5, 3
@@ -41,8 +41,8 @@ class Room:
             if live.card and live.card.uuid in needs:
                 needs[live.card.uuid] += int(CONTEXT_BYTES)
         for cell in group.cells:
-            definition, card = operator(cell.case.operator), cell.live.card
-            if reason := definition.undefined(cell.case):
+            kind, card = definition(cell.case.operator), cell.live.card
+            if reason := kind.undefined(cell.work):
                 cell.fault = Fault("unsupported", reason)
             for place in needs.keys() & {HOST, card.uuid if card else HOST}:
                 if needs[place] > self.free[place]:
@@ -51,13 +51,13 @@ class Room:
                         f"this case needs about {needs[place] / 1e9:,.1f} GB of "
                         f"{'memory' if place == HOST else 'memory on the card'}, and "
                         f"{self.free[place] / 1e9:,.1f} GB is free; "
-                        f"use {definition.shrinking_options(cell.case, memory=True)}",
+                        f"use {kind.shrinking_options(cell.case, memory=True)}",
                     )
 
     def _needs(self, group: WindowGroup) -> Counter[str]:
         needs: Counter[str] = Counter()
         for cell in group.cells:
-            size, live = operator(cell.case.operator).bytes(cell.case), cell.live
+            size, live = definition(cell.case.operator).bytes(cell.work), cell.live
             cold = 2 * machine.cache_bytes(live.device) * (live.settings.get("cache") == "cold")
             needs[HOST] += HOST_COPIES * size + cold
             if live.card and live.card.uuid in self.free:

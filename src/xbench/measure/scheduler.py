@@ -8,18 +8,19 @@ from dataclasses import dataclass
 
 from xbench.errors import XbenchError
 from xbench.measure import budget, notes
+from xbench.measure.agreement import hold_against_baseline
 from xbench.measure.best import with_best_settings
 from xbench.measure.cells import Context, WindowCell, WindowGroup
 from xbench.measure.explain import explained
-from xbench.measure.host.lock import CoreLock
 from xbench.measure.outcome import results_of
 from xbench.measure.room import Room
-from xbench.measure.targets.live import LiveTarget
-from xbench.measure.targets.threads import CROWDED
 from xbench.measure.window import Window
 from xbench.plan.groups import Group
 from xbench.results.document import Result
 from xbench.results.journal import Journal
+from xbench.runtime.host.lock import CoreLock
+from xbench.runtime.targets.live import LiveTarget
+from xbench.runtime.targets.threads import CROWDED
 
 LOOKAHEAD = 4 * budget.WINDOW_GROUPS  # groups among which windows are evened out
 CROWDED_SECONDS = 3.0
@@ -83,6 +84,8 @@ class Scheduler:
                     window.close()  # the race needs their memory, and perhaps their card
                     row[:] = [with_best_settings(cell, self.context) for cell in row]
             window.check(group)
+            for row in group.rows:
+                hold_against_baseline(row, self.context)
             if window.groups and window.spent - began > allowed:
                 return  # a slow case goes first in the next window, so that these are saved soon
             window.groups.append(group)
@@ -92,7 +95,8 @@ class Scheduler:
     def _measure_window(self, window: Window, done: int, total: int) -> None:
         options, undelivered = self.context.options, list(window.groups)
         ratios = [group.ratios for group in window.groups]
-        seconds = budget.window_seconds(options.max_time, ratios, self._starts_slowly)
+        slow_start = self._starts_slowly or any(cell.keeps_process for cell in window.cells)
+        seconds = budget.window_seconds(options.max_time, ratios, slow_start)
 
         def after_round() -> None:
             self.progress(done + len(ratios) * min(window.spent / seconds, 0.95), total)

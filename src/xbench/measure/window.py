@@ -10,7 +10,7 @@ from xbench.analysis import estimator, stats
 from xbench.analysis.estimator import CONFIRMING, UNDISTURBED
 from xbench.measure import budget
 from xbench.measure.cells import Context, RoundProcesses, WindowCell, WindowGroup
-from xbench.measure.host.speed import HostSpeed
+from xbench.measure.speed import HostSpeed
 from xbench.worker.protocol import Samples
 
 Comparison = list[WindowCell]  # a baseline, and then the cells that are set against it

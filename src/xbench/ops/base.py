@@ -89,6 +89,11 @@ class Operator(ABC):
         """Every operand read once and every output written once."""
         return sum(spec.bytes for spec in self.operands(case) + self.outputs(case))
 
+    def work(self, case: Case) -> tuple[int, int, int]:
+        """The FLOPs, the useful FLOPs and the bytes of a whole run."""
+        depth = self.depth(case)
+        return depth * self.flops(case), depth * self.useful_flops(case), depth * self.bytes(case)
+
     def depth(self, case: Case) -> int:
         return int(case.params.get("depth", 1))
 

@@ -14,6 +14,7 @@ from xbench.plan.meaning import keeping_meaning
 from xbench.plan.options import Options
 from xbench.plan.sweeps import Source, Sweep, params_of, refuse_if_many
 from xbench.plan.syntax import MOST_CASES
+from xbench.results.document import Listing
 
 Group = tuple[Case, ...]  # one case, or with --versus one for each value of that axis
 Key = tuple[Any, ...]  # what the cases of one group share
@@ -37,6 +38,7 @@ class Plan:
     groups: list[Group] = field(default_factory=list)
     layers: list[PlannedLayer] = field(default_factory=list)
     skipped: list[str] = field(default_factory=list)  # the reason for each impossible combination
+    listings: list[Listing] = field(default_factory=list)
 
     def share(self, shard: tuple[int, int]) -> dict[int, Group]:
         """Every n-th group, by its number, so that slow neighbours go to different shards."""
@@ -49,7 +51,7 @@ def make_plan(source: Source, options: Options, cuda: bool) -> Plan:
         raise UsageError(
             f"that sweep has {total:,} cases, and the most is {MOST_CASES:,}; shorten a list"
         )
-    plan = Plan(versus=options.case_axis)
+    plan = Plan(options.case_axis, listings=source.listings)
     found: dict[Key, dict[Case, None]] = {}
     listed: dict[tuple[int, Variant], Key] = {}
     for number, sweep in _in_turns(source.sweeps):

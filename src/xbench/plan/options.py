@@ -69,7 +69,7 @@ def percentage(text: str) -> float:
 
 
 def seconds(text: str) -> float:
-    match = re.fullmatch(r"([0-9]{0,9}\.?[0-9]{1,9}) *(ms|s|m|min|h|)", text.strip().lower())
+    match = re.fullmatch(r"([0-9]{0,9}\.?[0-9]{1,30}) *(ms|s|m|min|h|)", text.strip().lower())
     if not match or float(match[1]) == 0:
         raise BadValue("write a time above zero, such as 5, 500ms or 2m")
     return float(match[1]) * {"ms": 1e-3, "m": 60, "min": 60, "h": 3600}.get(match[2], 1)

@@ -50,6 +50,10 @@ class Target:
     env: dict[str, str] = field(default_factory=dict)
     optional: bool = False  # nobody named it, so the run may go on without it
     labelled: bool = False
+    # A column of `expr` or `model` is a target with one code or file, which these add to its cases.
+    params: dict[str, str] = field(default_factory=dict)
+    unrecorded: dict[str, Any] = field(default_factory=dict)  # the same, but kept out of results
+    name: str = ""  # the target's own label, if the column has another; they share its worker
 
     @property
     def is_file(self) -> bool:

@@ -130,6 +130,8 @@ class Display(Struct, omit_defaults=True):
     binary: list[str] = []  # counts that are written as 64K or 1M
     naming: list[str] = []  # parameters that are part of a benchmark's name in any sweep
     layout_matters: bool = False  # another layout is often several times as fast
+    unit: str = ""  # what a time covers, where that is not a count of layers
+    check: Literal["reference", "baseline", "none"] = "reference"  # what outputs were held against
 
 
 class Result(Struct, omit_defaults=True):
@@ -202,6 +204,8 @@ class RecordedTarget(Struct, omit_defaults=True):
     limits: Limits | None = None
     held_cores: int = 0  # cores that other programs held, by which the default threads were cut
     machine: Machine | None = None  # where files from several machines were joined
+    params: dict[str, str] = {}  # what its column adds to every case, such as the code or the model
+    name: str = ""  # the target's own label, if its column has another
 
     def hardware(self, machine: Machine) -> str:
         """The name of the CPU or GPU that it ran on, given its document's machine."""

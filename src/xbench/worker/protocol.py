@@ -9,7 +9,7 @@ from __future__ import annotations
 import json
 import socket
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Generic, Literal, TypeVar
 
 from xbench.ops.case import Case
@@ -85,10 +85,12 @@ class Calibration(Message):
     first_call_ms: float
     run_ms: float  # a rough time, for planning
     floor_ms: float  # what the timing loop and the sync add to a run
-    piece_layers: int | None  # the layers in a sample, where that is less than a run
-    lazy: bool  # it computes only the results that are synced
-    checksum: int  # of the outputs that were checked
     notes: list[str]
+    piece_layers: int | None = None  # the layers in a sample, where that is less than a run
+    lazy: bool = False  # it computes only the results that are synced
+    checksum: int = 0  # of the outputs that were checked
+    changed: list[str] = field(default_factory=list)  # the inputs that a run changes
+    keep_process: bool = False  # it is too slow to start anew in every round
 
 
 @dataclass(frozen=True)
@@ -102,6 +104,7 @@ class Start(Request[Calibration]):
     cache_bytes: int
     may_split: bool = True
     calibration: Calibration | None = None
+    outputs: str = ""  # a file for the outputs that must agree with the baseline's
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Take samples of one cell, and check their outputs while the timer is stopped."""
+"""Take samples of one workload."""
 
 from __future__ import annotations
 
@@ -6,15 +6,12 @@ import gc
 from operator import mul
 from statistics import fmean, median
 
-from xbench.backends.base import Tensor, Unsupported
-from xbench.ops.values import Array
-from xbench.worker import audit, system
-from xbench.worker.cell import LoadedCell, copies
-from xbench.worker.check import Wrong
+from xbench.backends.base import Tensor
+from xbench.worker import system
 from xbench.worker.protocol import Calibration, Samples
-from xbench.worker.runs import Run, rotating
 from xbench.worker.threads import Threads, waiting_share
 from xbench.worker.timer import now_ns, run_ns, timed
+from xbench.workloads.base import Workload
 
 SAMPLE_NS = 3e6  # long beside the sync, short beside another program's turn on a core
 READING_NS = 50e3  # shorter runs are timed several at once, to hide the timer's own cost
@@ -28,44 +25,24 @@ STRAY_FAULTS, NS_PER_HARMLESS_FAULT = 8, 200_000  # a page fault costs up to a f
 MOST_RETAKES, RETAKE_NS = 12, 1e9  # in each round
 OVERRUN = 2  # a disturbed visit ends after this many times its length
 CHECKING_SHARE = 0.05  # of the sampling time
-MOST_COPIES = 20_000  # for cache=cold; more would take seconds to make in every round
-
-CHANGED = "a timed run gave other values than the checked one, for the same operands"
 
 
 class Sampler:
     def __init__(
-        self, cell: LoadedCell, calibration: Calibration, block: bool, cache_bytes: int
+        self, workload: Workload, calibration: Calibration, block: bool, cache_bytes: int
     ) -> None:
-        self.cell = cell
-        self._sync, self._block = cell.backend.sync, block and not calibration.lazy
-        self._layers = calibration.piece_layers or cell.depth
-        self._run = self._warm_run = cell.make_run(self._layers, calibration.lazy)
-        self._checksum = calibration.checksum
-        self._expected: list[Array] | None = None
-        if cell.backend.settings.cache == "cold":
-            self._run = self._warm_run = self._cold_run(calibration.lazy, cache_bytes)
-        elif not cell.in_place and self._layers > 2:
-            self._warm_run = cell.make_run(2, calibration.lazy)
+        self.workload = workload
+        self._run, self._warm_run = workload.runs(calibration, cache_bytes)
+        self._sync, self._restore = workload.sync, workload.restore or (lambda: None)
+        self._block = block and not calibration.lazy
+        self._layers = calibration.piece_layers or workload.depth
         self._sync(self._warm_run())  # a first call compiles, tunes and grows the heap
+        self._restore_ns = timed(self._restore)[0] if workload.restore else 0
         system.fill_small_bins()
-        self._fastest_ns = self._mean_ns = calibration.run_ms * 1e6 * self._layers / cell.depth
-        self._refill_ns = min(cell.definition.bytes(cell.case), cache_bytes) / REFILL_BYTES_PER_NS
+        self._fastest_ns = self._mean_ns = calibration.run_ms * 1e6 * self._layers / workload.depth
+        self._refill_ns = min(workload.bytes, cache_bytes) / REFILL_BYTES_PER_NS
         self._retakes = MOST_RETAKES
         self._check_debt_ns, self._faults_before = 0.0, 0
-
-    def _cold_run(self, lazy: bool, cache_bytes: int) -> Run:
-        cell, size = self.cell, sum(spec.bytes for spec in self.cell.specs)
-        if size * MOST_COPIES < 2 * cache_bytes:
-            raise Unsupported("cache=cold needs larger operands to rotate through the cache")
-        runs = [
-            cell.make_run(self._layers, lazy, cell.upload(cell.inputs))
-            for _ in range(2 * cache_bytes // size + 2)
-        ]
-        if cell.backend.settings.weights == "constant":  # each set is packed at its first call
-            for run in runs:
-                self._sync(run())
-        return rotating(runs)
 
     def warm_up(self) -> None:
         if self._fastest_ns > max(SELF_WARMING_NS, 10 * self._refill_ns):
@@ -73,6 +50,7 @@ class Sampler:
         refill_ns = min(self._refill_ns, REFILL_LAYERS * self._fastest_ns / self._layers)
         until = now_ns() + max(WAKING_NS, refill_ns)
         while now_ns() < until:
+            self._restore()
             self._sync(self._warm_run())
 
     def sample(self, seconds: float, fewest: int, threads: Threads) -> Samples:
@@ -81,7 +59,8 @@ class Sampler:
         samples: list[list[float]] = []
         waits: list[float] = []
         # Ending on the clock would often end on a slow call, and so fall in step with a rhythm.
-        wanted = round(seconds * 1e9 / (self._mean_ns * runs_per_reading * readings))
+        reading_ns = self._mean_ns * runs_per_reading + self._restore_ns
+        wanted = round(seconds * 1e9 / (reading_ns * readings))
         faulted, last = 0, False
         start = now_ns()
         gc.disable()
@@ -108,7 +87,7 @@ class Sampler:
         means = list(map(fmean, samples))
         mean_ns = fmean(means)
         self._mean_ns = (self._mean_ns + mean_ns) / 2
-        to_ms = self.cell.depth / self._layers / 1e6
+        to_ms = self.workload.depth / self._layers / 1e6
         return Samples(
             runs=runs_per_reading * readings,
             ms=[float(f"{median(times) * to_ms:.6g}") for times in samples],
@@ -121,36 +100,23 @@ class Sampler:
     def _shape_of_sample(self) -> tuple[int, int]:
         """The runs in each reading of the clock, and an odd count of readings in each sample."""
         runs = max(1, round((SAMPLE_NS if self._block else READING_NS) / self._fastest_ns))
-        return runs, int(SAMPLE_NS / (runs * self._fastest_ns)) | 1
+        runs = 1 if self.workload.restore else runs
+        return runs, int(SAMPLE_NS / (runs * self._fastest_ns + self._restore_ns)) | 1
 
     def _readings(self, runs: int, count: int, check: bool) -> list[float]:
-        run, sync, block = self._run, self._sync, self._block
-        times = [run_ns(run, sync, runs, block) for _ in range(count - 1)]
-        return [*times, run_ns(run, sync, runs, block, self._check if check else None)]
+        run, sync, block, times = self._run, self._sync, self._block, []
+        for left in reversed(range(count)):
+            self._restore()
+            times.append(
+                run_ns(run, sync, runs, block, self._check if check and not left else None)
+            )
+        return times
 
     def _heap_grew(self, faults: int, sample_ns: float) -> bool:
         matter = faults > STRAY_FAULTS + sample_ns / NS_PER_HARMLESS_FAULT
-        return matter and self.cell.backend.settings.allocator == "keep"
+        return matter and self.workload.backend.settings.allocator == "keep"
 
     def _check(self, result: Tensor) -> None:
         faults = system.page_faults()
-        self._check_debt_ns += timed(self._require_right, result)[0]
+        self._check_debt_ns += timed(self.workload.verify, result)[0]
         self._faults_before += system.page_faults() - faults  # the check's own do not count
-
-    def _require_right(self, result: Tensor) -> None:
-        cell = self.cell
-        if cell.in_place:  # its operand has changed with every run, so a short run stands in
-            cell.checked_run(2)
-        elif not cell.repeatable:
-            cell.checker.outputs(cell.inputs, result)
-        elif self._expected is None:  # only the checksum has come from the first process
-            outputs = copies(cell.download(result))
-            same = audit.checksum(outputs) == self._checksum
-            self._expected = outputs if same else cell.checked_run(self._layers)
-            self._require_expected(outputs, self._expected)
-        else:
-            self._require_expected(cell.download(result), self._expected)
-
-    def _require_expected(self, outputs: list[Array], expected: list[Array]) -> None:
-        if not audit.agree(self.cell, outputs, expected):
-            raise Wrong(CHANGED)

@@ -6,11 +6,8 @@ from statistics import median
 from typing import Any
 
 from xbench.backends.base import Backend, Settings, Unsupported
-from xbench.ops import OPERATORS, operator
+from xbench.ops import OPERATORS
 from xbench.worker import limits, system
-from xbench.worker.calibration import calibrate
-from xbench.worker.cell import LoadedCell
-from xbench.worker.check import Wrong
 from xbench.worker.faults import failure
 from xbench.worker.protocol import (
     Alternatives,
@@ -29,13 +26,15 @@ from xbench.worker.protocol import (
 )
 from xbench.worker.sampler import Sampler
 from xbench.worker.threads import Threads
+from xbench.workloads.base import Wrong
+from xbench.workloads.kinds import definition, workload_of
 
 SHARED_HELPERS = (
     "its helper threads shared a core with other programs, which can lengthen a short run"
 )
 
 for _name in OPERATORS:  # before the fork, once
-    operator(_name)
+    definition(_name)
 
 
 class Session:
@@ -65,7 +64,7 @@ class Session:
 
     def _sample(self, request: Sample) -> Samples:
         sampler = self._samplers[request.cell]
-        self._turn_to(sampler.cell.backend)
+        self._turn_to(sampler.workload.backend)
         sampler.warm_up()
         self._threads.unpin()
         return sampler.sample(request.seconds, request.fewest, self._threads)
@@ -82,7 +81,7 @@ class Session:
             case Describe():
                 return self._describe(backend)
             case Alternatives():
-                return backend.alternatives(request.case)
+                return workload_of(request.case).alternatives(backend, request.case)
             case Explain():
                 return _explain(backend, request)
             case TimeByEvents():
@@ -105,11 +104,11 @@ class Session:
         self._samplers.pop(request.cell, None)  # its tensors, if it starts again in this process
         if self._threads.shares_held_cores(backend.lead_thread):
             backend.notes.append(SHARED_HELPERS)
-        cell = LoadedCell(backend, request.case, request.seed)
-        calibration = request.calibration or calibrate(cell, request.block, request.may_split)
+        workload = workload_of(request.case)(backend, request.case, request.seed)
+        calibration = request.calibration or workload.check(request)
         backend.keep_tuning()
         self._samplers[request.cell] = Sampler(
-            cell, calibration, request.block, request.cache_bytes
+            workload, calibration, request.block, request.cache_bytes
         )
         return calibration
 
@@ -120,21 +119,21 @@ class Session:
 
 
 def _explain(backend: Backend, request: Explain) -> Explanation:
-    cell = LoadedCell(backend, request.case, request.seed)
+    workload = workload_of(request.case)(backend, request.case, request.seed)
     peak = system.PeakMemory()
-    run = cell.make_run(min(cell.depth, 3))
-    backend.sync(run())
+    run = workload.make_run(min(workload.depth, 3))
+    workload.sync(run())
     peak_bytes = peak.bytes()
     if backend.settings.gpu is not None:
         backend.reset_gpu_peak()  # the first call's includes the workspaces of autotuning
-        backend.sync(run())
+        workload.sync(run())
         peak_bytes = backend.gpu_peak_bytes()
-    return Explanation(backend.kernel(cell.case, run, cell.operands), peak_bytes)
+    return Explanation(workload.kernel(run), peak_bytes)
 
 
 def _time_by_events(backend: Backend, request: TimeByEvents) -> float | None:
-    cell = LoadedCell(backend, request.case, request.seed)
-    run = cell.make_run(cell.depth)
-    backend.sync(run())
+    workload = workload_of(request.case)(backend, request.case, request.seed)
+    run = workload.make_run(workload.depth)
+    workload.sync(run())
     times = [ms for _ in range(15) if (ms := backend.event_ms(run))]
     return median(times) if times else None

@@ -8,9 +8,9 @@ from time import perf_counter_ns
 from typing import TypeVar
 
 from xbench.backends.base import Tensor
-from xbench.worker.runs import Run
 
 Value = TypeVar("Value")
+Run = Callable[[], Tensor]
 Sync = Callable[[Tensor], None]
 
 

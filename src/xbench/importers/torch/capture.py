@@ -16,9 +16,9 @@ from xbench.envs.build import User, provide
 from xbench.envs.recipes import RECIPES
 from xbench.envs.store import Environment
 from xbench.errors import UsageError, XbenchError
-from xbench.measure import machine
 from xbench.plan.options import Options
 from xbench.plan.targets import Target
+from xbench.runtime import machine
 
 RECORDER = Path(__file__).with_name("record.py")
 # As in a worker. Returning each large tensor to the system would read as work outside torch.

@@ -1,5 +1,0 @@
-"""--bisect: find the release of a framework that changed a time."""
-
-from xbench.bisection.command import Bisection
-
-__all__ = ["Bisection"]

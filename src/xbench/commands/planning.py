@@ -1,0 +1,54 @@
+"""From what the user typed to a job. All input is checked here, before any framework loads."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from xbench import backends
+from xbench.commands.job import Job, User
+from xbench.errors import UsageError
+from xbench.importers.sources import read_sources
+from xbench.importers.torch.capture import capture
+from xbench.plan.groups import make_plan, unused_options
+from xbench.plan.options import Options
+from xbench.plan.sweeps import Source, Sweep, parse_given
+from xbench.plan.targets import Catalogue, plan_targets
+from xbench.runtime import machine
+
+Given = Mapping[str, str]  # the options, by name
+
+
+def catalogue() -> Catalogue:
+    return {**backends.BUILT_IN, **dict.fromkeys(backends.registered())}
+
+
+def operator_job(name: str, given: Given, command: Sequence[str] = ()) -> Job:
+    return _job(Source([Sweep(name, parse_given(name, given))]), given, command)
+
+
+def sources_job(
+    names: Sequence[str], given: Given, command: Sequence[str] = (), user: User | None = None
+) -> Job:
+    """The suites, lists and models of `run`. A model's .py file is run now, and needs a `user`."""
+
+    def record(request: dict[str, Any]) -> bytes:
+        assert user
+        options = Options.parse(given)
+        return capture(request, plan_targets(options, catalogue()), options, user)
+
+    return _job(read_sources(names, given, catalogue(), record), given, command)
+
+
+def _job(source: Source, given: Given, command: Sequence[str]) -> Job:
+    options = Options.parse({**source.options, **given})
+    targets = plan_targets(options, catalogue())
+    devices = {target.settings["device"] for target in targets}
+    # With a CPU among the devices the defaults are a CPU's: a GPU's would take minutes.
+    plan = make_plan(source, options, cuda=not devices & {"cpu", "auto"})
+    may_find_gpu = "auto" in devices and "cpu" not in devices and machine.may_have_gpu()
+    gpu_plan = make_plan(source, options, cuda=True) if may_find_gpu else plan
+    if (axis := options.versus) and not options.case_axis and len(targets) == 1:
+        raise UsageError(f"--versus {axis} needs two or more values; list them with --{axis}")
+    notices = [*source.notices, *unused_options(given, source, plan)]
+    return Job(list(command), options, targets, plan, gpu_plan, notices)

@@ -1,0 +1,81 @@
+"""A socket to another process, the file that takes its output, and why it gave no reply."""
+
+from __future__ import annotations
+
+import os
+import signal
+import socket
+import tempfile
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import IO, Any
+
+from xbench.results.document import Status
+from xbench.runtime.host.clock import TICK, Clock
+from xbench.worker.protocol import Channel, Failure
+
+MOST_OUTPUT = 32 << 20
+
+
+class Fault(Exception):
+    """A request got no reply of its type."""
+
+    def __init__(
+        self, status: Status, note: str, trace: str | None = None, missing: str | None = None
+    ) -> None:
+        super().__init__(note)
+        self.status, self.note, self.trace, self.missing = status, note, trace, missing
+
+
+class Connection:
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
+        ours, self.theirs = socket.socketpair()
+        ours.settimeout(TICK)
+        self._channel = Channel(ours)
+        self.log: IO[bytes] = tempfile.TemporaryFile()  # noqa: SIM115
+        self.awaiting_reply = False
+
+    def send(self, request: object, descriptors: Sequence[int] = ()) -> None:
+        self.awaiting_reply = True
+        with suppress(ConnectionError):  # receive() finds that it is gone, and why
+            self._channel.send(request, descriptors)
+
+    def receive(self, timeout: float, on_wait: Callable[[float], None] = lambda _: None) -> Any:
+        """Raises Fault, or EOFError if the other process is gone."""
+        start = self._clock.now()
+        while True:
+            with suppress(TimeoutError):
+                reply = self._channel.receive()
+                self.awaiting_reply = False
+            waited = self._clock.now() - start
+            if os.fstat(self.log.fileno()).st_size > MOST_OUTPUT:
+                raise Fault("failed", f"the worker printed over 32 MB{self._last_words()}")
+            if not self.awaiting_reply:
+                if isinstance(reply, Failure):
+                    raise Fault(**vars(reply))
+                return reply
+            if waited > timeout:
+                raise Fault(
+                    "timeout", f"no answer in {timeout:g} s; raise --timeout, or shrink the case"
+                )
+            on_wait(waited)
+
+    def _last_words(self) -> str:
+        size = os.fstat(self.log.fileno()).st_size
+        tail = os.pread(self.log.fileno(), 8192, max(0, size - 8192)).decode(errors="replace")
+        lines = tail.partition("Fatal Python error")[0].strip().splitlines()
+        return f"; its last output: {lines[-1].strip()[-200:]}" if lines else ""
+
+    def death(self, code: int | None) -> Fault:
+        if code == -signal.SIGKILL:
+            cause = "was killed, most likely for lack of memory; shrink the case"
+        elif code is not None and code < 0:
+            cause = f"crashed ({signal.strsignal(-code)})"
+        else:
+            cause = "ended unexpectedly" + ("" if code is None else f" with exit code {code}")
+        return Fault("failed", f"the worker {cause}{self._last_words()}")
+
+    def close(self) -> None:
+        for part in (self._channel.connection, self.theirs, self.log):
+            part.close()

@@ -1,0 +1,90 @@
+"""Fixed workloads that no framework touches. Their times tell how fast the machine is just now.
+
+Results record the times of the two reference workloads, so changing either one breaks comparisons
+with saved files.
+"""
+
+from __future__ import annotations
+
+import mmap
+import os
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from time import perf_counter
+from typing import NamedTuple
+
+import numpy as np
+
+from xbench.runtime import machine
+
+MOST_THREADS = 4  # more would queue for the interpreter's lock
+ROW, SCALAR_ROWS, REFERENCE_ROWS = 4096, 100, 600
+
+_A, _B = np.ones((2, 32_768), np.float32)
+
+
+class Reading(NamedTuple):
+    # A scalar sum takes about twice as long when a virtual core shares a physical one, even with
+    # a neighbour that a vector sum hardly notices.
+    probe_ms: float
+    reference_ms: float
+    parallel_reference_ms: float
+
+
+class _Core:
+    """A thread on one core. Its arrays start at fixed places, as alignment moves a time by 15%."""
+
+    def __init__(self, core: int) -> None:
+        self.thread = ThreadPoolExecutor(1, initializer=_pin, initargs=(core,))
+        pages = np.frombuffer(mmap.mmap(-1, 4 * 4 * ROW), np.float32)
+        pages.fill(1)
+        self._total = pages[-ROW - 512 : -512]
+        # Every second element, so that NumPy adds them one by one.
+        self._scalars = np.broadcast_to(pages[: 2 * ROW : 2], (SCALAR_ROWS, ROW))
+        self._vectors = np.broadcast_to(pages[:ROW], (REFERENCE_ROWS, ROW))
+
+    def measure(self) -> tuple[float, float]:
+        """The ms of a scalar sum, and of the reference sum."""
+        clock = [perf_counter()]
+        for rows in (*[self._scalars] * 3, self._vectors):
+            rows.sum(axis=0, out=self._total)
+            clock.append(perf_counter())
+        *sums, reference = (1000 * np.diff(clock)).tolist()
+        return min(sums), reference  # the first sum is cold, and an interrupt may hit another
+
+
+class SpeedProbe:
+    """It runs on several cores at once, and goes by the slowest."""
+
+    def __init__(self) -> None:
+        self._cores: dict[int, _Core] = {}
+
+    def measure(self, threads: int) -> Reading:
+        numbers = machine.cores()[-min(threads, MOST_THREADS) :]  # where a lone thread is put
+        self._cores |= {n: _Core(n) for n in numbers if n not in self._cores}
+        cores = [self._cores[number] for number in numbers]
+        jobs = [core.thread.submit(core.measure) for core in cores]
+        sums, references = zip(*(job.result() for job in jobs), strict=True)
+        return Reading(max(sums), _serial_ms(), max(references))
+
+    def close(self) -> None:
+        for core in self._cores.values():
+            core.thread.shutdown()
+
+
+def _pin(core: int) -> None:
+    with suppress(AttributeError, OSError):  # only Linux can choose a core
+        os.sched_setaffinity(0, {core})
+
+
+def _serial_ms() -> float:
+    """Vector arithmetic in cache, and interpreted calls, on one core."""
+    times = []
+    for _ in range(2):  # the first pass is cold
+        start = perf_counter()
+        for _ in range(20):
+            np.multiply(_A, _A, out=_B)
+            np.add(_A, _B, out=_B)
+        sum(map(abs, range(4000)))
+        times.append(perf_counter() - start)
+    return min(times) * 1000

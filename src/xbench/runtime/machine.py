@@ -1,0 +1,152 @@
+"""What this machine is, and how much of it this process may use."""
+
+from __future__ import annotations
+
+import os
+import platform
+import re
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+import psutil
+
+from xbench.results.document import Machine
+from xbench.runtime import topology
+
+DEVICES = Path("/sys/devices")
+CGROUPS = Path("/sys/fs/cgroup")
+MEMBERSHIP = Path("/proc/self/cgroup")
+ASSUMED_CACHE = 32 << 20
+LARGEST_GPU_CACHE = 128 << 20
+
+
+def describe() -> Machine:
+    system = f"{platform.system()} {platform.release()} {platform.machine()}"
+    return Machine(_cpu_name(), allowed_cores(), system, list(gpus()))
+
+
+def _read(path: Path | str) -> str:
+    try:
+        return Path(path).read_text().strip()
+    except (OSError, ValueError):
+        return ""
+
+
+def _output(*command: str) -> str:
+    if shutil.which(command[0]):
+        with suppress(OSError, subprocess.SubprocessError):
+            return subprocess.run(
+                command, capture_output=True, text=True, timeout=20, check=True
+            ).stdout.strip()
+    return ""
+
+
+def _cpu_name() -> str:
+    if named := re.search(r"(?m)^model name\s*:\s*(.+)", _read("/proc/cpuinfo")):
+        return " ".join(re.sub(r"\((R|TM)\)", "", named[1]).split())
+    # An Arm kernel gives only part numbers, which lscpu can name.
+    if names := re.findall(r"(?m)^\s*Model name:\s*(\w.*)", _output("env", "LC_ALL=C", "lscpu")):
+        return ", ".join(dict.fromkeys(names))
+    return _output("sysctl", "-n", "machdep.cpu.brand_string") or platform.machine()
+
+
+@cache
+def gpus() -> tuple[str, ...]:
+    return tuple(_output("nvidia-smi", "--query-gpu=name", "--format=csv,noheader").splitlines())
+
+
+def may_have_gpu() -> bool:
+    return bool(gpus()) or os.path.exists("/dev/nvidiactl")
+
+
+def cores() -> list[int]:
+    """The numbers of the logical CPUs that this process may use."""
+    if hasattr(os, "sched_getaffinity"):
+        return sorted(os.sched_getaffinity(0))
+    return list(range(os.cpu_count() or 1))
+
+
+def are_alike(numbers: list[int]) -> bool:
+    """Whether these cores are known to be of one kind, as a hybrid processor's are not."""
+    folders = [Path(f"/sys/devices/system/cpu/cpu{number}") for number in numbers]
+    kinds = {(_read(f / "cpu_capacity"), _read(f / "cpufreq/cpuinfo_max_freq")) for f in folders}
+    return len(kinds) == 1 and folders[0].exists()
+
+
+def allowed_cores() -> int:
+    return len(cores())
+
+
+def cpus() -> list[topology.Cpu]:
+    """The same CPUs, with what Linux shows of their cores and sockets."""
+    # On Intel's hybrid processors, many kernels give all cores the same capacity.
+    performance = _cpu_list(_read(DEVICES / "cpu_core/cpus"))
+    found = []
+    for number in cores():
+        folder = DEVICES / f"system/cpu/cpu{number}"
+        siblings = _read(folder / "topology/thread_siblings_list")
+        socket = _read(folder / "topology/physical_package_id")
+        capacity = number in performance if performance else _read(folder / "cpu_capacity") or 1
+        found.append(topology.Cpu(number, siblings, socket, float(capacity)))
+    return found
+
+
+def _cpu_list(text: str) -> set[int]:
+    """From the kernel's notation, such as 0-3,8."""
+    spans = re.findall(r"(\d+)(?:-(\d+))?", text)
+    return {n for first, last in spans for n in range(int(first), int(last or first) + 1)}
+
+
+def default_threads() -> int:
+    # macOS tells how many performance cores there are, but not which.
+    fast = _output("sysctl", "-n", "hw.perflevel0.physicalcpu") if sys.platform == "darwin" else ""
+    return int(fast) if fast.isdigit() else topology.default_threads(cpus(), cpu_limit())
+
+
+def _cgroups(controller: str) -> Iterator[Path]:
+    """This process's cgroup and each one above it, in either version: any may set the limit."""
+    for line in _read(MEMBERSHIP).splitlines():
+        _, controllers, path = line.split(":", 2)
+        if not controllers or controller in controllers.split(","):
+            inner = Path(path.lstrip("/"))
+            root = CGROUPS / controller if controllers else CGROUPS
+            yield from (root / part for part in (inner, *inner.parents))
+
+
+def cpu_limit() -> float | None:
+    """The cores' worth of time that a cgroup allows."""
+    limits = []
+    for folder in _cgroups("cpu"):
+        first_version = [_read(folder / f"cpu.cfs_{name}_us") for name in ("quota", "period")]
+        quota, period = _read(folder / "cpu.max").split() or first_version
+        if quota.isdigit() and period.isdigit():
+            limits.append(int(quota) / int(period))
+    return min(limits, default=None)
+
+
+def free_memory() -> int:
+    free = [psutil.virtual_memory().available]
+    for folder in _cgroups("memory"):
+        limit = _read(folder / "memory.max") or _read(folder / "memory.limit_in_bytes")
+        if limit.isdigit():  # the page cache can be reclaimed, so count only anonymous memory
+            used = re.findall(r"(?m)^(?:anon|total_rss) (\d+)", _read(folder / "memory.stat"))
+            free.append(int(limit) - sum(map(int, used)))
+    return max(0, int(min(free)))
+
+
+@cache
+def cache_bytes(device: str) -> int:
+    """The last-level cache, over all the instances that this process's cores reach."""
+    if device != "cpu":
+        return LARGEST_GPU_CACHE
+    instances = {}
+    for core in cores():
+        levels = sorted(Path(f"/sys/devices/system/cpu/cpu{core}/cache").glob("index*"))
+        if levels and (size := re.fullmatch(r"(\d+)K", _read(levels[-1] / "size"))):
+            instances[_read(levels[-1] / "shared_cpu_list")] = int(size[1]) << 10
+    return sum(instances.values()) or ASSUMED_CACHE

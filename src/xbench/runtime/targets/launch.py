@@ -1,0 +1,121 @@
+"""Find the interpreter that has a target's framework, and start a worker under it."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from xbench.envs import pythons
+from xbench.envs.build import User, provide
+from xbench.envs.recipes import RECIPES
+from xbench.envs.store import Environment
+from xbench.errors import XbenchError
+from xbench.plan.targets import Target
+from xbench.runtime import machine
+from xbench.runtime.host import Host
+from xbench.runtime.host.connection import Fault
+from xbench.runtime.targets.live import LiveTarget
+from xbench.runtime.targets.threads import DefaultThreads
+from xbench.worker.protocol import Load
+
+
+class NoSuchDevice(XbenchError):
+    """The backend works, but not on the device that was asked for."""
+
+
+@dataclass(frozen=True)
+class Launcher:
+    host: Host
+    user: User
+    sources: Mapping[str, str]  # each named backend's module
+    may_install: bool
+    threads: DefaultThreads
+    backward: bool
+
+    def launch(self, target: Target, framework: str | None = None) -> LiveTarget:
+        """It returns before the framework is imported, so that workers load side by side."""
+        environment = self._environment(target, framework or target.backend)
+        path: list[str]
+        if environment:
+            python, path = str(provide(environment, self.user, self.may_install)), []
+        elif target.python:
+            python, path = _working(target, target.python), []
+        else:
+            python, path = sys.executable, pythons.own_path()
+        threads = target.settings.get("threads", self.threads.number)
+        settings = target.settings | {"device": "cpu", "threads": threads}
+        source = self.sources.get(target.backend, target.backend)
+        cores, held = self.threads.cores_for(settings), list(self.threads.held_cores)
+        load = Load(source, settings, self.backward, path, cores, held)
+        worker = self.host.start_worker(python, _variables(settings) | target.env, load)
+        return LiveTarget(target, worker, environment, threads)
+
+    def _environment(self, target: Target, framework: str) -> Environment | None:
+        if target.python or framework not in RECIPES or pythons.has_here(framework, target.version):
+            return None
+        return Environment(framework, target.version or RECIPES[framework].version)
+
+
+def _working(target: Target, python: str) -> str:
+    if not pythons.version_of(python):
+        raise XbenchError(
+            f"{target.label} cannot run: {python} is not a working Python. "
+            "Give python= an interpreter, such as .venv/bin/python"
+        )
+    return python
+
+
+def _variables(settings: Mapping[str, Any]) -> dict[str, str]:
+    threads, keep = settings["threads"], settings.get("allocator", "keep") == "keep"
+    # PYTHONPATH and the like are meant for xbench's interpreter. Python's -I would drop them too,
+    # but it also ignores PYTHONHASHSEED.
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith("PYTHON")}
+    # On Arm torch allocates with mimalloc, which glibc's options do not reach.
+    inherited |= {"MIMALLOC_PURGE_DELAY": "-1"} if keep else {}
+    return inherited | {
+        "PYTHONHASHSEED": "0",
+        "PYTHONUTF8": "1",
+        "PYTHONUNBUFFERED": "1",
+        "OMP_NUM_THREADS": str(threads),
+        "MKL_NUM_THREADS": str(threads),
+        "VECLIB_MAXIMUM_THREADS": str(threads),  # Apple's Accelerate
+        # NumPy asks for huge pages. Any framework that reused its freed memory would get them.
+        "NUMPY_MADVISE_HUGEPAGE": "0",
+    }
+
+
+def cannot_run(target: Target, fault: Fault, live: LiveTarget | None) -> XbenchError:
+    if fault.trace and not (fault.missing and target.python):
+        return XbenchError(f"{target.label} cannot run:\n{fault.trace}")
+    if live and (fault.status == "unsupported" or live.device != "cpu"):  # the framework did load
+        remedy = cuda_remedy(live) if live.device.startswith("cuda") else None
+        remedy = remedy or "Use --device cpu, or another build with python="
+    elif live and (environment := live.environment):
+        remedy = (
+            f"Its environment may be damaged; rebuild it: xbench env install --force {environment}"
+        )
+    elif target.python:
+        remedy = f"Install {fault.missing or 'the framework'} for {target.python}, or drop python="
+    else:
+        remedy = f"Repair its install, or uninstall it from {sys.prefix} to let xbench build one"
+    kind = NoSuchDevice if fault.status == "unsupported" else XbenchError
+    return kind(f"{target.label} cannot run: {fault.note}. {remedy}")
+
+
+def cuda_remedy(live: LiveTarget) -> str | None:
+    """torch's default wheel needs a recent driver and card, so installing it again is no help."""
+    if live.target.backend != "torch" or not machine.may_have_gpu():
+        return None
+    if live.environment:
+        command = f"xbench env install --force {live.environment}"
+    else:
+        python = shlex.quote(live.target.python or sys.executable)
+        command = f"uv pip install --python {python} --reinstall-package torch torch"
+    return (
+        "For a build that suits the driver (on a card older than Turing, write cu126 for auto), "
+        f"run: UV_TORCH_BACKEND=auto {command}"
+    )

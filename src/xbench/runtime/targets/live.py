@@ -1,0 +1,45 @@
+"""A target whose worker has been started."""
+
+from __future__ import annotations
+
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Any
+
+from xbench.envs.store import Environment
+from xbench.plan.targets import Target
+from xbench.runtime.host.cards import Card
+from xbench.runtime.host.processes import LOAD_TIMEOUT, Process, Worker
+from xbench.worker.protocol import Reply, Request
+
+
+@dataclass(eq=False)
+class LiveTarget:
+    target: Target
+    worker: Worker
+    environment: Environment | None
+    threads: int
+    device: str = "cpu"
+    card: Card | None = None
+
+    @property
+    def starts_slowly(self) -> bool:
+        """Each fresh process pays for a context on the card, or for the framework's import."""
+        return self.device != "cpu" or self.worker.loaded().starts_by_exec
+
+    @property
+    def exclusive_card(self) -> str | None:
+        """Which card it is on, if that allows only one process at a time."""
+        return self.card.uuid if self.card and self.card.exclusive else None
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return self.target.settings | {"device": self.device, "threads": self.threads}
+
+    def fork(self, timeout: float = LOAD_TIMEOUT, **changes: Any) -> Process:
+        return self.worker.fork(self.settings | changes, timeout)
+
+    def ask(self, request: Request[Reply], timeout: float = LOAD_TIMEOUT, **changes: Any) -> Reply:
+        """One request, in a fresh process of its own."""
+        with closing(self.fork(timeout, **changes)) as process:
+            return process.ask(request)

@@ -1,0 +1,1 @@
+"""An operator of the catalogue, checked against its definition."""

@@ -1,0 +1,151 @@
+"""Whether a layer really works on every call, and has finished when the sync returns.
+
+The values are check.py's business. A kernel can give right values and still fail here.
+"""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from xbench.backends.base import Tensor
+from xbench.ops.case import Spec
+from xbench.ops.dtypes import EPSILON
+from xbench.ops.values import Array
+from xbench.worker.timer import timed
+from xbench.workloads.operator.cell import LoadedCell
+from xbench.workloads.operator.check import Wrong
+
+UNFINISHED = "the result was not ready when sync() returned; make sync() wait for all the work"
+REMEMBERED = "the op remembers its result, and does not compute it on every call"
+STALE = (
+    "the op missed new values in its operands, so it remembers something about them; to remember "
+    "something about the weights alone, add :weights=constant"
+)
+
+# Some of the evidence is a time, which noise can fake once. So trials go on until one answer leads.
+LEAD_TO_ACCUSE, MOST_TRIALS = 5, 15
+NOISE_NS = 25_000
+
+
+def _shown_repeatedly(trial: Callable[[int], bool]) -> bool:
+    lead = 0
+    for number in range(MOST_TRIALS):
+        lead += 1 if trial(number) else -1
+        if lead < 0 or lead == LEAD_TO_ACCUSE:
+            break
+    return lead == LEAD_TO_ACCUSE
+
+
+def checksum(arrays: list[Array]) -> int:
+    return sum(zlib.crc32(np.ascontiguousarray(array).data) for array in arrays)
+
+
+def agree(cell: LoadedCell, outputs: list[Array], expected: list[Array]) -> bool:
+    """To half the dtype's digits, as a kernel may sum in another order on each call."""
+
+    def close(actual: Array, wanted: Array, spec: Spec) -> bool:
+        if np.array_equal(actual, wanted):
+            return True
+        if spec.dtype not in EPSILON or actual.shape != wanted.shape:
+            return False
+        allowed = EPSILON[spec.dtype] ** 0.5 * float(np.abs(wanted).max())
+        return bool(np.abs(actual.astype(float) - wanted).max() <= allowed)
+
+    return all(map(close, outputs, expected, cell.output_specs))
+
+
+def _gives(cell: LoadedCell, result: Tensor, expected: list[Array]) -> bool:
+    return agree(cell, cell.download(result), expected)
+
+
+def require_real_work(cell: LoadedCell, expected: list[Array]) -> None:
+    """`expected` holds one layer's checked outputs for the timed inputs."""
+    if _shown_repeatedly(lambda _: _download_waits(cell, expected)):
+        raise Wrong(UNFINISHED)
+    if not cell.repeatable:
+        return
+    if not cell.specs:
+        _require_refill(cell, expected)
+        return
+    _require_new_values_to_count(cell, expected)
+    if _shown_repeatedly(lambda number: _second_call_is_free(cell, warm=number > 0)):
+        raise Wrong(REMEMBERED)
+
+
+def _download_waits(cell: LoadedCell, expected: list[Array]) -> bool:
+    """Whether a result takes far longer to read than to make, and than an upload of it does."""
+    call_ns, result = timed(cell.call, cell.spare_operands())
+    read_ns, plain_ns = timed(cell.download, result)[0], 0
+    for array, spec in zip(expected, cell.output_specs, strict=True):
+        # No operand is a mask or an index, so a backend need not be able to upload one.
+        if spec.dtype == "bool" or spec.role == "index":
+            dtype = "uint8" if spec.dtype == "bool" else "int32"
+            array, spec = array.astype(dtype), replace(spec, dtype=dtype, role="data")
+        plain_ns += timed(cell.backend.download, cell.upload_one(array, spec), spec)[0]
+    return read_ns > 3 * plain_ns + 2 * call_ns + NOISE_NS
+
+
+def _changing(cell: LoadedCell) -> list[int]:
+    """The operands of which a layer may remember nothing."""
+    constant = cell.backend.settings.weights == "constant"
+    return [n for n, spec in enumerate(cell.specs) if not (constant and spec.weight)]
+
+
+def _new_operands(cell: LoadedCell) -> tuple[list[Array], list[Tensor]]:
+    arrays, operands = cell.definition.inputs(cell.case, cell.rng), list(cell.operands)
+    for n in _changing(cell):
+        operands[n] = cell.upload_one(arrays[n], cell.specs[n])
+    return arrays, operands
+
+
+def _overwrite(cell: LoadedCell, operands: list[Tensor], arrays: list[Array]) -> bool:
+    for n in _changing(cell):
+        if cell.specs[n].role == "host":
+            np.copyto(operands[n], arrays[n])
+        elif not cell.backend.overwrite(operands[n], arrays[n], cell.specs[n]):
+            return False
+    return True
+
+
+def _require_new_values_to_count(cell: LoadedCell, expected: list[Array]) -> None:
+    """The same tensors get new values: those from before a call count, and none from after it."""
+    others, operands = _new_operands(cell)
+    cell.call(operands)
+    if not _overwrite(cell, operands, cell.inputs):
+        return
+    result = cell.call(operands)
+    _overwrite(cell, operands, others)
+    if not _gives(cell, result, expected):
+        _overwrite(cell, operands, cell.inputs)
+        raise Wrong(UNFINISHED if _gives(cell, cell.call(operands), expected) else STALE)
+
+
+def _require_refill(cell: LoadedCell, expected: list[Array]) -> None:
+    spoilt = cell.backend.overwrite(cell.call([]), expected[0] + 1, cell.output_specs[0])
+    if spoilt and not _gives(cell, cell.call([]), expected):
+        raise Wrong(REMEMBERED)
+
+
+def _second_call_is_free(cell: LoadedCell, warm: bool) -> bool:
+    """This finds a result that is remembered by the operands' values, or cannot be overwritten."""
+    _, operands = _new_operands(cell)
+    if warm:  # or page faults and cold caches could slow the first call
+        cell.call(cell.operands)
+    first_ns, second_ns = (timed(cell.call, operands)[0] for _ in range(2))
+    return first_ns > 4 * second_ns + 4 * NOISE_NS
+
+
+def is_lazy(cell: LoadedCell) -> bool:
+    """Whether a result is computed only when it is itself synced."""
+
+    def trial(_: int) -> bool:
+        earlier = cell.layer(*cell.operands)
+        call_ns = timed(cell.call, cell.operands)[0]
+        forcing_ns, idle_ns = (timed(cell.backend.sync, earlier)[0] for _ in range(2))
+        return forcing_ns > 2 * idle_ns + call_ns / 4
+
+    return not cell.in_place and _shown_repeatedly(trial)
