@@ -1,12 +1,15 @@
 """Results with chosen times, for testing what reads them."""
 
 import json
+import os
 from pathlib import Path
 
 from msgspec.structs import replace
-from support import xbench
+from support import DATA, xbench
 
 from xbench.analysis import stats
+from xbench.analysis.join import read_joined
+from xbench.report.tables import build_report
 from xbench.results import files
 from xbench.results.document import (
     Cell,
@@ -65,9 +68,9 @@ def document(
     return Document(**usual | fields)
 
 
-def at_full_speed(made, **fields):
-    """The same results, as the full-speed estimator records them."""
-    made.cases = [replace(r, estimator="full-speed-median", **fields) for r in made.cases]
+def fastest(made, **fields):
+    """The same results, as the current estimator records them."""
+    made.cases = [replace(r, estimator="fastest", **fields) for r in made.cases]
     return made
 
 
@@ -78,7 +81,28 @@ def model(layers, labels=("torch", "megengine"), listings=None, **fields):
         result.display = Display(family, family.split()[-1], f"64@56 k{result.params['kernel']}")
         made.layers.append(Layer(name, count, result.group, listing=listing))
     made.listings = listings or [Listing(name) for name in dict.fromkeys(x[0] for x in layers)]
-    return at_full_speed(made)
+    return fastest(made)
+
+
+def swept(times, labels=("torch", "megengine"), **fields):
+    """A list of two layers at each kernel. `times` gives the first's; the second takes half."""
+    layers = [
+        (
+            "net",
+            name,
+            "convolution",
+            count,
+            [ms if isinstance(ms, str) else ms * scale for ms in row],
+        )
+        for row in times.values()
+        for name, count, scale in (("stage1", 1, 1), ("stage2", 2, 0.5))
+    ]
+    made = model(layers, labels, **fields)
+    for number, kernel in enumerate(kernel for kernel in times for _ in range(2)):
+        made.layers[number].variant = f"kernel {kernel}"
+        made.cases[number].params |= {"kernel": kernel, "resolution": 56 >> number % 2}
+        made.cases[number].display.shape = f"64@{56 >> number % 2} k{kernel}"
+    return made
 
 
 def suite(words, time, labels=("torch", "megengine"), **fields):
@@ -90,9 +114,35 @@ def suite(words, time, labels=("torch", "megengine"), **fields):
         for label in labels:
             result.cells.append(cell(label, time(result, label), next(iter(result.cells), None)))
         made.cases.append(result)
-    return at_full_speed(made)
+    return fastest(made)
 
 
 def saved(name, made):
     Path(name).write_bytes(files.encode(made))
     return name
+
+
+def show(made, options=""):
+    return xbench(f"show {saved('results.json', made)} {options}")
+
+
+def joined(**files_by_name):
+    return read_joined(saved(f"{name}.json", made) for name, made in files_by_name.items())
+
+
+def rows(table):
+    return [list(map(str, row)) for row in table.rows + table.totals]
+
+
+def tables(made):
+    """The rows of each of a document's tables, as texts."""
+    report = build_report(made)
+    return list(map(rows, report.tables + report.closing))
+
+
+def assert_golden(name, text):
+    """To accept a new look, run the tests with UPDATE_GOLDEN=1 and read the diff."""
+    path = DATA / "golden" / name
+    if os.environ.get("UPDATE_GOLDEN"):
+        path.write_text(text, encoding="utf-8")
+    assert text == path.read_text(encoding="utf-8")

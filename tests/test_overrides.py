@@ -165,7 +165,7 @@ def test_two_designs_get_their_totals_and_keep_their_coverage():
     Path("a.csv").write_text("type,size\nadd,8\nlstm,8")
     Path("b.csv").write_text("type,size,count\nadd,8,3")
     outcome = xbench(f"run a.csv b.csv -b {FAULTY} {QUICK} --save out.json")
-    assert "b.csv vs a.csv" in outcome.text
+    assert "b.csv ms" in outcome.text
     listings = json.loads(Path("out.json").read_text())["listings"]
     assert listings == [{"name": "a.csv", "left_out": {"lstm": 1}}, {"name": "b.csv"}]
 

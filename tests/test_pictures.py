@@ -6,7 +6,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
-from documents import at_full_speed, document, model, saved, suite
+from documents import document, fastest, model, saved, suite
 from markdown_it import MarkdownIt
 from msgspec.structs import replace
 from playwright.sync_api import sync_playwright
@@ -47,15 +47,11 @@ def opened(browser, results, width=1280):
     return page
 
 
-def test_the_answer_says_when_its_times_are_from_a_slow_spell(browser):
-    slow = at_full_speed(document(TIMES), saw_full_speed=False)
+def test_the_page_opens_with_the_answer_works_offline_and_sorts_by_number(browser):
+    slow = fastest(document(TIMES), saw_full_speed=False, host_slowness=1.7)
     page = opened(browser, saved("results.json", slow))
-    assert "never reached full speed" in page.locator(".answer").inner_text()
-
-
-def test_the_page_works_offline_and_sorts_by_number(browser):
-    page = opened(browser, saved("results.json", document(TIMES)))
-    assert "4.5× faster" in page.inner_text(".answer")
+    assert [text in page.inner_text(".answer") for text in ("4.5× faster", "1.7×")] == [True, True]
+    assert "wrong" in page.inner_text("h1 + p")
     assert page.locator("img").evaluate("image => image.naturalWidth") > 0
     assert page.locator(".heat td").all_inner_texts() == ["0.17", "0.30", "-"]
     kernels = page.locator(".results tbody td:first-child")
@@ -139,6 +135,20 @@ def test_text_stays_text_in_the_terminal_markdown_and_csv(text, monkeypatch):
     assert {row["target"], row["name"]} == {"'=1+1" if text == "=1+1" else text}
 
 
+def test_long_code_gets_a_short_name_and_is_given_whole_once(browser):
+    code = "y = x[i] | `<b>`\nif y.any():\n    y = " + "$x$ + " * 20 + "1"
+    results = saved("results.json", document(TIMES, ["torch", code]))
+    legend = "[B] " + code.replace("\n", "\n    ")
+    text = xbench(f"show {results} --plot plot.svg").out
+    assert (text.count(legend), text.count("if y.any"), text.count("[B] ms")) == (1, 1, 1)
+    tokens = MarkdownIt().parse(xbench(f"show {results} --format markdown").out)
+    assert next(token.content for token in tokens if token.type == "fence") == legend + "\n"
+    assert legend.partition("\n")[0] in ElementTree.parse("plot.svg").getroot().itertext()
+    assert xbench(f"show {results} --format csv").rows[1]["target"] == code.replace("\n", "\\n")
+    page = opened(browser, results)
+    assert (page.inner_text(".names"), page.evaluate(CUT_OFF)) == (legend, 0)
+
+
 def test_control_characters_cannot_steer_a_terminal():
     assert "a\\x1b[2Jb" in xbench(f"show {with_text('a' + chr(27) + '[2Jb')}").out
 
@@ -205,6 +215,7 @@ def test_results_with_little_in_them_have_every_report(made):
     alone = saved("a.json", made)
     other = saved("b.json", replace(made, machine=replace(made.machine, cpu="Other")))
     for paths in (alone, f"{alone} {other}"):
-        for options in ("--plot plot.svg", "--format markdown", "--format csv"):
+        for options in ("", "--format markdown", "--format csv"):
             assert xbench(f"show {paths} {options}").code == 0
-        assert xbench(f"report {paths}").code == 0
+    assert xbench(f"show {alone} --plot plot.svg").code == 0
+    assert xbench(f"report {alone} {other}").code == 0

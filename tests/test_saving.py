@@ -7,7 +7,8 @@ import socket
 from pathlib import Path
 
 import pytest
-from documents import document, saved
+from documents import document, model, saved
+from msgspec.structs import replace
 from support import DATA, FAULTY, QUICK, ROOT, refusal, shell, xbench
 
 from xbench.errors import UsageError
@@ -90,8 +91,8 @@ def test_saving_writes_only_the_new_case(monkeypatch):
     sizes, write = [], files.os.pwrite
     monkeypatch.setattr(files.os, "pwrite", lambda *a: sizes.append(len(a[1])) or write(*a))
     saver = files.Saver("results.json", document(TIMES))
-    for _ in range(50):
-        saver.append(document(TIMES).cases[:1])
+    for group in range(10, 60):
+        saver.append([replace(document(TIMES).cases[0], group=group)])
     saver.close(complete=False)
     assert len(set(sizes)) == 1
     assert len(files.read("results.json").cases) == 53
@@ -179,6 +180,17 @@ def test_resume_times_again_what_failed_or_timed_out():
     statuses = [group[0].cells[0].status for group in later.groups().values()]
     assert (later.complete, statuses) == (True, ["ok", "ok", "wrong", "ok"])
     assert later.groups()[3] == earlier.groups()[3]
+
+
+@pytest.mark.parametrize("group", [0, 9])
+def test_a_case_that_a_file_holds_twice_is_named(group):
+    made = model([("net", "stem", "convolution", 1, (1, 2))])
+    made.cases.append(
+        replace(made.cases[0], group=0, params=made.cases[0].params | {"batch": 1 + group})
+    )
+    message = refusal(f"show {saved('twice.json', made)}")
+    assert "dwconv" in message
+    assert "kernel 1" in message
 
 
 def test_a_missing_file_is_named():

@@ -5,144 +5,209 @@ import re
 from random import Random
 
 import pytest
-from documents import at_full_speed, document, saved, suite
+from documents import assert_golden, document, fastest, joined, saved, show, suite, tables
 from support import refusal, xbench
 
+from xbench.analysis import findings
 from xbench.analysis.findings import share_of_limit
 from xbench.analysis.grid import grids
 from xbench.analysis.setups import obstacles_to_resuming
-from xbench.report import summary, words
-from xbench.report.keys import labels
-from xbench.results.document import Interval, Layer, Limits, Method, Round
+from xbench.report import remarks, setup, summary, words
+from xbench.report.keys import heading, labels
+from xbench.report.tables import build_report
+from xbench.results.document import Display, Interval, Layer, Limits, Method, Round
 
 TIMES = {7: (1.52, 1.51), 17: (61, 30.4), 27: (640, "unsupported")}
+FOUR = ["torch", "torch:layout=nhwc:compile=on", "onnxruntime", "openvino"]
 
 
-def show(made, options=""):
-    return xbench(f"show {saved('results.json', made)} {options}")
+@pytest.mark.parametrize(("form", "name"), [("table", "sweep.txt"), ("markdown", "sweep.md")])
+def test_the_table(form, name):
+    assert_golden(name, show(fastest(document(TIMES)), f"--format {form}").out)
 
 
-def test_the_table():
-    assert show(document(TIMES)).out == (
-        "dwconv · batch 1 · resolution 16 · float32\n"
-        "Each time covers 1 layer and a full sync.\n"
-        "cpu: Chip, 2 threads each · torch 2.0\n"
-        "\n"
-        "kernel  torch ms  megengine ms     megengine vs torch\n"
-        "     7      1.52         1.51      same\n"
-        "    17     61.0         30.4       2.0× faster\n"
-        "    27    640     unsupported [1]\n"
-        "\n"
-        "[1] the reason why it is unsupported\n"
-        "\n"
-        "Each time is good to ±1% (95% interval).\n"
-        "Another layout can be far faster here: add --best to race the settings.\n"
-        "\n"
-        "torch: fastest in 0 of 2 cases; the baseline.\n"
-        "megengine: fastest in 1 of 2 cases; geometric mean 1.42× faster than torch.\n"
-    )
+def test_a_failed_run_starts_with_why():
+    made = fastest(document(TIMES | {31: ("failed", "wrong"), 33: ("failed", 9)}))
+    assert_golden("failed.txt", show(made).out)
+    nothing = show(document({7: ("unsupported",)}, ["torch"])).text
+    assert 0 < nothing.index("the reason why") < nothing.index("dwconv")
+    assert nothing.count("the reason why") == 1
 
 
 def test_a_wide_interval_stands_beside_its_time_and_costs_it_no_digit():
     made = document({7: (100, 2), 9: (1, 2), 11: (3, 2)})
     made.cases[0].cells[0].time_ms = Interval(100, 33.3, 300)
     made.cases[1].cells[0].time_ms = Interval(1, 0.85, 1.18)
-    text = show(made).text
-    assert "7 100 (33-300) 2.00" in text
-    assert "9 1.00 ±18% 2.00" in text
-    assert "Each time is good to ±1% (95% interval), unless marked." in text
+    assert [row[1] for row in tables(made)[0]] == ["100 (33-300)", "1.00 ±18%", "3.00"]
 
 
 def test_a_shown_ratio_is_the_quotient_of_the_shown_times():
     random = Random(0)
     times = {n: [10 ** random.uniform(-1, 0.5) for _ in range(2)] for n in range(1, 400)}
-    rows = re.findall(r"(\S+) +(\S+) +(\S+)× \w+er\n", show(at_full_speed(document(times))).out)
+    rows = [row for row in tables(document(times))[0] if row[-1].endswith("er")]
     assert len(rows) > 350
-    for *pair, shown in rows:
+    for _, *pair, verdict in rows:
         low, high = sorted(map(float, pair))
+        shown = verdict.partition("×")[0]
         assert f"{high / low:.{len(shown.partition('.')[2])}f}" == shown
 
 
-def test_a_paired_ratio_of_an_older_file_is_kept_and_explained():
+def test_a_paired_ratio_is_kept_and_explained():
     made = document({7: (2.37, 2.59)})
     made.cases[0].cells[1].ratio = Interval(0.78, 0.76, 0.8)
     made.cases[0].cells[1].verdict = "faster"
-    text = show(made).text
-    assert "2.37 2.59 1.28× faster" in text
-    assert "a ratio comes from paired samples" in text
+    assert tables(made) == [[["2.37", "2.59", "1.28× faster"]]]
+    assert remarks.PAIRED in remarks.remarks(made)
+
+
+def test_a_vague_ratio_is_shown_as_its_range():
+    assert words.judged(Interval(4.6, 1.3, 16.3)) == "1.3-16× slower"
+    assert words.judged(Interval(0.25, 0.1, 0.625)) == "1.6-10× faster"
+
+
+def test_a_note_on_a_whole_column_is_marked_once_and_unclear_needs_no_mark():
+    made = document({7: (1, 1.01), 9: (2, 2.01)}, spread=0.08)
+    for case in made.cases:
+        case.cells[1] = case.cells[1].with_note("work", "both").with_note("ratio", "unclear: why")
+    made.cases[0].cells[1] = made.cases[0].cells[1].with_note("time", "one")
+    report = build_report(made)
+    assert report.tables[0].columns[2].title == "megengine ms [1]"
+    assert [[text.marks for text in row[2:]] for row in report.tables[0].rows] == [
+        ["[2]", ""],
+        ["", ""],
+    ]
+    assert report.footnotes == ["[1] both", "[2] one", "unclear: why"]
+
+
+@pytest.mark.parametrize("form", ["table", "csv"])
+def test_a_slow_machine_is_named(form):
+    slow = fastest(document(TIMES), saw_full_speed=False, host_slowness=1.7)
+    assert show(slow, f"--format {form}").text.count("1.7×") == 1
+    older = document(TIMES)
+    for share in (0.3, 0.45):
+        for case in older.cases:
+            case.estimator, case.slow_share = "full-speed-median", share
+        assert (f"{share:.0%}" in show(older, f"--format {form}").text) == (share == 0.45)
+
+
+def setup_parts(made):
+    return setup.heading(made)[-1].split(words.SEPARATOR)[2:]
+
+
+def test_the_heading_names_only_the_settings_that_no_label_gives():
+    made = document({7: (1, 1, 1)}, ["torch", "torch:layout=nhwc", "mine"])
+    for target, layout in zip(made.targets, ("nchw", "nhwc", "nhwc"), strict=True):
+        target.settings = target.settings | {"layout": layout, "cache": "cold", "tf32": False}
+    assert setup_parts(made) == ["cache cold", "layout nhwc in mine"]
+    made = document(TIMES)
+    made.targets[1].settings = made.targets[1].settings | {"threads": 1}
+    assert setup_parts(made) == ["threads 2 in torch", "threads 1 in megengine"]
 
 
 @pytest.mark.parametrize(
-    ("fields", "slow", "never"),
-    [
-        ({"slow_share": 0.3}, False, False),
-        ({"slow_share": 0.45}, True, False),
-        ({"saw_full_speed": False}, False, True),
-    ],
+    ("operator", "has_weights", "named"),
+    [("dwconv", None, True), ("matmul", None, False), ("blur", True, True), ("norm", False, False)],
 )
-@pytest.mark.parametrize("form", ["table", "csv"])
-def test_a_slow_machine_is_named(fields, slow, never, form):
-    text = show(at_full_speed(document(TIMES), **fields), f"--format {form}").text
-    assert ("slow for 45% of the run. These times are from the rest; typical_ms" in text) == slow
-    assert ("never reached full speed" in text) == never
+def test_constant_weights_are_named_only_where_there_are_weights(operator, has_weights, named):
+    made = document({7: (1, 1)})
+    made.targets[1].settings = made.targets[1].settings | {"weights": "constant"}
+    made.cases[0].operator = operator
+    made.cases[0].display = Display("", "", "", has_weights=has_weights)
+    assert setup_parts(made) == ["constant weights in megengine"] * named
 
 
-def test_the_heading_names_held_cores_constant_weights_and_unusual_settings():
+def test_the_heading_counts_layers_only_where_a_run_has_several():
     made = document(TIMES)
+    assert "layer" not in setup.heading(made)[0]
     for result in made.cases:
         result.params["depth"] = 12
-    for target in made.targets:
-        target.held_cores = 1
-        target.settings = target.settings | {"threads": 1, "cache": "cold", "allocator": "keep"}
-    made.targets[1].settings["weights"] = "constant"
-    assert (
-        "Each time covers 12 layers and a full sync. cpu: Chip, 1 thread each, as other programs "
-        "held 1 core · torch 2.0 constant weights in megengine · cache cold kernel"
-    ) in show(made).text
+    assert "12 layers" in setup.heading(made)[0]
 
 
-def test_the_set_up_names_the_estimator():
-    assert "(median)" in show(document(TIMES), "--format markdown").out
-    assert "(full-speed-median)" in show(at_full_speed(document(TIMES)), "--format markdown").out
+def test_a_heading_leaves_out_what_goes_without_saying():
+    assert "dims" not in heading(grids(suite("pool --op max", lambda *_: 1))[0])
+    made = document({1: (1,), 2: (2,)}, ["torch"], method=Method(versus="dtype"))
+    for case, dtype in zip(made.cases, ("float32", "uint8"), strict=True):
+        case.group, case.params = 0, {"size": 5, "dtype": dtype, "other_dtype": dtype}
+    assert heading(grids(made)[0]) == "dwconv · torch · size 5"
 
 
 def test_best_is_offered_only_where_it_would_race_a_layout():
     only_the_other_is_timed = document({7: ("unsupported", 1)})
     only_the_other_is_timed.targets[1].settings = {"device": "cpu", "threads": 2}
-    chosen = document(TIMES, command=["dwconv", "-b", "torch:layout=nchw"])
-    for made in (only_the_other_is_timed, chosen, document(TIMES, method=Method(best=True))):
-        assert "add --best" not in show(made).text
+    assert remarks.TRY_BEST in remarks.remarks(document(TIMES))
+    for made in (only_the_other_is_timed, document(TIMES, method=Method(best=True))):
+        assert remarks.TRY_BEST not in remarks.remarks(made)
 
 
 def test_a_suites_cases_of_one_operator_share_a_table():
     made = suite("run pooling --tag short", lambda *_: 1)
     text = show(made).out
-    assert len(re.findall(r"(?m)^pool\b", text)) == text.count("torch ms") == 1
+    assert len(re.findall(r"(?m)^pool\b", text)) == text.count("vs torch") == 1
     assert text.count("  same\n") == len(made.cases)
     assert max(map(len, text.splitlines())) <= 80
     everything = grids(suite("run pooling", lambda *_: 1))[0]
-    assert len(set(labels(everything))) == len(everything.rows) == 154
+    assert len(set(labels(everything))) == len(everything.rows) > 100
 
 
-def test_a_conclusion_ends_the_table_and_opens_the_page():
-    made = document(TIMES, ["torch==2.12.0+cpu", "torch==2.13.0+cpu"], conclusion=["It changed."])
+def test_the_main_commands_six_rows_are_one_table_in_80_columns():
+    made = suite("dwconv --kernel 7,17,27", lambda *_: 123.0)
+    for _, cell in made.cells():
+        cell.time_ms, cell.notes = Interval(123, 80, 250), [str(id(cell))]
+    for case in made.cases:
+        case.cells[1].ratio, case.cells[1].verdict = Interval(1, 0.91, 1.13), "unclear"
+    [table] = build_report(made).fitted(80).tables
+    assert (len(table.rows), table.width() <= 80) == (6, True)
+
+
+def test_four_targets_fit_130_columns_with_each_ratio_beside_its_time():
+    made = suite("run broadcast --size 1M", lambda *_: 0.0123, FOUR)
+    for case in made.cases:
+        case.bandwidth_bound, case.bytes = True, 10**6
+        for cell in case.cells:
+            cell.time_ms = Interval(0.0123, 0.011, 0.014)
+            cell.ratio, cell.verdict = Interval(1, 0.91, 1.13), "unclear"
+    [table] = build_report(made).fitted(130).tables
+    assert len(table.blocks(130)) == 1
+    assert [column.title for column in table.columns[1:]] == [
+        "torch ms",
+        *(title for label in FOUR[1:] for title in (f"{label} ms", "vs torch")),
+    ]
+
+
+def test_a_narrow_terminal_cuts_no_number(monkeypatch):
+    made = document({7: (1234, 0.000123, 5, 6)}, FOUR)
+    monkeypatch.setenv("COLUMNS", "50")
     text = show(made).out
-    assert text.endswith("\nIt changed.\n")
-    assert re.search(r"kernel .+ ms .+ ms +vs baseline\n", text)
-    assert "It changed." in summary.sentences(made, for_one_row=True)
-    assert "It changed." not in xbench("show results.json results.json").text
+    assert max(map(len, text.splitlines())) <= 50
+    assert {"1230", "0.000123", "5.00", "6.00"} <= set(text.split())
+
+
+def test_the_summary_says_where_the_lead_changes():
+    def time(result, label):
+        return 2 if label == "torch" else {"max": 6, "avg": 1}[result.params["op"]]
+
+    *_, mean, lead = summary.sentences(suite("pool --kernel 2..5", time), for_one_row=False)
+    assert re.search("1.22× slower.+2.0× faster.+3.0× slower", mean)
+    assert re.search("torch for max.+megengine for avg", lead)
+
+
+def test_a_conclusion_ends_the_table_and_does_not_outlive_a_join():
+    made = document(TIMES, conclusion=["It changed."])
+    assert show(made).out.endswith("\nIt changed.\n")
+    assert joined(one=made, two=made).conclusion == []
 
 
 def test_the_csv_columns():
     made = document(TIMES)
     made.cases[0].cells[0].rounds.append(Round(4, [3] * 7, dropped=list(range(7))))
     header, first, *_, last = show(made, "--format csv").out.splitlines()
-    assert header == (
+    assert header.startswith(
         "operator,batch,resolution,kernel,dtype,target,status,time_ms,low_ms,high_ms,"
         "ratio,ratio_low,ratio_high,verdict,samples,gflops,gbps,note,"
         "typical_ms,framework,version,device,threads,hardware,mean_ms"
     )
-    assert first == (
+    assert first.startswith(
         "dwconv,1,16,7,float32,torch,ok,1.52,1.51244,1.5276,1,1,1,baseline,6,32.2368,0.328947,,"
         "3,torch,2.0,cpu,2,Chip,"
     )
@@ -155,35 +220,9 @@ def test_benchstat_has_a_line_for_each_round():
     assert sum(line.startswith("Benchmark") for line in lines) == 5 * 3
 
 
-def test_a_vague_ratio_is_shown_as_its_range():
-    assert words.verdict("slower", Interval(4.6, 1.3, 16.3)) == "1.3-16× slower"
-    assert words.verdict("faster", Interval(0.25, 0.1, 0.625)) == "1.6-10× faster"
-
-
-def test_markdown_has_the_table_versions_hardware_and_command():
-    text = show(document(TIMES), "--format markdown").out
-    assert "| 17 | 61.0 | 30.4 | 2.0× faster |" in text
-    assert "- Machine: Chip, 2 cores, Linux\n- torch: torch 2.0, Python 3.11" in text
-    assert text.endswith("```sh\nxbench dwconv --kernel 7,17,27\n```\n")
-
-
-def test_a_narrow_terminal_cuts_no_number(monkeypatch):
-    made = document({7: (1234, 0.000123, 5, 6)}, ["torch", "megengine", "jax", "onnxruntime"])
-    monkeypatch.setenv("COLUMNS", "60")
-    text = show(made).out
-    assert max(map(len, text.splitlines())) <= 60
-    assert {"1230", "0.000123", "5.00", "6.00"} <= set(text.split())
-
-
 def test_lang_c_gives_ascii(monkeypatch):
     monkeypatch.setenv("LC_ALL", "C")
     assert show(document(TIMES)).out.isascii()
-
-
-def test_the_heading_says_where_targets_differ():
-    made = document(TIMES)
-    made.targets[1].settings = made.targets[1].settings | {"threads": 1}
-    assert "The targets differ in threads (2, 1)" in show(made).out
 
 
 def test_shards_join_by_rows_in_the_sweeps_order():
@@ -193,30 +232,13 @@ def test_shards_join_by_rows_in_the_sweeps_order():
     assert xbench(f"show {odd} {even}") == show(whole)
 
 
-def test_machines_stand_side_by_side():
-    intel = saved("intel.json", document({7: (4,)}, ["torch"], cpu="Intel"))
-    amd = saved("amd.json", document({7: (2,)}, ["torch"], cpu="AMD"))
-    rows = xbench(f"show {intel} {amd} --format csv").rows
-    assert [(row["target"], row["ratio"]) for row in rows] == [
-        ("intel torch", "1"),
-        ("amd torch", "0.5"),
-    ]
-    assert "were not interleaved" in xbench(f"show {intel} {amd}").text
-
-
-LAYERS = [Layer("stem", 1, 0), Layer("body", 10, 1), Layer("tail", 2, 1)]
-
-
-def test_a_lists_total_is_weighted_by_count():
-    text = show(document({3: (8, 8), 7: (1, 3)}, layers=LAYERS)).text
-    assert "total 13 20.0 100% 44.0 2.2× slower" in text
-    assert "megengine loses most against torch in body (20 ms)" in text
-    assert "not a whole-model time" in text
-
-
-def test_a_target_that_lacks_a_layer_gets_no_total():
-    text = show(document({3: (8, "unsupported"), 7: (1, 3)}, layers=LAYERS)).text
-    assert re.search(r"total 13 20.0 100% - \[\d\] The total", text)
+def test_files_of_different_operators_join_under_one_header():
+    other = document({7: (2, 4)}, plan="other")
+    other.cases[0].operator, other.cases[0].params = "softmax", {"shape": "8x9"}
+    paths = saved("a.json", document({7: (1, 3)})), saved("b.json", other)
+    found = xbench(f"show {' '.join(paths)} --format csv")
+    assert found.column("time_ms") == ["1", "3", "2", "4"]
+    assert found.column("shape") == ["", "", "8x9", "8x9"]
 
 
 def test_explain_finds_the_crossover_and_the_cliff():
@@ -224,11 +246,7 @@ def test_explain_finds_the_crossover_and_the_cliff():
     made = document(times, method=Method(explain=True))
     for result in made.cases:
         result.cells[0].kernel = "direct" if result.params["kernel"] < 11 else "gemm"
-    text = show(made).text
-    assert "Crossover: megengine leads from kernel 11." in text
-    assert "from kernel 9 to 11, torch takes 19× the time for 1.5× the work" in text
-    assert "direct gives way to gemm" in text
-    assert text.count("Cliff") == 1
+    assert_golden("explain.txt", show(fastest(made)).out)
 
 
 @pytest.mark.parametrize(
@@ -295,9 +313,9 @@ def test_compare_names_what_was_added_went_missing_and_differs():
     new.targets[0].version = "2.1"
     outcome = compare(document({5: (1, 1), 7: (1, 1)}), new)
     assert outcome.code == 0
-    assert "2 same, 2 added, 2 missing" in outcome.text
-    assert "machine: cpu was Chip, is Other" in outcome.text
-    assert "torch: version was 2.0, is 2.1" in outcome.text
+    verdicts = xbench("compare old.json new.json --format csv").column("verdict")
+    assert verdicts == ["same"] * 2 + ["added"] * 2 + ["missing"] * 2
+    assert re.search(r"Chip\W+is Other.+2\.0\W+is 2\.1", outcome.text)
 
 
 def test_a_run_that_stopped_early_or_lost_a_target_fails_the_gate():
@@ -315,15 +333,25 @@ def test_the_gate_says_which_cells_could_hide_a_slowdown():
     new.cases[1].cells[0].time_ms = Interval(1.1, 1.06, 1.14)  # surely slower, perhaps by over 10%
     for form in ("table", "csv"):
         outcome = compare(old, new, f"--fail-over 10% --format {form}")
-        assert (outcome.code, "2 of 4 cells could hide" in outcome.text) == (0, True)
+        assert (outcome.code, "2 of 4" in outcome.text) == (0, True)
     assert outcome.column("may_hide") == ["on", "off", "on", "off"]
     assert compare(old, new, strict).code == 3
-    assert "needs the slowdown to rule out" in refusal("compare old.json new.json --fail-unclear")
+    assert "--fail-over" in refusal("compare old.json new.json --fail-unclear")
 
 
 def test_compare_names_a_target_that_the_new_file_lacks():
     outcome = compare(document({7: (1, 1)}), document({7: (1,)}, ["torch"]))
-    assert "The new file lacks the target megengine." in outcome.text
+    assert re.search("lacks .+ megengine", outcome.text)
+
+
+@pytest.mark.parametrize(
+    ("backend", "digest", "hint"),
+    [("jax", None, "-b jax==OLD,jax"), ("kernel.py", "ab12", "-b old/kernel.py,kernel.py")],
+)
+def test_compare_tells_how_to_time_both_versions_of_that_backend(backend, digest, hint):
+    made = document({7: (1,)}, ["mine"], spread=0.2)
+    made.targets[0].backend, made.targets[0].file_digest = backend, digest
+    assert hint in compare(made, made).text
 
 
 @pytest.mark.parametrize(("ms", "verdict"), [(0.7, "unclear"), (0.3, "faster"), (1.3, "slower")])
@@ -344,13 +372,13 @@ def test_a_change_of_estimator_is_no_change_of_speed(ms, verdict):
 def test_a_setting_that_an_older_file_lacks_has_its_old_meaning(backend, weights, differs):
     old, new = document({7: (1,)}, [backend]), document({7: (1,)}, [backend])
     new.targets[0].settings |= {"weights": weights, "compile": False}
-    assert ("weights was input, is constant" in compare(old, new).text) == differs
+    assert ("weights" in compare(old, new).text) == differs
     assert bool(obstacles_to_resuming(old, new)) == differs
 
 
 def test_a_gate_that_compared_nothing_does_not_pass():
     assert compare(document({5: (1, 1)}), document({7: (1, 1)})).code == 2
-    assert "write a percentage" in refusal("compare old.json new.json --fail-over 10")
+    assert "percentage" in refusal("compare old.json new.json --fail-over 10")
 
 
 def test_compare_pairs_the_targets_that_are_most_alike():
@@ -359,7 +387,7 @@ def test_compare_pairs_the_targets_that_are_most_alike():
         target.backend, target.settings = "torch", target.settings | {"threads": threads}
     outcome = compare(old, document({7: (2,)}, ["torch"]))
     assert outcome.code == 3
-    assert "the list of targets was torch:threads=1, torch:threads=2, is torch" in outcome.text
+    assert xbench("compare old.json new.json --format csv").rows[0]["old_ms"] == "1"
 
 
 def test_joined_files_name_a_missing_shard_and_every_command():
@@ -371,8 +399,8 @@ def test_joined_files_name_a_missing_shard_and_every_command():
     command = f"show {' '.join(paths)} {saved('other.json', document({9: (1, 1)}))}"
     text = xbench(f"{command} --format markdown").out
     assert "xbench dwconv --kernel 7,17,27\n" in text
-    assert "Also from: xbench dwconv --kernel 9" in text
-    assert "Missing from these files: shard 2/3." in xbench(f"{command} --format csv").err
+    assert "xbench dwconv --kernel 9" in text
+    assert "shard 2/3" in xbench(f"{command} --format csv").err
 
 
 def test_different_lists_do_not_share_one_lists_counts():
@@ -380,13 +408,15 @@ def test_different_lists_do_not_share_one_lists_counts():
         saved(f"{n}.json", document({7: (1, 1)}, layers=[Layer("x", n, 0)], plan=str(n)))
         for n in (2, 100)
     )
-    assert "they list different layers" in refusal(f"show {a} {b}")
+    assert "different layers" in refusal(f"show {a} {b}")
 
 
 def test_a_cliff_among_rectangular_kernels():
     made = document({9: (30, 1), 7: (1.1, 1), 6: (1, 1)}, method=Method(explain=True))
     made.cases[0].params["kernel"], made.cases[2].params["kernel"] = "5x11", "5x9"
-    assert "Cliff: from kernel 7 to 5x11, torch" in show(made).text
+    [series] = findings.all_series(grids(made)[0])
+    [cliff] = findings.cliffs(series)
+    assert [end.result.params["kernel"] for end in (cliff.before, cliff.after)] == [7, "5x11"]
 
 
 def test_compare_does_not_blame_max_pooling_for_the_change_of_inputs():

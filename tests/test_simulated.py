@@ -103,7 +103,7 @@ def test_a_kernel_that_is_slow_now_and_then_gets_its_mean(every, mean, size):
 
 def test_all_the_cells_that_stall_share_one_footnote():
     out = Machine([Framework(slow_every=3)]).run("--size 100,110,120").out
-    assert (out.count("[1]"), out.count("[2]"), out.count("mean_ms")) == (4, 0, 1)
+    assert (out.count("[1]"), out.count("[2]"), out.count("mean_ms")) == (2, 0, 1)
 
 
 def test_a_slow_check_does_not_cost_the_other_cases_their_rounds():

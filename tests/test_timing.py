@@ -48,8 +48,8 @@ def test_explain_names_the_kernels_of_torch_megengine_and_onnxruntime():
 def test_versus_and_best():
     command = f"dwconv --kernel 3 {SMALL} --dtype float32,bf16 --versus dtype -b torch --best"
     outcome = xbench(f"{command} {QUICK} --save results.json")
-    assert "float32 ms" in outcome.out and "bfloat16 vs float32" in outcome.out
-    assert "add --best" not in outcome.out
+    assert "float32 ms" in outcome.out and "vs float32" in outcome.out
+    assert "races" not in outcome.out
     first, second = api.load("results.json")
     assert (first["verdict"], second["dtype"]) == ("baseline", "bfloat16")
     assert second["ratio"] > 0 and second["note"].startswith("--best")

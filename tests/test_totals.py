@@ -1,12 +1,15 @@
-"""A model's report: its families, its layers, its coverage, and two designs' totals."""
+"""Lists and models: their families, layers and coverage, and their totals side by side."""
 
 import json
 from pathlib import Path
 
 import pytest
-from documents import document, model, saved
-from support import xbench
+from documents import assert_golden, document, joined, model, rows, saved, show, swept, tables
+from support import refusal, xbench
 
+from xbench.analysis.grid import grids
+from xbench.report import charts, coverage, summary
+from xbench.report.tables import build_report
 from xbench.results.document import Interval, Layer, Listing, Method
 
 NET = [
@@ -19,19 +22,46 @@ DESIGNS = [
     ("b.csv", "tall", "convolution", 1, (2, 3)),
     ("b.csv", "wide", "convolution", 1, (1, 2)),
 ]
+KERNELS = {7: (1, 0.5), 13: (2, 4), 31: (8, "unsupported")}
+FOUR = ["torch", "torch:layout=nhwc", "onnxruntime", "openvino"]
 
 
-def show(made, options=""):
-    return xbench(f"show {saved('results.json', made)} {options}")
+def totals_of(made):
+    return show(made, "--totals --format csv")
 
 
-def test_the_families_stand_above_the_layers_and_each_has_its_share(monkeypatch):
-    monkeypatch.setenv("COLUMNS", "120")
-    text = show(model(NET)).text
-    families = "matrix product 18.0 90% 6.00 60% 3.0× faster convolution 2.00 10% 4.00 40%"
-    layer = "mlp product 64@56 k2 3 4.00 60% 1.00 30% 4.0× faster"
-    assert 0 < text.index(families) < text.index(layer)
-    assert text.count("20.0 100% 10.0 100% 2.0× faster") == 2
+def test_a_models_tables():
+    listing = Listing("net", {"cat": 2}, 0.97, model_ms=26.4, is_model=True, model_target="torch")
+    assert_golden("model.txt", show(model(NET, listings=[listing])).out)
+
+
+def test_a_swept_list_in_four_columns(monkeypatch):
+    monkeypatch.setenv("COLUMNS", "130")
+    made = swept({7: (0.888, 0.53, 0.383, 0.87), 31: (412, 30.1, 21.4, 19)}, FOUR, spread=0.12)
+    assert_golden("swept-list.txt", show(made).out)
+    report = build_report(made)
+    assert {len(table.fitted(130).blocks(130)) for table in report.tables + report.closing} == {1}
+
+
+def test_each_family_and_layer_has_its_share_of_a_total_weighted_by_count():
+    families, layers = tables(model(NET))
+    assert families == [
+        ["matrix product", "18.0", "90%", "6.00", "60%", "3.0× faster"],
+        ["convolution", "2.00", "10%", "4.00", "40%", "2.0× slower"],
+        ["total", "20.0", "100%", "10.0", "100%", "2.0× faster"],
+    ]
+    assert layers[1] == [
+        "mlp",
+        "product",
+        "64@56 k2",
+        "3",
+        "4.00",
+        "60%",
+        "1.00",
+        "30%",
+        "4.0× faster",
+    ]
+    assert layers[-1][4:] == families[-1][1:]
 
 
 def test_a_totals_interval_adds_up_its_layers_ends():
@@ -39,7 +69,15 @@ def test_a_totals_interval_adds_up_its_layers_ends():
     for result in made.cases:
         ms = result.cells[0].time_ms.value
         result.cells[0].time_ms = Interval(ms, ms / 2, ms * 1.1)
-    assert "total 20.0 (10-22) 100%" in show(made).text
+    total = totals_of(made).rows[0]
+    assert (total["time_ms"], total["low_ms"], total["high_ms"]) == ("20", "10", "22")
+
+
+def test_a_total_repeats_the_caveat_on_a_large_layer():
+    made = model([*NET, ("net", "tiny", "pooling", 1, (0.1, 0.1))])
+    for case, note in ((1, "on mlp"), (3, "on tiny")):
+        made.cases[case].cells[0] = made.cases[case].cells[0].with_note("time", note)
+    assert totals_of(made).column("note") == ["on mlp", ""]
 
 
 def test_a_narrow_terminal_keeps_each_layers_name_operator_and_shape():
@@ -49,69 +87,130 @@ def test_a_narrow_terminal_keeps_each_layers_name_operator_and_shape():
     assert max(map(len, outcome.out.splitlines())) <= 80
 
 
+def test_a_swept_list_ends_with_its_totals_and_plots_them_as_lines():
+    made = swept(KERNELS)
+    assert tables(made)[-1] == [
+        ["7", "2.00", "1.00", "2.0× faster"],
+        ["13", "4.00", "8.00", "2.0× slower"],
+        ["31", "16.0", "unsupported [1][2]", ""],
+    ]
+    [chart] = charts.of_times(grids(made))
+    assert (chart.kind, chart.is_log, chart.panels[0].positions) == ("lines", True, [7, 13, 31])
+    assert chart.values == [2, 4, 16, 1, 8]
+
+
+def test_totals_gives_those_rows_in_place_of_the_layers():
+    made = swept(KERNELS)
+    names = ("listing", "kernel", "target", "status", "time_ms", "ratio", "verdict")
+    found = json.loads(show(made, "--totals --format json").out)
+    assert [tuple(map(row.get, names)) for row in found[2:]] == [
+        ("net", 13, "torch", "ok", 4, 1, "baseline"),
+        ("net", 13, "megengine", "ok", 8, pytest.approx(2), "slower"),
+        ("net", 31, "torch", "ok", 16, 1, "baseline"),
+        ("net", 31, "megengine", "unsupported", None, None, None),
+    ]
+    assert [list(row) for row in totals_of(made).rows] == list(map(list, found))
+    assert "stage1" not in show(made, "--totals").out
+    assert "16.0" in show(made, "--totals --format markdown").out
+
+
+def test_totals_needs_a_list_and_a_format_of_rows():
+    assert "layer list" in refusal(f"show {saved('sweep.json', document({7: (1, 2)}))} --totals")
+    assert "layer list" in refusal("run quick --totals")
+    assert "benchstat" in refusal("run convnext-t --totals --format benchstat")
+
+
+def test_an_unfinished_list_has_no_sum_of_any_kind():
+    made = model(NET, complete=False)
+    del made.cases[2]  # of the same family as a layer that was timed
+    [layers] = tables(made)
+    assert layers[-1][4:] == ["- [1]", "- [1]", ""]
+    assert totals_of(made).column("status") == ["missing", "missing"]
+    assert charts.of_times(grids(made))[0].values == []
+    assert summary.sentences(made, for_one_row=True) == []
+    assert show(made).out.startswith("Unfinished")
+
+
 @pytest.mark.parametrize(
-    ("listing", "said", "enough"),
+    ("listing", "names_a_winner"),
     [
-        (Listing("net", {"cat": 40}, 0.97), "covers 97% of the measured time of net", True),
-        (Listing("net", {"cat": 1}, 0.799), "covers 79% of the measured time of net", False),
-        (Listing("net", {"Erf": 1}), "covers 5 of the 6 layers of net", True),
-        (Listing("net", {"Erf": 1, "Gather": 2}), "Left out: 2 Gather and 1 Erf", False),
+        (Listing("net", {"Erf": 1}), True),
+        (Listing("net", {"Erf": 1, "Gather": 2}), False),
+        (Listing("net", covered=0.799), False),
+        (Listing("net", {"Loop": 1}, heavy_left_out=["Loop"]), False),
+        (Listing("net", is_model=True), False),
+        (Listing("net", covered=1.0, model_ms=30), False),  # as older files have a model
     ],
 )
-def test_every_format_says_what_the_total_covers(listing, said, enough):
+def test_only_a_list_that_covers_enough_names_a_winner(listing, names_a_winner):
     made = model(NET, listings=[listing])
-    texts = [show(made, f"--format {form}").text for form in ("table", "markdown", "csv", "json")]
-    texts.append(show(made, "--format benchstat --plot plot.svg").out)
+    assert tables(made)[0][-1][-1] == ("2.0× faster" if names_a_winner else "no winner")
+    assert totals_of(made).column("verdict")[1] == ("faster" if names_a_winner else "")
+    assert bool(summary.sentences(made, for_one_row=True)) == names_a_winner
+    assert ("megengine gains" in show(made).text) == names_a_winner
+
+
+def test_coverage_is_never_rounded_up():
+    [text] = coverage.sentences(Listing("net", covered=0.799), [])
+    assert "79%" in text
+
+
+def test_every_format_says_what_a_models_total_covers_and_where_to_time_it_whole():
+    made = model(NET, listings=[Listing("net", {"Gather": 2}, 0.97, is_model=True)])
+    made.targets[1].settings = made.targets[1].settings | {"compile": True}
+    forms = ("table", "markdown", "csv", "json", "benchstat --plot plot.svg")
+    texts = [show(made, f"--format {form}").text for form in forms]
     xbench("report results.json")
     for text in [*texts, Path("report.html").read_text(), Path("plot.svg").read_text()]:
-        assert said in text
-        assert ("80%," in text) != enough
-    assert ("100% 2.0× faster" in texts[0]) == enough
-    assert ("is 2.0× faster than torch" in Path("report.html").read_text()) == enough
+        assert [x for x in ("97%", "Gather", "xbench model", "compiled") if x not in text] == []
 
 
-def test_the_csv_and_the_file_hold_the_coverage():
+def test_each_batch_has_the_models_own_time_beside_its_total():
+    passes = {"kernel 7": 3.25, "kernel 13": 7.5}
+    made = swept(KERNELS, listings=[Listing("net", is_model=True, variant_ms=passes)])
+    assert totals_of(made).column("model_ms") == ["3.25", "3.25", "7.5", "7.5", "", ""]
+    first, second, third = (" ".join(table.remarks) for table in build_report(made).tables)
+    assert ("3.25 ms" in first, "7.50 ms" in second, third) == (True, True, "")
+
+
+def test_the_csv_holds_the_coverage():
     made = model(NET, listings=[Listing("net", {"cat": 2, "erf": 1}, 0.5)])
-    assert list(show(made, "--format csv").rows[0].items())[-4:-1] == [
-        ("listing", "net"),
-        ("covered", "0.5"),
-        ("left_out", "2 cat; 1 erf"),
-    ]
-    assert json.loads(Path("results.json").read_text())["listings"][0]["covered"] == 0.5
+    row = show(made, "--format csv").rows[0]
+    assert (row["listing"], row["covered"], row["left_out"]) == ("net", "0.5", "2 cat; 1 erf")
 
 
 def test_two_designs_end_with_their_totals_and_ratio_on_each_target():
-    assert show(model(DESIGNS)).text.endswith(
-        "on a.csv ms b.csv ms b.csv vs a.csv torch 9.00 3.00 3.0× faster "
-        "megengine 4.00 5.00 1.25× slower"
-    )
+    assert tables(model(DESIGNS))[-1] == [
+        ["torch", "9.00", "3.00", "3.0× faster"],
+        ["megengine", "4.00", "5.00", "1.25× slower"],
+    ]
     partial = model(DESIGNS, listings=[Listing("a.csv"), Listing("b.csv", covered=0.5)])
-    assert show(partial).text.endswith("megengine 4.00 5.00 no winner")
+    assert [row[-1] for row in tables(partial)[-1]] == ["no winner"] * 2
 
 
 def test_a_case_that_two_designs_share_counts_in_both():
     made = model(DESIGNS)
     made.layers.append(Layer("again", 2, 0, listing="b.csv"))
-    assert "torch 9.00 21.0 2.3× slower" in show(made).text
-    rows = [row for row in show(made, "--format csv").rows if row["target"] == "torch"]
-    assert [(row["listing"], row["count"]) for row in rows[:2]] == [("a.csv", "1"), ("b.csv", "2")]
+    assert totals_of(made).column("time_ms") == ["9", "4", "21", "13"]
+    found = [row for row in show(made, "--format csv").rows if row["target"] == "torch"]
+    assert [(row["listing"], row["count"]) for row in found[:2]] == [("a.csv", "1"), ("b.csv", "2")]
 
 
 def test_the_error_of_a_case_that_two_designs_share_cancels():
     made = model(DESIGNS[:1], listings=[Listing("a.csv"), Listing("b.csv")], spread=0.4)
     made.layers = [Layer("x", 10, 0, listing="a.csv"), Layer("x", 11, 0, listing="b.csv")]
-    assert "torch 90.0 ±40% 99.0 ±40% 1.10× slower" in show(made).text
+    assert tables(made)[-1][0] == ["torch", "90.0 ±40%", "99.0 ±40%", "1.10× slower"]
 
 
-def test_lists_from_separate_runs_keep_their_own_totals_and_get_no_ratio():
-    paths = []
+def test_lists_from_separate_runs_keep_their_own_totals_and_get_no_ratio_to_each_other():
+    runs = {}
     for number in (1, 2, 3):
         made = model([("net", "stem", "convolution", 1, (number, 9))], plan=str(number))
         made.cases[0].params["batch"] = number
-        paths.append(saved(f"{number}.json", made))
-    text = xbench(f"show {' '.join(paths)}").text
-    assert all(f"total 1 {number}.00 100%" in text for number in (1, 2, 3))
-    assert "side by side" not in text
+        runs[f"run{number}"] = made
+    [totals] = build_report(joined(**runs)).closing
+    assert [row[-3:-1] for row in rows(totals)] == [[f"{n}.00", "9.00"] for n in (1, 2, 3)]
+    assert totals.columns[-1].title == "vs torch"
 
 
 def test_a_layer_without_the_versus_axis_counts_in_every_total():
@@ -121,4 +220,8 @@ def test_a_layer_without_the_versus_axis_counts_in_every_total():
     made.cases[1].group, made.cases[2].group = 0, 1
     made.cases[1].cells = document({7: (2, 8)}, ["x", "torch"]).cases[0].cells[1:]
     del made.cases[2].params["kernel"]
-    assert "total 3 4.00 100% 10.0 2.5× slower" in show(made).text
+    names = ("kernel", "target", "time_ms", "ratio")
+    assert [tuple(map(row.get, names)) for row in totals_of(made).rows] == [
+        ("3", "torch", "4", "1"),
+        ("7", "torch", "10", "2.5"),
+    ]

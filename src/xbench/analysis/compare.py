@@ -32,6 +32,7 @@ class Comparison:
     differences: list[str]
     threshold: float | None
     lost_targets: list[str]  # those of the old run that the new one lacks
+    targets: list[RecordedTarget]  # of the new run
 
     @property
     def gate(self) -> Gate | None:
@@ -103,7 +104,7 @@ def compare(old: Document, new: Document, threshold: float | None = None) -> Com
     for was, now in pairs:
         differences += setups.target_changes(was, now)
     lost_targets = [target.label for target in old.targets if target.label not in label_now]
-    return Comparison(changes, differences, threshold, lost_targets)
+    return Comparison(changes, differences, threshold, lost_targets, new.targets)
 
 
 def _changed(was: Result, old: Cell, result: Result, new: Cell, threshold: float | None) -> Change:

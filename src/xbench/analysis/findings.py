@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 from math import prod
+from typing import NamedTuple
 
 from xbench.analysis import stats
 from xbench.analysis.grid import Axes, Entry, Grid, Row
@@ -26,7 +27,7 @@ def share_of_limit(result: Result, cell: Cell, target: RecordedTarget) -> tuple[
     limits = target.limits
     if not (limits and cell.time_ms):
         return None
-    # A GPU's peak differs up to 64 times between dtypes, so no other stands in for one.
+    # A GPU's peak differs by up to 64 times between dtypes, so float32's cannot stand in there.
     stand_in = None if target.gpu else limits.gflops.get("float32")
     peak = limits.gflops.get(result.dtype, stand_in)
     if peak is None and result.useful_flops and not result.bandwidth_bound:
@@ -45,7 +46,7 @@ def share_of_limit(result: Result, cell: Cell, target: RecordedTarget) -> tuple[
 
 
 def ratio_between(row: Row, column: int, other: int) -> Interval | None:
-    """One column's time over another's, as the table gives it where either is the baseline."""
+    """One column's time over another's, which is the table's ratio if either is the baseline."""
     ours, theirs = row.entries[column], row.entries[other]
     if not (ours and theirs and ours.cell.time_ms and theirs.cell.time_ms):
         return None
@@ -67,20 +68,26 @@ def is_race(row: Row) -> bool:
     return len(timed_columns(row)) > 1 and not row.undecided
 
 
-def lead(row: Row) -> tuple[int, Interval] | None:
-    """The column that clearly beats every other timed one, and its time over the runner-up's."""
+class Lead(NamedTuple):
+    first: int  # a column
+    second: int
+    ratio: Interval  # the first's time over the second's
+
+
+def lead(row: Row) -> Lead | None:
+    """The column that clearly beats every other timed one, if there is one."""
     if not is_race(row):
         return None
     timed = timed_columns(row)
     over_first = {n: ratio.value for n in timed[1:] if (ratio := ratio_between(row, n, timed[0]))}
     best = min(timed, key=lambda column: over_first.get(column, 1))
-    ratios = [r for n in timed if n != best and (r := ratio_between(row, best, n))]
-    clear = all(stats.verdict(ratio) == "faster" for ratio in ratios)
-    return (best, max(ratios, key=lambda ratio: ratio.value)) if clear else None
+    leads = [Lead(best, n, r) for n in timed if n != best and (r := ratio_between(row, best, n))]
+    is_clear = all(stats.verdict(each.ratio) == "faster" for each in leads)
+    return max(leads, key=lambda each: each.ratio.value) if is_clear else None
 
 
 def leader(row: Row) -> int | None:
-    return found[0] if (found := lead(row)) else None
+    return found.first if (found := lead(row)) else None
 
 
 @dataclass(frozen=True)
@@ -104,7 +111,7 @@ def all_series(grid: Grid) -> Iterator[Series]:
 
 
 def _in_order_of_size(rows: list[Row], axis: str) -> list[Row]:
-    """Those with a number or a size on that axis. Beside 5x9, 7 stands for 7x7."""
+    """The rows with a number or a size on that axis, smallest first. Beside 5x9, 7 means 7x7."""
     sizes = [
         (row, list(map(int, text.split("x"))))
         for row in rows
@@ -116,7 +123,7 @@ def _in_order_of_size(rows: list[Row], axis: str) -> list[Row]:
 
 
 def crossovers(series: Series) -> Iterator[tuple[Row, int]]:
-    """Each row from which another column leads than the last one that did."""
+    """Each row at which the lead passes to another column, with that column."""
     led = [(row, column) for row in series.rows if (column := leader(row)) is not None]
     return (after for before, after in pairwise(led) if before[1] != after[1])
 

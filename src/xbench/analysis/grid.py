@@ -107,13 +107,20 @@ class Grid:
 
 
 def _in_order(lists: list[list[str]]) -> list[str]:
-    """Every name, each after the one that it followed in its own list."""
+    """The lists merged without repeats, with each name after its predecessor in its own list."""
     order: list[str] = []
     for names in dict.fromkeys(map(tuple, lists)):
         for position, name in enumerate(names):
             if name not in order:
                 order.insert(order.index(names[position - 1]) + 1 if position else 0, name)
     return order
+
+
+def is_neutral(name: str, params: Axes, display: Display) -> bool:
+    """Whether a parameter has the value that goes without saying."""
+    neutral = display.neutral.get(name)
+    follows = isinstance(neutral, str) and neutral.startswith("= ")
+    return params[name] == neutral or (follows and params[name] == params.get(str(neutral)[2:]))
 
 
 def param_names(results: list[Result]) -> list[str]:
@@ -191,7 +198,7 @@ def _in_every_column(result: Result, labels: list[str], count: int) -> list[Row]
 
 
 def column_of(result: Result, axis: str) -> str:
-    """A value that followed from a rule goes by the rule, so that all its rows share a column."""
+    """A case's column under --versus. A derived value is titled by its rule, such as '= kernel'."""
     given = result.params.get(axis, "none")
     value = result.implied.get(axis) or written(given)
     is_word = isinstance(given, str) and value[:1].isalpha() and axis not in result.implied
@@ -219,7 +226,10 @@ def _rows(document: Document, group: list[Result], columns: list[str]) -> list[R
     for name in param_names(group):
         having = [result for result in group if name in result.params]
         values = {result.params[name] for result in having}
-        if name != axis:
+        is_implicit = len(values) > 1 and all(
+            is_neutral(name, r.params, display_of(r)) for r in having
+        )
+        if name != axis and not is_implicit:
             shared[name] = (
                 values.pop() if len(values) == 1 else having[0].implied.get(name, "varies")
             )
@@ -241,7 +251,7 @@ def _rows(document: Document, group: list[Result], columns: list[str]) -> list[R
 
 
 def _shared_display(group: list[Result]) -> Display:
-    """Without the words of a name or shape that belong to one column only."""
+    """The display of a --versus row: only the words that its cases' names and shapes share."""
     displays = [display_of(result) for result in group]
 
     def common(texts: list[str]) -> str:

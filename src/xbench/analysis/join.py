@@ -113,7 +113,7 @@ def _by_rows(first: Document, second: Document) -> Document:
 def _kept_apart(first: Document, second: Document, shift: int) -> tuple[list[Layer], list[Listing]]:
     """The second file's lists, each with a total of its own and no ratio to the first file's."""
     number = first.plan.count("+") + 2
-    variant = f"file {number}" if second.listings else f"{' '.join(second.command[1:2])} #{number}"
+    variant = f"file {number}"
     taken = {listing.name for listing in first.listings}
 
     def unique(name: str) -> str:

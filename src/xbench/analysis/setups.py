@@ -54,16 +54,14 @@ def recorded(target: RecordedTarget) -> dict[str, Value]:
     return settings_of(target) | {f"env.{name}": text for name, text in target.env.items()}
 
 
-def target_changes(old: RecordedTarget, new: RecordedTarget) -> list[str]:
-    def facts(target: RecordedTarget) -> dict[str, Any]:
-        names = ("backend", "file_digest", "version", "python", "numpy", "gpu")
-        return (
-            {name: getattr(target, name) for name in names}
-            | UNRECORDED
-            | recorded(target)
-            | target.params
-        )
+def facts(target: RecordedTarget) -> dict[str, Any]:
+    """All that its times may depend on, but for the machine."""
+    names = ("backend", "file_digest", "version", "python", "numpy", "gpu")
+    own = {name: getattr(target, name) for name in names}
+    return own | UNRECORDED | recorded(target) | target.params
 
+
+def target_changes(old: RecordedTarget, new: RecordedTarget) -> list[str]:
     return list(changes(facts(old), facts(new), f"{new.label}: "))
 
 

@@ -26,7 +26,7 @@ def ratio_in(row: Row, column: int) -> Interval | None:
 
 
 def geometric_mean(rows: Iterable[Row], column: int) -> Mean | None:
-    """One process times many cases, so their errors are taken to add up, and not to cancel."""
+    """The cases share processes, so the interval assumes that their errors add up, not cancel."""
     ratios = [ratio for row in rows if (ratio := ratio_in(row, column))]
     if not ratios:
         return None
@@ -34,15 +34,18 @@ def geometric_mean(rows: Iterable[Row], column: int) -> Mean | None:
     return Mean(Interval(*(exp(fmean(map(log, end))) for end in ends)), len(ratios))
 
 
-def contrary_ends(rows: list[Row], column: int) -> tuple[Row, Row] | None:
-    """The rows of the lowest and highest ratio, if a clear difference is lost in the mean."""
+def hidden_by_mean(rows: list[Row], column: int) -> list[Row]:
+    """The rows with the largest clear gain and loss, unless the mean's verdict covers them."""
     rated = [(ratio, row) for row in rows if (ratio := ratio_in(row, column))]
+    rated.sort(key=lambda pair: -abs(log(pair[0].value)))
+    extremes: dict[str, Row] = {}
+    for ratio, row in rated:
+        extremes.setdefault(stats.verdict(ratio), row)
+    clear = [verdict for verdict in ("faster", "slower") if verdict in extremes]
     mean = geometric_mean(rows, column)
-    clear = {stats.verdict(ratio) for ratio, _ in rated} & {"faster", "slower"}
-    if mean is None or clear <= {stats.verdict(mean.ratio)}:
-        return None
-    rated.sort(key=lambda pair: pair[0].value)
-    return rated[0][1], rated[-1][1]
+    if mean is None or clear == [stats.verdict(mean.ratio)]:
+        return []
+    return [extremes[verdict] for verdict in clear]
 
 
 def grouped(rows: Iterable[Row], key: Callable[[Row], Key]) -> dict[Key, list[Row]]:

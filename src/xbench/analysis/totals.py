@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from math import hypot, log
@@ -9,10 +10,12 @@ from math import hypot, log
 from msgspec.structs import replace
 
 from xbench.analysis import stats
-from xbench.analysis.grid import TARGET, Axes, Entry, Grid, Row
+from xbench.analysis.grid import TARGET, Axes, Entry, Grid, Row, variant_axes
+from xbench.results import legacy
 from xbench.results.document import Cell, Display, Interval, Layer, Listing, Note, Result
 
 ENOUGH_COVERED = 0.8  # below this, what is left out could decide the race
+LARGE_SHARE = 0.1  # a sum repeats the caveats on each layer that makes up this much of it
 LIST, ON = "list", "on"  # axes of the tables of totals: the list, and the column that it ran in
 NO_TOTAL = "no total, as a layer has no time: the rest would sum to too little"
 
@@ -30,17 +33,37 @@ def listed_count(listing: Listing, layers: Iterable[Layer]) -> int:
     return sum(layer.count for layer in own if layer.variant == own[0].variant)
 
 
+def layer_count(rows: list[Row]) -> int:
+    return sum(row.layer.count for row in rows if row.layer)
+
+
 def names_a_winner(grid: Grid) -> bool:
-    return covers_enough(grid)
+    """A model's sum of layers does not: each runtime fuses the layers in its own way."""
+    return covers_enough(grid) and not (grid.listing and legacy.is_model(grid.listing))
 
 
 def covers_enough(grid: Grid) -> bool:
-    layers = [row.layer for row in grid.rows if row.layer]
-    return grid.listing is None or coverage(grid.listing, layers) >= ENOUGH_COVERED
+    if grid.listing is None:
+        return True
+    share = coverage(grid.listing, (row.layer for row in grid.rows if row.layer))
+    return share >= ENOUGH_COVERED and not grid.listing.heavy_left_out
+
+
+def model_ms(grid: Grid) -> float | None:
+    """One pass of the model that the layers were recorded from, at this list's batch."""
+    listing = grid.listing
+    if listing is None:
+        return None
+    passes = listing.variant_ms.items()
+    own = (ms for variant, ms in passes if variant_axes(variant).items() <= grid.variant.items())
+    return next(own, None) if passes else listing.model_ms
 
 
 def _weighted(rows: list[Row], column: int) -> list[tuple[int, Entry, Interval]] | None:
-    """Each distinct case once, as layers of one shape share their error. None if one is absent."""
+    """Each distinct case with its count, since layers of one shape share one measurement.
+
+    None if a layer has no time.
+    """
     counts: Counter[int] = Counter()
     entries = {}
     for row in rows:
@@ -53,7 +76,7 @@ def _weighted(rows: list[Row], column: int) -> list[tuple[int, Entry, Interval]]
 
 
 def _are_independent(layers: list[tuple[int, Entry, Interval]]) -> bool:
-    """Under the plain median each case had processes of its own, so errors partly cancel."""
+    """In the oldest files each case had processes of its own, so their errors partly cancel."""
     return all(entry.result.estimator == "median" for _, entry, _ in layers)
 
 
@@ -97,7 +120,7 @@ def total_ratio(rows: list[Row], column: int) -> Interval | None:
 
 def summed(grid: Grid, rows: list[Row]) -> Row:
     """Some of a list's layers as one row, whose cells hold their sums."""
-    params: Axes = {LIST: grid.list_name} | shared_params(grid) | grid.variant
+    params: Axes = {LIST: grid.list_name} | grid.variant
     result = Result(0, "totals", params, [])
     undecided = rows is grid.rows and not names_a_winner(grid)
 
@@ -106,9 +129,13 @@ def summed(grid: Grid, rows: list[Row]) -> Row:
         if len(cells) < len(rows):
             return None
         if lacking := next((cell for cell in cells if not cell.time_ms), None):
-            cell = Cell(lacking.target, lacking.status).with_notes([Note("status", NO_TOTAL)])
-            return Entry(result, cell)
-        cell = Cell(cells[0].target, "ok", total_time(rows, column))
+            cell = Cell(lacking.target, lacking.status)
+            return Entry(result, cell.with_notes([Note("status", NO_TOTAL), *lacking.all_notes()]))
+        ms = [row_ms(row, column) for row in rows]
+        least = LARGE_SHARE * sum(ms)
+        large = (cell for cell, own in zip(cells, ms, strict=True) if own >= least)
+        notes = (note for cell in large for note in cell.all_notes() if note.kind == "time")
+        cell = Cell(cells[0].target, "ok", total_time(rows, column)).with_notes(notes)
         return Entry(result, _rated(cell, None if undecided else total_ratio(rows, column), column))
 
     own = grid.display
@@ -138,13 +165,24 @@ def are_swept(lists: list[Grid]) -> bool:
 
 def by_variant(lists: list[Grid]) -> Grid:
     """The totals, with a row for each list and each value of the swept options."""
-    return Grid("Totals", lists[0].columns, [summed(grid, grid.rows) for grid in lists])
+    first, *others = map(shared_params, lists)
+    common = {name: v for name, v in first.items() if all(x.get(name) == v for x in others)}
+    sums = (summed(grid, grid.rows) for grid in lists)
+    rows = [dataclasses.replace(row, params=row.params | common) for row in sums]
+    return Grid("Totals", lists[0].columns, rows)
 
 
-def by_design(lists: list[Grid]) -> list[Grid]:
+def side_by_side(lists: list[Grid]) -> list[Grid]:
+    """The totals of all the lists, in as few grids as can hold them."""
+    compared = {id(grid) for together in _designs(lists) for grid in together}
+    alone = [grid for grid in lists if id(grid) not in compared]
+    return _by_design(lists) + ([by_variant(alone)] if alone else [])
+
+
+def _by_design(lists: list[Grid]) -> list[Grid]:
     """The totals of lists that one command timed together, with a column for each list."""
     rows: dict[tuple[str, ...], list[Row]] = defaultdict(list)
-    for together in designs(lists):
+    for together in _designs(lists):
         names = tuple(grid.list_name for grid in together)
         rows[names] += _design_rows(together)
     return [Grid("Totals", list(names), own) for names, own in rows.items()]
@@ -163,21 +201,26 @@ def _design_rows(together: list[Grid]) -> Iterator[Row]:
 
 
 def families(grid: Grid) -> dict[str, list[Row]]:
-    """A list's layers by operator family, with the baseline's slowest family first."""
+    """A list's layers by operator family, with the baseline's slowest family first.
+
+    None at all while a layer is absent, as it could belong to any family.
+    """
+    if not all(any(row.entries) for row in grid.rows):
+        return {}
     found: dict[str, list[Row]] = {}
     for row in grid.rows:
         found.setdefault(row.display.family, []).append(row)
-    return dict(sorted(found.items(), key=lambda item: -sum(layer_ms(r, 0) for r in item[1])))
+    return dict(sorted(found.items(), key=lambda item: -sum(row_ms(r, 0) for r in item[1])))
 
 
-def layer_ms(row: Row, column: int) -> float:
-    """A layer's time, times its count; 0 where it has none."""
+def row_ms(row: Row, column: int) -> float:
+    """A row's time, times its count if it is a layer; 0 where it has none."""
     entry = row.entries[column]
     time = entry.cell.time_ms if entry else None
-    return row.layer.count * time.value if row.layer and time else 0.0
+    return (row.layer.count if row.layer else 1) * time.value if time else 0.0
 
 
-def designs(grids: Iterable[Grid]) -> list[list[Grid]]:
+def _designs(grids: Iterable[Grid]) -> list[list[Grid]]:
     """The lists that one command timed together, for each value of its swept options."""
     alike: dict[str, list[Grid]] = {}
     for grid in grids:

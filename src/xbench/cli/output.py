@@ -6,6 +6,7 @@ import os
 import shutil
 import sys
 from collections.abc import Callable
+from functools import partial
 
 import click
 import msgspec
@@ -17,7 +18,7 @@ from xbench.errors import UsageError
 from xbench.report import coverage, flat, remarks, terminal
 from xbench.report.markdown import markdown
 from xbench.report.model import Report
-from xbench.report.records import Record, cell_records
+from xbench.report.records import Record, cell_records, total_records
 from xbench.report.tables import build_report
 from xbench.results import files
 from xbench.results.document import Document
@@ -46,6 +47,22 @@ def plot_option() -> SectionedOption:
     )
 
 
+def totals_option() -> SectionedOption:
+    return SectionedOption(
+        ["--totals"],
+        is_flag=True,
+        help="Print a list's totals in place of its layers, in any format but benchstat.",
+        section="Output",
+    )
+
+
+def check_totals(form: str, has_layers: bool) -> None:
+    if not has_layers:
+        raise UsageError("--totals needs a layer list or a model: other cases have no total")
+    if form == "benchstat":
+        raise UsageError("--totals has no benchstat format, as a total has no samples; use csv")
+
+
 def check_plot(path: str | None) -> None:
     if path is None:
         return
@@ -61,12 +78,12 @@ def write_plot(document: Document, path: str | None) -> None:
         files.write_whole(path, picture(document, path[-3:].lower()))
 
 
-def print_document(document: Document, form: str) -> None:
+def print_document(document: Document, form: str, totals: bool = False) -> None:
     if form not in WITH_REMARKS:
         caveats = [*coverage.of_document(document), *remarks.machine_speed(document)]
         for text in caveats + document.conclusion:
             say(text)
-    if form == "json":
+    if form == "json" and not totals:
         _write(files.encode(document).decode())
     elif form == "benchstat":
         _write(flat.as_benchstat(document))
@@ -74,15 +91,14 @@ def print_document(document: Document, form: str) -> None:
         compared = max(map(len, document.groups().values()), default=1)
         columns = compared if document.method.versus else len(document.targets)
         columns += 2 * bool(document.layers)  # for their names and shapes
-        print_any(
-            form, lambda: cell_records(document), lambda w: build_report(document, w), columns
-        )
+        records = partial(total_records if totals else cell_records, document)
+        print_any(form, records, partial(build_report, document, totals), columns)
 
 
 def print_any(
     form: str,
     records: Callable[[], list[Record]],
-    report: Callable[[int | None], Report],
+    report: Callable[[], Report],
     columns: int = 2,
 ) -> None:
     if form == "csv":
@@ -90,10 +106,9 @@ def print_any(
     elif form == "json":
         _write(msgspec.json.encode(records()).decode() + "\n")
     elif form == "markdown":
-        _write(markdown(report(None)))
+        _write(markdown(report()))
     else:
-        width = _width(columns)
-        print_report(report(width), width)
+        print_report(report(), _width(columns))
 
 
 def print_report(report: Report, width: int | None = None) -> None:

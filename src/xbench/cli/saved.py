@@ -28,7 +28,7 @@ def command(name: str) -> click.Command:
     if name == "show":
         return Command(
             name,
-            params=[paths, output.format_option(), output.plot_option()],
+            params=[paths, output.format_option(), output.totals_option(), output.plot_option()],
             callback=_show,
             help=f"Print saved results in any format. {JOINING}",
             examples=("show results.json --format markdown", "show intel.json amd.json"),
@@ -64,18 +64,20 @@ def command(name: str) -> click.Command:
     )
 
 
-def _show(paths: tuple[str, ...], form: str, plot: str | None) -> None:
+def _show(paths: tuple[str, ...], form: str, totals: bool, plot: str | None) -> None:
     output.check_plot(plot)
     if plot:
         files.check_distinct(plot, "--plot", paths, "one of the results files")
     document = read_joined(paths)
+    if totals:
+        output.check_totals(form, has_layers=bool(document.layers))
     output.write_plot(document, plot)
     if form not in output.WITH_REMARKS:
         for note in document.notes:
             say(note)
         if not document.complete:
             say("These results are from an unfinished run.")
-    output.print_document(document, form)
+    output.print_document(document, form, totals)
 
 
 def _report(paths: tuple[str, ...], page: str) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import signal
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import nullcontext
 from functools import partial
 from typing import Any
@@ -69,6 +69,7 @@ def command(name: str) -> click.Command:
             _list_option("tag", "LIST", "Only the suite's sweeps that have such a tag.", "Cases"),
             _list_option("dim", "NAME=N", "The size of an ONNX input's free axis.", "Cases"),
             *(_case_option(param, overriding=True) for param in every_param().values()),
+            output.totals_option(),
         ]
         text, examples = RUN, ("run large-kernel --batch 1 -b torch", "run layers.csv --batch 8")
     return Command(
@@ -159,6 +160,7 @@ def _time(
     fail_over: str | None,
     fail_unclear: bool,
     sources: tuple[str, ...] = (),
+    totals: bool = False,
     **flags: tuple[str, ...] | str | bool | None,
 ) -> int:
     given = {
@@ -186,6 +188,8 @@ def _time(
         files.check_distinct(save, "--save", inputs, "also the input or the plot")
         files.check_writable(save, "--save", may_exist=force or resume)
     output.check_plot(plot)
+    if totals:
+        output.check_totals(form, has_layers=bool(job.plan.layers))
     for notice in job.notices:
         say(notice)
     if dry_run or form not in output.WITH_REMARKS:
@@ -196,15 +200,16 @@ def _time(
             bisection.announce(terminal)
         _list_cases(job, form)
         return 0
+    show = partial(output.print_document, form=form, totals=totals)
     with nullcontext() if save is None else files.reserved(save, "--save", force or resume):
-        document = _run(bisection or job, terminal, form, save, resume)
+        document = _run(bisection or job, terminal, show, save, resume)
     if document is None:
         return INTERRUPTED
     judged = None if threshold is None else against_baseline(document, threshold)
     if judged and judged.cells:
         document.conclusion += gate_lines(judged)
     try:
-        output.print_document(document, form)
+        show(document)
     finally:
         output.write_plot(document, plot)
     if judged and judged.fails(fail_unclear):
@@ -228,7 +233,11 @@ def _list_cases(job: Job, form: str) -> None:
 
 
 def _run(
-    job: Job | Bisection, terminal: Terminal, form: str, save: str | None, resume: bool
+    job: Job | Bisection,
+    terminal: Terminal,
+    show: Callable[[Document], None],
+    save: str | None,
+    resume: bool,
 ) -> Document | None:
     """A run that ends early prints the cases that it has. None after Ctrl-C."""
     try:
@@ -239,7 +248,7 @@ def _run(
     except (KeyboardInterrupt, XbenchError) as error:
         signal.signal(signal.SIGINT, signal.SIG_IGN)  # a second Ctrl-C must not cut the rows
         if job.document and job.document.cases:
-            output.print_document(job.document, form)
+            show(job.document)
         if isinstance(error, XbenchError):
             raise
         say("Interrupted.")

@@ -154,6 +154,7 @@ class Operator(ABC):
             "binary": [p.name for p in params if p.binary],
             "naming": [p.name for p in params if p.naming],
             "layout_matters": self.layout_matters,
+            "has_weights": any(spec.weight for spec in self.forward_operands(case)),
         }
 
     def shrinking_options(self, case: Case, memory: bool) -> str:

@@ -10,23 +10,23 @@ from xbench.analysis.grid import Grid, Row
 from xbench.report import cells, words
 from xbench.report.keys import keyed_table
 from xbench.report.model import Column, Report, Text
-from xbench.results.document import Cell
+from xbench.results.document import Cell, RecordedTarget
 
 UNCLEAR = (
     "unclear: noise, or the machine's own change of speed, could account for it. To settle it, "
-    "time both in one run, as in -b torch==OLD,torch"
+    "time both in one run, as in -b {}"
 )
 COLUMNS = [Column("old ms"), Column("new ms"), Column("new/old"), Column("verdict", left=True)]
 
 
-def comparison_report(comparison: Comparison, names: tuple[str, str], width: int | None) -> Report:
+def comparison_report(comparison: Comparison, names: tuple[str, str]) -> Report:
     report = Report([f"old: {names[0]}{words.SEPARATOR}new: {names[1]}"])
     changes = comparison.changes
     for operator in dict.fromkeys(change.result.operator for change in changes):
         own = [change for change in changes if change.result.operator == operator]
         rows = [Row.of(change.result, target=change.target) for change in own]
-        texts = [_texts(change, report) for change in own]
-        report.tables.append(keyed_table(Grid(operator, [], rows), COLUMNS, texts, width))
+        texts = [_texts(change, comparison, report) for change in own]
+        report.tables.append(keyed_table(Grid(operator, [], rows), COLUMNS, texts))
     counts = Counter(change.verdict for change in changes)
     report.remarks = [f"Cells: {', '.join(f'{n} {name}' for name, n in counts.most_common())}."]
     if machine := [ratio for change in changes for ratio in change.machine]:
@@ -59,13 +59,23 @@ def gate_lines(gate: Gate) -> list[str]:
     return lines
 
 
-def _texts(change: Change, report: Report) -> list[Text]:
+def _both_in_one_run(target: RecordedTarget) -> str:
+    name = target.backend
+    return f"old/{name},{name}" if target.file_digest else f"{name}==OLD,{name}"
+
+
+def _texts(change: Change, comparison: Comparison, report: Report) -> list[Text]:
     def time(cell: Cell | None) -> Text:
         if cell and cell.time_ms:
             return cells.time(cell.time_ms)
         return Text(cell.status, report.marks(cell.notes)) if cell else Text("-")
 
     unclear = change.verdict == "unclear"
+    hints = [
+        UNCLEAR.format(_both_in_one_run(t))
+        for t in comparison.targets
+        if unclear and t.label == change.target
+    ]
     ratio = change.ratio
     if ratio and change.old and change.new:
         ratio = words.as_divided(ratio, change.new.time_ms, change.old.time_ms)
@@ -74,5 +84,5 @@ def _texts(change: Change, report: Report) -> list[Text]:
         time(change.old),
         time(change.new),
         Text(words.span(change.ratio), number=change.ratio.value) if change.ratio else Text(),
-        Text(verdict, report.marks([UNCLEAR] * unclear), tone=change.verdict),
+        Text(verdict, report.marks(hints, beside="unclear"), tone=change.verdict),
     ]

@@ -114,7 +114,7 @@ def _stacks(lists: list[Grid]) -> Chart:
             ms: Counter[str] = Counter()
             for row in grid.rows if totals.total_time(grid.rows, column) else ():
                 part = row.display.family if by_family else words.layer_name(row)
-                ms.update({part: totals.layer_ms(row, column)})
+                ms.update({part: totals.row_ms(row, column)})
             name = grid.list_name if len(names) > 1 else ""
             labels.append(SEPARATOR.join(filter(None, [name, grid.title, label])))
             sums.append(ms)

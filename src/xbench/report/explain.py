@@ -45,8 +45,8 @@ def _cliff(grid: Grid, series: Series, cliff: Cliff, where: str) -> str:
     )
 
 
-def tables(grid: Grid, document: Document, width: int | None) -> list[Table]:
-    """For each column, a table of what stands behind its times."""
+def tables(grid: Grid, document: Document) -> list[Table]:
+    """For each column, a table of the rates, memory and kernel behind its times."""
     targets = {target.label: target for target in document.targets}
     found = []
     for column, label in enumerate(grid.columns):
@@ -63,7 +63,7 @@ def tables(grid: Grid, document: Document, width: int | None) -> list[Table]:
         ]
         if rows:
             own = Grid(f"{label} explained", [label], rows)
-            found.append(keyed_table(own, COLUMNS, [_facts(targets, r) for r in rows], width))
+            found.append(keyed_table(own, COLUMNS, [_facts(targets, r) for r in rows]))
     if found:
         found[-1].remarks = list(dict.fromkeys(filter(None, map(_limits, document.targets))))
     return found
@@ -98,5 +98,5 @@ def _limits(target: RecordedTarget) -> str:
     return (
         f"Limits on {target.settings.get('device')} at threads={target.settings.get('threads')}: "
         f"a matrix product's GFLOP/s are {products}; a copy's GB/s are "
-        f"{words.digits(limits.memory_gbps, 2)} in memory{cached}. Taps on padding do not count."
+        f"{words.digits(limits.memory_gbps, 2)} in memory{cached}. Work on padding is not counted."
     )

@@ -1,10 +1,10 @@
-"""What tells a table's rows apart: a column for each axis, or one short label where space lacks."""
+"""What tells a table's rows apart: a column for each axis, or a short label in a narrow table."""
 
 from __future__ import annotations
 
 from xbench.analysis.grid import TARGET, Axes, Grid, Row
 from xbench.report import words
-from xbench.report.model import GAP, Column, Table, Text
+from xbench.report.model import Column, Table, Text
 from xbench.report.words import SEPARATOR
 
 
@@ -14,27 +14,27 @@ def heading(grid: Grid) -> str:
     return SEPARATOR.join([grid.title, *words.phrases(constant, grid.display)])
 
 
-def keyed_table(
-    grid: Grid, columns: list[Column], texts: list[list[Text]], width: int | None
-) -> Table:
+def keyed_table(grid: Grid, columns: list[Column], texts: list[list[Text]]) -> Table:
     """The given columns, after those that say which row is which."""
     varying = grid.axes()[1]
     keys = [Column(words.title(n), True, left=words.is_bare(n, grid.display)) for n in varying]
     rows = [
         [_key(n, row) for n in varying] + own for row, own in zip(grid.rows, texts, strict=True)
     ]
-    table = Table(heading(grid), keys + columns, rows)
-    if width is None or len(varying) < 3 or table.width() <= width:
-        return table
-    if sum(table.widths(index)[0] + GAP for index in range(len(keys))) < width / 3:
-        return table
-    rows = [[Text(label), *own] for label, own in zip(labels(grid), texts, strict=True)]
-    shared = words.phrases(words.remarkable(_same_where_given(grid), grid.display), grid.display)
-    return Table(
-        SEPARATOR.join([table.heading, *shared]),
-        [Column("case", True, left=True, wraps=True), *columns],
-        rows,
-    )
+
+    def brief() -> Table:
+        shared = words.phrases(
+            words.remarkable(_same_where_given(grid), grid.display), grid.display
+        )
+        return Table(
+            SEPARATOR.join([table.heading, *shared]),
+            [Column("case", True, left=True, wraps=True), *columns],
+            [[Text(label), *own] for label, own in zip(labels(grid), texts, strict=True)],
+            remarks=table.remarks,
+        )
+
+    table = Table(heading(grid), keys + columns, rows, brief=brief if len(varying) > 2 else None)
+    return table
 
 
 def _same_where_given(grid: Grid) -> Axes:

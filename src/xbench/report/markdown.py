@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from xbench.report.model import Report, Table
-from xbench.report.words import printable
+from xbench.report.words import legend_lines, printable
 
 
 def escaped(text: str) -> str:
@@ -16,24 +16,29 @@ def escaped(text: str) -> str:
 
 
 def markdown(report: Report) -> str:
-    blocks = []
+    blocks = list(map(_sentence, report.alerts))
     for number, table in enumerate(report.tables):
-        blocks += [f"**{escaped(table.heading)}**", *map(escaped, report.setup * (number == 0))]
+        blocks.append(f"**{escaped(table.heading)}**")
+        if number == 0:
+            blocks += [*map(_sentence, report.setup), _fenced(legend_lines(report.legend), "text")]
         blocks += [_table(table), *map(_sentence, table.remarks)]
     blocks += map(_sentence, report.footnotes + report.remarks + report.summary)
     for table in report.closing:
         blocks += [f"**{escaped(table.heading)}**", _table(table)]
     blocks.append("\n".join(f"- {_sentence(line)}" for line in report.details))
-    if report.command:
-        command = printable(report.command)
-        fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", command))])
-        blocks.append(f"{fence}sh\n{command}\n{fence}")
+    blocks.append(_fenced(list(map(printable, report.command.split("\n"))), "sh"))
     return "\n\n".join(filter(None, blocks)) + "\n"
+
+
+def _fenced(lines: list[str], language: str) -> str:
+    text = "\n".join(lines)
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return f"{fence}{language}\n{text}\n{fence}" if text else ""
 
 
 def _sentence(text: str) -> str:
     """It may start with a label, which must not open a list."""
-    return re.sub(r"^(\d*)([-+.)=])", r"\1\\\2", escaped(text))
+    return re.sub(r"^(\d*)([-+.)=])", r"\1\\\2", escaped(text.strip()))
 
 
 def _table(table: Table) -> str:

@@ -11,7 +11,7 @@ from jinja2 import Environment, StrictUndefined
 
 from xbench.analysis.grid import Entry, Grid
 from xbench.analysis.machines import shown_grids
-from xbench.report import charts, coverage, plots, remarks, summary, words
+from xbench.report import charts, coverage, labels, plots, remarks, summary, words
 from xbench.report.tables import build_report
 from xbench.results.document import Document
 
@@ -28,6 +28,8 @@ class HeatMap:
 
 
 def page(document: Document) -> str:
+    report = build_report(document).fitted(WIDTH)
+    document, _ = labels.shortened(document)
     found = shown_grids(document)
     sweeps = [grid for grid in found if not grid.is_layers]
     subjects = [listing.name for listing in document.listings] or ["layers"] * bool(document.layers)
@@ -38,18 +40,25 @@ def page(document: Document) -> str:
     template = Path(__file__).with_name("page.html").read_text(encoding="utf-8")
     return environment.from_string(template).render(
         title=title + f" on {words.listed(list(document.parts))}" * bool(document.parts),
-        answer=_answer(document),
+        answer=_answer(document, found),
         plots=list(map(_plot, charts.overview(found) + charts.of_times(found))),
         heat_maps=[heat_map for grid in sweeps for heat_map in _heat_maps(grid)],
-        report=build_report(document, WIDTH),
+        report=report,
+        legend=words.legend_lines(report.legend),
         width=WIDTH,
         separator=words.SEPARATOR,
     )
 
 
-def _answer(document: Document) -> list[str]:
+def _answer(document: Document, found: list[Grid]) -> list[str]:
     slow = remarks.for_each_machine(document, remarks.missed_full_speed)
-    return [*summary.sentences(document, for_one_row=True), *coverage.of_document(document), *slow]
+    whole = coverage.model_time(found[0]) if len(found) == 1 else []
+    return [
+        *summary.sentences(document, for_one_row=True),
+        *whole,
+        *coverage.of_document(document),
+        *slow,
+    ]
 
 
 def _plot(chart: charts.Chart) -> dict[str, object]:

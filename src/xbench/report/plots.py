@@ -18,7 +18,7 @@ from matplotlib.figure import Figure, SubFigure
 from matplotlib.patches import Patch
 
 from xbench.analysis.machines import shown_grids
-from xbench.report import charts, coverage, setup, words
+from xbench.report import charts, coverage, labels, setup, words
 from xbench.report.charts import Chart, Panel
 from xbench.results.document import Document, Interval
 
@@ -57,6 +57,7 @@ def picture(document: Document, kind: str) -> bytes:
 
 def figure_of(document: Document) -> Figure:
     """The charts one above the other, over a caption that says what ran them."""
+    document, names = labels.shortened(document)
     found = charts.of_times(shown_grids(document))
     width = max(LEAST_WIDTH, *(_across(chart) * _panel_width(chart) for chart in found))
     legends = [Legend(chart.legend, width) for chart in found]
@@ -64,7 +65,7 @@ def figure_of(document: Document) -> Figure:
         TITLE_HEIGHT + sum(_row_heights(chart)) + legend.height
         for chart, legend in zip(found, legends, strict=True)
     ]
-    said = [*coverage.of_document(document), *setup.heading(document)]
+    said = [*words.legend_lines(names), *coverage.of_document(document), *setup.heading(document)]
     caption = "\n".join(_wrapped(line, int(width * 16)) for line in said)
     height = sum(heights) + 0.7 * TEXT_HEIGHT * len(caption.splitlines())
     figure = Figure((width, height), layout="constrained")
@@ -78,7 +79,7 @@ def figure_of(document: Document) -> Figure:
         for unused in slots:
             unused.set_axis_off()
         legend.draw(part)
-    figure.supxlabel(caption, fontsize=7.5, color="#555555")
+    figure.supxlabel(caption, x=0.01, ha="left", fontsize=7.5, color="#555555")
     return figure
 
 
@@ -167,9 +168,9 @@ def _draw(axes: Axes, chart: Chart, panel: Panel) -> None:
         _set_range(axes, "x", chart)
         _draw_bars(axes, panel, start=1 if chart.kind == "ratios" else 0)
     if chart.kind != "lines":
-        labels = [_wrapped(label, LABEL_LETTERS) for label in panel.labels]
-        axes.set_yticks(range(len(labels)), labels)
-        axes.set_ylim(len(labels) - 0.5, -0.5)
+        ticks = [_wrapped(label, LABEL_LETTERS) for label in panel.labels]
+        axes.set_yticks(range(len(ticks)), ticks)
+        axes.set_ylim(len(ticks) - 0.5, -0.5)
     scale.set_major_formatter(ticker.FuncFormatter(lambda value, _: f"{value:g}"))
     scale.set_minor_formatter(ticker.NullFormatter())
     scale.set_label_text(_wrapped(chart.unit, 50))

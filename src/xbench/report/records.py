@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Iterator
 from typing import Any
 
-from xbench.analysis import findings, machines
+from xbench.analysis import findings, machines, totals
 from xbench.analysis.compare import Comparison
-from xbench.analysis.grid import param_names
+from xbench.analysis.grid import TARGET, Grid, Row, grids, param_names, variant_axes
+from xbench.report import words
 from xbench.results.document import Cell, Document, Interval, Layer, Listing, RecordedTarget, Result
 
 Record = dict[str, Any]
@@ -75,6 +77,38 @@ def cell_records(document: Document) -> list[Record]:
         for result, cell in document.cells()
         for listing, layer in listed.get(result.group, unlisted).items()
     ]
+
+
+def total_records(document: Document) -> list[Record]:
+    """One for each list, each value of the swept options, and each target."""
+    lists = [grid for grid in grids(document) if grid.is_layers]
+    sums = zip(lists, totals.by_variant(lists).rows, strict=True) if lists else ()
+    records = [record for grid, row in sums for record in _totals(grid, row, document)]
+    names = dict.fromkeys(name for case, _ in records for name in case)
+    return [names | case | measured for case, measured in records]
+
+
+def _totals(grid: Grid, row: Row, document: Document) -> Iterator[tuple[Record, Record]]:
+    axis = document.method.versus
+    targets = {target.label: target for target in document.targets}
+    params = {name: v for name, v in row.params.items() if name not in (totals.LIST, TARGET)}
+    for title, entry in zip(grid.columns, row.entries, strict=True):
+        target = targets[str(grid.variant.get(TARGET, title))]
+        cell = entry.cell if entry else Cell(target.label, "failed")
+        compared = (
+            variant_axes(f"{axis} {title.removeprefix(f'{words.title(axis)} ')}") if axis else {}
+        )
+        measured = _measured(Result(0, row.operator, {}, []), cell) | _where(cell, target, document)
+        for name in ("samples", "gflops", "gbps", "typical_ms"):
+            del measured[name]
+        yield (
+            {"listing": grid.list_name} | params | compared,
+            measured
+            | {"status": cell.status if entry else "missing"}
+            | {"layers": totals.layer_count(grid.rows)}
+            | _covered(grid.listing or Listing(grid.list_name))
+            | {"model_ms": totals.model_ms(grid)},
+        )
 
 
 def _where(cell: Cell, target: RecordedTarget, document: Document) -> Record:

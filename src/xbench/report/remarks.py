@@ -1,21 +1,47 @@
-"""What stands under the tables: how sure the times are, and what the run left out."""
+"""What stands around the tables: what went wrong, how sure the times are, what was left out."""
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Iterator
 from statistics import fmean, median
 
 from xbench.analysis.grid import grids
 from xbench.report import words
-from xbench.results.document import Document, Result
+from xbench.report.model import Report
+from xbench.results.document import Cell, Document, Result
 from xbench.results.legacy import display_of
 
 MOST_SKIPPED = 5
 OFTEN_SLOW = 1 / 3
 VISIBLE_DISAGREEMENT = 1.05
 PAIRED = "Here a ratio comes from paired samples, so it can differ from the quotient of its times."
-TRY_BEST = "Another layout can be far faster here: add --best to race the settings."
+TRY_BEST = "Another layout can be far faster here: --best races the settings not given."
+FAULTS = {
+    "wrong": "gave a wrong result in",
+    "failed": "failed in",
+    "timeout": "timed out in",
+    "unsupported": "cannot run",
+}
+
+
+def alerts(document: Document, report: Report) -> list[str]:
+    """Why the run failed, with the first reason for each target and kind of fault."""
+    is_timed = any(cell.time_ms for _, cell in document.cells())
+    faults: dict[tuple[str, str], list[Cell]] = {}
+    for _, cell in document.cells():
+        if not (cell.time_ms or (is_timed and cell.status == "unsupported")):
+            faults.setdefault((cell.target, cell.status), []).append(cell)
+    said, total = [], len(document.cases)
+    for (target, status), cells in faults.items():
+        share = f"{len(cells)} of {total} cases" if total > 1 else "this case"
+        reasons = " ".join(map(report.quoted, cells[0].notes))
+        said.append(f"{target} {FAULTS[status]} {share}. {reasons}".strip())
+    if not document.complete:
+        said.append(
+            f"Unfinished: {len(document.groups())} of {document.planned} done. "
+            "If it was saved, --resume times the rest."
+        )
+    return said
 
 
 def remarks(document: Document) -> list[str]:
@@ -27,11 +53,6 @@ def remarks(document: Document) -> list[str]:
         found.append(f"Skipped for {len(document.skipped) - MOST_SKIPPED} more such reasons.")
     found += [f"Left out: {reason}" for reason in document.left_out.values()]
     found += document.notes
-    if not document.complete:
-        found.append(
-            f"Unfinished: {len(document.groups())} of {document.planned} done. "
-            "If it was saved, --resume times the rest."
-        )
     return found + [TRY_BEST] * _has_layout_to_race(document)
 
 
@@ -95,10 +116,8 @@ def _ratios_disagree(document: Document) -> bool:
 def _has_layout_to_race(document: Document) -> bool:
     """Whether --best would try another layout on a timed cell, where that tends to pay."""
     layouts = {target.label: target.settings.get("layout") for target in document.targets}
-    # --best leaves a setting alone once the command names it.
-    chosen = any(re.search(r"^--layout\b|:layout=", word) for word in document.command)
     return (
-        not (document.method.best or document.parts or chosen)
+        not (document.method.best or document.parts)
         and all(target.gpu is None for target in document.targets)
         and set(layouts.values()) <= {"nchw", None}
         and all(display_of(result).layout_matters for result in document.cases)

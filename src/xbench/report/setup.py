@@ -1,4 +1,4 @@
-"""The lines that say on what, and how, a document was measured."""
+"""The lines that say how a document was measured, and on what hardware."""
 
 from __future__ import annotations
 
@@ -8,10 +8,9 @@ from xbench.analysis.machines import have_shared_target
 from xbench.analysis.setups import UNRECORDED, recorded, written
 from xbench.report import words
 from xbench.report.words import SEPARATOR
+from xbench.results import legacy
 from xbench.results.document import Document, Machine, RecordedTarget
 
-# The heading has words of its own for these.
-WORDED = ("device", "threads", "weights", "placement")
 ESTIMATORS = {
     "fastest": "the fastest of its samples (fastest)",
     "median": "the median of its undisturbed samples (median)",
@@ -30,57 +29,57 @@ def heading(document: Document) -> list[str]:
 
 
 def _covers(document: Document) -> str:
-    depths = {result.depth for result in document.cases} or {1}
-    one = words.counted(max(depths), "layer")
-    layers = one if len(depths) == 1 else "one run (depth layers)"
-    block = ", with a sync after each block of runs"
-    sync = " and a full sync" if document.method.sync == "run" else block
+    depths = {result.depth for result in document.cases}
+    sync = "a full sync" if document.method.sync == "run" else "a sync after each block of runs"
     best = ", at the best settings for its case" * document.method.best
-    return f"Each time covers {layers}{sync}{best}."
+    if document.layers or depths <= {1}:
+        return f"Each time includes {sync}{best}."
+    layers = f"{max(depths)} layers" if len(depths) == 1 else "its depth in layers"
+    return f"Each time covers {layers} and {sync}{best}."
 
 
 def _targets(document: Document) -> list[str]:
     targets = document.targets
-    settings = [UNRECORDED | recorded(target) for target in targets]
-    names = dict.fromkeys(name for own in settings for name in own if name != "weights")
-    differing = [name for name in names if len({own.get(name) for own in settings}) > 1]
     place = "; ".join(dict.fromkeys(_device(target, document.machine) for target in targets))
-    if "threads" not in differing and isinstance(threads := settings[0].get("threads"), int):
+    threads, *others = {target.settings.get("threads") for target in targets}
+    if isinstance(threads, int) and not others:
         place += f", {words.counted(threads, 'thread')}{' each' * (len(targets) > 1)}"
     if held := max(target.held_cores for target in targets):
         place += f", as other programs held {words.counted(held, 'core')}"
-    parts = [place, *dict.fromkeys(f"{t.framework} {t.version}" for t in targets)]
-    parts += _weights(targets)
-    parts += [
-        f"{name} {written(value)}"
-        for name, value in settings[0].items()
-        if name not in (*differing, *WORDED) and UNRECORDED.get(name) != value
-    ]
-    if all(map(_is_unpinned, targets)):
-        parts.append("placement system")
-    lines = [SEPARATOR.join(parts)]
-    if differing:
-        told = (f"{n} ({', '.join(written(own.get(n)) for own in settings)})" for n in differing)
-        start = "Before --best, the" if document.method.best else "The"
-        lines.append(f"{start} targets differ in {', '.join(told)}.")
-    return lines
+    versions = dict.fromkeys(f"{target.framework} {target.version}" for target in targets)
+    return [SEPARATOR.join([place, *versions, *_settings(document)])]
+
+
+def _settings(document: Document) -> Iterator[str]:
+    """Those that are unusual or that differ, unless a target's label already gives them."""
+    targets = document.targets
+    labels: dict[str, list[str]] = {}
+    for target in targets:
+        for name, value in recorded(target).items():
+            if (
+                _is_notable(name, target, document)
+                and f"{name}={written(value)}" not in target.label
+            ):
+                text = f"{value} weights" if name == "weights" else f"{name} {written(value)}"
+                labels.setdefault(text, []).append(target.label)
+    for text, own in labels.items():
+        yield text + f" in {words.listed(own)}" * (len(own) < len(targets))
+
+
+def _is_notable(name: str, target: RecordedTarget, document: Document) -> bool:
+    value = recorded(target)[name]
+    if name in ("device", "threads"):  # the heading starts with these, where all targets agree
+        return any(other.settings.get(name) != value for other in document.targets)
+    if name == "placement":  # pinning is the default, but only where there are threads to pin
+        return value == "system" and not target.gpu and target.settings.get("threads") != 1
+    if name == "weights" and not any(map(legacy.has_weights, document.cases)):
+        return False
+    return value != UNRECORDED.get(name)
 
 
 def _device(target: RecordedTarget, machine: Machine) -> str:
     device = "cpu" if target.gpu is None else target.settings.get("device")
     return f"{device}: {target.hardware(machine)}"
-
-
-def _is_unpinned(target: RecordedTarget) -> bool:
-    """Thread affinity is the default only where there are threads to keep apart."""
-    settings = target.settings
-    return settings.get("placement") == "system" and not target.gpu and settings.get("threads") != 1
-
-
-def _weights(targets: list[RecordedTarget]) -> Iterator[str]:
-    labels = [target.label for target in targets if target.settings.get("weights") == "constant"]
-    if labels:
-        yield "constant weights" + f" in {words.listed(labels)}" * (len(labels) < len(targets))
 
 
 def details(document: Document) -> list[str]:

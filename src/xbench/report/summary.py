@@ -8,11 +8,14 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 
-from xbench.analysis import findings, summary, totals
+from xbench.analysis import findings, setups, summary, totals
 from xbench.analysis.grid import Grid, Row, grids
 from xbench.analysis.machines import have_shared_target, shown_grids
+from xbench.analysis.setups import written
 from xbench.report import keys, words
 from xbench.results.document import Document
+
+BESIDE_THE_POINT = ("python", "numpy", "gpu", "placement")  # these go with the machine
 
 
 def sentences(document: Document, for_one_row: bool) -> list[str]:
@@ -20,28 +23,17 @@ def sentences(document: Document, for_one_row: bool) -> list[str]:
     found = shown_grids(document)
     if not have_shared_target(document):
         return [*_of_grids(found, for_one_row), *document.conclusion]
-    said = list(_across_machines(found))
+    said = [*_across_machines(found), *_unlike_targets(document)]
     for name, part in document.parts.items():
         said += [f"On {name}, {text}" for text in _winners(grids(part))]
     return said
 
 
-def lines(found: list[Grid]) -> list[str]:
-    """Only the count of wins and the mean, for each column of a sweep."""
-    races = ((g, list(filter(findings.is_race, g.rows))) for g in summary.sweeps(found))
-    return [
-        line.partition(", but from")[0].removesuffix(".") + "."
-        for grid, rows in races
-        if len(rows) > 1
-        for line in _wins(grid, rows, "case")
-    ]
-
-
 def _races(found: list[Grid]) -> Iterator[tuple[Grid, str]]:
     """The rows whose columns compete, and what such a row is called."""
     yield from ((sweep, "case") for sweep in summary.sweeps(found))
-    if lists := [grid for grid in found if grid.is_layers]:
-        yield from ((g, "total") for g in totals.by_design(lists) or [totals.by_variant(lists)])
+    lists = [grid for grid in found if grid.is_layers]
+    yield from ((sums, "total") for sums in totals.side_by_side(lists))
 
 
 def _of_grids(found: list[Grid], for_one_row: bool) -> Iterator[str]:
@@ -79,20 +71,22 @@ def _wins(grid: Grid, rows: list[Row], noun: str) -> Iterator[str]:
 
 
 def _mean(grid: Grid, rows: list[Row], column: int) -> str:
-    """A column against the baseline. Where some rows contradict the mean, their range follows."""
+    """A column against the baseline. Clear differences that the mean hides follow it."""
     ratio = words.shown_mean(rows, column)
     if ratio is None:
         return ""
     count = sum(summary.ratio_in(row, column) is not None for row in rows)
     text = words.relative(ratio, grid.columns[0])
-    if len(rows) > 1:
-        text = f"geometric mean{f' of {count}' * (count < len(rows))} {text}"
-    if ends := summary.contrary_ends(rows, column):
-        best, worst = (
-            f"{words.judged(words.shown_ratio(row, column))} ({keys.label_among(row, rows)})"
-            for row in ends
-        )
-        text += f", but from {best} to {worst}"
+    if count > 1:
+        text = f"geometric mean {text}"
+    if count < len(rows):
+        text += f" in the {count} with a ratio"
+    ends = [
+        f"{words.judged(words.shown_ratio(row, column))} ({keys.label_among(row, rows)})"
+        for row in summary.hidden_by_mean(rows, column)
+    ]
+    if ends:
+        text += f", but up to {' and '.join(ends)}"
     return text
 
 
@@ -106,6 +100,22 @@ def _where_the_lead_changes(sweep: Grid) -> Iterator[str]:
     if len(places) > 1:
         clauses = [f"{sweep.columns[n]} for {words.listed(own)}" for n, own in places.items()]
         yield f"The lead changes with the {words.title(what)}: {'; '.join(clauses)}."
+
+
+def _unlike_targets(document: Document) -> Iterator[str]:
+    """A label that stands for different set-ups makes its ratio more than the machines'."""
+    (first, base), *others = document.parts.items()
+    bases = {target.label: target for target in base.targets}
+    for name, part in others:
+        for target in (target for target in part.targets if target.label in bases):
+            was, now = setups.facts(bases[target.label]), setups.facts(target)
+            clauses = [
+                f"{fact} ({written(now.get(fact))} on {name}, {written(was.get(fact))} on {first})"
+                for fact in was | now
+                if fact not in BESIDE_THE_POINT and was.get(fact) != now.get(fact)
+            ]
+            if clauses:
+                yield f"{target.label} also differs in {words.listed(clauses, most=len(clauses))}."
 
 
 def _across_machines(found: list[Grid]) -> Iterator[str]:

@@ -9,7 +9,7 @@ from rich.cells import cell_len
 from rich.text import Text as Line
 
 from xbench.report.model import GAP, LEAST_ROOM, Report, Table, Text
-from xbench.report.words import SEPARATOR, printable
+from xbench.report.words import SEPARATOR, legend_lines, printable
 
 STYLES = {
     "faster": "green",
@@ -20,31 +20,31 @@ STYLES = {
 
 
 def lines(report: Report, width: int) -> Iterator[Line]:
+    report = report.fitted(width)
+    sections = [
+        [Line(part, "bold red") for x in report.alerts for part in _wrapped(printable(x), width)]
+    ]
     for number, table in enumerate(report.tables):
-        yield from _table(table, [] if number else report.setup, width, first=not number)
-    for texts in (report.footnotes, report.remarks, report.summary):
-        yield from _paragraphs(texts, width)
+        sections += _table(table, None if number else report, width)
+    sections += (_paragraphs(x, width) for x in (report.footnotes, report.remarks, report.summary))
     for table in report.closing:
-        yield from _table(table, [], width, first=False)
+        sections += _table(table, None, width)
+    for number, section in enumerate(filter(None, sections)):
+        yield from [Line()] * bool(number) + section
 
 
-def _table(table: Table, setup: list[str], width: int, first: bool) -> Iterator[Line]:
-    if not first:
-        yield Line()
-    yield from (Line(part, "bold") for part in _wrapped_at_dots(table.heading, width))
-    for text in setup:
-        yield from map(Line, _wrapped_at_dots(text, width))
-    for block in table.blocks(width):
-        yield Line()
-        yield from _block_lines(table, block, width)
-    yield from _paragraphs(table.remarks, width)
+def _table(table: Table, opens: Report | None, width: int) -> Iterator[list[Line]]:
+    """The first table of a report also has its set-up and its legend."""
+    heading = [Line(part, "bold") for part in _wrapped_at_dots(table.heading, width)]
+    setup, legend = (opens.setup, opens.legend) if opens else ([], {})
+    yield heading + [Line(part) for text in setup for part in _wrapped_at_dots(text, width)]
+    yield [Line(text) for text in legend_lines(legend)]
+    yield from (list(_block_lines(table, block, width)) for block in table.blocks(width))
+    yield _paragraphs(table.remarks, width)
 
 
-def _paragraphs(texts: list[str], width: int) -> Iterator[Line]:
-    if texts:
-        yield Line()
-    for text in texts:
-        yield from map(Line, _wrapped(printable(text), width))
+def _paragraphs(texts: list[str], width: int) -> list[Line]:
+    return [Line(part) for text in texts for part in _wrapped(printable(text), width)]
 
 
 def _wrapped(text: str, width: int) -> list[str]:
@@ -64,9 +64,9 @@ def _wrapped_at_dots(text: str, width: int) -> list[str]:
 
 
 def _block_lines(table: Table, block: list[int], width: int) -> Iterator[Line]:
-    header = [Text(column.title) for column in table.columns]
-    rows = [header, *table.rows, *table.totals]
-    columns = [_padded(table, index) for index in block]
+    height = max(len(table.columns[index].lines) for index in block)
+    rows = [[Text()] * len(table.columns)] * height + table.rows + table.totals
+    columns = [_padded(table, index, height) for index in block]
     above: list[list[str]] = [[] for _ in rows]
     excess = sum(cell_len(texts[0]) + GAP for texts in columns) - GAP - width
     if table.columns[block[0]].wraps and excess > 0:
@@ -75,7 +75,7 @@ def _block_lines(table: Table, block: list[int], width: int) -> Iterator[Line]:
             above[number], last = _spilled(text.rstrip(), room, width)
             columns[0][number] = last + " " * (room - cell_len(last))
     for number, row in enumerate(rows):
-        style = "" if 0 < number <= len(table.rows) else "bold"
+        style = "" if 0 <= number - height < len(table.rows) else "bold"
         yield from (Line(text, style) for text in above[number])
         joined = Line(" " * GAP).join(
             Line(texts[number], STYLES.get(row[index].tone, style))
@@ -85,18 +85,19 @@ def _block_lines(table: Table, block: list[int], width: int) -> Iterator[Line]:
         yield joined
 
 
-def _padded(table: Table, index: int) -> list[str]:
-    """A column's title and texts, all of one width."""
+def _padded(table: Table, index: int, height: int) -> list[str]:
+    """A column's title, on `height` lines, and its texts, all of one width."""
     column, (room, marks) = table.columns[index], table.widths(index)
     cells = [row[index] for row in table.rows + table.totals]
+    title = [""] * (height - len(column.lines)) + column.lines
     if column.left:
-        return [text + " " * (room - cell_len(text)) for text in [column.title, *map(str, cells)]]
+        return [text + " " * (room - cell_len(text)) for text in [*title, *map(str, cells)]]
     texts = [
         " " * (room - cell_len(text)) + text + f" {cell.marks}".ljust(marks) * bool(marks)
         for text, cell in zip(table.aligned(index), cells, strict=True)
     ]
-    title = " " * (room - cell_len(column.title)) + column.title  # it may reach over the marks
-    return [title + " " * (room + marks - cell_len(title)), *texts]
+    title = [" " * (room - cell_len(line)) + line for line in title]  # it may reach over the marks
+    return [line + " " * (room + marks - cell_len(line)) for line in title] + texts
 
 
 def _spilled(label: str, room: int, width: int) -> tuple[list[str], str]:

@@ -6,7 +6,7 @@ import re
 from math import ceil, floor, isclose, log10
 
 from xbench.analysis import stats, summary
-from xbench.analysis.grid import TARGET, Axes, Grid, Row
+from xbench.analysis.grid import TARGET, Axes, Row, is_neutral
 from xbench.analysis.setups import written
 from xbench.results.document import Display, Interval, Value
 
@@ -22,6 +22,15 @@ def printable(text: str) -> str:
         lambda match: ascii(match[0])[1:-1],
         text,
     )
+
+
+def legend_lines(legend: dict[str, str]) -> list[str]:
+    """Each short name and its label, whose own lines stay one under the other."""
+    return [
+        f"{' ' * len(name) if number else name} {printable(line.expandtabs(4))}"
+        for name, label in legend.items()
+        for number, line in enumerate(label.split("\n"))
+    ]
 
 
 def counted(count: int, noun: str) -> str:
@@ -58,7 +67,7 @@ def uncertainty(time: Interval) -> str:
 
 
 def as_divided(ratio: Interval, time: Interval | None, baseline: Interval | None) -> Interval:
-    """A quotient as a reader gets it from the rounded times. Any other ratio stays as it is."""
+    """The ratio that a reader gets by dividing the rounded times. A paired one stays as it is."""
     if not (time and baseline and isclose(ratio.value, time.value / baseline.value)):
         return ratio
     shown = float(digits(time.value)) / float(digits(baseline.value))
@@ -151,13 +160,7 @@ def phrases(axes: Axes, display: Display) -> list[str]:
 
 def remarkable(params: Axes, display: Display) -> Axes:
     """Without the values that go without saying."""
-
-    def is_neutral(name: str, given: Value) -> bool:
-        neutral = display.neutral.get(name)
-        follows = isinstance(neutral, str) and neutral.startswith("= ")
-        return given == neutral or (follows and given == params.get(str(neutral)[2:]))
-
-    return {name: given for name, given in params.items() if not is_neutral(name, given)}
+    return {name: given for name, given in params.items() if not is_neutral(name, params, display)}
 
 
 def named(row: Row, names: list[str]) -> str:
@@ -171,8 +174,3 @@ def brief(row: Row) -> str:
 
 def layer_name(row: Row) -> str:
     return (row.layer.name if row.layer else "") or brief(row)
-
-
-def list_name(grid: Grid) -> str:
-    parts = [grid.listing.name if grid.listing else "", grid.title]
-    return SEPARATOR.join(filter(None, parts)) or "layers"

@@ -132,6 +132,7 @@ class Display(Struct, omit_defaults=True):
     layout_matters: bool = False  # another layout is often several times as fast
     unit: str = ""  # what a time covers, where that is not a count of layers
     check: Literal["reference", "baseline", "none"] = "reference"  # what outputs were held against
+    has_weights: bool | None = None  # None in files that do not say
 
 
 class Result(Struct, omit_defaults=True):

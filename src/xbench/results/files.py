@@ -101,9 +101,27 @@ def _parsed(data: bytes, path: object) -> Document:
             f"{path} has format {raw['version']}, and this xbench reads up to {VERSION}; upgrade it"
         )
     try:
-        return msgspec.convert(raw, Document)
+        document = msgspec.convert(raw, Document)
+        _check_groups(document)
     except (msgspec.ValidationError, RecursionError) as error:
         raise UsageError(f"{path} is damaged: {error}. Restore it, or run again") from None
+    return document
+
+
+def _check_groups(document: Document) -> None:
+    """A group is one case, or one for each value of --versus. A merge by hand may break that."""
+    axis = document.method.versus
+    for part in document.parts.values():
+        _check_groups(part)
+    for group in document.groups().values() if not document.parts else ():
+        seen = set()
+        for result in group:
+            if (column := result.key if axis else None) in seen:
+                case = ", ".join(f"{name} {value}" for name, value in result.params.items())
+                raise msgspec.ValidationError(
+                    f"group {result.group} has a case too many: {result.operator} with {case}"
+                )
+            seen.add(column)
 
 
 def _salvage(data: bytes, path: object) -> object:

@@ -1,8 +1,10 @@
-"""What files of xbench 0.1.0 leave unsaid. Later files say it themselves, so this never grows."""
+"""What the files of earlier releases leave unsaid, and later files say themselves."""
 
 from __future__ import annotations
 
-from xbench.results.document import Display, RecordedTarget, Result, Value
+from msgspec.structs import replace
+
+from xbench.results.document import Display, Listing, RecordedTarget, Result, Value
 
 FAMILIES = {
     "dwconv": "convolution",
@@ -11,6 +13,7 @@ FAMILIES = {
     "create": "creation",
 }
 NEUTRAL: dict[str, Value] = {
+    "dims": 2,
     "stride": 1,
     "dilation": 1,
     "groups": 1,
@@ -30,9 +33,18 @@ def speed_bias(result: Result) -> float:
     return 1.35 if is_max_pool and result.estimator == "median" else 1.0
 
 
+def is_model(listing: Listing) -> bool:
+    return listing.is_model or listing.model_ms is not None or listing.name.endswith(".onnx")
+
+
+def has_weights(result: Result) -> bool:
+    known = result.display.has_weights if result.display else None
+    return result.operator in ("conv2d", "dwconv", "linear", "norm") if known is None else known
+
+
 def display_of(result: Result) -> Display:
-    if result.display:
-        return result.display
+    if display := result.display:
+        return replace(display, neutral={"dims": 2} | display.neutral)
     op = result.params.get("op")
     return Display(
         family=FAMILIES.get(result.operator, result.operator),
