@@ -12,9 +12,9 @@ from xbench.envs.store import cache_folder
 from xbench.plan.targets import parse_targets
 from xbench.runtime import machine
 from xbench.runtime.host import Host
-from xbench.runtime.targets.launch import Launcher
-from xbench.runtime.targets.pool import WorkerPool
-from xbench.runtime.targets.threads import DefaultThreads
+from xbench.runtime.launch import Launcher
+from xbench.runtime.placement import Placement, default_threads
+from xbench.runtime.pool import WorkerPool
 
 settings.register_profile(
     "seeded",
@@ -58,7 +58,7 @@ def in_empty_folder(tmp_path, monkeypatch):
 @pytest.fixture(scope="session")
 def runner():
     """Gives the worker for a -b target. Each is started once."""
-    started, threads = {}, DefaultThreads(machine.default_threads())
+    started, threads = {}, Placement(default_threads())
     launcher = Launcher(Host(), Quiet(), backend_sources(), True, threads, backward=True)
 
     def runner_for(spec):

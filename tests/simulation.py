@@ -15,8 +15,8 @@ import numpy as np
 from support import xbench
 
 from xbench.backends import Backend
-from xbench.runtime.host.connection import Fault
-from xbench.runtime.host.probe import Reading
+from xbench.runtime.connection import Fault
+from xbench.runtime.probe import Reading
 from xbench.worker.protocol import Failure, Loaded
 from xbench.worker.session import Session
 

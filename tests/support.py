@@ -15,7 +15,7 @@ from unittest.mock import patch
 from xbench.cli import main
 from xbench.commands.planning import operator_job
 from xbench.ops import operator
-from xbench.runtime.host.connection import Fault
+from xbench.runtime.connection import Fault
 from xbench.worker.protocol import Sample, Start
 
 ROOT = Path(__file__).parent.parent

@@ -9,10 +9,9 @@ import pytest
 from simulation import Card, Framework, Machine
 from support import FAULTY, QUICK, xbench
 
-from xbench.runtime import machine
-from xbench.runtime.host import cards
-from xbench.runtime.host.connection import Fault
-from xbench.runtime.host.lock import CoreLock
+from xbench.runtime import cards, machine
+from xbench.runtime.connection import Fault
+from xbench.runtime.lock import CoreLock
 from xbench.worker.protocol import Describe
 
 SWEEP = "--size 10,100 --depth 12"
@@ -134,7 +133,7 @@ def test_rounds_can_start_by_exec(monkeypatch):
 
 def test_runs_on_other_cores_take_turns_only_on_the_same_card(monkeypatch):
     taken = []
-    monkeypatch.setattr("xbench.runtime.host.lock._lock", lambda _, byte: not taken.append(byte))
+    monkeypatch.setattr("xbench.runtime.lock._lock", lambda _, byte: not taken.append(byte))
 
     def places(core, card):
         monkeypatch.setattr(machine, "cores", lambda: [core])

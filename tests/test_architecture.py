@@ -17,7 +17,7 @@ MAY_IMPORT = {
     "envs": ["errors"],
     "results": ["errors"],
     "plan": ["errors", "ops", "results.document", *ADAPTER_DATA],
-    "importers": ["errors", "ops", "results.document", "plan", "envs", "runtime.machine"],
+    "importers": ["errors", "ops", "results.document", "plan", "envs", "runtime.placement"],
     "analysis": ["errors", "results"],
     "report": ["results", "analysis"],
     "runtime": ["errors", "plan", "envs", "results", "analysis.setups", "worker.protocol"],

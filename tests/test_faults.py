@@ -14,8 +14,9 @@ import pytest
 from support import FAULTY, PROGRAM, QUICK, xbench
 
 from xbench.results import files
-from xbench.runtime import machine
-from xbench.runtime.host import Host, clock, neighbours, processes
+from xbench.runtime import connection, machine, neighbours, processes
+from xbench.runtime.host import Host
+from xbench.runtime.placement import default_threads
 from xbench.worker import threads
 
 ADD = f"elementwise --op add --size 12,13,14 {QUICK} --format csv"
@@ -109,7 +110,9 @@ def test_a_second_xbench_says_so_and_waits_for_its_turn():
 def test_a_suspension_uses_no_budget(monkeypatch):
     """Ctrl-Z shows as a leap of the clock. Here one comes with every tenth visit."""
     calls, ask = [], processes.Process.ask
-    monkeypatch.setattr(clock, "monotonic", lambda: time.monotonic() + 1000 * (len(calls) // 10))
+    monkeypatch.setattr(
+        connection, "monotonic", lambda: time.monotonic() + 1000 * (len(calls) // 10)
+    )
     monkeypatch.setattr(processes.Process, "ask", lambda *a: calls.append(a) or ask(*a))
     command = f"elementwise --op add --size 8 -b {FAULTY} --threads 1 --timeout 100"
     assert xbench(f"{command} --max-time 1 --precision 0.01% --save results.json").code == 0
@@ -179,7 +182,7 @@ def test_a_cgroups_limits_count(membership, monkeypatch):
         Path(name).write_text(text)
     monkeypatch.setattr(machine, "CGROUPS", Path())
     monkeypatch.setattr(machine, "MEMBERSHIP", Path("membership"))
-    assert (machine.cpu_limit(), machine.default_threads(), machine.free_memory()) == (1.5, 1, 4000)
+    assert (machine.cpu_limit(), default_threads(), machine.free_memory()) == (1.5, 1, 4000)
 
 
 def test_a_cpu_limit_below_the_threads_gets_a_footnote(monkeypatch):
@@ -222,14 +225,14 @@ def test_only_a_program_that_never_pauses_holds_a_core(monkeypatch, idle, free):
     assert neighbours.free_cores(3) == free
 
 
-@pytest.mark.skipif(machine.default_threads() < 2, reason="it needs two cores")
+@pytest.mark.skipif(default_threads() < 2, reason="it needs two cores")
 def test_a_run_takes_the_free_cores_and_a_resume_keeps_its_count(monkeypatch):
     command = f"elementwise --op add --size 8 -b {FAULTY} --max-time 1ms --save a.json --resume"
     monkeypatch.setattr(Host, "free_cores", lambda *_: machine.cores()[:1])
     assert xbench(command).code == 0
     saved = files.read("a.json")
     assert (saved.targets[0].settings["threads"], saved.machine.cores) == (1, len(machine.cores()))
-    assert saved.targets[0].held_cores == machine.default_threads() - 1
+    assert saved.targets[0].held_cores == default_threads() - 1
     saved.complete, saved.cases = False, []
     Path("a.json").write_bytes(files.encode(saved))
     monkeypatch.setattr(Host, "free_cores", lambda *_: None)

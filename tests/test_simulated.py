@@ -9,7 +9,7 @@ from simulation import PROBE_MS, Card, Framework, Machine, spells
 from support import xbench
 
 from xbench.results import files
-from xbench.runtime.host import history
+from xbench.runtime import probe
 
 ALWAYS = [(0, 1000)]
 SWEEP = "--size 10,100,1000 --depth 12"  # runs of 1.2, 12 and 120 ms, the last in pieces
@@ -161,13 +161,13 @@ def test_a_gpu_is_not_judged_by_the_cpu():
 
 
 def test_the_history_keeps_the_best_of_the_last_day(monkeypatch):
-    monkeypatch.setattr(history, "cache_folder", Path.cwd)
+    monkeypatch.setattr(probe, "cache_folder", Path.cwd)
     for hour, ms in [(0, 0.2), (1, 0.4), (2, 0.3), (3, 0.5)]:
-        monkeypatch.setattr(history.time, "time", lambda hour=hour: 3600.0 * hour)
-        history.add(2, ms)
-    assert (history.best_ms(2), history.best_ms(1)) == (0.2, float("inf"))
-    monkeypatch.setattr(history.time, "time", lambda: history.KEPT_SECONDS + 60.0)
-    assert history.best_ms(2) == 0.3
+        monkeypatch.setattr(probe.time, "time", lambda hour=hour: 3600.0 * hour)
+        probe.remember(2, ms)
+    assert (probe.best_ms(2), probe.best_ms(1)) == (0.2, float("inf"))
+    monkeypatch.setattr(probe.time, "time", lambda: probe.KEPT_SECONDS + 60.0)
+    assert probe.best_ms(2) == 0.3
 
 
 @pytest.mark.parametrize("glimpse", [0.03, 0.15])

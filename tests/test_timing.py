@@ -11,6 +11,7 @@ from support import FAULTY, PROGRAM, QUICK, ROOT, cases, checked, refusal, shell
 
 import xbench as api
 from xbench.runtime import machine
+from xbench.runtime.placement import default_threads
 
 SMALL = "--channels 8 --resolution 12 --depth 2"
 
@@ -28,7 +29,7 @@ def test_torch_against_megengine_from_a_folder_that_holds_a_torch_py():
     for row in outcome.rows:
         assert 0 < float(row["low_ms"]) <= float(row["time_ms"]) <= float(row["high_ms"])
     targets = json.loads(Path("my été/é 1.json").read_text())["targets"]
-    assert {target["settings"]["threads"] for target in targets} == {machine.default_threads()}
+    assert {target["settings"]["threads"] for target in targets} == {default_threads()}
     assert targets[1]["numpy"].startswith("1.")
 
 

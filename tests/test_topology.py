@@ -10,8 +10,7 @@ from support import FAULTY, xbench
 
 from xbench.analysis.compare import compare
 from xbench.plan.targets import parse_targets
-from xbench.runtime import machine, topology
-from xbench.runtime.targets.threads import default_threads
+from xbench.runtime import machine, placement
 
 
 def core(*cpus, socket=0, capacity=None):
@@ -75,7 +74,7 @@ def chosen(specs="numpy", resumed=None, free=None):
     """The default, each target's cores, and the cores of xbench itself."""
     targets, before = parse_targets(specs, {"numpy": ()}), machine.cores()
     host = SimpleNamespace(free_cores=lambda wanted: free)
-    with default_threads(host, targets, resumed, print) as threads:
+    with placement.placed(host, targets, resumed, print) as threads:
         found = threads, [threads.cores_for(t.settings) for t in targets], machine.cores()
     assert machine.cores() == before
     return found
@@ -104,7 +103,7 @@ def chosen(specs="numpy", resumed=None, free=None):
 def test_the_default_is_the_performance_cores_of_one_socket(on, name, mask, limit, count, cores):
     on(name, mask, limit)
     threads, [given], watched = chosen()
-    assert (threads.number, sorted(given), watched) == (count, list(cores), list(cores))
+    assert (threads.threads, sorted(given), watched) == (count, list(cores), list(cores))
 
 
 @pytest.mark.parametrize("name", MACHINES)
@@ -112,9 +111,9 @@ def test_any_count_has_a_cpu_for_each_thread_and_leads_on_a_performance_core(on,
     on(name)
     cpus = machine.cpus()
     for threads in range(1, len(cpus) + 1):
-        cores = topology.cores_for(threads, cpus)
+        cores = placement.cores_for(threads, cpus)
         assert len(set(cores)) >= threads
-        assert cpus[cores[0]] in topology.preferred(cpus)
+        assert cpus[cores[0]] in placement.preferred(cpus)
 
 
 def test_more_threads_take_whole_cores_first_and_leave_other_targets_where_they_were(on):
@@ -126,7 +125,7 @@ def test_more_threads_take_whole_cores_first_and_leave_other_targets_where_they_
 def test_cores_that_other_programs_hold_are_left_to_them(on):
     on("big.LITTLE")
     threads, cores, watched = chosen(free=[4, 6, 7])
-    assert (threads.number, threads.cut, cores, watched) == (3, 1, [[7, 6, 4]], [4, 6, 7])
+    assert (threads.threads, threads.cut, cores, watched) == (3, 1, [[7, 6, 4]], [4, 6, 7])
 
 
 def saved_with(threads):
@@ -139,7 +138,7 @@ def saved_with(threads):
 def test_a_resumed_run_keeps_its_count(on, count):
     on("laptop")
     threads, [cores], _ = chosen(resumed=saved_with(count), free=[0, 1])
-    assert (threads.number, len(cores)) == (count, max(count, 4))
+    assert (threads.threads, len(cores)) == (count, max(count, 4))
 
 
 def test_compare_names_a_change_of_the_count():
@@ -151,7 +150,7 @@ def test_compare_names_a_change_of_the_count():
 @pytest.mark.skipif(not hasattr(os, "sched_getaffinity"), reason="it needs Linux")
 def test_each_worker_really_starts_on_its_own_cores(monkeypatch):
     first, second, *_ = machine.cores()
-    monkeypatch.setattr(topology, "cores_for", lambda threads, _: [second, first][:threads])
+    monkeypatch.setattr(placement, "cores_for", lambda threads, _: [second, first][:threads])
     report = "\nFaulty.version = '+'.join(map(str, sorted(os.sched_getaffinity(0))))"
     Path("mask.py").write_text(Path(FAULTY.strip("'")).read_text() + report)
     command = "elementwise --op add --size 8 -b mask.py --threads 1,2 --device cpu --max-time 1ms"

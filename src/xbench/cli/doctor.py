@@ -23,7 +23,8 @@ from xbench.plan.targets import parse_targets, split_targets
 from xbench.report.words import printable
 from xbench.results.privacy import without_home
 from xbench.runtime import machine
-from xbench.runtime.targets.launch import NoSuchDevice
+from xbench.runtime.launch import NoSuchDevice
+from xbench.runtime.placement import default_threads
 
 
 def command(name: str) -> click.Command:
@@ -75,7 +76,7 @@ def _print(findings: Iterable[Finding]) -> list[Level]:
 def _machine_findings() -> Iterator[tuple[Level, str]]:
     found, limit = machine.describe(), machine.cpu_limit()
     yield "ok", f"xbench {__version__} on {found.os}"
-    yield "ok", f"{found.cpu}: {found.cores} cores, {machine.default_threads()} threads by default"
+    yield "ok", f"{found.cpu}: {found.cores} cores, {default_threads()} threads by default"
     yield "ok", f"{machine.free_memory() / 1e9:.1f} GB of memory is free"
     if limit is not None and limit < found.cores:
         yield "note", f"a cgroup allows {limit:g} CPUs; keep --threads at or below that"

@@ -10,12 +10,11 @@ from xbench.commands.job import Job, User, backend_sources
 from xbench.commands.planning import operator_job, sources_job
 from xbench.plan.targets import Target
 from xbench.results.document import Document
-from xbench.runtime import machine
+from xbench.runtime.connection import Fault
 from xbench.runtime.host import Host
-from xbench.runtime.host.connection import Fault
-from xbench.runtime.targets.launch import Launcher
-from xbench.runtime.targets.pool import WorkerPool
-from xbench.runtime.targets.threads import DefaultThreads
+from xbench.runtime.launch import Launcher
+from xbench.runtime.placement import Placement, default_threads
+from xbench.runtime.pool import WorkerPool
 from xbench.worker.protocol import TimeByEvents
 
 SUITE = "quick"  # one case of each family
@@ -34,7 +33,7 @@ class Finding(NamedTuple):
 @contextmanager
 def started(target: Target, user: User) -> Iterator[WorkerPool]:
     """A worker for the target. It raises XbenchError rather than install anything."""
-    threads = DefaultThreads(machine.default_threads())
+    threads = Placement(default_threads())
     with closing(Host()) as host:
         launcher = Launcher(host, user, backend_sources(), False, threads, backward=False)
         with closing(WorkerPool(launcher)) as pool:

@@ -31,10 +31,10 @@ from xbench.results.journal import Journal
 from xbench.results.privacy import without_home
 from xbench.runtime import machine
 from xbench.runtime.host import Host
-from xbench.runtime.host.lock import CoreLock
-from xbench.runtime.targets.launch import Launcher
-from xbench.runtime.targets.pool import WorkerPool
-from xbench.runtime.targets.threads import DefaultThreads, default_threads
+from xbench.runtime.launch import Launcher
+from xbench.runtime.lock import CoreLock
+from xbench.runtime.placement import Placement, placed
+from xbench.runtime.pool import WorkerPool
 
 
 class User(build.User, Protocol):
@@ -79,8 +79,8 @@ class Job:
         with ExitStack() as stack:
             host, lock = stack.enter_context(closing(Host())), CoreLock(notice)
             with lock.turn():  # another xbench's turn is no reason to take fewer threads
-                threads = stack.enter_context(default_threads(host, self.targets, earlier, notice))
-            pool = stack.enter_context(closing(self._pool(host, user, threads)))
+                placement = stack.enter_context(placed(host, self.targets, earlier, notice))
+            pool = stack.enter_context(closing(self._pool(host, user, placement)))
             with user.waiting("Starting the workers"):
                 pool.start(self.targets)
             if self.gpu_plan and all(live.device != "cpu" for live in pool.targets):
@@ -101,10 +101,10 @@ class Job:
             document.complete = True
         return document
 
-    def _pool(self, host: Host, user: User, threads: DefaultThreads) -> WorkerPool:
+    def _pool(self, host: Host, user: User, placement: Placement) -> WorkerPool:
         backward = any(case.backward for group in self.plan.groups for case in group)
         may_install = not self.options.no_install
-        return WorkerPool(Launcher(host, user, backend_sources(), may_install, threads, backward))
+        return WorkerPool(Launcher(host, user, backend_sources(), may_install, placement, backward))
 
     def _heading(self, pool: WorkerPool, hardware: Machine) -> Document:
         options, plan = self.options, self.plan

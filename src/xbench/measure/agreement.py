@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from xbench.measure.cells import Context, WindowCell
-from xbench.runtime.host.connection import Fault
+from xbench.runtime.connection import Fault
 from xbench.workloads.outputs import Outputs, held_against
 
 VIEW = "its result is a view, so it moves no data, while another column makes a copy"

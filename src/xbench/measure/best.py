@@ -8,7 +8,7 @@ from typing import Any
 from xbench.analysis.stats import MARGIN
 from xbench.measure.cells import Context, WindowCell, WindowGroup
 from xbench.measure.window import Window
-from xbench.runtime.host.connection import Fault
+from xbench.runtime.connection import Fault
 from xbench.worker.protocol import Alternatives
 
 SECONDS_PER_RIVAL = 0.25

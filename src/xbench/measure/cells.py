@@ -15,10 +15,10 @@ from xbench.analysis.estimator import Estimate, Visit
 from xbench.ops.case import Case
 from xbench.plan.options import Options
 from xbench.runtime import machine
+from xbench.runtime.connection import Fault
 from xbench.runtime.host import Host
-from xbench.runtime.host.connection import Fault
-from xbench.runtime.host.processes import Process
-from xbench.runtime.targets.live import LiveTarget
+from xbench.runtime.launch import LiveTarget
+from xbench.runtime.processes import Process
 from xbench.worker.protocol import Calibration, Sample, Samples, Start
 from xbench.workloads.kinds import definition
 

@@ -11,8 +11,8 @@ from xbench.measure.cells import WindowCell
 from xbench.plan.options import Options
 from xbench.results.document import Cell, Limits, Note
 from xbench.runtime import machine
-from xbench.runtime.host.connection import Fault
-from xbench.runtime.targets.pool import WorkerPool
+from xbench.runtime.connection import Fault
+from xbench.runtime.pool import WorkerPool
 from xbench.worker.protocol import Explain, MeasureLimits
 
 

@@ -11,7 +11,7 @@ from xbench.measure.cells import WindowCell
 from xbench.results.document import Note
 from xbench.results.privacy import without_home
 from xbench.runtime import machine
-from xbench.runtime.targets.live import LiveTarget
+from xbench.runtime.launch import LiveTarget
 
 NEAR_FLOOR = 0.2
 
@@ -86,5 +86,5 @@ def _on_cores(cell: WindowCell) -> Iterator[str]:
             f"a cgroup allows {limit:g} CPUs, too few for {threads} thread{'s' * (threads > 1)}, "
             f"so the runs stall; {remedy}"
         )
-    elif machine.allowed_cores() < threads:
-        yield f"{threads} threads share {machine.allowed_cores()} cores; lower --threads"
+    elif len(machine.cores()) < threads:
+        yield f"{threads} threads share {len(machine.cores())} cores; lower --threads"

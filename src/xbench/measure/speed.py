@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from statistics import fmean, median
 
 from xbench.runtime.host import Host
-from xbench.runtime.host.probe import Reading
+from xbench.runtime.probe import Reading
 
 HELD_READINGS = 15  # single readings glimpse speeds that no operator ever sees
 SLOW = 1.3

@@ -12,11 +12,11 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 
 from xbench.results.document import Machine
-from xbench.runtime import topology
 
 DEVICES = Path("/sys/devices")
 CGROUPS = Path("/sys/fs/cgroup")
@@ -27,7 +27,7 @@ LARGEST_GPU_CACHE = 128 << 20
 
 def describe() -> Machine:
     system = f"{platform.system()} {platform.release()} {platform.machine()}"
-    return Machine(_cpu_name(), allowed_cores(), system, list(gpus()))
+    return Machine(_cpu_name(), len(cores()), system, list(gpus()))
 
 
 def _read(path: Path | str) -> str:
@@ -71,18 +71,16 @@ def cores() -> list[int]:
     return list(range(os.cpu_count() or 1))
 
 
-def are_alike(numbers: list[int]) -> bool:
-    """Whether these cores are known to be of one kind, as a hybrid processor's are not."""
-    folders = [Path(f"/sys/devices/system/cpu/cpu{number}") for number in numbers]
-    kinds = {(_read(f / "cpu_capacity"), _read(f / "cpufreq/cpuinfo_max_freq")) for f in folders}
-    return len(kinds) == 1 and folders[0].exists()
+class Cpu(NamedTuple):
+    """A logical CPU. Where the system shows no topology, each is a core, and all are alike."""
+
+    number: int
+    siblings: str  # the list of its physical core's CPUs, which identifies that core
+    socket: str
+    capacity: float  # its speed, in any unit
 
 
-def allowed_cores() -> int:
-    return len(cores())
-
-
-def cpus() -> list[topology.Cpu]:
+def cpus() -> list[Cpu]:
     """The same CPUs, with what Linux shows of their cores and sockets."""
     # On Intel's hybrid processors, many kernels give all cores the same capacity.
     performance = _cpu_list(_read(DEVICES / "cpu_core/cpus"))
@@ -92,7 +90,7 @@ def cpus() -> list[topology.Cpu]:
         siblings = _read(folder / "topology/thread_siblings_list")
         socket = _read(folder / "topology/physical_package_id")
         capacity = number in performance if performance else _read(folder / "cpu_capacity") or 1
-        found.append(topology.Cpu(number, siblings, socket, float(capacity)))
+        found.append(Cpu(number, siblings, socket, float(capacity)))
     return found
 
 
@@ -102,10 +100,10 @@ def _cpu_list(text: str) -> set[int]:
     return {n for first, last in spans for n in range(int(first), int(last or first) + 1)}
 
 
-def default_threads() -> int:
-    # macOS tells how many performance cores there are, but not which.
-    fast = _output("sysctl", "-n", "hw.perflevel0.physicalcpu") if sys.platform == "darwin" else ""
-    return int(fast) if fast.isdigit() else topology.default_threads(cpus(), cpu_limit())
+def apple_performance_cores() -> int | None:
+    """macOS tells how many there are, but not which."""
+    count = _output("sysctl", "-n", "hw.perflevel0.physicalcpu") if sys.platform == "darwin" else ""
+    return int(count) if count.isdigit() else None
 
 
 def _cgroups(controller: str) -> Iterator[Path]:
@@ -146,7 +144,7 @@ def cache_bytes(device: str) -> int:
         return LARGEST_GPU_CACHE
     instances = {}
     for core in cores():
-        levels = sorted(Path(f"/sys/devices/system/cpu/cpu{core}/cache").glob("index*"))
+        levels = sorted(DEVICES.glob(f"system/cpu/cpu{core}/cache/index*"))
         if levels and (size := re.fullmatch(r"(\d+)K", _read(levels[-1] / "size"))):
             instances[_read(levels[-1] / "shared_cpu_list")] = int(size[1]) << 10
     return sum(instances.values()) or ASSUMED_CACHE

@@ -18,7 +18,7 @@ from xbench.envs.store import Environment
 from xbench.errors import UsageError, XbenchError
 from xbench.plan.options import Options
 from xbench.plan.targets import Target
-from xbench.runtime import machine
+from xbench.runtime.placement import default_threads
 
 RECORDER = Path(__file__).with_name("record.py")
 # As in a worker. Returning each large tensor to the system would read as work outside torch.
@@ -35,7 +35,7 @@ def capture(
         environment = Environment("torch", target.version or RECIPES["torch"].version)
         python = str(provide(environment, user, not options.no_install))
     threads = target.settings.get("threads") or targets[0].settings.get("threads")
-    asked = {**request, "threads": threads or machine.default_threads()}
+    asked = {**request, "threads": threads or default_threads()}
     allocator = KEEP_FREED_MEMORY if target.settings.get("allocator") != "system" else {}
     with user.waiting(f"Running {request['name']}"):
         return _record(python, os.environ | allocator | target.env, asked, options.timeout)

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
 import signal
 import subprocess
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -14,15 +15,14 @@ from typing import Any
 import psutil
 
 from xbench.runtime import machine
-from xbench.runtime.host.addresses import fixed_addresses
-from xbench.runtime.host.clock import Clock
-from xbench.runtime.host.connection import Connection, Fault
+from xbench.runtime.connection import Clock, Connection, Fault
 from xbench.worker.protocol import End, Fork, Load, Loaded, Reply, Request
 
-BOOT = Path(__file__).parents[2] / "worker" / "boot.py"
+BOOT = Path(__file__).parents[1] / "worker" / "boot.py"
 LOAD_TIMEOUT = 300  # seconds; a first import from a network disk is slow
 # A process is stopped once it holds this many times the memory that is still free.
 GREED, HARMLESS_BYTES = 2, 1 << 30
+QUERY_PERSONALITY, ADDR_NO_RANDOMIZE = 0xFFFFFFFF, 0x40000
 
 
 class Worker:
@@ -40,7 +40,7 @@ class Worker:
         self._loaded: Loaded | None = None
         descriptor = connection.theirs.fileno()
         try:
-            with fixed_addresses() as self.has_fixed_addresses:
+            with _fixed_addresses() as self.has_fixed_addresses:
                 self._process = subprocess.Popen(
                     # Padded, as the length of the arguments moves the stack.
                     [self._python, "-s", str(BOOT), f"{descriptor:05}"],
@@ -166,3 +166,20 @@ class Process:
     def close(self) -> None:
         self._kill()
         self._connection.close()
+
+
+@contextmanager
+def _fixed_addresses() -> Iterator[bool]:
+    """Turns off address randomisation for the programs started meanwhile. Yields whether it could.
+
+    Where a library is loaded decides conflicts in the caches and the branch predictor, by up to 3%
+    for a small case. Every round inherits that from its worker, so no interval would show it.
+    """
+    personality = getattr(ctypes.CDLL(None), "personality", lambda _: -1)
+    usual = personality(QUERY_PERSONALITY)
+    allowed = usual != -1 and personality(usual | ADDR_NO_RANDOMIZE) != -1
+    try:
+        yield allowed
+    finally:
+        if allowed:
+            personality(usual)

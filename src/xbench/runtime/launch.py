@@ -6,6 +6,7 @@ import os
 import shlex
 import sys
 from collections.abc import Mapping
+from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,15 +17,50 @@ from xbench.envs.store import Environment
 from xbench.errors import XbenchError
 from xbench.plan.targets import Target
 from xbench.runtime import machine
+from xbench.runtime.cards import Card
+from xbench.runtime.connection import Fault
 from xbench.runtime.host import Host
-from xbench.runtime.host.connection import Fault
-from xbench.runtime.targets.live import LiveTarget
-from xbench.runtime.targets.threads import DefaultThreads
-from xbench.worker.protocol import Load
+from xbench.runtime.placement import Placement
+from xbench.runtime.processes import LOAD_TIMEOUT, Process, Worker
+from xbench.worker.protocol import Load, Reply, Request
 
 
 class NoSuchDevice(XbenchError):
     """The backend works, but not on the device that was asked for."""
+
+
+@dataclass(eq=False)
+class LiveTarget:
+    """A target whose worker has been started."""
+
+    target: Target
+    worker: Worker
+    environment: Environment | None
+    threads: int
+    device: str = "cpu"
+    card: Card | None = None
+
+    @property
+    def starts_slowly(self) -> bool:
+        """Each fresh process pays for a context on the card, or for the framework's import."""
+        return self.device != "cpu" or self.worker.loaded().starts_by_exec
+
+    @property
+    def exclusive_card(self) -> str | None:
+        """Which card it is on, if that allows only one process at a time."""
+        return self.card.uuid if self.card and self.card.exclusive else None
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return self.target.settings | {"device": self.device, "threads": self.threads}
+
+    def fork(self, timeout: float = LOAD_TIMEOUT, **changes: Any) -> Process:
+        return self.worker.fork(self.settings | changes, timeout)
+
+    def ask(self, request: Request[Reply], timeout: float = LOAD_TIMEOUT, **changes: Any) -> Reply:
+        """One request, in a fresh process of its own."""
+        with closing(self.fork(timeout, **changes)) as process:
+            return process.ask(request)
 
 
 @dataclass(frozen=True)
@@ -33,7 +69,7 @@ class Launcher:
     user: User
     sources: Mapping[str, str]  # each named backend's module
     may_install: bool
-    threads: DefaultThreads
+    placement: Placement
     backward: bool
 
     def launch(self, target: Target, framework: str | None = None) -> LiveTarget:
@@ -46,10 +82,10 @@ class Launcher:
             python, path = _working(target, target.python), []
         else:
             python, path = sys.executable, pythons.own_path()
-        threads = target.settings.get("threads", self.threads.number)
+        threads = target.settings.get("threads", self.placement.threads)
         settings = target.settings | {"device": "cpu", "threads": threads}
         source = self.sources.get(target.backend, target.backend)
-        cores, held = self.threads.cores_for(settings), list(self.threads.held_cores)
+        cores, held = self.placement.cores_for(settings), list(self.placement.held_cores)
         load = Load(source, settings, self.backward, path, cores, held)
         worker = self.host.start_worker(python, _variables(settings) | target.env, load)
         return LiveTarget(target, worker, environment, threads)

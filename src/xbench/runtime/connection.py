@@ -8,13 +8,32 @@ import socket
 import tempfile
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from time import monotonic
 from typing import IO, Any
 
 from xbench.results.document import Status
-from xbench.runtime.host.clock import TICK, Clock
 from xbench.worker.protocol import Channel, Failure
 
 MOST_OUTPUT = 32 << 20
+TICK = 0.1  # seconds; a wait for a reply reads the clock at least this often
+PAUSE = 1.0  # so a longer gap between two readings means that xbench was suspended
+
+
+class Clock:
+    """Time that passes while xbench is awake, so that Ctrl-Z uses up no budget or timeout."""
+
+    def __init__(self) -> None:
+        self.pauses = 0
+        self._awake = 0.0
+        self._last = monotonic()
+
+    def now(self) -> float:
+        gap, self._last = monotonic() - self._last, monotonic()
+        if gap > PAUSE:
+            self.pauses += 1
+        else:
+            self._awake += gap
+        return self._awake
 
 
 class Fault(Exception):

@@ -6,19 +6,28 @@ with saved files.
 
 from __future__ import annotations
 
+import hashlib
 import mmap
 import os
+import platform
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from math import inf
+from pathlib import Path
 from time import perf_counter
 from typing import NamedTuple
 
+import msgspec
 import numpy as np
 
+from xbench.envs.store import cache_folder
 from xbench.runtime import machine
 
 MOST_THREADS = 4  # more would queue for the interpreter's lock
 ROW, SCALAR_ROWS, REFERENCE_ROWS = 4096, 100, 600
+# The best time is kept this long: a slow spell can last hours, but a machine may slow for good.
+KEPT_SECONDS = 24 * 3600
 
 _A, _B = np.ones((2, 32_768), np.float32)
 
@@ -88,3 +97,30 @@ def _serial_ms() -> float:
         sum(map(abs, range(4000)))
         times.append(perf_counter() - start)
     return min(times) * 1000
+
+
+def best_ms(threads: int) -> float:
+    """The best time that the probe has lately held on this machine."""
+    return min((ms for _, ms in _history(threads)), default=inf)
+
+
+def remember(threads: int, ms: float) -> None:
+    faster = [entry for entry in _history(threads) if entry[1] < ms]
+    with suppress(OSError):  # a run can do without
+        _history_file(threads).parent.mkdir(parents=True, exist_ok=True)
+        _history_file(threads).write_bytes(msgspec.json.encode([*faster, (time.time(), ms)]))
+
+
+def _history(threads: int) -> list[tuple[float, float]]:
+    with suppress(OSError, msgspec.DecodeError):
+        entries = msgspec.json.decode(
+            _history_file(threads).read_bytes(), type=list[tuple[float, float]]
+        )
+        return [(when, ms) for when, ms in entries if time.time() - when < KEPT_SECONDS and ms > 0]
+    return []
+
+
+def _history_file(threads: int) -> Path:
+    """Several machines may share a home folder, and the probe's speed depends on NumPy's build."""
+    key = repr((platform.node(), machine.describe().cpu, machine.cores(), threads, np.__version__))
+    return cache_folder() / "speed" / f"{hashlib.sha256(key.encode()).hexdigest()[:16]}.json"

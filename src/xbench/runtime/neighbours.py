@@ -42,7 +42,7 @@ class Neighbours:
         wall, now = time.monotonic() - self._start, self._accounted()
         if now is None or self._before is None:
             return inf
-        cores = machine.allowed_cores()
+        cores = len(machine.cores())
         return max(0.0, cores * wall - (now - self._before) - RESOLUTION * sqrt(cores))
 
     def _accounted(self) -> float | None:

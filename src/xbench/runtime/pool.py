@@ -1,0 +1,147 @@
+"""A command's workers: started side by side, each given a device, described, and ended together."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from xbench.analysis.setups import written
+from xbench.envs.recipes import providing
+from xbench.errors import UsageError, XbenchError
+from xbench.plan.targets import Target, accepted
+from xbench.results.document import RecordedTarget
+from xbench.results.privacy import without_home
+from xbench.runtime import machine
+from xbench.runtime.connection import Fault
+from xbench.runtime.launch import Launcher, LiveTarget, cannot_run, cuda_remedy
+from xbench.worker.protocol import Describe, Description
+
+
+class WorkerPool:
+    def __init__(self, launcher: Launcher) -> None:
+        self.targets: list[LiveTarget] = []
+        self.described: list[RecordedTarget] = []  # one for each of those
+        self.left_out: dict[str, str] = {}
+        self.notes: list[str] = []
+        self._launcher, self._workers = launcher, ExitStack()
+
+    def start(self, targets: list[Target]) -> None:
+        columns: dict[str, list[Target]] = {}
+        for target in targets:
+            columns.setdefault(target.name or target.label, []).append(target)
+        launched, loaded = [], []
+        for target, *_ in columns.values():
+            with self._unless_optional(target):
+                launched.append(self._launch(target))
+        for live in launched:
+            with self._unless_optional(live.target, live):
+                loaded.append(self._await_import(live))
+        self._choose_devices(loaded)
+        for live in loaded:
+            with self._unless_optional(live.target, live):
+                self._add(live, columns[live.target.name or live.target.label])
+
+    def close(self) -> None:
+        self._workers.close()
+
+    def _launch(self, target: Target, framework: str | None = None) -> LiveTarget:
+        live = self._launcher.launch(target, framework)
+        self._workers.callback(live.worker.close)
+        return live
+
+    def _await_import(self, live: LiveTarget) -> LiveTarget:
+        target = live.target
+        try:
+            loaded = live.worker.loaded()
+        except Fault as fault:  # a user's file may build on a framework that lives elsewhere
+            framework = providing(fault.missing)
+            if not (framework and target.is_file) or target.python or live.environment:
+                raise
+            return self._await_import(self._launch(target, framework))
+        live.target = accepted(target, loaded.honours)
+        return live
+
+    def _choose_devices(self, targets: list[LiveTarget]) -> None:
+        """`auto` is CUDA only if every such target can use it."""
+        undecided = [t for t in targets if t.target.settings.get("device", "auto") == "auto"]
+        reasons: list[str] = []
+        remedies: list[str] = []
+        for live in undecided if machine.may_have_gpu() else ():
+            try:
+                live.ask(Describe(), device="cuda:0")
+            except Fault as fault:
+                reasons.append(f"{live.target.label} cannot use CUDA: {fault.note}")
+                remedies += filter(None, [cuda_remedy(live)])
+        auto = "cuda:0" if machine.may_have_gpu() and not reasons else "cpu"
+        for live in targets:
+            live.device = auto if live in undecided else live.target.settings["device"]
+        for note in [f"Timed on the CPU, as {'; '.join(reasons)}.", *remedies] if reasons else ():
+            self.notes.append(note)
+            self._launcher.user.notice(note)
+
+    def _add(self, live: LiveTarget, columns: list[Target]) -> None:
+        """The columns of one target share its worker."""
+        description = live.ask(Describe())
+        live.card = self._launcher.host.find_card(live.device, description.gpu, live.target.env)
+        for column in columns:
+            own = replace(live, target=replace(column, settings=live.target.settings))
+            self.described.append(_recorded(own, description, self._launcher.placement.cut))
+            self.targets.append(own)
+        self.notes += _lacking_controls(live)
+
+    @contextmanager
+    def _unless_optional(self, target: Target, live: LiveTarget | None = None) -> Iterator[None]:
+        """A default target that cannot run is left out; any other ends the command."""
+        try:
+            yield
+        except Fault as fault:
+            self._leave_out(target, cannot_run(target, fault, live))
+        except XbenchError as error:
+            self._leave_out(target, error)
+
+    def _leave_out(self, target: Target, error: XbenchError) -> None:
+        if not target.optional or isinstance(error, UsageError):
+            raise error from None
+        self.left_out[target.label] = str(error)
+        self._launcher.user.notice(f"{error}\nGoing on without {target.label}.")
+
+
+def _recorded(live: LiveTarget, description: Description, held_cores: int) -> RecordedTarget:
+    """The target as results record it, with its settings as they took effect."""
+    target, loaded, file = live.target, live.worker.loaded(), Path(live.target.backend)
+    effective = description.settings | {"allocator": loaded.allocator}
+    for name, value in target.settings.items():
+        if name != "device" and effective.get(name, value) != value:
+            raise UsageError(
+                f"{target.name or target.label}: {name}={written(value)} does not take effect on "
+                f"{live.device} here, where it is {written(effective[name])}; remove it"
+            )
+    return RecordedTarget(
+        label=without_home(target.label),
+        name=without_home(target.name),
+        params={name: without_home(text) for name, text in target.params.items()},
+        backend=file.name,
+        framework=loaded.framework,
+        version=loaded.version,
+        python=loaded.python,
+        numpy=loaded.numpy,
+        settings=effective,
+        env={name: without_home(value) for name, value in target.env.items()},
+        gpu="CUDA" if description.gpu == "" else description.gpu,  # the backend cannot name it
+        file_digest=hashlib.sha256(file.read_bytes()).hexdigest()[:12] if target.is_file else None,
+        held_cores=0 if "threads" in target.settings else held_cores,
+    )
+
+
+def _lacking_controls(live: LiveTarget) -> Iterator[str]:
+    """What this system keeps xbench from controlling."""
+    loaded = live.worker.loaded()
+    if loaded.allocator != live.settings.get("allocator", "keep"):
+        yield "Without glibc, freed memory cannot be kept: times include page faults."
+    if not live.worker.has_fixed_addresses:
+        yield "Addresses cannot be fixed here, which can move a small case by 3%."
+    if not loaded.sees_waiting:
+        yield "This system does not show when another program takes a core from a sample."

@@ -1,1 +1,0 @@
-"""From the targets that were asked for to workers that are known to run."""
