@@ -10,9 +10,11 @@ import pytest
 from backends.inside import inside
 from support import QUICK, cases, checked, refusal, xbench
 
+from xbench.analysis.setups import target_changes
 from xbench.backends import BUILT_IN, Setting
 from xbench.envs.recipes import RECIPES
 from xbench.envs.store import Environment
+from xbench.runtime.targets.describe import describe
 
 LINEAR = "linear --rows 16 --in-features 64 --bias on"
 RUNTIMES = ("onnxruntime", "openvino")
@@ -38,6 +40,26 @@ def test_operands_can_be_overwritten_unnoticed(backend):
     # MegEngine computes with the host's copy of a tiny tensor.
     expected = {"jax": [False] * 3, "megengine": [True, True, False]}
     assert inside(backend, "overwritten", sizes) == expected.get(backend, [True] * 3)
+
+
+@pytest.mark.parametrize(
+    ("backend", "lacking"),
+    [
+        ("torch", []),
+        ("jax", []),
+        ("numpy", ["bfloat16"]),
+        ("megengine", ["float64", "int64", "complex64"]),
+    ],
+)
+def test_a_dtype_comes_back_unchanged_or_is_declined(backend, lacking):
+    assert inside(backend, "lacking_dtypes") == lacking
+
+
+def test_jax_is_jitted_unless_told_otherwise_and_only_that_is_a_change_of_settings(runner):
+    assert checked(runner("jax"), *cases("norm --op rms --shape 4x8"), compile=False)[0] == "ok"
+    jitted, eager = (describe(runner(spec), 0) for spec in ("jax", "jax:compile=off"))
+    assert ("compile" in jitted.settings, eager.settings["compile"]) == (False, False)
+    assert [len(target_changes(jitted, other)) for other in (jitted, eager)] == [0, 1]
 
 
 @pytest.mark.parametrize("backend", RUNTIMES)

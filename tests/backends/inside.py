@@ -15,7 +15,8 @@ import numpy as np
 
 from xbench.backends.base import Settings, Unsupported
 from xbench.ops import operator
-from xbench.ops.case import Case
+from xbench.ops.case import Case, Spec
+from xbench.ops.dtypes import EVERY_DTYPE
 from xbench.workloads.operator import check
 
 
@@ -111,6 +112,27 @@ def overwritten(adapter, cases):
         layer.check(new if done else old, layer(operands))
         answers.append(done)
     return answers
+
+
+def lacking_dtypes(adapter):
+    """Those that it declines. Every other must come back as it went, at any rank."""
+    backend, lacking = adapter(Settings("cpu", 1)), []
+    for dtype in EVERY_DTYPE:
+        try:
+            backend.require(dtype)
+        except Unsupported:
+            lacking.append(dtype)
+            continue
+        for shape in ((), (1,), (3, 1, 4)):
+            values = np.resize([-3, 0, 100], shape) + (2j if dtype == "complex64" else 0)
+            array = np.asarray(values).astype("float32" if dtype == "bfloat16" else dtype)
+            spec = Spec("x", shape, dtype)
+            tensor = backend.upload(array, spec)
+            backend.sync(tensor)
+            back = backend.download(tensor, spec)
+            assert (backend.dtype(tensor), back.dtype, back.shape) == (dtype, array.dtype, shape)
+            assert np.array_equal(back, array), spec
+    return lacking
 
 
 def with_weights(adapter, case):

@@ -58,7 +58,8 @@ def facts(target: RecordedTarget) -> dict[str, Any]:
     """All that its times may depend on, but for the machine."""
     names = ("backend", "file_digest", "version", "python", "numpy", "gpu")
     own = {name: getattr(target, name) for name in names}
-    return own | UNRECORDED | recorded(target) | target.params
+    compiled = {"compile": target.framework == "jax"}  # which records it only when it is off
+    return own | UNRECORDED | compiled | recorded(target) | target.params
 
 
 def target_changes(old: RecordedTarget, new: RecordedTarget) -> list[str]:

@@ -37,6 +37,7 @@ class Backend(ABC):
     # Its optional settings: a built-in one by name, or a declaration. Any other is refused.
     honours: ClassVar[tuple[str | Setting, ...]] = ()
     default_weights: ClassVar[str] = "input"  # an inference runtime is deployed with "constant"
+    default_compile: ClassVar[bool] = False
     devices: ClassVar[tuple[str, ...]] = ("cpu", "cuda")  # the kinds that it may be asked for
     nhwc_ranks: ClassVar[tuple[int, ...]] = (4, 5)
     missing_dtypes: ClassVar[dict[str, str]] = {}  # each with the reason that a footnote gives
@@ -49,6 +50,8 @@ class Backend(ABC):
         values = {name: own["default"] for name, own in self.declared().items()} | vars(settings)
         if values["weights"] == "auto":
             values["weights"] = self.default_weights
+        if values["compile"] is None:
+            values["compile"] = self.default_compile
         self.settings = Settings(**values)
         self.nhwc = settings.layout == "nhwc"
         self.notes: list[str] = []

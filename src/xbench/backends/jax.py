@@ -1,4 +1,4 @@
-"""The adapter for JAX. A layer is one jitted call, with its operands as arguments."""
+"""The adapter for JAX. A layer is one jitted call that takes its operands as arguments."""
 
 from __future__ import annotations
 
@@ -48,6 +48,7 @@ class JaxBackend(Backend):
     framework = "jax"
     version = jax.__version__
     honours = tuple(BUILT_IN["jax"])
+    default_compile = True
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
@@ -83,6 +84,13 @@ class JaxBackend(Backend):
     def in_effect(self) -> dict[str, Any]:
         return {"autotune": False, "tf32": False} if self.settings.gpu is None else {}
 
+    def recorded(self) -> dict[str, Any]:
+        """Results name compile only when it is off, as those from before the setting must match."""
+        return {k: v for k, v in super().recorded().items() if (k, v) != ("compile", True)}
+
+    def _jit(self, function: Layer) -> Layer:
+        return jax.jit(function) if self.settings.compile else function
+
     def _order(self, spec: Spec) -> tuple[int, ...]:
         rank = len(spec.shape)
         if self._case and self._case.operator == "attention":
@@ -104,8 +112,12 @@ class JaxBackend(Backend):
         return str(tensor.dtype)
 
     def sync(self, result: Tensor) -> None:
-        # All outputs of one call are ready together.
-        (result[-1] if isinstance(result, tuple) else result).block_until_ready()
+        if not isinstance(result, tuple):
+            result.block_until_ready()
+        elif self.settings.compile:  # all outputs of one call are ready together
+            result[-1].block_until_ready()
+        else:
+            jax.block_until_ready(result)  # type: ignore[no-untyped-call]
 
     def consumed(self, tensor: Tensor) -> bool:
         return bool(tensor.is_deleted())
@@ -115,6 +127,10 @@ class JaxBackend(Backend):
         if case.operator == "create":
             return layer
         donated = (0,) if operator(case.operator).in_place(case) else ()
+        if not self.settings.compile:
+            if donated:
+                raise Unsupported("JAX works in place only in a jitted call")
+            return layer
 
         def compile_(constants: dict[str, Array]) -> Layer:
             if not constants:
@@ -228,16 +244,18 @@ class JaxBackend(Backend):
 
     def elementwise(self, case: Case) -> Layer:
         dtype, function = elementwise.compute_dtype(case), ELEMENTWISE[case.op]
+        if case.dtypes == {dtype}:
+            return function
         return lambda *operands: function(*(x.astype(dtype) for x in operands))
 
     def create(self, case: Case) -> Layer:
         if case.op == "from-host":
             return jnp.array  # device_put can alias the host's memory
         if case.op != "rand":
-            return jax.jit(partial(getattr(jnp, case.op), case.size, case.dtype))
+            return self._jit(partial(getattr(jnp, case.op), case.size, case.dtype))
         key = jax.random.key(0)
 
-        @jax.jit
+        @self._jit
         def draw(key: Tensor) -> Tensor:
             key, fresh = jax.random.split(key)
             return key, jax.random.uniform(fresh, (case.size,), case.dtype)

@@ -78,7 +78,7 @@ class MegEngineBackend(Backend):
     version = str(megengine.__version__)
     honours = tuple(BUILT_IN["megengine"])
     nhwc_ranks = (4,)
-    missing_dtypes: ClassVar = {
+    missing_dtypes: ClassVar = {"complex64": "MegEngine has no complex64"} | {
         dtype: f"MegEngine has no {dtype}; it would compute in 32 bits"
         for dtype in ("float64", "int64")
     }

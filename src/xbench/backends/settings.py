@@ -45,7 +45,7 @@ UNIVERSAL = by_name(
 )
 
 LAYOUT = Setting("layout", "nchw", "Order of axes in memory.", ("nchw", "nhwc"))
-COMPILE = Setting("compile", False, "torch.compile, or MegEngine's trace.")
+COMPILE = Setting("compile", False, "torch.compile, MegEngine's trace, or jit; on for JAX.")
 AUTOTUNE = Setting("autotune", False, "Try the algorithms; on for CUDA.")
 TF32 = Setting("tf32", False, "Let CUDA round float32 to TF32.")
 
@@ -55,7 +55,7 @@ BUILT_IN = {
         LAYOUT, COMPILE, AUTOTUNE, TF32, Setting("mkldnn", True, "Let torch use oneDNN.")
     ),
     "megengine": by_name(LAYOUT, COMPILE, AUTOTUNE, TF32),
-    "jax": by_name(LAYOUT, AUTOTUNE, TF32),
+    "jax": by_name(LAYOUT, COMPILE, AUTOTUNE, TF32),
     "onnxruntime": by_name(AUTOTUNE, TF32),
     "numpy": by_name(),
     "openvino": by_name(),
@@ -83,6 +83,7 @@ class Settings:
     ) -> None:
         vars(self).update({name: setting.default for name, setting in SETTINGS.items()}, **chosen)
         self.device, self.threads = device, threads
+        self.compile = chosen.get("compile")  # type: ignore[assignment]  # a backend fills in None
         self.autotune = device != "cpu" if autotune is None else autotune
 
     @property

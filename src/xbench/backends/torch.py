@@ -124,7 +124,7 @@ class TorchBackend(Backend):
         return True
 
     def download(self, tensor: Tensor, spec: Spec) -> Array:
-        tensor = tensor.detach().cpu()
+        tensor = tensor.detach().cpu().resolve_conj().resolve_neg()
         array: Array = (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy()
         return array
 

@@ -9,10 +9,15 @@ ITEM_BYTES = {
     "bfloat16": 2,
     "int64": 8,
     "int32": 4,
+    "int16": 2,
+    "int8": 1,
     "uint8": 1,
     "bool": 1,
+    "complex64": 8,
 }
-DTYPES = tuple(name for name in ITEM_BYTES if name != "bool")
+EVERY_DTYPE = tuple(ITEM_BYTES)  # what a tensor may hold
+# What an operator computes in. Of two, the earlier is the type of a mixed result.
+DTYPES = ("float64", "float32", "float16", "bfloat16", "int64", "int32", "uint8")
 HALVES = ("float16", "bfloat16")
 
 ALIASES = {
@@ -22,7 +27,10 @@ ALIASES = {
     "bf16": "bfloat16",
     **dict.fromkeys(("i64", "long"), "int64"),
     **dict.fromkeys(("i32", "int"), "int32"),
+    **dict.fromkeys(("i16", "short"), "int16"),
+    "i8": "int8",
     "u8": "uint8",
+    **dict.fromkeys(("c64", "cfloat"), "complex64"),
 }
 
 # The gap between 1 and the next number.
