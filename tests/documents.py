@@ -74,6 +74,19 @@ def fastest(made, **fields):
     return made
 
 
+def coded(columns, ms=1, setup="", check="baseline", **fields):
+    """`columns` gives each label's target and code, as `xbench expr` records them."""
+    times = {n: [ms * n * (1 + column) for column in range(len(columns))] for n in (1, 32)}
+    made = fastest(document(times, list(columns), **fields), flops=0, useful_flops=0, bytes=0)
+    for result, n in zip(made.cases, times, strict=True):
+        result.operator, result.params = "expr", {"n": n, "dtype": "float32"}
+        result.display = Display("code", "expr", "", bare=["dtype"], unit="one run", check=check)
+    for target, (name, code) in zip(made.targets, columns.values(), strict=True):
+        target.backend, target.name = name, name * (name != target.label)
+        target.params = {"code": code} | ({"setup": setup} if setup else {})
+    return made
+
+
 def model(layers, labels=("torch", "megengine"), listings=None, **fields):
     """`layers` gives each one's listing, name, family, count and time on each target."""
     made = document({n + 1: layer[4] for n, layer in enumerate(layers)}, labels, **fields)

@@ -138,9 +138,9 @@ def test_text_stays_text_in_the_terminal_markdown_and_csv(text, monkeypatch):
 def test_long_code_gets_a_short_name_and_is_given_whole_once(browser):
     code = "y = x[i] | `<b>`\nif y.any():\n    y = " + "$x$ + " * 20 + "1"
     results = saved("results.json", document(TIMES, ["torch", code]))
-    legend = "[B] " + code.replace("\n", "\n    ")
+    legend = "[A] " + code.replace("\n", "\n    ")
     text = xbench(f"show {results} --plot plot.svg").out
-    assert (text.count(legend), text.count("if y.any"), text.count("[B] ms")) == (1, 1, 1)
+    assert (text.count(legend), text.count("if y.any"), text.count("[A] ms")) == (1, 1, 1)
     tokens = MarkdownIt().parse(xbench(f"show {results} --format markdown").out)
     assert next(token.content for token in tokens if token.type == "fence") == legend + "\n"
     assert legend.partition("\n")[0] in ElementTree.parse("plot.svg").getroot().itertext()

@@ -16,7 +16,7 @@ from xbench.results.document import Cell, Document, Interval, RecordedTarget, Re
 @dataclass(frozen=True)
 class Change:
     result: Result
-    target: str
+    target: RecordedTarget
     old: Cell | None
     new: Cell | None
     verdict: str  # a ratio's verdict, or added, missing, broke, fixed or untimed
@@ -32,7 +32,6 @@ class Comparison:
     differences: list[str]
     threshold: float | None
     lost_targets: list[str]  # those of the old run that the new one lacks
-    targets: list[RecordedTarget]  # of the new run
 
     @property
     def gate(self) -> Gate | None:
@@ -78,8 +77,12 @@ def _drift(was: Result, now: Result) -> tuple[float, ...]:
 
 
 def compare(old: Document, new: Document, threshold: float | None = None) -> Comparison:
-    pairs = _paired_targets(old.targets, new.targets)
+    # Where each target ran one code, that may be what changed. Otherwise codes must match.
+    one_each = all(len({t.own_label for t in d.targets}) == len(d.targets) for d in (old, new))
+    old, new = (old, new) if one_each else setups.labelled_alike([old, new])
+    pairs = _paired_targets(old.targets, new.targets, one_each)
     label_now = {before.label: after.label for before, after in pairs}
+    targets = {target.label: target for target in old.targets + new.targets}
     earlier = {
         (result.key, label_now.get(cell.target, cell.target)): (result, cell)
         for result, cell in old.cells()
@@ -87,15 +90,15 @@ def compare(old: Document, new: Document, threshold: float | None = None) -> Com
     changes = []
     for result, cell in new.cells():
         before = earlier.pop((result.key, cell.target), None)
-        added = Change(result, cell.target, None, cell, "added")
-        changes.append(_changed(*before, result, cell, threshold) if before else added)
+        added = Change(result, targets[cell.target], None, cell, "added")
+        changes.append(_changed(*before, added, cell, threshold) if before else added)
     # Leaving a cell out on purpose is no regression. Failing to reach it is.
     reached = {result.key for result in new.cases}
     same_sweep = (old.plan, old.shard) == (new.plan, new.shard)
-    for (key, target), (result, cell) in earlier.items():
-        lost = target in new.left_out or (same_sweep and key not in reached)
+    for (key, label), (result, cell) in earlier.items():
+        lost = targets[label].own_label in new.left_out or (same_sweep and key not in reached)
         regressed = lost and cell.status == "ok"
-        changes.append(Change(result, target, cell, None, "missing", regressed=regressed))
+        changes.append(Change(result, targets[label], cell, None, "missing", regressed=regressed))
     differences = setups.machine_changes(old, new)
     differences += setups.method_changes(old, new, ("sync", "seed", "best"))
     anew = ", so both sides are estimated anew from their saved samples"
@@ -104,22 +107,23 @@ def compare(old: Document, new: Document, threshold: float | None = None) -> Com
     for was, now in pairs:
         differences += setups.target_changes(was, now)
     lost_targets = [target.label for target in old.targets if target.label not in label_now]
-    return Comparison(changes, differences, threshold, lost_targets, new.targets)
+    return Comparison(changes, differences, threshold, lost_targets)
 
 
-def _changed(was: Result, old: Cell, result: Result, new: Cell, threshold: float | None) -> Change:
+def _changed(was: Result, old: Cell, now: Change, new: Cell, threshold: float | None) -> Change:
+    result = now.result
     old, new = _by_one_method(was, old, result, new)
     ratio = change(was, old, result, new, one_machine=True)
     if ratio is None:
         verdict = "broke" if old.time_ms else "fixed" if new.time_ms else "untimed"
-        return Change(result, new.target, old, new, verdict, regressed=verdict == "broke")
+        return Change(result, now.target, old, new, verdict, regressed=verdict == "broke")
     verdict, drift = stats.verdict(ratio), _drift(was, result)
     regressed, may_hide = judge(ratio, threshold)
-    return Change(result, new.target, old, new, verdict, ratio, drift, regressed, may_hide)
+    return Change(result, now.target, old, new, verdict, ratio, drift, regressed, may_hide)
 
 
 def _paired_targets(
-    old: list[RecordedTarget], new: list[RecordedTarget]
+    old: list[RecordedTarget], new: list[RecordedTarget], any_code: bool
 ) -> list[tuple[RecordedTarget, RecordedTarget]]:
     """By label, and then the most alike of one backend, as torch==2.12 and torch."""
     candidates = sorted(
@@ -128,6 +132,7 @@ def _paired_targets(
     )
     pairs: list[tuple[RecordedTarget, RecordedTarget]] = []
     for before, after in candidates:
-        if not any(before is a or after is b for a, b in pairs):
+        is_free = not any(before is a or after is b for a, b in pairs)
+        if is_free and (any_code or before.params == after.params):
             pairs.append((before, after))
     return pairs

@@ -148,5 +148,5 @@ def cliffs(series: Series) -> Iterator[Cliff]:
                 if getattr(before.result, amount)
             ]
             work, time = max(growth, default=1), stats.quotient(later, earlier)
-            if time.value > CLIFF * max(work, 1) and time.low > max(work, 1):
+            if growth and time.value > CLIFF * max(work, 1) and time.low > max(work, 1):
                 yield Cliff(column, before, after, time.value, work)

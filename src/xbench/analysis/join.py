@@ -27,7 +27,8 @@ def read_joined(paths: Iterable[str]) -> Document:
         return files[0][1]
     stacks: list[tuple[str, Document]] = []
     members: list[list[Document]] = []
-    for path, document in _unpacked(files):
+    names, documents = zip(*_unpacked(files), strict=True)
+    for path, document in zip(names, setups.labelled_alike(list(documents)), strict=True):
         for position, (name, stack) in enumerate(stacks):
             if _continues(stack, document):
                 stacks[position] = (name, _by_rows(stack, document))
@@ -147,7 +148,12 @@ def _side_by_side(stacks: list[tuple[str, Document]]) -> Document:
     targets = []
     for name, document in parts.items():
         targets += [
-            replace(t, label=f"{name} {t.label}", machine=t.machine or document.machine)
+            replace(
+                t,
+                label=f"{name} {t.label}",
+                name=t.name and f"{name} {t.name}",
+                machine=t.machine or document.machine,
+            )
             for t in document.targets
         ]
         shift = 0 if document.plan == first.plan else max(taken, default=-1) + 1

@@ -62,6 +62,25 @@ def facts(target: RecordedTarget) -> dict[str, Any]:
     return own | UNRECORDED | compiled | recorded(target) | target.params
 
 
+def labelled_alike(documents: list[Document]) -> list[Document]:
+    """Relabels columns where need be, so that a label means one target and one code in them all."""
+
+    def work(target: RecordedTarget) -> tuple[object, ...]:
+        return (target.own_label, *sorted(target.params.items()))
+
+    targets = [target for document in documents for target in document.targets]
+    pairs = {(target.label, work(target)) for target in targets}
+    if len(pairs) == len(dict(pairs)) == len(set(map(work, targets))):
+        return documents
+
+    def label(target: RecordedTarget) -> str:
+        own = reversed(target.params.items())
+        telling = [text for name, text in own if any(t.params.get(name) != text for t in targets)]
+        return ": ".join([target.own_label, *telling])
+
+    return [d.relabelled({t.label: label(t) for t in d.targets}) for d in documents]
+
+
 def target_changes(old: RecordedTarget, new: RecordedTarget) -> list[str]:
     return list(changes(facts(old), facts(new), f"{new.label}: "))
 

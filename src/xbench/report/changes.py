@@ -7,7 +7,7 @@ from collections import Counter
 from xbench.analysis.compare import Change, Comparison
 from xbench.analysis.gate import Gate
 from xbench.analysis.grid import Grid, Row
-from xbench.report import cells, words
+from xbench.report import cells, labels, words
 from xbench.report.keys import keyed_table
 from xbench.report.model import Column, Report, Text
 from xbench.results.document import Cell, RecordedTarget
@@ -22,10 +22,11 @@ COLUMNS = [Column("old ms"), Column("new ms"), Column("new/old"), Column("verdic
 def comparison_report(comparison: Comparison, names: tuple[str, str]) -> Report:
     report = Report([f"old: {names[0]}{words.SEPARATOR}new: {names[1]}"])
     changes = comparison.changes
+    short, report.legend = labels.short_labels([change.target for change in changes])
     for operator in dict.fromkeys(change.result.operator for change in changes):
         own = [change for change in changes if change.result.operator == operator]
-        rows = [Row.of(change.result, target=change.target) for change in own]
-        texts = [_texts(change, comparison, report) for change in own]
+        rows = [Row.of(c.result, target=short.get(c.target.label, c.target.label)) for c in own]
+        texts = [_texts(change, report) for change in own]
         report.tables.append(keyed_table(Grid(operator, [], rows), COLUMNS, texts))
     counts = Counter(change.verdict for change in changes)
     report.remarks = [f"Cells: {', '.join(f'{n} {name}' for name, n in counts.most_common())}."]
@@ -64,18 +65,14 @@ def _both_in_one_run(target: RecordedTarget) -> str:
     return f"old/{name},{name}" if target.file_digest else f"{name}==OLD,{name}"
 
 
-def _texts(change: Change, comparison: Comparison, report: Report) -> list[Text]:
+def _texts(change: Change, report: Report) -> list[Text]:
     def time(cell: Cell | None) -> Text:
         if cell and cell.time_ms:
             return cells.time(cell.time_ms)
         return Text(cell.status, report.marks(cell.notes)) if cell else Text("-")
 
     unclear = change.verdict == "unclear"
-    hints = [
-        UNCLEAR.format(_both_in_one_run(t))
-        for t in comparison.targets
-        if unclear and t.label == change.target
-    ]
+    hints = [UNCLEAR.format(_both_in_one_run(change.target))] * unclear
     ratio = change.ratio
     if ratio and change.old and change.new:
         ratio = words.as_divided(ratio, change.new.time_ms, change.old.time_ms)

@@ -63,8 +63,11 @@ def tables(grid: Grid, document: Document) -> list[Table]:
         ]
         if rows:
             own = Grid(f"{label} explained", [label], rows)
-            found.append(keyed_table(own, COLUMNS, [_facts(targets, r) for r in rows]))
-    if found:
+            facts = [_facts(targets, row) for row in rows]
+            known = [n for n in range(len(COLUMNS)) if any(x[n].text != "-" for x in facts)]
+            texts = [[x[n] for n in known] for x in facts]
+            found.append(keyed_table(own, [COLUMNS[n] for n in known], texts))
+    if found and any(result.flops or result.bytes for result in document.cases):
         found[-1].remarks = list(dict.fromkeys(filter(None, map(_limits, document.targets))))
     return found
 

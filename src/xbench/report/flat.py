@@ -7,6 +7,8 @@ import io
 import re
 from statistics import median
 
+from msgspec.structs import replace
+
 from xbench.analysis.grid import Grid, Row
 from xbench.analysis.setups import written
 from xbench.report import coverage
@@ -37,25 +39,30 @@ def as_benchstat(document: Document) -> str:
     lines = [f"cpu: {printable(document.machine.cpu)}"]
     lines += [f"# {printable(text)}" for text in coverage.of_document(document)]
     declared: dict[str, str] = {}
+    targets = {target.label: target for target in document.targets}
     for operator in dict.fromkeys(result.operator for result in document.cases):
-        results = [result for result in document.cases if result.operator == operator]
-        grid = Grid(operator, [], [Row.of(result) for result in results])
+        cells = [
+            (replace(result, params=result.params | targets[cell.target].params), cell)
+            for result, cell in document.cells()
+            if result.operator == operator
+        ]
+        grid = Grid(operator, [], [Row.of(result) for result, _ in cells])
         constant, varying = grid.axes()
         # These name a benchmark even when constant, so that files of single cases can be merged.
         named = [name for name in constant if name in grid.display.naming]
         settings = {name: written(value) for name, value in constant.items() if name not in named}
         declared = dict.fromkeys(declared, "") | settings
         lines += [f"{name}: {_word(value)}".rstrip() for name, value in declared.items()]
-        for result in results:
+        for result, cell in cells:
             axes = {k: written(v) for k, v in result.params.items() if k in (*named, *varying)}
+            axes["target"] = targets[cell.target].own_label
+            parts = [f"{name}={_word(value)}" for name, value in axes.items()]
+            name = "/".join([f"Benchmark{_word(operator).capitalize()}", *parts])
             of_round = min if result.estimator == "fastest" else median
-            for cell in result.cells:
-                parts = [f"{k}={_word(v)}" for k, v in {**axes, "target": cell.target}.items()]
-                name = "/".join([f"Benchmark{_word(operator).capitalize()}", *parts])
-                for round_ in cell.rounds:
-                    if kept := round_.kept():
-                        nanoseconds = of_round(kept.values()) * 1e6
-                        lines.append(f"{name} {len(kept) * round_.runs} {nanoseconds:.0f} ns/op")
+            for round_ in cell.rounds:
+                if kept := round_.kept():
+                    nanoseconds = of_round(kept.values()) * 1e6
+                    lines.append(f"{name} {len(kept) * round_.runs} {nanoseconds:.0f} ns/op")
     return "\n".join(lines) + "\n"
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from xbench.report.model import Report, Table
-from xbench.report.words import legend_lines, printable
+from xbench.report.words import printable
 
 
 def escaped(text: str) -> str:
@@ -20,13 +20,13 @@ def markdown(report: Report) -> str:
     for number, table in enumerate(report.tables):
         blocks.append(f"**{escaped(table.heading)}**")
         if number == 0:
-            blocks += [*map(_sentence, report.setup), _fenced(legend_lines(report.legend), "text")]
+            blocks += [*map(_sentence, report.setup), _fenced(report.legend, "text")]
         blocks += [_table(table), *map(_sentence, table.remarks)]
     blocks += map(_sentence, report.footnotes + report.remarks + report.summary)
     for table in report.closing:
         blocks += [f"**{escaped(table.heading)}**", _table(table)]
     blocks.append("\n".join(f"- {_sentence(line)}" for line in report.details))
-    blocks.append(_fenced(list(map(printable, report.command.split("\n"))), "sh"))
+    blocks.append(_fenced([re.sub(r"[^\n\t]+", lambda x: printable(x[0]), report.command)], "sh"))
     return "\n\n".join(filter(None, blocks)) + "\n"
 
 

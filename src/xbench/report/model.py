@@ -160,7 +160,7 @@ class Report:
     setup: list[str] = field(default_factory=list)
     tables: list[Table] = field(default_factory=list)
     alerts: list[str] = field(default_factory=list)  # what went wrong, before all else
-    legend: dict[str, str] = field(default_factory=dict)  # the label behind each short name
+    legend: list[str] = field(default_factory=list)  # lines of code, which are never wrapped
     remarks: list[str] = field(default_factory=list)
     summary: list[str] = field(default_factory=list)  # the conclusion, after the remarks
     closing: list[Table] = field(default_factory=list)  # and its tables

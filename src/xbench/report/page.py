@@ -44,7 +44,6 @@ def page(document: Document) -> str:
         plots=list(map(_plot, charts.overview(found) + charts.of_times(found))),
         heat_maps=[heat_map for grid in sweeps for heat_map in _heat_maps(grid)],
         report=report,
-        legend=words.legend_lines(report.legend),
         width=WIDTH,
         separator=words.SEPARATOR,
     )

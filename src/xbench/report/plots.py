@@ -57,7 +57,7 @@ def picture(document: Document, kind: str) -> bytes:
 
 def figure_of(document: Document) -> Figure:
     """The charts one above the other, over a caption that says what ran them."""
-    document, names = labels.shortened(document)
+    document, said = labels.shortened(document)
     found = charts.of_times(shown_grids(document))
     width = max(LEAST_WIDTH, *(_across(chart) * _panel_width(chart) for chart in found))
     legends = [Legend(chart.legend, width) for chart in found]
@@ -65,7 +65,7 @@ def figure_of(document: Document) -> Figure:
         TITLE_HEIGHT + sum(_row_heights(chart)) + legend.height
         for chart, legend in zip(found, legends, strict=True)
     ]
-    said = [*words.legend_lines(names), *coverage.of_document(document), *setup.heading(document)]
+    said += [*coverage.of_document(document), *setup.heading(document)]
     caption = "\n".join(_wrapped(line, int(width * 16)) for line in said)
     height = sum(heights) + 0.7 * TEXT_HEIGHT * len(caption.splitlines())
     figure = Figure((width, height), layout="constrained")

@@ -32,8 +32,15 @@ def _ms(cell: Cell | None) -> float | None:
     return cell.time_ms.value if cell and cell.time_ms else None
 
 
-def _case(result: Result, names: list[str]) -> Record:
-    return {"operator": result.operator, **{name: result.params.get(name) for name in names}}
+def _case(result: Result, names: list[str], target: RecordedTarget | None = None) -> Record:
+    """A parameter that the user has named like another column, such as `samples`, gets a _."""
+    params = result.params | (target.params if target else {})
+    taken = {"operator", *MEASURED, *WHERE, "mean_ms"}
+    return {"operator": result.operator} | {n + "_" * (n in taken): params.get(n) for n in names}
+
+
+def _names(results: list[Result], targets: list[RecordedTarget]) -> list[str]:
+    return list(dict.fromkeys([*param_names(results), *(n for t in targets for n in t.params)]))
 
 
 def _listed(layers: list[Layer]) -> dict[int, dict[str, Record]]:
@@ -60,14 +67,14 @@ def case_records(results: list[Result], layers: list[Layer]) -> list[Record]:
 
 def cell_records(document: Document) -> list[Record]:
     """Programs read these by position too, so a new field goes after all the others."""
-    names, listed = param_names(document.cases), _listed(document.layers)
+    names, listed = _names(document.cases, document.targets), _listed(document.layers)
     unlisted: dict[str, Record] = {"": {"name": None, "count": None} if listed else {}}
     targets = {target.label: target for target in document.targets}
     listings = {listing.name: listing for listing in document.listings}
     same_target = _same_target(document) if document.parts else {}
     return [
-        _case(result, names)
-        | _measured(result, cell)
+        _case(result, names, targets[cell.target])
+        | _measured(result, cell, targets[cell.target])
         | layer
         | (_explained(result, cell, targets[cell.target]) if document.method.explain else {})
         | _where(cell, targets[cell.target], document)
@@ -98,7 +105,9 @@ def _totals(grid: Grid, row: Row, document: Document) -> Iterator[tuple[Record, 
         compared = (
             variant_axes(f"{axis} {title.removeprefix(f'{words.title(axis)} ')}") if axis else {}
         )
-        measured = _measured(Result(0, row.operator, {}, []), cell) | _where(cell, target, document)
+        measured = _measured(Result(0, row.operator, {}, []), cell, target) | _where(
+            cell, target, document
+        )
         for name in ("samples", "gflops", "gbps", "typical_ms"):
             del measured[name]
         yield (
@@ -136,9 +145,9 @@ def _same_target(document: Document) -> dict[tuple[object, str], Record]:
     }
 
 
-def _measured(result: Result, cell: Cell) -> Record:
+def _measured(result: Result, cell: Cell, target: RecordedTarget) -> Record:
     values = (
-        *(cell.target, cell.status, *_ends(cell.time_ms), *_ends(cell.ratio)),
+        *(target.own_label, cell.status, *_ends(cell.time_ms), *_ends(cell.ratio)),
         *(cell.verdict, cell.samples),
         *(findings.rate(result.flops, cell), findings.rate(result.bytes, cell)),
         "; ".join(cell.notes),
@@ -158,11 +167,12 @@ def _explained(result: Result, cell: Cell, target: RecordedTarget) -> Record:
 
 
 def change_records(comparison: Comparison) -> list[Record]:
-    names = param_names([change.result for change in comparison.changes])
+    changes = comparison.changes
+    names = _names([change.result for change in changes], [change.target for change in changes])
     return [
-        _case(change.result, names)
+        _case(change.result, names, change.target)
         | {
-            "target": change.target,
+            "target": change.target.own_label,
             "old_ms": _ms(change.old),
             "new_ms": _ms(change.new),
             **dict(zip(("ratio", "ratio_low", "ratio_high"), _ends(change.ratio), strict=True)),
@@ -171,5 +181,5 @@ def change_records(comparison: Comparison) -> list[Record]:
             "regressed": change.regressed,
             "may_hide": change.may_hide,
         }
-        for change in comparison.changes
+        for change in changes
     ]

@@ -11,12 +11,15 @@ from xbench.report.words import SEPARATOR
 from xbench.results import legacy
 from xbench.results.document import Document, Machine, RecordedTarget
 
+CHECKS = {
+    "reference": "checked against a reference",
+    "baseline": "held against the baseline's, unless a footnote says otherwise",
+    "none": "not checked",
+}
 ESTIMATORS = {
-    "fastest": "the fastest of its samples (fastest)",
-    "median": "the median of its undisturbed samples (median)",
-    "full-speed-median": (
-        "the median of the samples taken while the machine ran at full speed (full-speed-median)"
-    ),
+    "fastest": "the fastest of its samples",
+    "median": "the median of its undisturbed samples",
+    "full-speed-median": "the median of the samples taken while the machine ran at full speed",
 }
 
 
@@ -29,13 +32,16 @@ def heading(document: Document) -> list[str]:
 
 
 def _covers(document: Document) -> str:
+    displays = list(map(legacy.display_of, document.cases))
     depths = {result.depth for result in document.cases}
+    units = list(dict.fromkeys(display.unit for display in displays if display.unit))
+    if not (units or document.layers or depths <= {1}):
+        units = [f"{max(depths)} layers" if len(depths) == 1 else "its depth in layers"]
+    covers = f"covers {' or '.join(units)} and" if units else "includes"
     sync = "a full sync" if document.method.sync == "run" else "a sync after each block of runs"
     best = ", at the best settings for its case" * document.method.best
-    if document.layers or depths <= {1}:
-        return f"Each time includes {sync}{best}."
-    layers = f"{max(depths)} layers" if len(depths) == 1 else "its depth in layers"
-    return f"Each time covers {layers} and {sync}{best}."
+    unchecked = " The results are not checked." * any(x.check == "none" for x in displays)
+    return f"Each time {covers} {sync}{best}.{unchecked}"
 
 
 def _targets(document: Document) -> list[str]:
@@ -52,16 +58,13 @@ def _targets(document: Document) -> list[str]:
 
 def _settings(document: Document) -> Iterator[str]:
     """Those that are unusual or that differ, unless a target's label already gives them."""
-    targets = document.targets
+    targets = {target.own_label: target for target in document.targets}
     labels: dict[str, list[str]] = {}
-    for target in targets:
+    for label, target in targets.items():
         for name, value in recorded(target).items():
-            if (
-                _is_notable(name, target, document)
-                and f"{name}={written(value)}" not in target.label
-            ):
+            if _is_notable(name, target, document) and f"{name}={written(value)}" not in label:
                 text = f"{value} weights" if name == "weights" else f"{name} {written(value)}"
-                labels.setdefault(text, []).append(target.label)
+                labels.setdefault(text, []).append(label)
     for text, own in labels.items():
         yield text + f" in {words.listed(own)}" * (len(own) < len(targets))
 
@@ -84,24 +87,27 @@ def _device(target: RecordedTarget, machine: Machine) -> str:
 
 def details(document: Document) -> list[str]:
     machines = [target.machine or document.machine for target in document.targets]
-    lines = list(
-        dict.fromkeys(
-            f"Machine: {', '.join([m.cpu, f'{m.cores} cores', *m.gpus, m.os])}" for m in machines
-        )
-    )
+    lines = [f"Machine: {', '.join([m.cpu, f'{m.cores} cores', *m.gpus, m.os])}" for m in machines]
     for target in document.targets:
         own = ", ".join(f"{name}={written(value)}" for name, value in recorded(target).items())
         lines.append(
-            f"{target.label}: {target.framework} {target.version}, Python {target.python}, "
+            f"{target.own_label}: {target.framework} {target.version}, Python {target.python}, "
             f"NumPy {target.numpy}; {own}"
         )
-    return [*lines, _method(document), f"xbench {document.xbench}, started {document.started}"]
+    lines += [_method(document), f"xbench {document.xbench}, started {document.started}"]
+    return list(dict.fromkeys(lines))
 
 
 def _method(document: Document) -> str:
     parts = list(document.parts.values()) or [document]
     used = dict.fromkeys(result.estimator for part in parts for result in part.cases)
-    said = ["Method: each output was checked."]
+    checks = dict.fromkeys(
+        # A single column has no baseline to be held against.
+        CHECKS["none" if check == "baseline" and len(part.targets) == 1 else check]
+        for part in parts
+        for check in (legacy.display_of(result).check for result in part.cases)
+    )
+    said = [f"Method: results were {', or '.join(checks or ['not checked'])}."]
     if used:
         said.append(f"A time is {', or '.join(ESTIMATORS[name] for name in used)}.")
     if pieces := sum(cell.piece_layers is not None for _, cell in document.cells()):

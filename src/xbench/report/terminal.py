@@ -9,7 +9,7 @@ from rich.cells import cell_len
 from rich.text import Text as Line
 
 from xbench.report.model import GAP, LEAST_ROOM, Report, Table, Text
-from xbench.report.words import SEPARATOR, legend_lines, printable
+from xbench.report.words import SEPARATOR, printable
 
 STYLES = {
     "faster": "green",
@@ -36,9 +36,9 @@ def lines(report: Report, width: int) -> Iterator[Line]:
 def _table(table: Table, opens: Report | None, width: int) -> Iterator[list[Line]]:
     """The first table of a report also has its set-up and its legend."""
     heading = [Line(part, "bold") for part in _wrapped_at_dots(table.heading, width)]
-    setup, legend = (opens.setup, opens.legend) if opens else ([], {})
+    setup, legend = (opens.setup, opens.legend) if opens else ([], [])
     yield heading + [Line(part) for text in setup for part in _wrapped_at_dots(text, width)]
-    yield [Line(text) for text in legend_lines(legend)]
+    yield [Line(text) for text in legend]
     yield from (list(_block_lines(table, block, width)) for block in table.blocks(width))
     yield _paragraphs(table.remarks, width)
 

@@ -24,15 +24,6 @@ def printable(text: str) -> str:
     )
 
 
-def legend_lines(legend: dict[str, str]) -> list[str]:
-    """Each short name and its label, whose own lines stay one under the other."""
-    return [
-        f"{' ' * len(name) if number else name} {printable(line.expandtabs(4))}"
-        for name, label in legend.items()
-        for number, line in enumerate(label.split("\n"))
-    ]
-
-
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 

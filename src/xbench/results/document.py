@@ -208,6 +208,10 @@ class RecordedTarget(Struct, omit_defaults=True):
     params: dict[str, str] = {}  # what its column adds to every case, such as the code or the model
     name: str = ""  # the target's own label, if its column has another
 
+    @property
+    def own_label(self) -> str:
+        return self.name or self.label
+
     def hardware(self, machine: Machine) -> str:
         """The name of the CPU or GPU that it ran on, given its document's machine."""
         own = self.machine or machine
@@ -282,6 +286,22 @@ class Document(Struct, kw_only=True):
     def groups(self) -> dict[int, list[Result]]:
         ordered = sorted(self.cases, key=lambda result: result.group)
         return {number: list(group) for number, group in groupby(ordered, lambda r: r.group)}
+
+    def relabelled(self, labels: dict[str, str]) -> Document:
+        """With new labels for some columns. Their targets keep their own."""
+
+        def cells(result: Result) -> list[Cell]:
+            return [replace(c, target=labels.get(c.target, c.target)) for c in result.cells]
+
+        return replace(
+            self,
+            targets=[
+                replace(t, label=labels[t.label], name=t.own_label) if t.label in labels else t
+                for t in self.targets
+            ],
+            cases=[replace(result, cells=cells(result)) for result in self.cases],
+            parts={name: part.relabelled(labels) for name, part in self.parts.items()},
+        )
 
     def without_failures(self) -> Document:
         """Without the groups in which a cell failed or timed out, for --resume to time again."""
