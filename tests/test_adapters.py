@@ -9,12 +9,12 @@ from pathlib import Path
 import pytest
 from backends.inside import inside
 from support import QUICK, cases, checked, refusal, xbench
+from xbench.runtime.targets.describe import describe
 
 from xbench.analysis.setups import target_changes
 from xbench.backends import BUILT_IN, Setting
 from xbench.envs.recipes import RECIPES
 from xbench.envs.store import Environment
-from xbench.runtime.targets.describe import describe
 
 LINEAR = "linear --rows 16 --in-features 64 --bias on"
 RUNTIMES = ("onnxruntime", "openvino")

@@ -16,7 +16,7 @@ MAY_IMPORT = {
     "workloads": ["ops", "backends.base", "worker.protocol", "worker.system", "worker.timer"],
     "envs": ["errors"],
     "results": ["errors"],
-    "plan": ["errors", "ops", "results.document", *ADAPTER_DATA],
+    "plan": ["errors", "ops", "results.document", "workloads", *ADAPTER_DATA],
     "importers": ["errors", "ops", "results.document", "plan", "envs", "runtime.placement"],
     "analysis": ["errors", "results"],
     "report": ["results", "analysis"],
@@ -27,7 +27,7 @@ MAY_IMPORT = {
     ],
     "commands": [
         *("errors", "ops", "plan", "importers", "envs", "results", "analysis", "runtime"),
-        *("measure", "workloads", "report.words", "worker.protocol", *ADAPTER_DATA),
+        *("measure", "workloads", "report", "worker.protocol", *ADAPTER_DATA),
     ],
     "api": [
         *("errors", "commands", "ops", "plan", "importers", "results", "analysis"),

@@ -12,7 +12,7 @@ from typing import Any
 
 from xbench.analysis.join import read_joined
 from xbench.commands.bisection import Bisection
-from xbench.commands.planning import operator_job, sources_job
+from xbench.commands.planning import REPEATED, job_of
 from xbench.errors import UsageError, XbenchError, suggest
 from xbench.importers.layer import tally
 from xbench.ops import OPERATORS
@@ -24,6 +24,11 @@ from xbench.report.records import cell_records
 from xbench.results import files
 
 __all__ = ["XbenchError", "load", "run"]
+
+OWN_OPTIONS = {
+    "run": [*every_param(), "tag", "dim", "pass"],
+    "expr": ["input", "let", "setup", "dtype", "no_check"],
+}
 
 
 class _Logged:
@@ -53,25 +58,27 @@ def run(
     bisect: bool = False,
     **options: Any,
 ) -> list[dict[str, Any]]:
-    """Time an operator, a suite, or lists and models, and return one record for each cell.
+    """Time an operator, code, a suite, or lists and models, and return one record for each cell.
 
-    Options are the command line's, with underscores: `run("dwconv", kernel=[7, 17])`.
-    Write `pass_` for --pass.
+    Options are the command line's, with underscores: `run("dwconv", kernel=[7, 17])` or
+    `run("expr", "x + 1", input="x=1M")`. Write `pass_` for --pass.
     """
     names, user = [os.fspath(name) for name in (what, *others)], _Logged()
-    is_operator = names[0] in OPERATORS and not others
-    known = params_of(names[0]) if is_operator else [*every_param(), "tag", "dim"]
-    given = _as_typed(options, [*known, "pass", *OPTIONS], names[0])
-    command = names[:] if is_operator else ["run", *names]
-    for name, text in given.items():
-        is_flag = name in OPTIONS and OPTIONS[name].metavar is None
-        command += [flag(name)] * (text == "on") if is_flag else [flag(name), text]
+    is_command = names[0] in (OWN_OPTIONS.keys() - {"run"} if others else OPERATORS)
+    name, *arguments = names if is_command else ["run", *names]
+    own = OWN_OPTIONS.get(name) or [*params_of(name), "pass"]
+    repeated = {key: _each_as_typed(key, options.pop(key, ())) for key in REPEATED if key in own}
+    given = _as_typed(options, [*own, *OPTIONS], names[0])
+    command = [
+        name,
+        *arguments,
+        *(x for key in repeated for text in repeated[key] for x in (flag(key), text)),
+    ]
+    for key, text in given.items():
+        is_flag = key == "no_check" or (key in OPTIONS and OPTIONS[key].metavar is None)
+        command += [flag(key)] * (text == "on") if is_flag else [flag(key), text]
     command += ["--bisect"] * bisect
-    job = (
-        operator_job(names[0], given, command)
-        if is_operator
-        else sources_job(names, given, command, user)
-    )
+    job = job_of(name, arguments, given, repeated, command, user)
     bisection = Bisection(job, resume) if bisect else None
     for text in (*_tuples_that_sweep(options), *job.notices, *job.plan.skipped):
         user.notice(text)
@@ -98,6 +105,15 @@ def _as_typed(options: dict[str, Any], known: list[str], what: str) -> dict[str,
             elif value is not None:
                 given[name] = as_text(value)
     return given
+
+
+def _each_as_typed(name: str, value: Any) -> list[str]:
+    """An option that may be repeated takes one text, a list of them, or a dict by name."""
+    if not isinstance(value, Mapping):
+        return [value] if isinstance(value, str) else list(map(str, value or ()))
+    with naming(flag(name), value):
+        texts = [f"{key}={as_text(each)}" for key, each in value.items()]
+    return [text.replace(",", "x") for text in texts] if name == "input" else texts
 
 
 def _tuples_that_sweep(options: dict[str, Any]) -> Iterator[str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import asdict
@@ -151,6 +152,23 @@ class Backend(ABC):
     def differentiate(self, layer: Layer) -> Layer:
         """A function of the operands and an upstream gradient: the output, then each gradient."""
         raise Unsupported(f"{self.framework} has no backward pass")
+
+    def names(self, dtype: str) -> dict[str, Any]:
+        """What an expression sees: `xp` for the array module, and the framework's usual names."""
+        module = sys.modules.get(self.framework)
+        return {"xp": module, self.framework: module} if module else {}
+
+    def prepare(self, seed: int, dtypes: list[str]) -> None:  # noqa: B027
+        """Before an expression's inputs and set-up: seed the framework's own generator."""
+
+    def record_gradients(self, wanted: bool) -> None:  # noqa: B027
+        """Switch autograd for the whole process, if the framework records unasked."""
+
+    def expression(self, run: Callable[[], Any], scope: dict[str, Any]) -> Callable[[], Any]:
+        """The code as the framework's users would run it. It reads its names from `scope`."""
+        if self.settings.compile:
+            raise Unsupported("this backend cannot compile an expression")
+        return run
 
     def composed(self, how: str) -> None:
         """Mark the cell as made of several native calls."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Callable
 from functools import partial
 from math import prod
 from typing import Any
@@ -42,6 +43,19 @@ ELEMENTWISE: dict[str, Layer] = {
     "add-alpha": lambda x, y: x + elementwise.ALPHA * y,
     "add-scalar": lambda x: x + elementwise.SCALAR,
 }
+
+
+EAGER = "-b jax:compile=off runs it eagerly"
+
+
+def _is_array(value: Any) -> bool:
+    return isinstance(value, jax.Array) or (
+        isinstance(value, np.ndarray) and value.dtype.kind in "biufc"
+    )
+
+
+def _arrays_in(name: str, value: Any) -> bool:
+    return not name.startswith("__") and any(map(_is_array, jax.tree_util.tree_leaves(value)))
 
 
 class JaxBackend(Backend):
@@ -121,6 +135,47 @@ class JaxBackend(Backend):
 
     def consumed(self, tensor: Tensor) -> bool:
         return bool(tensor.is_deleted())
+
+    def names(self, dtype: str) -> dict[str, Any]:
+        usual = {"jax": jax, "jnp": jnp, "xp": jnp, "lax": lax}
+        return usual | {"device": self.device, "dtype": jnp.dtype(dtype)}
+
+    def prepare(self, seed: int, dtypes: list[str]) -> None:
+        """With 64-bit types on, every array that the code makes would default to them."""
+        configure: Any = jax.config.update
+        configure("jax_enable_x64", bool({"float64", "int64"} & set(dtypes)))
+
+    def expression(self, run: Callable[[], Any], scope: dict[str, Any]) -> Callable[[], Any]:
+        """The scope's arrays become arguments, as XLA would fold what it finds constant."""
+        if not self.settings.compile:
+            return run
+        holders = {name: value for name, value in scope.items() if _arrays_in(name, value)}
+        leaves, tree = jax.tree_util.tree_flatten(holders)
+        arrays = [jnp.asarray(leaf) for leaf in leaves if _is_array(leaf)]
+
+        def traced(*tracers: Tensor) -> Any:
+            given = iter(tracers)
+            scope.update(
+                jax.tree_util.tree_unflatten(
+                    tree, [next(given) if _is_array(x) else x for x in leaves]
+                )
+            )
+            try:
+                return run()
+            finally:
+                scope.update(holders)
+
+        try:
+            program = jax.make_jaxpr(traced)(*arrays)
+        except Exception as error:
+            run()  # an error of the code's own is raised here
+            reason = f"{type(error).__name__}: {str(error).strip().splitlines()[0]}"[:160]
+            raise Unsupported(f"this code cannot be jitted ({reason}); {EAGER}") from None
+        if not program.out_avals:
+            raise Unsupported(f"the code returns no array, so jit would drop its work; {EAGER}")
+        if not arrays or any(np.size(constant) > 1 for constant in program.consts):
+            self.notes.append(f"XLA may have done some of its work while compiling; {EAGER}")
+        return partial(jax.jit(traced), *arrays)
 
     def build(self, case: Case) -> Layer:
         layer = super().build(case)

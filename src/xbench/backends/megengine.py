@@ -9,7 +9,7 @@ from collections.abc import Callable
 from functools import partial
 from logging.handlers import BufferingHandler
 from math import pi, sqrt
-from typing import ClassVar
+from typing import Any, ClassVar
 
 # Read at import. Its file of tuned algorithms does not record the CPU, so it must not outlive the
 # command.
@@ -159,6 +159,16 @@ class MegEngineBackend(Backend):
 
     def sync(self, result: Tensor) -> None:
         megengine._full_sync()  # _sync() returns before the kernels finish
+
+    def names(self, dtype: str) -> dict[str, Any]:
+        usual = {"mge": megengine, "megengine": megengine, "xp": functional, "F": functional}
+        return usual | {"M": megengine.module, "device": self.device, "dtype": native(dtype)}
+
+    def prepare(self, seed: int, dtypes: list[str]) -> None:
+        megengine.random.seed(seed)
+
+    def expression(self, run: Callable[[], Any], scope: dict[str, Any]) -> Callable[[], Any]:
+        return _traced(run) if self.settings.compile else run
 
     def build(self, case: Case) -> Layer:
         definition = operator(case.operator)

@@ -135,6 +135,20 @@ class TorchBackend(Backend):
         if self.on_gpu:
             self._accelerator.synchronize(self.device)
 
+    def names(self, dtype: str) -> dict[str, Any]:
+        usual = {"torch": torch, "xp": torch, "nn": torch.nn, "F": functional}
+        return usual | {"device": self.device, "dtype": getattr(torch, dtype)}
+
+    def prepare(self, seed: int, dtypes: list[str]) -> None:
+        torch.manual_seed(seed)
+
+    def record_gradients(self, wanted: bool) -> None:
+        if not wanted:
+            torch.set_grad_enabled(False)
+
+    def expression(self, run: Callable[[], Any], scope: dict[str, Any]) -> Callable[[], Any]:
+        return torch.compile(run, fullgraph=True, dynamic=False) if self.settings.compile else run
+
     def build(self, case: Case) -> Layer:
         step = super().build(case)
         return compose.with_written_gradient(self, case, step, torch.Tensor.contiguous)

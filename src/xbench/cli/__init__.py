@@ -21,7 +21,10 @@ CLOSED_PIPE = 141  # what a shell reports for a program that SIGPIPE ended
 # Name: (module, summary). Loaded on demand, so that `xbench --help` starts at once.
 SECTIONS = {
     "Time an operator": {name: ("timing", text) for name, (_, _, text) in OPERATORS.items()},
-    "Time many": {"run": ("timing", "Time a suite, a list of layers or a model.")},
+    "Time your own": {
+        "expr": ("timing", "Time any line of tensor code."),
+        "run": ("timing", "Time a suite, a list of layers, or each layer of a model."),
+    },
     "Read saved results": {
         "show": ("saved", "Print saved results in any format."),
         "compare": ("saved", "Show what changed between two saved runs."),
@@ -69,11 +72,15 @@ class Commands(click.Group):
 @click.group(
     cls=Commands,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
-    epilog="\b\nExamples:\n  xbench dwconv --kernel 7,17,27\n  xbench run resnet-50 -b torch,jax",
+    epilog=(
+        "\b\nExamples:\n  xbench dwconv --kernel 7,17,27\n"
+        "  xbench expr 'xp.sort(x)' --input x=512x256 -b numpy,jax\n"
+        "  xbench run resnet-50 -b torch,jax"
+    ),
 )
 @click.version_option(__version__, prog_name="xbench", message="%(prog)s %(version)s")
 def xbench() -> None:
-    """Time one tensor operator in several frameworks, side by side."""
+    """Time tensor operators, expressions and models in several frameworks, side by side."""
 
 
 def main() -> NoReturn:

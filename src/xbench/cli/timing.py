@@ -1,4 +1,4 @@
-"""The commands that time: one for each operator, and `run`. Flags follow from declarations."""
+"""The commands that time: one for each operator, `expr` and `run`."""
 
 from __future__ import annotations
 
@@ -17,11 +17,12 @@ from xbench.cli.console import Terminal, say
 from xbench.cli.help import Command, SectionedOption
 from xbench.commands.bisection import Bisection
 from xbench.commands.job import Job
-from xbench.commands.planning import operator_job, sources_job
+from xbench.commands.planning import REPEATED, job_of
 from xbench.errors import UsageError, XbenchError
 from xbench.importers.sources import BUILT_IN, path_of
 from xbench.ops import OPERATORS, operator
 from xbench.ops.case import PASS, Param, flag
+from xbench.ops.dtypes import EVERY_DTYPE
 from xbench.plan.options import OPTIONS
 from xbench.plan.sweeps import every_param, params_of
 from xbench.report import coverage
@@ -46,6 +47,13 @@ RUN = (
     "inputs, or - for standard input. Options override what it says. Several lists or models are "
     "timed in turn, and their totals compared."
 )
+EXPR = (
+    "Each CODE is Python, and its result is its last expression. It sees the inputs, the --let "
+    "names, np, device, dtype, the framework's usual names (torch and F, jax and jnp, mge and F), "
+    "and xp for its array module. A prefix such as 'torch:' confines a code or a set-up to the "
+    "targets of that backend or label. Without -b, the targets are the prefixes' backends, or "
+    "else torch."
+)
 
 
 def command(name: str) -> click.Command:
@@ -57,10 +65,16 @@ def command(name: str) -> click.Command:
             own.append(_list_option(PASS.name, "LIST", forward, "Cases"))
         text = f"{OPERATORS[name][2]}\n\n{SWEEPS}"
         examples = tuple(f"{name} {example}" for example in operator(name).examples)
+    elif name == "expr":
+        own, text = _expression_options(), EXPR
+        examples = (
+            "expr 'xp.sort(x)' --input x=512x256 -b numpy,jax",
+            "expr 'x**3' 'x*x*x' --input x={n} --let n=1K..1M:x32",
+        )
     else:
         own = [
             click.Argument(
-                ["sources"],
+                ["arguments"],
                 nargs=-1,
                 required=True,
                 metavar="SOURCE...",
@@ -81,6 +95,24 @@ def command(name: str) -> click.Command:
     )
 
 
+def _expression_options() -> list[click.Parameter]:
+    inputs = "A seeded tensor, such as x=4096x256, x={n}x256 or i=4K:int64:0..999."
+    dtypes = f"Of the inputs that name none. Any of {', '.join(EVERY_DTYPE)}.  [default: float32]"
+    return [
+        click.Argument(["arguments"], nargs=-1, required=True, metavar="CODE..."),
+        _list_option("input", "NAME=SHAPE[:DTYPE][:LOW..HIGH]", inputs, "Cases"),
+        _list_option("let", "NAME=VALUES", "An axis to sweep, such as n=1K..64K:x4.", "Cases"),
+        _list_option("setup", "CODE", "Runs before the timer. May be repeated.", "Cases"),
+        _list_option("dtype", "LIST", dtypes, "Cases"),
+        _no_check_option(),
+    ]
+
+
+def _no_check_option() -> SectionedOption:
+    text = "Time results that differ from the baseline's too."
+    return SectionedOption(["--no-check", "no_check_"], is_flag=True, help=text, section="Cases")
+
+
 def _complete_source(ctx: click.Context, param: click.Parameter, typed: str) -> list[Any]:
     from click.shell_completion import CompletionItem
 
@@ -91,7 +123,7 @@ def _complete_source(ctx: click.Context, param: click.Parameter, typed: str) -> 
 def _list_option(
     name: str, metavar: str, text: str, section: str, **settings: Any
 ) -> SectionedOption:
-    names = [flag(name), f"{name}_", *(["-b"] if name == "backend" else [])]
+    names = [flag(name), f"{name}_", *{"backend": ["-b"], "setup": ["-s"]}.get(name, [])]
     return SectionedOption(
         names, multiple=True, metavar=metavar, help=text, section=section, **settings
     )
@@ -159,10 +191,11 @@ def _time(
     bisect: bool,
     fail_over: str | None,
     fail_unclear: bool,
-    sources: tuple[str, ...] = (),
+    arguments: tuple[str, ...] = (),
     totals: bool = False,
-    **flags: tuple[str, ...] | str | bool | None,
+    **flags: Any,
 ) -> int:
+    repeated = {key: flags.pop(f"{key}_", ()) for key in REPEATED}
     given = {
         key.removesuffix("_"): ",".join(value) if isinstance(value, tuple) else str(value)
         for key, value in flags.items()
@@ -173,18 +206,14 @@ def _time(
     threshold = gate.threshold(fail_over, fail_unclear)
     words = _rerun_command(click.get_current_context().obj or [])
     terminal = Terminal()
-    job = (
-        sources_job(sources, given, words, terminal)
-        if sources
-        else operator_job(name, given, words)
-    )
+    job = job_of(name, arguments, given, repeated, words, terminal)
     if threshold is not None and len(job.targets) == 1 and not job.options.case_axis:
         raise UsageError(
             "--fail-over needs a baseline and a rival, as in -b old/kernel.py,kernel.py"
         )
     bisection = Bisection(job, resume) if bisect else None
     if save is not None:
-        inputs = (*map(path_of, sources), plot)
+        inputs = (*map(path_of, () if name == "expr" else arguments), plot)
         files.check_distinct(save, "--save", inputs, "also the input or the plot")
         files.check_writable(save, "--save", may_exist=force or resume)
     output.check_plot(plot)

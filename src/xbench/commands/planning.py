@@ -10,17 +10,37 @@ from xbench.commands.job import Job, User
 from xbench.errors import UsageError
 from xbench.importers.sources import read_sources
 from xbench.importers.torch.capture import capture
+from xbench.plan.expressions import expression_columns, expression_plan
 from xbench.plan.groups import make_plan, unused_options
 from xbench.plan.options import Options
 from xbench.plan.sweeps import Source, Sweep, parse_given
 from xbench.plan.targets import Catalogue, plan_targets
+from xbench.report.records import FIELDS
 from xbench.runtime import machine
 
 Given = Mapping[str, str]  # the options, by name
+Repeated = Mapping[str, Sequence[str]]  # those whose values cannot be joined by commas
+REPEATED = ("input", "let", "setup")
 
 
 def catalogue() -> Catalogue:
     return {**backends.BUILT_IN, **dict.fromkeys(backends.registered())}
+
+
+def job_of(
+    name: str,
+    arguments: Sequence[str],
+    given: Given,
+    repeated: Repeated,
+    command: Sequence[str],
+    user: User,
+) -> Job:
+    """`name` is that of a timing command."""
+    if name == "run":
+        return sources_job(arguments, given, command, user)
+    if name == "expr":
+        return expression_job(arguments, given, repeated, command)
+    return operator_job(name, given, command)
 
 
 def operator_job(name: str, given: Given, command: Sequence[str] = ()) -> Job:
@@ -40,6 +60,15 @@ def sources_job(
     return _job(read_sources(names, given, catalogue(), record), given, command)
 
 
+def expression_job(
+    codes: Sequence[str], given: Given, repeated: Repeated, command: Sequence[str] = ()
+) -> Job:
+    options, inputs, lets = Options.parse(given), repeated["input"], repeated["let"]
+    columns = expression_columns(codes, repeated["setup"], options, catalogue())
+    plan = expression_plan(inputs, lets, given, options, columns, reserved=FIELDS)
+    return _checked(Job(list(command), options, columns, plan))
+
+
 def _job(source: Source, given: Given, command: Sequence[str]) -> Job:
     options = Options.parse({**source.options, **given})
     targets = plan_targets(options, catalogue())
@@ -48,7 +77,11 @@ def _job(source: Source, given: Given, command: Sequence[str]) -> Job:
     plan = make_plan(source, options, cuda=not devices & {"cpu", "auto"})
     may_find_gpu = "auto" in devices and "cpu" not in devices and machine.may_have_gpu()
     gpu_plan = make_plan(source, options, cuda=True) if may_find_gpu else plan
-    if (axis := options.versus) and not options.case_axis and len(targets) == 1:
-        raise UsageError(f"--versus {axis} needs two or more values; list them with --{axis}")
     notices = [*source.notices, *unused_options(given, source, plan)]
-    return Job(list(command), options, targets, plan, gpu_plan, notices)
+    return _checked(Job(list(command), options, targets, plan, gpu_plan, notices))
+
+
+def _checked(job: Job) -> Job:
+    if (axis := job.options.versus) and not job.options.case_axis and len(job.targets) == 1:
+        raise UsageError(f"--versus {axis} needs two or more values; list them with --{axis}")
+    return job

@@ -89,7 +89,8 @@ class WindowCell:
     @property
     def process_key(self) -> object:
         """Cells with the same key share a fresh process."""
-        return self if self.shared_fault else (self.live, *sorted(self.changes.items()))
+        shares = definition(self.case.operator).shares_process and not self.shared_fault
+        return (self.live, *sorted(self.changes.items())) if shares else self
 
 
 @dataclass(frozen=True)

@@ -57,9 +57,11 @@ class Room:
     def _needs(self, group: WindowGroup) -> Counter[str]:
         needs: Counter[str] = Counter()
         for cell in group.cells:
-            size, live = definition(cell.case.operator).bytes(cell.work), cell.live
+            kind, live = definition(cell.case.operator), cell.live
+            size = kind.bytes(cell.work)
+            own_context = 0 if kind.shares_process else int(CONTEXT_BYTES)
             cold = 2 * machine.cache_bytes(live.device) * (live.settings.get("cache") == "cold")
             needs[HOST] += HOST_COPIES * size + cold
             if live.card and live.card.uuid in self.free:
-                needs[live.card.uuid] += CARD_COPIES * size + cold
+                needs[live.card.uuid] += CARD_COPIES * size + cold + own_context
         return needs

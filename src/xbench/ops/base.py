@@ -23,6 +23,7 @@ class Operator(ABC):
     examples: ClassVar[tuple[str, str]]  # options, for the command's help
     family: ClassVar[str]  # what a model's time is summed by
     bandwidth_bound: ClassVar[bool] = False  # its table shows GB/s
+    shares_process: ClassVar[bool] = True
     layout_matters: ClassVar[bool] = False  # its table points to --best
     # Parameters that only stand for others, and are not part of a case.
     shorthands: ClassVar[tuple[str, ...]] = ()

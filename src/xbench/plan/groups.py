@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import product
+from math import prod
 from typing import Any
 
 from xbench.errors import UsageError, suggest
 from xbench.ops import operator
 from xbench.ops.case import Case, Impossible, flag
 from xbench.plan.meaning import keeping_meaning
-from xbench.plan.options import Options
+from xbench.plan.options import Options, key
 from xbench.plan.sweeps import Source, Sweep, params_of, refuse_if_many
 from xbench.plan.syntax import MOST_CASES
 from xbench.results.document import Listing
@@ -65,20 +66,41 @@ def make_plan(source: Source, options: Options, cuda: bool) -> Plan:
                 plan.skipped.append(str(error))
                 continue
             rest = {name: value for name, value in chosen.items() if name != plan.versus}
-            key = _row(sweep, rest, plan.versus) if plan.versus else (case,)
-            found.setdefault(key, {})[case] = None
+            row = _row(sweep, rest, plan.versus) if plan.versus else (case,)
+            found.setdefault(row, {})[case] = None
             if sweep.layer:
-                listed[number, _variant(sweep, rest)] = key
+                listed[number, _variant(sweep, rest)] = row
     plan.skipped = list(dict.fromkeys(plan.skipped))
     if not found:
         raise UsageError(plan.skipped[0])
     plan.groups = list(dict.fromkeys(map(tuple, found.values())))
     numbers = {group: number for number, group in enumerate(plan.groups)}
-    _add_layers(plan, source, {at: numbers[tuple(found[key])] for at, key in listed.items()})
+    _add_layers(plan, source, {at: numbers[tuple(found[row])] for at, row in listed.items()})
     if plan.versus:
         _check_versus(plan, plan.versus, source)
         plan.groups = plan.groups if listed else _each_case_once(plan.groups)
     return plan
+
+
+def plan_of_axes(
+    axes: dict[str, list[Any]], options: Options, make_case: Callable[[dict[str, Any]], Case]
+) -> Plan:
+    """The cross product, for a command whose cases are not operators."""
+    if (total := prod(map(len, axes.values()))) > MOST_CASES:
+        raise UsageError(
+            f"that sweep has {total:,} cases, and the most is {MOST_CASES:,}; shorten a list"
+        )
+    versus = next((name for name in axes if key(name) == options.case_axis), options.case_axis)
+    if versus and len(axes.get(versus, ())) < 2:
+        swept = [name for name in axes if axes[name][1:]]
+        hint = suggest(versus, swept) if swept else "Nothing is swept."
+        raise UsageError(f"--versus {versus} needs an axis with two or more values. {hint}")
+    rows: dict[Key, list[Case]] = {}
+    for values in product(*axes.values()):
+        chosen = dict(zip(axes, values, strict=True))
+        row = tuple(repr(value) for name, value in chosen.items() if name != versus)
+        rows.setdefault(row, []).append(make_case(chosen))
+    return Plan(versus, list(map(tuple, rows.values())))
 
 
 def unused_options(given: Iterable[str], source: Source, plan: Plan) -> Iterator[str]:

@@ -6,10 +6,10 @@ import os
 import re
 import shutil
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import product
-from typing import Any
+from typing import Any, NamedTuple
 
 from packaging.version import InvalidVersion, Version
 
@@ -88,6 +88,40 @@ def plan_targets(chosen: Options, catalogue: Catalogue) -> list[Target]:
             if len(targets) > MOST_TARGETS:
                 raise UsageError(f"over {MOST_TARGETS} targets; shorten -b, --threads or --device")
     return _with_unique_labels(targets)
+
+
+class Column(NamedTuple):
+    """A code or a file that a target runs."""
+
+    label: str
+    params: dict[str, str]
+    unrecorded: dict[str, Any] | None = None
+
+
+def as_columns(targets: list[Target], columns: Callable[[Target], list[Column]]) -> list[Target]:
+    """Each target with each of its codes or files. A label names only what tells them apart."""
+    pairs = [(target, column) for target in targets for column in columns(target)]
+    if len(pairs) > MOST_TARGETS:
+        raise UsageError(f"over {MOST_TARGETS} columns; give fewer targets, codes or files")
+
+    def label(target: Target, column: Column) -> str:
+        if len(pairs) == len(targets):
+            return target.label
+        return column.label if len(targets) == 1 else f"{target.label}: {column.label}"
+
+    return _with_unique_labels(
+        [
+            replace(
+                target,
+                label=label(target, column),
+                labelled=False,
+                name=target.label,
+                params=column.params,
+                unrecorded=column.unrecorded or {},
+            )
+            for target, column in pairs
+        ]
+    )
 
 
 def split_targets(text: str) -> list[str]:

@@ -22,6 +22,8 @@ WHERE = ("typical_ms", "framework", "version", "device", "threads", "hardware")
 SAME_TARGET = (
     *("file", "same_target_ratio", "same_target_low", "same_target_high", "same_target_verdict"),
 )
+EXPLAINED = ("kernel_name", "share_of_limit", "bound", "peak_bytes", "first_call_ms")
+FIELDS = ("operator", *MEASURED, *EXPLAINED, *WHERE, *SAME_TARGET, "mean_ms")
 
 
 def _ends(interval: Interval | None) -> tuple[float | None, ...]:
@@ -157,13 +159,8 @@ def _measured(result: Result, cell: Cell, target: RecordedTarget) -> Record:
 
 def _explained(result: Result, cell: Cell, target: RecordedTarget) -> Record:
     share, bound = findings.share_of_limit(result, cell, target) or (None, None)
-    return {
-        "kernel_name": cell.kernel,
-        "share_of_limit": share,
-        "bound": bound,
-        "peak_bytes": cell.peak_bytes,
-        "first_call_ms": cell.first_call_ms,
-    }
+    found = (cell.kernel, share, bound, cell.peak_bytes, cell.first_call_ms)
+    return dict(zip(EXPLAINED, found, strict=True))
 
 
 def change_records(comparison: Comparison) -> list[Record]:

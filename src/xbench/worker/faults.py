@@ -4,6 +4,7 @@ import os
 import traceback
 
 from xbench.worker.protocol import Failure
+from xbench.workloads.expression.code import CODE, SETUP
 
 PACKAGE = os.path.dirname(os.path.dirname(__file__))
 
@@ -12,9 +13,12 @@ def failure(error: BaseException, module: str) -> Failure:
     """`module` is where the backend is defined. Only a user's own code gets a traceback."""
     cause = error.__cause__ or error  # MegEngine wraps what went wrong asynchronously
     headline = next(iter(str(cause).strip().splitlines()), "")
+    frames = traceback.extract_tb(error.__traceback__)
+    typed = [frame for frame in frames if frame.filename in (CODE, SETUP) and frame.line]
+    line = f", in `{typed[-1].line}`"[:200] if typed else ""
     return Failure(
         "failed",
-        f"{type(cause).__name__}: {headline}"[:400],
+        f"{type(cause).__name__}: {headline}"[:400].removesuffix("." * bool(line)) + line,
         trace=None if module.startswith("xbench.backends.") else _users_traceback(error),
         missing=error.name if isinstance(error, ModuleNotFoundError) else None,
     )

@@ -20,6 +20,7 @@ class Definition(Protocol):
     """What xbench knows of a case without running it."""
 
     bandwidth_bound: ClassVar[bool]
+    shares_process: ClassVar[bool]  # with the other cells of its target
 
     def written(self, case: Case) -> dict[str, Any]:
         """Its parameters, as results hold them."""

@@ -5,10 +5,13 @@ from __future__ import annotations
 from xbench.ops import operator
 from xbench.ops.case import Case
 from xbench.workloads.base import Definition, Workload
+from xbench.workloads.expression.workload import Expression, ExpressionWorkload
 from xbench.workloads.operator.workload import OperatorWorkload
 
 # By the name of their command. Any other name is that of an operator.
-KINDS: dict[str, tuple[Definition, type[Workload]]] = {}
+KINDS: dict[str, tuple[Definition, type[Workload]]] = {
+    "expr": (Expression(), ExpressionWorkload),
+}
 
 
 def definition(name: str) -> Definition:

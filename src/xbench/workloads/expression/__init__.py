@@ -1,0 +1,1 @@
+"""A line of the user's own code as a workload."""

@@ -1,0 +1,69 @@
+"""The user's code as a function. The xbench process parses it too, but only a worker runs it."""
+
+from __future__ import annotations
+
+import ast
+import linecache
+import re
+from typing import Any
+
+from xbench.worker.timer import Run
+
+CODE, SETUP = "<code>", "<setup>"  # their file names in a traceback
+GRADIENTS = re.compile(
+    r"\b(backward|grad|autograd|enable_grad|set_grad_enabled|requires_grad_?(?![=(]False))\b"
+)
+
+
+def run_setup(source: str, scope: dict[str, Any]) -> None:
+    exec(compile(_parsed(source, SETUP), SETUP, "exec", dont_inherit=True), scope)
+
+
+def as_function(source: str, scope: dict[str, Any]) -> Run:
+    """It reads the scope's names as they are at each call, and rebinds none of them.
+
+    It returns the value of the last expression, or what the last statement assigns to.
+    """
+    body = _parsed(source, CODE).body
+    module = ast.parse("def code(): pass")
+    function: Any = module.body[0]
+    if body and isinstance(last := body[-1], ast.Expr):
+        body[-1] = ast.copy_location(ast.Return(last.value), last)
+    elif body and (target := _assigned(body[-1])):
+        body += ast.parse(f"return {ast.unparse(target)}").body
+    function.body = body or function.body
+    defined: dict[str, Any] = {}
+
+    def define() -> Any:
+        exec(compile(module, CODE, "exec", dont_inherit=True), scope, defined)
+        return defined["code"]
+
+    own = define().__code__
+    # Python takes a name that is assigned for a local one, so `x = x + 1` must first fetch x.
+    for name in {*own.co_varnames, *own.co_cellvars} & scope.keys():
+        function.body[:0] = ast.parse(f"{name} = __scope__['{name}']").body
+    scope["__scope__"] = scope
+    run: Run = define()
+    return run
+
+
+def names_in(source: str) -> set[str]:
+    return {node.id for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Name)}
+
+
+def asks_for_gradients(*sources: str) -> bool:
+    return any(GRADIENTS.search(ast.unparse(ast.parse(source))) for source in sources)
+
+
+def _parsed(source: str, filename: str) -> ast.Module:
+    linecache.cache[filename] = (len(source), None, source.splitlines(keepends=True), filename)
+    return ast.parse(source, filename)
+
+
+def _assigned(statement: ast.stmt) -> ast.expr | None:
+    match statement:
+        case ast.Assign(targets=[target, *_]) | ast.AugAssign(target=target):
+            while isinstance(target, ast.Subscript):  # x[i] = 0 gives x
+                target = target.value
+            return target
+    return None
