@@ -9,15 +9,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
-from support import QUICK, refusal, xbench
+from simulation import Framework, Machine
+from support import refusal, xbench
 
 import xbench as library
 from xbench.analysis import stats
-from xbench.commands.bisection import command, releases
 from xbench.commands.bisection.search import Change, Search, most_steps
 from xbench.commands.job import Job
-from xbench.envs import pythons
-from xbench.envs.build import NoSuchVersion
+from xbench.envs import pythons, releases
 from xbench.envs.store import Environment, environments
 from xbench.errors import XbenchError
 from xbench.measure.outcome import bare_result
@@ -84,7 +83,7 @@ class World:
 
     def build(self, environment, user):
         if environment.version in self.unbuildable:
-            raise NoSuchVersion(f"{environment} has no wheel for this machine")
+            raise XbenchError(f"{environment} has no wheel for this machine")
         for part in ("bin/python", "pyvenv.cfg", "lib/python/site-packages/numpy/__init__.py"):
             (environment.folder / part).parent.mkdir(parents=True, exist_ok=True)
             (environment.folder / part).touch()
@@ -203,7 +202,7 @@ def test_the_csv_and_the_file_are_those_of_an_ordinary_run(world):
     assert "1.9.0 and 1.10.0" in outcome.err
     assert xbench("show b.json --format csv").out == outcome.out
     assert "Step 3." in xbench("show b.json").out
-    line = "create --op ones --size 8,9 --format csv -b numpy==1.9.0,numpy==1.10.0"
+    line = "create -b numpy==1.9.0,numpy==1.10.0 --op ones --size 8,9 --format csv"
     assert files.read("b.json").command == line.split()
 
 
@@ -338,17 +337,16 @@ def test_what_cannot_be_bisected_is_refused(world, options, said):
     assert said in refusal(f"create --op ones {options} --bisect")
 
 
-def test_real_workers_time_every_case_on_two_releases_and_one_on_three(monkeypatch):
-    monkeypatch.setattr(pythons, "has_here", lambda name, version: True)  # one NumPy plays all
+def test_a_job_times_every_case_on_two_releases_and_one_on_three(monkeypatch):
+    monkeypatch.setattr(pythons, "has_here", lambda name, version: True)
     monkeypatch.setattr(releases, "on_index", lambda *_: ["2"])
-    monkeypatch.setattr(Change, "verdict", "slower")
-    monkeypatch.setattr(command, "most_changed", lambda document, ends: document.cases[1])
     runs, run = [], Job.run
     monkeypatch.setattr(Job, "run", lambda job, user: runs.append(run(job, user)) or runs[-1])
-    assert xbench(f"create --op ones --size 1,2,3 -b numpy==1,numpy==3 {QUICK} --bisect").code == 0
-    assert [[case.params["size"] for case in each.cases] for each in runs] == [
-        [1, 2, 3],
-        [2],
-        [1, 2, 3],
-    ]
+    old, new = Framework(0.01), Framework(0.02)
+    outcome = Machine([old, new, new, old, new, old, new]).command(
+        "elementwise --op add --size 100,200 -b numpy==1,numpy==3 --device cpu --max-time 0.2 "
+        "--bisect --format csv"
+    )
+    assert [len(each.cases) for each in runs] == [2, 1, 2]
     assert [target.label for target in runs[1].targets] == ["numpy==2", "numpy==1", "numpy==3"]
+    assert outcome.column("target") == ["numpy==1", "numpy==2"] * 2

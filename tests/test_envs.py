@@ -2,10 +2,9 @@
 
 import os
 import socket
-import subprocess
 import sys
 import venv
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from importlib import metadata
 from pathlib import Path
 from zipfile import ZipFile
@@ -21,6 +20,10 @@ from xbench.runtime import machine
 
 OLD = "onnxruntime==1.14.0"  # a small download, which loads only opset 18
 ONES = f"create --op ones {QUICK}"
+SLOW_UV = """#!/bin/sh
+[ "$2" = compile ] && exec echo resolved
+dd of=download bs=1048576 seek=212 count=0 && sleep 600
+"""
 LATER_THAN_OPSET_18 = """sweep = [
     {operator = "elementwise", op = "gelu,gelu-tanh", size = "64K"},
     {operator = "norm", op = "rms", shape = "64x64"},
@@ -117,17 +120,19 @@ def test_no_network(monkeypatch):
     assert "network" in message and "error:" in message  # ours, and then uv's
 
 
-def test_progress_counts_what_has_been_written(tmp_path):
-    with (tmp_path / "download").open("wb") as sparse:
-        sparse.truncate(212 << 20)
-    shown = []
-    with subprocess.Popen(["sleep", "600"], stderr=subprocess.PIPE) as installer:
+def test_progress_counts_what_has_been_written(monkeypatch):
+    Path("slow-uv").write_text(SLOW_UV)
+    Path("slow-uv").chmod(0o755)
+    monkeypatch.setattr("uv.find_uv_bin", lambda: str(Path("slow-uv").absolute()))
+    user, shown = Quiet(), []
 
-        def update(text):
-            shown.append(text)
-            installer.kill()
+    def update(text):
+        shown.append(text)
+        raise KeyboardInterrupt
 
-        build.Builder(Environment(*OLD.split("==")), tmp_path, Quiet(), update)._wait(installer)
+    user.waiting = lambda text: nullcontext(update)
+    with pytest.raises(KeyboardInterrupt):
+        build.build(Environment(*OLD.split("==")), user)
     assert "212 MB" in shown[0]
 
 

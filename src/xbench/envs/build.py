@@ -2,28 +2,23 @@
 
 from __future__ import annotations
 
-import os
 import re
-import subprocess
 import tempfile
-import textwrap
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
+from functools import partial
 from pathlib import Path
 from typing import Protocol
 
 from filelock import Timeout
 
+from xbench.envs import uv
 from xbench.envs.pythons import OWN_MINOR, find_python
-from xbench.envs.recipes import RECIPES, Recipe
+from xbench.envs.recipes import RECIPES
 from xbench.envs.store import Environment, bytes_under, cache_folder
 from xbench.errors import XbenchError
 
 ELSEWHERE = "Set XBENCH_CACHE_DIR to a writable folder with more room."
-OFFLINE = r"(?i)failed to (fetch|download|connect)|dns error|error sending request|network|offline"
-# Runs its arguments, and kills its whole process group when standard input closes. The kernel
-# closes that pipe however xbench ends, so not even kill -9 leaves uv or its children running.
-TIED_TO_STDIN = 'exec 3<&0; { read _ <&3; kill -9 0; } 2>/dev/null & exec "$@" </dev/null 3<&-'
 
 
 class User(Protocol):
@@ -33,10 +28,6 @@ class User(Protocol):
 
     def waiting(self, text: str) -> AbstractContextManager[Callable[[str], None]]:
         """Shows that something is under way; the function that it yields replaces the text."""
-
-
-class NoSuchVersion(XbenchError):
-    pass
 
 
 def provide(environment: Environment, user: User, may_install: bool) -> Path:
@@ -63,129 +54,76 @@ def provide(environment: Environment, user: User, may_install: bool) -> Path:
 def build(environment: Environment, user: User) -> None:
     try:
         environment.folder.parent.mkdir(parents=True, exist_ok=True)
-        with user.waiting(f"Installing {environment}") as update:
-            _build_once(environment, user, update)
+        with user.waiting(f"Installing {environment}") as update, _turn(environment, user):
+            if environment.ready:  # another xbench has just built it
+                return
+            environment.clear()
+            with tempfile.TemporaryDirectory(
+                prefix=f".{environment.folder.name}.building-", dir=environment.folder.parent
+            ) as aside:
+                _install(environment, Path(aside), user, update)
+                environment.marker.touch()
+                Path(aside, "env").rename(environment.folder)
+    except uv.UvError as error:
+        raise XbenchError(f"{_explanation(environment, error)} {error}") from None
     except OSError as error:
         raise XbenchError(
             f"cannot build {environment} in {cache_folder()}: {error.strerror}. {ELSEWHERE}"
         ) from error
 
 
-def quote_uv(log: str) -> str:
-    """The end of an error message: what uv printed, without the lines of progress before it."""
-    from_error = log[max(0, log.find("error:")) :]
-    return f"uv said: {textwrap.shorten(from_error, 600, placeholder=' ...')}"
-
-
-def _build_once(environment: Environment, user: User, update: Callable[[str], None]) -> None:
-    lock = environment.lock()
+def _turn(environment: Environment, user: User) -> AbstractContextManager[object]:
     try:
-        lock.acquire(timeout=0)
+        return environment.lock().acquire(timeout=0)
     except Timeout:
         user.notice(f"Another xbench is building {environment}; waiting for it.")
-        lock.acquire()
-    try:
-        if environment.ready:
-            return
-        environment.clear()
-        with tempfile.TemporaryDirectory(
-            prefix=f".{environment.folder.name}.building-", dir=environment.folder.parent
-        ) as aside:
-            Builder(environment, Path(aside), user, update).build()
-            environment.marker.touch()
-            Path(aside, "env").rename(environment.folder)
-    finally:
-        lock.release()
+        return environment.lock()
 
 
-class Builder:
-    def __init__(
-        self, environment: Environment, aside: Path, user: User, update: Callable[[str], None]
-    ) -> None:
-        self.environment, self.aside, self.user, self.update = environment, aside, user, update
-        self.recipe: Recipe = RECIPES[environment.framework]
+def _install(
+    environment: Environment, aside: Path, user: User, update: Callable[[str], None]
+) -> None:
+    recipe = RECIPES[environment.framework]
+    wanted = recipe.requirements(environment.version)
+    (aside / "wanted.txt").write_text("\n".join(wanted))
+    never = [f"{name}; sys_platform == 'never'" for name in recipe.left_out]
+    (aside / "overrides.txt").write_text("\n".join(never))
+    limits = ("--override", "overrides.txt", "--only-binary", recipe.package)
+    minors = sorted(recipe.pythons, key=lambda minor: minor != OWN_MINOR)
+    python = _best_python(m for m in minors if uv.resolve(aside, m, *limits, "wanted.txt"))
+    if not python:
+        raise XbenchError(
+            f"{environment} does not exist, or has no wheel for this machine and Python "
+            f"{', '.join(recipe.pythons)}. List the versions with: "
+            f"pip index versions {recipe.package}"
+        )
 
-    def build(self) -> None:
-        wanted = self.recipe.requirements(self.environment.version)
-        (self.aside / "wanted.txt").write_text("\n".join(wanted))
-        never = [f"{name}; sys_platform == 'never'" for name in self.recipe.left_out]
-        (self.aside / "overrides.txt").write_text("\n".join(never))
-        limits = ("--override", "overrides.txt", "--only-binary", self.recipe.package)
-        python = self._python(limits)
-        self.user.notice(f"Installing {', '.join(wanted)} for Python {python}")
-        self._uv("venv", "--no-project", "--relocatable", "--python", python, "env")
-        install = ("pip", "install", "--python", "env/bin/python", "--compile-bytecode")
-        self._uv(*install, *limits, "-r", "wanted.txt")
+    def show_progress() -> None:
+        update(f"Installing {environment}: {bytes_under(aside) >> 20} MB written")
 
-    def _python(self, limits: tuple[str, ...]) -> str:
-        """An interpreter that this version has wheels for, or a version for uv to download."""
-        minors = sorted(self.recipe.pythons, key=lambda minor: minor != OWN_MINOR)
-        fitting, refusal = [], None
-        for minor in minors:
-            try:
-                if len(minors) > 1:
-                    only_resolve = ("--no-python-downloads", "--python-version", minor)
-                    self._uv("pip", "compile", *only_resolve, *limits, "wanted.txt")
-            except NoSuchVersion as error:
-                refusal = refusal or error
-                continue
-            if python := find_python(minor):
-                return python
-            fitting.append(minor)
-        if refusal and not fitting:
-            raise refusal
-        return fitting[0]
+    user.notice(f"Installing {', '.join(wanted)} for Python {python}")
+    run = partial(uv.run, aside, each_second=show_progress)
+    run("venv", "--no-project", "--relocatable", "--python", python, "env")
+    run("pip", "install", "-p", "env/bin/python", "--compile-bytecode", *limits, "-r", "wanted.txt")
 
-    def _uv(self, *arguments: str) -> None:
-        from uv import find_uv_bin
 
-        variables = {
-            "UV_PYTHON_INSTALL_DIR": str(cache_folder() / "pythons"),
-            "UV_CACHE_DIR": str(self.aside / "cache"),  # uv's own cache would keep a second copy
-            **os.environ,
-            "NO_COLOR": "1",
-        }
-        theirs, ours = os.pipe()
-        # uv's log goes to a pipe rather than a file, so that it can still report a full disk.
-        with subprocess.Popen(
-            ["sh", "-c", TIED_TO_STDIN, "sh", find_uv_bin(), *arguments],
-            cwd=self.aside,
-            env=variables,
-            stdin=theirs,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.PIPE,
-            start_new_session=True,
-        ) as process:
-            os.close(theirs)
-            try:
-                log = self._wait(process)
-            finally:
-                os.close(ours)
-        if process.returncode:
-            raise self._explained(log)
+def _best_python(minors: Iterable[str]) -> str | None:
+    """An interpreter of one of these versions, or else the first version, for uv to download."""
+    first = None
+    for minor in minors:
+        if python := find_python(minor):
+            return python
+        first = first or minor
+    return first
 
-    def _wait(self, process: subprocess.Popen[bytes]) -> str:
-        while True:
-            try:
-                return process.communicate(timeout=1)[1].decode(errors="replace")
-            except subprocess.TimeoutExpired:
-                written = bytes_under(self.aside) >> 20
-                self.update(f"Installing {self.environment}: {written} MB written")
 
-    def _explained(self, log: str) -> XbenchError:
-        text, name, said = " ".join(log.split()), self.environment, quote_uv(log)
-        if re.search("No space left|quota exceeded|Read-only|Permission denied", text):
-            return XbenchError(f"cannot write {name} to {cache_folder()}. {ELSEWHERE} {said}")
-        if re.search(OFFLINE, text):
-            return XbenchError(
-                f"cannot download {name} or its Python. Check the network, set UV_DEFAULT_INDEX "
-                "to a mirror, or name an interpreter that has it: "
-                f"-b {name.framework}:python=PATH. {said}"
-            )
-        if "No solution found" in text:
-            return NoSuchVersion(
-                f"{name} does not exist, or has no wheel for this machine and Python "
-                f"{', '.join(self.recipe.pythons)}. List the versions with: "
-                f"pip index versions {self.recipe.package}"
-            )
-        return XbenchError(f"cannot build {name}. {said}")
+def _explanation(environment: Environment, error: uv.UvError) -> str:
+    if re.search("No space left|quota exceeded|Read-only|Permission denied", error.log):
+        return f"cannot write {environment} to {cache_folder()}. {ELSEWHERE}"
+    if error.is_offline:
+        return (
+            f"cannot download {environment} or its Python. Check the network, set "
+            "UV_DEFAULT_INDEX to a mirror, or name an interpreter that has it: "
+            f"-b {environment.framework}:python=PATH."
+        )
+    return f"cannot build {environment}."

@@ -4,19 +4,17 @@ from __future__ import annotations
 
 import os
 import re
-import subprocess
-import sys
 import tempfile
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from functools import partial
 from importlib import metadata
+from pathlib import Path
 
 from packaging.version import Version
 
-from xbench.envs import pythons
-from xbench.envs.build import User, build, quote_uv
+from xbench.envs import pythons, uv
+from xbench.envs.build import User, build
 from xbench.envs.recipes import RECIPES
 from xbench.envs.store import Environment, environments
 from xbench.errors import XbenchError
@@ -25,17 +23,16 @@ REMEDIES = "set UV_DEFAULT_INDEX to another index, or add --no-install to search
 
 
 def on_index(backend: str, old: str, new: str) -> list[str]:
-    """The releases between two that have a wheel for this machine, oldest first.
-
-    uv builds the environments, so only uv knows which index is meant, and its credentials.
-    """
-    from uv import find_uv_bin
-
+    """The releases between two that have a wheel for this machine, oldest first."""
     recipe = RECIPES[backend]
-    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor() as pool:
-        newest = partial(_newest, find_uv_bin(), folder)
-        lists = pool.map(partial(_for_python, newest, recipe.package, old, new), recipe.pythons)
-        found = [version for listed in lists for version in listed]
+    try:
+        with ThreadPoolExecutor() as pool:
+            lists = pool.map(lambda python: _walk(recipe.package, old, new, python), recipe.pythons)
+            found = [version for listed in lists for version in listed]
+    except uv.UvError as error:
+        raise XbenchError(
+            f"cannot list the releases of {recipe.package}. Check the network, {REMEDIES}. {error}"
+        ) from None
     if not found:
         raise XbenchError(
             f"the package index has no wheel of {recipe.package} for this machine from {old} to "
@@ -46,39 +43,21 @@ def on_index(backend: str, old: str, new: str) -> list[str]:
     return _between(old, new, [f"{version}+{local}" if local else version for version in found])
 
 
-def _for_python(
-    newest: Callable[[str, str], str | None], package: str, old: str, new: str, python: str
-) -> list[str]:
+def _walk(package: str, old: str, new: str, python: str) -> list[str]:
     """uv has no command that lists versions, so it is asked for the newest below each in turn.
 
     That leaves out pre-releases and yanked ones. A bound may have no local part, such as +cpu.
     """
-    found, below = [], f"<={Version(new).public}"
-    while version := newest(f"{package}>={Version(old).public},{below}", python):
-        found.append(version)
-        below = f"<{version}"
-    return found
-
-
-def _newest(uv: str, folder: str, requirement: str, python: str) -> str | None:
-    options = f"--no-deps --no-build --prerelease disallow --python-version {python}"
-    done = subprocess.run(
-        [uv, "pip", "compile", "-", "--python", sys.executable, *options.split()],
-        input=requirement,
-        cwd=folder,  # away from any project's uv.toml, as a build is
-        env={"UV_CACHE_DIR": f"{folder}/cache", **os.environ, "NO_COLOR": "1"},
-        capture_output=True,
-        text=True,
-        errors="replace",
-    )
-    if pinned := re.search(r"(?m)^[\w.-]+==(\S+)", done.stdout):
-        return Version(pinned[1]).public
-    if "No solution found" in done.stderr:
-        return None
-    raise XbenchError(
-        f"cannot list the releases {requirement}. Check the network, {REMEDIES}. "
-        + quote_uv(done.stderr)
-    )
+    found: list[str] = []
+    options = ("--no-deps", "--no-build", "--prerelease", "disallow", "wanted.txt")
+    with tempfile.TemporaryDirectory() as folder:
+        while True:
+            below = f"<{found[-1]}" if found else f"<={_release(new)}"
+            Path(folder, "wanted.txt").write_text(f"{package}>={_release(old)},{below}")
+            pins = uv.resolve(Path(folder), python, *options)
+            if not (pinned := re.search(r"(?m)^[\w.-]+==(\S+)", pins or "")):
+                return found
+            found.append(Version(pinned[1]).public)
 
 
 def installed(backend: str, old: str, new: str) -> list[str]:
