@@ -17,7 +17,9 @@ MAY_IMPORT = {
     "envs": ["errors"],
     "results": ["errors"],
     "plan": ["errors", "ops", "results.document", "workloads", *ADAPTER_DATA],
-    "importers": ["errors", "ops", "results.document", "plan", "envs", "runtime.placement"],
+    "importers": [
+        *("errors", "ops", "results.document", "plan", "envs", "runtime.placement", "worker.timer"),
+    ],
     "analysis": ["errors", "results"],
     "report": ["results", "analysis"],
     "runtime": ["errors", "plan", "envs", "results", "analysis.setups", "worker.protocol"],

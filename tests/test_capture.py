@@ -13,6 +13,7 @@ from torch import nn
 from torch.nn import functional as f
 
 from xbench.importers.torch import record
+from xbench.importers.torch.model import Misuse, Model, load
 from xbench.importers.torch.reader import read_recording
 from xbench.ops import operator
 
@@ -27,13 +28,13 @@ class Calling(nn.Module):
         return self.function(*inputs)
 
 
-def captured(model, *inputs):
+def captured(call, *inputs, batch=None, dims=None):
     """In this process, which spares each test the import of torch."""
-    model.eval()
-    with torch.inference_mode(), warnings.catch_warnings():
+    model = Model(call, inputs, {})
+    with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        recording = record.record(model, lambda: model(*inputs))
-    return read_recording(json.dumps(recording).encode(), "model.py")
+        recording = record.record(model, batch, dims or {})
+    return read_recording(json.loads(json.dumps(recording)) | {"target": ""}, "model.py")
 
 
 def described(sweep):
@@ -57,6 +58,11 @@ HEADS = torch.ones(2, 4, 5, 8)
         (nn.AdaptiveAvgPool1d(2), TOKENS, "pool op=adaptive-avg dims=1 output_size=2"),
         (nn.Linear(8, 3, bias=False), TOKENS, "linear rows=10 out_features=3 bias=False"),
         (nn.LayerNorm((5, 8)), TOKENS, "norm op=layer shape=2x40"),
+        (nn.LayerNorm(8, elementwise_affine=False), TOKENS, "norm op=layer shape=2x5x8"),
+        (nn.LayerNorm(8, bias=False), TOKENS, "norm op=layer shape=2x5x8"),
+        (nn.LogSoftmax(1), TOKENS, "softmax axis=1"),
+        (nn.AdaptiveMaxPool2d(2), IMAGE, "pool op=adaptive-max dims=2 output_size=2"),
+        (nn.AdaptiveMaxPool1d(2), TOKENS, "pool op=adaptive-max dims=1 output_size=2"),
         (nn.RMSNorm(8), TOKENS, "norm op=rms shape=2x5x8"),
         (nn.GroupNorm(2, 4), IMAGE, "norm op=group groups=2"),
         (nn.BatchNorm2d(4), IMAGE, "norm op=batch shape=2x4x9x9"),
@@ -96,7 +102,6 @@ def test_a_call_becomes_the_case_that_does_its_work(layer, data, expected):
         (nn.ConvTranspose2d(4, 4, 2), IMAGE, "conv_transpose2d"),
         (nn.Conv3d(2, 2, 1), IMAGE, "conv3d (3-D)"),
         (nn.MaxPool2d(2, dilation=2), IMAGE, "max_pool2d (dilated)"),
-        (nn.LayerNorm(8, elementwise_affine=False), TOKENS, "layer_norm (without a weight)"),
         (
             lambda x: f.scaled_dot_product_attention(x, x, x, x[0, 0, :, :5]),
             HEADS,
@@ -124,30 +129,32 @@ def test_views_are_no_layers():
     assert (len(source.sweeps), source.listings[0].left_out) == (1, {})
 
 
-def test_coverage_is_the_share_of_time_and_work_outside_torch_counts(monkeypatch):
-    clock = SimpleNamespace(now=0.0)
+def test_coverage_is_a_share_of_the_whole_pass(monkeypatch):
+    clock = SimpleNamespace(ms=0)
 
-    def one_millisecond():  # called once after each operator, inside its timer
-        clock.now += 0.001
+    def one_millisecond():  # after each operator, inside its timer
+        clock.ms += clock.is_inside
 
     def forward(x):
-        clock.now += 0.002
-        return x.relu().relu().relu().cumsum(0).cumsum(0).cumsum(0).cumsum(0).cumsum(0)
+        clock.ms += 2
+        clock.is_inside = True
+        x = x.relu().relu().relu().cumsum(0).cumsum(0).cumsum(0).cumsum(0)
+        torch.allclose(x, x)  # it returns no tensor
+        clock.is_inside = False
+        clock.ms += 0 if torch._C._len_torch_dispatch_stack() else 8  # untraced, they still cost
 
-    monkeypatch.setattr(record, "perf_counter", lambda: clock.now)
+    monkeypatch.setattr(record, "now_ns", lambda: clock.ms * 10**6)
     monkeypatch.setattr(record, "_synchronize", one_millisecond)
-    model = nn.Module()
-    model.forward = forward
-    [listing] = captured(model, TOKENS).listings
-    assert listing.covered == pytest.approx(0.3)
-    assert "cumsum 50%, work outside torch 20%" in listing.notes[0]
+    [listing] = captured(forward, TOKENS).listings
+    assert (listing.covered, listing.model_ms) == pytest.approx((0.3, 10))
+    assert listing.left_out == {"cumsum": 4, "allclose": 1}
 
 
 def test_channels_last_is_said():
     model = nn.Sequential(nn.Conv2d(4, 4, 3), nn.MaxPool2d(2))
-    assert captured(model, IMAGE).listings[0].notes == []
-    [note] = captured(model, IMAGE.to(memory_format=torch.channels_last)).listings[0].notes
-    assert note.startswith("2 of its 2 convolutions and pools ran channels-last")
+    for order, is_said in ((torch.contiguous_format, False), (torch.channels_last, True)):
+        [listing] = captured(model, IMAGE.to(memory_format=order)).listings
+        assert any("--layout nhwc" in note for note in listing.notes) == is_said
 
 
 def test_the_example_gives_named_and_counted_layers_that_run_again_without_it():
@@ -208,8 +215,8 @@ def test_a_file_that_gives_no_model_is_told_what_to_return(monkeypatch, text, ca
     monkeypatch.setattr(sys, "path", sys.path[:])
     monkeypatch.setattr(sys, "argv", [])
     Path("model.py").write_text(f"import torch\n{text}")
-    with pytest.raises(record.Misuse, match=rf"{cause}.*\(module, inputs\)"):
-        record.build("model.py", "build")
+    with pytest.raises(Misuse, match=cause):
+        load("model.py", "build")
 
 
 def test_a_crash_is_reported():

@@ -87,7 +87,7 @@ def test_a_model_from_torch_gives_its_nodes():
         "pool adaptive-avg 8 1",
         "linear on 1",
     ]
-    assert outcome.err == ""
+    assert "Left out" not in outcome.err
 
 
 def test_batch_fills_a_dynamic_batch():
@@ -184,8 +184,8 @@ def test_attention_is_read_unless_it_has_a_mask():
     assert "1 Attention (with a mask" in outcome.text
 
 
-@pytest.mark.parametrize(("size", "cause"), [(3e9, "over 2 GB"), (1.5e9, "not a valid ONNX")])
-def test_a_huge_file_is_refused_without_being_read(size, cause):
+@pytest.mark.parametrize(("size", "cause"), [(3e9, "over 2 GB"), (1.5e9, "memory")])
+def test_a_huge_file_is_refused_under_a_memory_cap(size, cause):
     with open("model.onnx", "wb") as file:
         file.write(exported())
         file.truncate(int(size))

@@ -167,7 +167,7 @@ def test_two_designs_get_their_totals_and_keep_their_coverage():
     outcome = xbench(f"run a.csv b.csv -b {FAULTY} {QUICK} --save out.json")
     assert "b.csv ms" in outcome.text
     listings = json.loads(Path("out.json").read_text())["listings"]
-    assert listings == [{"name": "a.csv", "left_out": {"lstm": 1}}, {"name": "b.csv"}]
+    assert {x["name"]: x.get("left_out") for x in listings} == {"a.csv": {"lstm": 1}, "b.csv": None}
 
 
 def test_the_example_designs_are_read():

@@ -52,7 +52,7 @@ def sources_job(
 ) -> Job:
     """The suites, lists and models of `run`. A model's .py file is run now, and needs a `user`."""
 
-    def record(request: dict[str, Any]) -> bytes:
+    def record(request: dict[str, Any]) -> dict[str, Any]:
         assert user
         options = Options.parse(given)
         return capture(request, plan_targets(options, catalogue()), options, user)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections import Counter
+import re
+import shlex
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import cache
@@ -16,6 +18,11 @@ from xbench.plan.sweeps import ListedLayer, Source, Sweep, params_of, refuse_if_
 from xbench.results.document import Listing
 
 MOST_NAMED = 5  # places in one notice
+MOST_LEFT_OUT = 0.2  # of the estimated work
+# The types of layer that sum products, and so take most of a network's time.
+PRODUCTS = re.compile(
+    r"conv(?!ert)|matmul|gemm|^linear|^dense|^fc|product|attention|einsum|lstm|gru|rnn", re.I
+)
 
 
 class LeftOut(Exception):
@@ -69,18 +76,30 @@ def _listed_defaults(name: str) -> dict[str, list[Any]]:
 
 
 class Layers:
-    """Collects one list. With `merge`, layers that do the same work become one, with a count."""
+    """Collects one list. With `merge`, layers that do the same work become one, with a count.
 
-    def __init__(self, name: str, merge: bool = False) -> None:
-        self.name, self._merge = name, merge
+    A layer's `cost` estimates its work, to tell whether much of that is left out. Where a reader
+    gives none, each convolution or other product costs 1, and any other layer nothing.
+    """
+
+    def __init__(self, name: str, merge: bool = False, is_model: bool = False) -> None:
+        self.name, self._merge, self._is_model = name, merge, is_model
         self._sweeps: dict[object, Sweep] = {}
         self._left_out: Counter[str] = Counter()
         self._changes: Counter[str] = Counter()
-        self._places: dict[str, None] = {}
+        self._lines: dict[str, None] = {}
+        self._timed_cost = 0.0
+        self._left_out_cost: dict[str, float] = defaultdict(float)
 
-    def add(self, work: Work, layer: ListedLayer, fixed: dict[str, Any] | None = None) -> None:
-        for change in work.changes:
-            self._changes[change] += layer.count
+    def add(
+        self,
+        work: Work,
+        layer: ListedLayer,
+        fixed: dict[str, Any] | None = None,
+        cost: float | None = None,
+    ) -> None:
+        self._timed_cost += _cost(cost, work.operator, layer.count)
+        self._changes.update(dict.fromkeys(work.changes, layer.count))
         key = (work.operator, *sorted(work.given.items())) if self._merge else len(self._sweeps)
         known = self._sweeps.get(key)
         if known and known.layer:
@@ -90,25 +109,44 @@ class Layers:
             self._sweeps[key] = replace(work.sweep(layer), fixed=fixed or {})
             refuse_if_many(len(self._sweeps), self.name)
 
-    def leave_out(self, kind: str, why: object = "", count: int = 1, line: int = 0) -> None:
-        self._left_out[f"{kind} ({why})" if str(why) else kind] += count
-        self._places |= {str(line): None} if line else {}
+    def leave_out(
+        self, kind: str, why: object = "", count: int = 1, line: int = 0, cost: float | None = None
+    ) -> None:
+        title = f"{kind} ({why})" if str(why) else kind
+        self._left_out[title] += count
+        self._left_out_cost[title] += _cost(cost, kind, count)
+        self._lines |= {str(line): None} if line else {}
         refuse_if_many(len(self._left_out), self.name)
 
     def source(self, notices: Iterable[str] = (), notes: Iterable[str] = ()) -> Source:
         """Notices are said once, before the run. Notes stay with the total."""
         if not self._sweeps:
-            left_out = tally("Left out", self._left_out)
-            raise UsageError(
-                " ".join([f"{self.name} has no layer that xbench can time.", *left_out])
-            )
+            said = [f"{self.name} has no layer that xbench can time."]
+            said += tally("Left out", self._left_out)
+            said += [f"Time it whole with: xbench model {shlex.quote(self.name)}"] * self._is_model
+            raise UsageError(" ".join(said))
         listing = Listing(
             self.name,
             dict(self._left_out.most_common()),
             notes=[*notes, *tally("Changed", self._changes)],
+            is_model=self._is_model,
+            heavy_left_out=self._heavy(),
         )
-        lines = [f"Lines with a layer left out: {some(self._places)}."] if self._places else []
+        lines = [f"Lines with a layer left out: {some(self._lines)}."] if self._lines else []
         return Source(list(self._sweeps.values()), notices=[*notices, *lines], listings=[listing])
+
+    def _heavy(self) -> list[str]:
+        """The costliest kinds of layer, without which too little would be left out to matter."""
+        heavy, rest = [], 0.0
+        for title, cost in sorted(self._left_out_cost.items(), key=lambda item: item[1]):
+            rest += cost
+            if rest > self._timed_cost * MOST_LEFT_OUT / (1 - MOST_LEFT_OUT):
+                heavy.append(title)
+        return heavy[::-1]
+
+
+def _cost(given: float | None, kind: str, count: int) -> float:
+    return count * bool(PRODUCTS.search(kind)) if given is None else given
 
 
 def tally(what: str, counts: Counter[str]) -> list[str]:

@@ -4,22 +4,20 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable, Mapping, Sequence
+import shlex
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from itertools import product
-from math import prod
 from pathlib import Path
-from typing import Any
 
 from msgspec import structs
 
 from xbench.errors import UsageError, suggest
-from xbench.importers.formats import read_file
-from xbench.importers.onnx.outline import check_outline
-from xbench.importers.torch.reader import read_recording
-from xbench.ops.case import BATCH
+from xbench.importers import models
+from xbench.importers.models import MODEL, Capture
+from xbench.importers.onednn import benchdnn, log
+from xbench.importers.table.reader import find_header, read_table
+from xbench.importers.text import open_text
 from xbench.plan import overrides, syntax
-from xbench.plan.options import naming
 from xbench.plan.suites import read_suite
 from xbench.plan.sweeps import Source, every_param
 from xbench.plan.targets import Catalogue
@@ -29,11 +27,21 @@ BUILT_IN = {
     for pattern in ("*.toml", "*.csv")
     for path in sorted(Path(syntax.__file__).with_name("builtin").glob(pattern))
 }
-MODEL = re.compile(r"(.*\.onnx)|(.*\.py)(?::(.*))?", re.I | re.S)
-MOST_SIZES = 100  # combinations of --batch and --dim, at each of which a model is read again
+FORMATS = (
+    "xbench reads a layer list in CSV, a benchdnn input file, a oneDNN log, a suite in TOML, "
+    "an ONNX model named *.onnx, and a torch model that a *.py file builds"
+)
+UNREAD = (".xlsx", ".xls", ".ods", ".pb", ".tflite", ".h5", ".keras", ".gguf", ".gz", ".zip")
+PICKLED = (".pt", ".pt2", ".pth", ".ckpt", ".pkl", ".safetensors")
+HOW_TO_LOAD = """\
+{name}: xbench does not load a saved torch model, as loading one can run any code.
+If you trust it, write this as model.py, and give xbench that:
 
-# Runs a torch model, and returns the recording. capture/record.py says what it is given.
-Capture = Callable[[dict[str, Any]], bytes]
+import torch
+
+def build():
+    module = {load}
+    return module, (torch.randn(1, 3, 224, 224),)  # its inputs"""
 
 
 def describe_built_in(name: str) -> str:
@@ -56,7 +64,7 @@ def read_sources(
 ) -> Source:
     """`given` holds the command line's options, by name. Several sources are designs to compare."""
     texts = {key: text for key, text in given.items() if key in every_param()}
-    dims = _dims(given["dim"]) if "dim" in given else {}
+    dims = models.parse_dims(given.get("dim"))
     for name in names:
         if name != "-" and not os.path.exists(path_of(name)):
             raise UsageError(f"'{name}' is no file and no suite. {suggest(name.lower(), BUILT_IN)}")
@@ -64,13 +72,16 @@ def read_sources(
     for name in names:
         if MODEL.fullmatch(name):
             rest = {key: text for key, text in texts.items() if key != "batch"}
-            parts.append((_read_model(name, texts.get("batch"), dims, capture), rest))
+            sizes = models.sizes(name, texts.get("batch"), dims)
+            parts.append((models.read_model(name, path_of(name), sizes, capture), rest))
         else:
-            parts += [(source, texts) for source in _read_file(name, catalogue)]
+            found = _read_file(path_of(name), "standard input" if name == "-" else name, catalogue)
+            is_ours = name.lower() in BUILT_IN
+            parts += [(replace(x, notices=[]) if is_ours else x, texts) for x in found]
         if len(names) > 1 and not parts[-1][0].listings:
             raise UsageError(f"{name} is a suite, which has no total to compare; run it alone")
     shown = " or ".join(names)
-    _check_dims(dims, [dim for source, _ in parts for dim in source.dims], shown)
+    models.check_dims(dims, [dim for source, _ in parts for dim in source.dims], shown)
     if "tag" in given:
         parts = [
             (replace(s, sweeps=overrides.tagged(s.sweeps, given["tag"], shown)), t)
@@ -81,69 +92,42 @@ def read_sources(
     return _joined([overrides.overridden(*part) for part in parts])
 
 
-def _read_file(name: str, catalogue: Catalogue) -> list[Source]:
-    sources = read_file(path_of(name), "standard input" if name == "-" else name, catalogue)
-    return [
-        replace(source, notices=[]) if name.lower() in BUILT_IN else source for source in sources
-    ]
-
-
-def _read_model(
-    name: str, batches: str | None, dims: dict[str, list[int]], capture: Capture
-) -> Source:
-    """Once for each size of its inputs, as only the model knows how its layers follow them."""
-    with naming("--batch", batches):
-        sizes: list[Any] = syntax.parse(BATCH, batches) if batches else [None]
-    axes = [("batch", sizes), *dims.items()]
-    if prod(len(sizes) for _, sizes in axes) > MOST_SIZES:
-        raise UsageError(
-            f"--batch and --dim give over {MOST_SIZES} sizes of {name}; shorten a list"
-        )
-    sources, sweeps = [], []
-    for chosen in product(*(sizes for _, sizes in axes)):
-        source = _read_model_at(name, chosen[0], dict(zip(dims, chosen[1:], strict=True)), capture)
-        fixed = {axis: size for (axis, sizes), size in zip(axes, chosen, strict=True) if sizes[1:]}
-        sources.append(source)
-        sweeps += [replace(sweep, fixed=fixed) for sweep in source.sweeps]
-    listing = min((source.listings[0] for source in sources), key=lambda x: x.covered or 0)
-    listing = structs.replace(listing, model_ms=None) if len(sources) > 1 else listing
-    return replace(sources[0], sweeps=sweeps, listings=[structs.replace(listing, is_model=True)])
-
-
-def _read_model_at(name: str, batch: int | None, dims: dict[str, int], capture: Capture) -> Source:
-    path = path_of(name)
-    if not path.lower().endswith(".onnx"):
-        function = "build" if name.lower().endswith(".py") else name.rpartition(":")[2]
-        request = {"name": name, "path": os.path.abspath(path), "function": function}
-        return read_recording(capture(request | {"batch": batch}), name)
-    try:
-        check_outline(path)
-    except OSError as error:
-        raise UsageError(f"cannot read {name}: {error.strerror}") from None
-    from xbench.importers.onnx.reader import read_onnx  # onnx is slow to import
-
-    return read_onnx(path, name, batch, dims)
-
-
-def _dims(text: str) -> dict[str, list[int]]:
-    """'len=64,128,past=8' has two names."""
-    dims = {}
-    with naming("--dim", text):
-        for item in re.split(r",(?=[^,]*=)", text):
-            name, _, sizes = (part.strip() for part in item.rpartition("="))
-            if not name or name in dims:
-                raise syntax.BadValue("write NAME=N once for each name, such as len=128")
-            dims[name] = syntax.parse(BATCH, sizes)
-    return dims
-
-
-def _check_dims(dims: dict[str, list[int]], free: list[str], shown: str) -> None:
-    for name in dims:
-        if name not in free:
-            hint = (
-                suggest(name, dict.fromkeys(free)) if free else "It is for an ONNX model's inputs."
+def _read_file(path: str, name: str, catalogue: Catalogue) -> list[Source]:
+    """Tells what a file is by its content, and hands it to its reader."""
+    suffix = Path(path).suffix.lower()
+    if suffix in PICKLED:
+        raise UsageError(HOW_TO_LOAD.format(name=name, load=_load(path, suffix)))
+    with open_text(path, name) as file:
+        start = file.start
+        if re.match(r'\s*\{\s*"format"\s*:\s*"xbench-results"', start):
+            raise UsageError(
+                f"{name} holds saved results. See them with: xbench show {shlex.quote(path)}"
             )
-            raise UsageError(f"--dim {name}: {shown} has no free axis of this name. {hint}")
+        if log.is_log(start) and suffix != ".toml":
+            return [log.read_log(file.lines(log.MOST_BYTES), name)]
+        if "\0" in start:
+            raise UsageError(f"{name} is not text. {FORMATS}")
+        if suffix in UNREAD or re.match(r'\s*(\{\s*"|\[\s*\{|<[?!a-z])', start):
+            raise UsageError(f"{name} is in a format that xbench does not read. {FORMATS}")
+        text = file.whole()
+    if suffix == ".toml" or re.search(r"(?im)^[ \t]*\[\[ *sweep *\]\]", text):
+        return [read_suite(text, name, catalogue)]
+    if benchdnn.is_benchdnn(text):
+        return [benchdnn.read_benchdnn(text, name)]
+    if header := find_header(text, name):
+        return read_table(text, header, name)
+    raise UsageError(
+        f"{name} has no header that xbench knows, such as channels,out_channels,resolution,kernel. "
+        f"{FORMATS}"
+    )
+
+
+def _load(path: str, suffix: str) -> str:
+    if suffix == ".pt2":
+        return f"torch.export.load({path!r}).module()"
+    if suffix in (".pt", ".pkl"):
+        return f"torch.load({path!r}, weights_only=False)"
+    return "MyModel()  # the values of its weights do not change its time"
 
 
 def _joined(sources: list[Source]) -> Source:

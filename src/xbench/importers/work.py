@@ -5,9 +5,8 @@ Each function raises LeftOut where there is none.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 from xbench.importers.layer import LeftOut, Work
 from xbench.plan.meaning import even_padding
@@ -16,31 +15,54 @@ from xbench.plan.syntax import MOST_AXES
 Shape = tuple[int, ...]
 
 UNEVEN = "uneven padding made even, with the same output size"
+NOT_AFFINE = "norms that lack a weight or a bias timed with one"
+LOG_SOFTMAX = "log-softmax timed as softmax"
 
 
-@dataclass(frozen=True)
-class SlidingWindow:
-    """A kernel that slides over an image. Each field has one number for each spatial axis."""
+class Axis(NamedTuple):
+    """One spatial axis of a kernel that slides over an image."""
 
-    resolution: Shape
-    kernel: Shape
-    stride: Shape
-    dilation: Shape
-    before: Shape  # the padding above and to the left; the output's size implies the rest
-    output: Shape
+    resolution: int
+    kernel: int
+    stride: int
+    dilation: int
+    before: int  # the padding at its start; the output's size implies that at its end
+    output: int
 
     @property
-    def reach(self) -> Shape:
-        return tuple((k - 1) * d for k, d in zip(self.kernel, self.dilation, strict=True))
+    def reach(self) -> int:
+        return (self.kernel - 1) * self.dilation
 
-    def padding(self) -> Shape | None:
+    @property
+    def padding(self) -> int | None:
         """The same on both sides, if that can give this output."""
-        axes = zip(self.resolution, self.reach, self.stride, self.before, self.output, strict=True)
-        found = [even_padding(*axis) for axis in axes]
-        return None if None in found else tuple(p or 0 for p in found)
+        return even_padding(self.resolution, self.reach, self.stride, self.before, self.output)
 
-    def sizes(self) -> dict[str, Shape]:
-        return {"resolution": self.resolution, "kernel": self.kernel, "stride": self.stride}
+
+def axis(
+    size: int,
+    kernel: int,
+    stride: int,
+    dilation: int,
+    before: int | None,
+    output: int | None,
+    round_up: bool = False,
+) -> Axis:
+    """The padding and the output each follow from the other. With neither, it is 'same'."""
+    spare = size - (kernel - 1) * dilation - 1
+    if before is None:
+        output = output or (size - 1) // stride + 1
+        before = max(0, (output - 1) * stride - spare) // 2
+    elif round_up:  # the last window may hang over the edge, but must start inside it
+        output = min(-(-(spare + 2 * before) // stride), (size + before - 1) // stride) + 1
+    elif not output:
+        output = (spare + 2 * before) // stride + 1
+    return Axis(size, kernel, stride, dilation, before, output)
+
+
+def _sizes(window: list[Axis], *names: str) -> dict[str, Any]:
+    every = ("resolution", "kernel", "stride", "padding", *names)
+    return {name: tuple(getattr(axis, name) for axis in window) for name in every}
 
 
 def conv_operator(given: dict[str, Any]) -> str:
@@ -50,35 +72,31 @@ def conv_operator(given: dict[str, Any]) -> str:
     return "dwconv" if depthwise else "conv2d"
 
 
-def convolution(window: SlidingWindow, **given: Any) -> Work:
-    if len(window.resolution) > 2:
+def convolution(window: list[Axis], **given: Any) -> Work:
+    if len(window) > 2:
         raise LeftOut("3-D")
-    if len(window.resolution) == 1:  # as an image of one row, which is how libraries run it
-        rows = {name: (int(name != "before"), *size) for name, size in vars(window).items()}
-        window = SlidingWindow(**rows)
-    padding: Shape | str | None = window.padding()
-    exact = padding == window.before
-    if padding is None:
-        axes = zip(window.resolution, window.stride, window.output, strict=True)
-        if any(o != (n - 1) // s + 1 for n, s, o in axes):
+    if len(window) == 1:  # as an image of one row, which is how libraries run it
+        window = [Axis(1, 1, 1, 1, 0, 1), *window]
+    given |= _sizes(window, "dilation")
+    exact = all(x.before == x.padding for x in window)
+    if None in given["padding"]:
+        if any(x.output != (x.resolution - 1) // x.stride + 1 for x in window):
             raise LeftOut("unevenly padded")
-        padding, exact = "same", window.before == tuple(r // 2 for r in window.reach)
-    given |= window.sizes() | {"dilation": window.dilation, "padding": padding}
+        given["padding"], exact = "same", all(x.before == x.reach // 2 for x in window)
     return Work(conv_operator(given), given, () if exact else (UNEVEN,))
 
 
-def pool(op: str, window: SlidingWindow, counts_padding: bool = True, **given: Any) -> Work:
-    padding = window.padding()
-    if max(window.dilation) > 1:
+def pool(op: str, window: list[Axis], counts_padding: bool = True, **given: Any) -> Work:
+    given |= _sizes(window) | {"op": op, "dims": len(window)}
+    if any(x.dilation > 1 for x in window):
         raise LeftOut("dilated")
-    if padding is None:
+    if None in given["padding"]:
         raise LeftOut("unevenly padded")
-    if any(2 * p > k for p, k in zip(padding, window.kernel, strict=True)):
+    if any(2 * (x.padding or 0) > x.kernel for x in window):
         raise LeftOut("padded by over half its kernel")
-    changes = [] if padding == window.before else [UNEVEN]
-    if op == "avg" and any(padding) and not counts_padding:
+    changes = [] if all(x.before == x.padding for x in window) else [UNEVEN]
+    if op == "avg" and any(given["padding"]) and not counts_padding:
         changes.append("average made to count its padding")
-    given |= window.sizes() | {"op": op, "dims": len(padding), "padding": padding}
     return Work("pool", given, tuple(changes))
 
 
@@ -114,14 +132,16 @@ def attention(query: Shape, key: Shape, value: Shape, causal: bool) -> Work:
     return Work("attention", given | {"kv_heads": key[1], "kv_length": key[2], "causal": causal})
 
 
-def norm(op: str, shape: Shape, last_axes: int = 1, **given: Any) -> Work:
+def norm(op: str, shape: Shape, last_axes: int = 1, is_affine: bool = True, **given: Any) -> Work:
     """A norm over several last axes is one over their product."""
     folded = (*shape[:-last_axes], prod(shape[-last_axes:]))
-    return Work("norm", {"op": op, "shape": _writable(folded), **given})
+    changes = () if is_affine else (NOT_AFFINE,)
+    return Work("norm", {"op": op, "shape": _writable(folded), **given}, changes)
 
 
-def softmax(shape: Shape, axis: int) -> Work:
-    return Work("softmax", {"shape": _writable(shape), "axis": _axis(axis, len(shape))})
+def softmax(shape: Shape, axis: int, is_log: bool = False) -> Work:
+    given = {"shape": _writable(shape), "axis": _last_as_minus_one(axis, len(shape))}
+    return Work("softmax", given, (LOG_SOFTMAX,) if is_log else ())
 
 
 def reduction(op: str, shape: Shape, axes: list[int]) -> Work:
@@ -133,7 +153,8 @@ def reduction(op: str, shape: Shape, axes: list[int]) -> Work:
     if end - first > len(chosen):
         raise LeftOut("over separate axes")
     folded = (*shape[:first], prod(shape[first:end]), *shape[end:])
-    return Work("reduce", {"op": op, "shape": _writable(folded), "axis": _axis(first, len(folded))})
+    axis = _last_as_minus_one(first, len(folded))
+    return Work("reduce", {"op": op, "shape": _writable(folded), "axis": axis})
 
 
 def elementwise(op: str, *shapes: Shape, **given: Any) -> Work:
@@ -148,7 +169,7 @@ def power(shape: Shape, exponent: object) -> Work:
     raise LeftOut("of an exponent that xbench lacks")
 
 
-def _axis(axis: int, rank: int) -> int:
+def _last_as_minus_one(axis: int, rank: int) -> int:
     return -1 if rank < 2 or axis % rank == rank - 1 else axis % rank
 
 

@@ -13,7 +13,7 @@ from xbench.ops import operator
 from xbench.ops.case import Case, Impossible, flag
 from xbench.plan.meaning import keeping_meaning
 from xbench.plan.options import Options, key
-from xbench.plan.sweeps import Source, Sweep, params_of, refuse_if_many
+from xbench.plan.sweeps import Source, Sweep, params_of, refuse_if_many, variant_title
 from xbench.plan.syntax import MOST_CASES
 from xbench.results.document import Listing
 
@@ -168,7 +168,7 @@ def _totals_holding(own: dict[str, Any], swept: dict[str, dict[Any, None]]) -> I
     """A layer that lacks a swept option counts in the total of each of its values."""
     choices = ([own[name]] if name in own else values for name, values in swept.items())
     for chosen in product(*choices):
-        yield ", ".join(f"{name} {value}" for name, value in zip(swept, chosen, strict=True))
+        yield variant_title(dict(zip(swept, chosen, strict=True)))
 
 
 def _check_versus(plan: Plan, axis: str, source: Source) -> None:

@@ -78,7 +78,7 @@ def overridden(source: Source, texts: Mapping[str, str]) -> Source:
     [listing] = source.listings
     if listing.covered is not None and texts:
         notes.append(f"Coverage is that of the model as built, without {flag(min(texts))}.")
-        listing = structs.replace(listing, model_ms=None)
+        listing = structs.replace(listing, model_ms=None, variant_ms={})
     return replace(
         source, sweeps=sweeps, listings=[structs.replace(listing, notes=[*listing.notes, *notes])]
     )
@@ -137,7 +137,9 @@ def _with_ops(source: Source, text: str) -> Source:
         elif sweep.layer:
             dropped[f"{sweep.operator} (by --op)"] += sweep.layer.count
     listings = [
-        structs.replace(x, left_out=x.left_out | dropped, covered=None, model_ms=None)
+        structs.replace(
+            x, left_out=x.left_out | dropped, covered=None, model_ms=None, variant_ms={}
+        )
         if dropped
         else x
         for x in source.listings

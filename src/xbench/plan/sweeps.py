@@ -127,3 +127,8 @@ def parse_given(name: str, texts: Mapping[str, str], place: str = "") -> dict[st
 def refuse_if_many(count: int, name: str) -> None:
     if count > MOST_CASES:
         raise UsageError(f"{name} lists over {MOST_CASES:,} cases, which is the most; split it")
+
+
+def variant_title(swept: Mapping[str, Any]) -> str:
+    """What tells one total of a list from the others: 'batch 8, dtype float16'."""
+    return ", ".join(f"{name} {value}" for name, value in swept.items())

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from itertools import product
-from math import prod
+from math import inf, prod
 
 from xbench.errors import UsageError
 from xbench.importers.layer import Layers, LeftOut, Work, some
@@ -82,7 +82,7 @@ class Reader:
             self.driver = self.driver if name == "reset" else name
             self.options, self.unfollowed = {}, {}
         elif name == "batch":
-            self.layers.leave_out("file included by --batch", line=line)
+            self.layers.leave_out("file included by --batch", line=line, cost=inf)
         elif name in FOLLOWED:
             self.options[name] = list(dict.fromkeys(text.split(",")))
             if name == "mb" and not re.fullmatch(r"[0-9]{0,9}(,[0-9]{1,9})*", text):

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from xbench.importers import work
 from xbench.importers.layer import LeftOut, Work
-from xbench.importers.work import Shape, SlidingWindow
+from xbench.importers.work import Axis, Shape
 from xbench.ops.dtypes import ALIASES
 
 KEY = r"(?:g|mb|ic|oc|[ioksdp][dhw]|[mnk])"
@@ -120,24 +120,21 @@ class Descriptor:
         plane = [height, width or height] if height else [width]
         return plane if flat else [depth, *plane]
 
-    def _window(self) -> SlidingWindow:
+    def _window(self) -> list[Axis]:
         axes = self._axes()
-        letters = "dhw"[-len(axes) :]
-        return SlidingWindow(*zip(*map(_axis, axes, letters), strict=True))
+        return list(map(_axis, axes, "dhw"[-len(axes) :]))
 
 
-def _axis(fields: dict[str, int], letter: str) -> tuple[int, int, int, int, int, int]:
+def _axis(fields: dict[str, int], letter: str) -> Axis:
     for key in "ik":
         if key not in fields:
             raise Malformed(f"'{key}{letter}' is missing")
-    size, kernel, stride = fields["i"], fields["k"], fields.get("s", 1)
-    dilation = fields.get("d", 0) + 1  # oneDNN counts the gaps
-    span = (kernel - 1) * dilation + 1
-    output = fields.get("o") or (size + 2 * fields.get("p", 0) - span) // stride + 1
-    if output < 1:
-        raise Malformed(f"'k{letter}{kernel}' is larger than the padded input")
-    implied = max(0, ((output - 1) * stride + span - size) // 2) if fields.get("o") else 0
-    return size, kernel, stride, dilation, fields.get("p", implied), output
+    dilation, output = fields.get("d", 0) + 1, fields.get("o")  # oneDNN counts a kernel's gaps
+    before = fields.get("p", None if output else 0)
+    axis = work.axis(fields["i"], fields["k"], fields.get("s", 1), dilation, before, output)
+    if axis.output < 1:
+        raise Malformed(f"'k{letter}{axis.kernel}' is larger than the padded input")
+    return axis
 
 
 def one_dtype(names: list[str]) -> str:

@@ -1,92 +1,121 @@
-"""Layers that exporters write as several nodes, and that runtimes put together again."""
+"""Layers that exporters write as several nodes, and that runtimes put together again.
+
+Exporters spell one formula in many ways, so a chain is recognised by what it computes: it is
+evaluated on a few numbers, and the result is compared with each known formula's.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import suppress
-from math import prod
+from math import erf, prod
+from typing import Any
 
+import numpy as np
 from onnx import NodeProto
 
 from xbench.importers import work
 from xbench.importers.layer import LeftOut, Work
 from xbench.importers.onnx.graph import STANDARD, Graph
+from xbench.ops.values import Array
 
 Chain = list[NodeProto]
 
+LONGEST = 16  # nodes
+ARITHMETIC: dict[str, Callable[..., Any]] = {
+    **{"Add": np.add, "Sub": np.subtract, "Mul": np.multiply, "Div": np.divide, "Pow": np.power},
+    **{"Neg": np.negative, "Sqrt": np.sqrt, "Reciprocal": np.reciprocal, "Tanh": np.tanh},
+    **dict.fromkeys(("Cast", "CastLike", "Identity"), lambda x, *_: x),
+    "Erf": np.vectorize(erf),
+    "Sigmoid": lambda x: 1 / (1 + np.exp(-x)),
+    "ReduceMean": lambda x, *_: np.mean(x),
+}
+X = np.array([-3.0, -1.5, -0.5, 0.7, 1.2, 2.0, 6.0])
+WEIGHT, BIAS = 3.0, 0.5  # these stand for a norm's vectors
+GELU = X * (1 + ARITHMETIC["Erf"](X / 2**0.5)) / 2
+NORMED = {"layer": (X - X.mean()) / X.std(), "rms": X / np.sqrt(np.mean(X**2))}
+TOLERANCE = 0.02  # allows for an epsilon, and for constants in bfloat16
 
-def find_chain(graph: Graph, first: NodeProto) -> tuple[Chain, Work] | None:
-    """The layer that starts at this node, if it has several."""
-    for types, read in CHAINS.items():
-        if chain := _follow(graph, first, types.split()):
-            with suppress(LeftOut):
-                return chain, read(graph, chain)
-    return None
+
+def find_chains(graph: Graph) -> dict[int, tuple[Chain, Work]]:
+    """Each by the position of its first node."""
+    chains, taken = {}, set[str]()
+    for last in reversed(graph.nodes):
+        if last.op_type not in ("Add", "Mul", "Div") or taken.intersection(last.output):
+            continue
+        with suppress(LeftOut, LookupError, TypeError):  # a malformed node is reported by itself
+            chain, found = _chain_ending_at(graph, last)
+            chains[graph.written_by[chain[0].output[0]]] = chain, found
+            taken.update(node.output[0] for node in chain)
+    return chains
 
 
-def _follow(graph: Graph, first: NodeProto, types: list[str]) -> Chain | None:
-    """Nodes of these types, each fed by the last, with one tensor of data going in and one out."""
-    if first.op_type != types[0] or first.input[0] not in graph.data:
+def _chain_ending_at(graph: Graph, last: NodeProto) -> tuple[Chain, Work]:
+    """Grows backward, over nodes that only the chain reads, until it is a layer of one input."""
+    chain, inputs = [last], set(last.input) & graph.data
+    dtype = graph.dtype(last.output[0])
+    while len(chain) < LONGEST and chain[0].op_type in ARITHMETIC:
+        latest = max(inputs, key=lambda name: graph.written_by.get(name, -1))
+        node = graph.nodes[graph.written_by[latest]]
+        if latest in graph.outputs or not all(reader in chain for reader in graph.readers[latest]):
+            break
+        chain, inputs = [node, *chain], (inputs - {latest}) | (set(node.input) & graph.data)
+        if len(inputs) == 1 and graph.dtype(data := min(inputs)) == dtype:
+            found = _linear(graph, *chain) if len(chain) == 2 else None
+            if found := found or _formula(graph, chain, data):
+                return chain, found.with_values({"dtype": dtype})
+    raise LeftOut
+
+
+def _linear(graph: Graph, product: NodeProto, add: NodeProto) -> Work | None:
+    if (product.op_type, add.op_type) != ("MatMul", "Add") or product.input[1] in graph.data:
         return None
-    chain = [first]
-    for op_type in types[1:]:
-        readers = graph.readers[chain[-1].output[0]]
-        chain += [node for node in readers if node.op_type == op_type][:1]
-    inner = {node.output[0] for node in chain[:-1]}
-    read = {name for node in chain for name in node.input} & graph.data
-    closed = (
-        [node.op_type for node in chain if node.domain in STANDARD] == types
-        and read <= {first.input[0], *inner}
-        and not inner & graph.outputs
-        and all(node in chain for name in inner for node in graph.readers[name])
-    )
-    return chain if closed else None
-
-
-def _linear(graph: Graph, chain: Chain) -> Work:
-    product, add = chain
     data, weight = map(graph.shape, product.input)
     biases = [graph.shape(name) for name in add.input if name not in graph.data]
-    if len(weight) != 2 or product.input[1] in graph.data or not biases:
-        raise LeftOut
-    if prod(biases[0]) != weight[1] or biases[0][-1:] != weight[1:]:
-        raise LeftOut
+    if len(weight) != 2 or not biases or not _is_vector(biases[0], weight[1]):
+        return None
     return work.linear(data, weight[1], bias=True)
 
 
-def _gate(op: str) -> Callable[[Graph, Chain], Work]:
-    """The input times a function of itself."""
+def _formula(graph: Graph, chain: Chain, data: str) -> Work | None:
+    shape, types = graph.shape(data), {node.op_type for node in chain}
+    result = _evaluated(graph, chain, data)
 
-    def read(graph: Graph, chain: Chain) -> Work:
-        data = chain[0].input[0]
-        if not any(data in node.input for node in chain[-2:] if node.op_type == "Mul"):
+    def gives(expected: Array) -> bool:
+        return bool(np.all(np.abs(result - expected) < TOLERANCE))
+
+    if gives(GELU) and types & {"Erf", "Tanh"}:
+        return work.elementwise("gelu" if "Erf" in types else "gelu-tanh", shape)
+    if gives(X * ARITHMETIC["Sigmoid"](X)):
+        return work.elementwise("silu", shape)
+    for op, normed in NORMED.items():
+        whole = normed * WEIGHT + (BIAS if op == "layer" else 0)
+        if gives(whole) or gives(normed * WEIGHT) or gives(normed):
+            return work.norm(op, shape, is_affine=gives(whole))
+    return None
+
+
+def _evaluated(graph: Graph, chain: Chain, data: str) -> Array:
+    shape, values = graph.shape(data), {data: X}
+
+    def operand(node: NodeProto, name: str) -> Any:
+        if name in values or node.op_type in ("ReduceMean", "CastLike"):
+            return values.get(name)
+        if len(scalar := graph.value(name) or []) == 1:
+            return float(scalar[0])
+        if not _is_vector(graph.shape(name), shape[-1]):
             raise LeftOut
-        return work.elementwise(op, graph.shape(data))
+        return {"Mul": WEIGHT, "Add": BIAS}[node.op_type]
 
-    return read
-
-
-def _norm(op: str) -> Callable[[Graph, Chain], Work]:
-    def read(graph: Graph, chain: Chain) -> Work:
-        shape = graph.shape(chain[0].input[0])
-        means = [node for node in chain if node.op_type == "ReduceMean"]
-        over_last = all(graph.axes(node) in ([-1], [len(shape) - 1]) for node in means)
-        squared = all(graph.value(node.input[1]) == [2] for node in chain if node.op_type == "Pow")
-        if not (over_last and squared):
-            raise LeftOut
-        return work.norm(op, shape)
-
-    return read
+    with np.errstate(all="ignore"):
+        for node in chain:
+            over_last = node.op_type != "ReduceMean" or graph.axes(node) in ([-1], [len(shape) - 1])
+            if node.domain not in STANDARD or not over_last:
+                raise LeftOut
+            operands = [operand(node, name) for name in node.input]
+            values[node.output[0]] = ARITHMETIC[node.op_type](*operands)
+    return values[chain[-1].output[0]]
 
 
-CHAINS = {
-    "MatMul Add": _linear,
-    "Sigmoid Mul": _gate("silu"),
-    "Div Erf Add Mul Mul": _gate("gelu"),
-    "Mul Erf Add Mul Mul": _gate("gelu"),
-    "Pow Mul Add Mul Tanh Add Mul Mul": _gate("gelu-tanh"),
-    "ReduceMean Sub Pow ReduceMean Add Sqrt Div Mul Add": _norm("layer"),
-    "Pow ReduceMean Add Sqrt Div Mul Mul": _norm("rms"),
-    "Pow ReduceMean Add Sqrt Reciprocal Mul Mul": _norm("rms"),
-    "Pow ReduceMean Add Sqrt Div Mul": _norm("rms"),
-}
+def _is_vector(shape: tuple[int, ...], length: int) -> bool:
+    return prod(shape) == length and shape[-1:] == (length,)

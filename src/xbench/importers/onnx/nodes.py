@@ -11,7 +11,7 @@ from onnx import NodeProto
 from xbench.importers import work
 from xbench.importers.layer import LeftOut, Work
 from xbench.importers.onnx.graph import STANDARD, Graph, attributes
-from xbench.importers.work import Shape, SlidingWindow
+from xbench.importers.work import Axis, Shape
 
 NO_WORK = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity", "Dropout")
 ELEMENTWISE = {
@@ -44,7 +44,8 @@ def does_no_work(graph: Graph, node: NodeProto) -> bool:
 def node_work(graph: Graph, node: NodeProto) -> Work:
     if node.domain not in STANDARD or node.op_type not in READERS:
         raise LeftOut
-    return READERS[node.op_type](graph, node)
+    found = READERS[node.op_type](graph, node)
+    return found.with_values({"dtype": graph.dtype(node.input[0])})
 
 
 def _has_input(node: NodeProto, position: int) -> bool:
@@ -69,19 +70,15 @@ def _power(graph: Graph, node: NodeProto) -> Work:
     return work.power(graph.shape(node.input[0]), exponents[0] if len(exponents) == 1 else None)
 
 
-def _window(graph: Graph, node: NodeProto) -> SlidingWindow:
+def _window(graph: Graph, node: NodeProto) -> list[Axis]:
     size, output = graph.shape(node.input[0])[2:], graph.shape(node.output[0])[2:]
-    given, ones = attributes(node), (1,) * len(size)
-    kernel = tuple(given.get("kernel_shape") or graph.shape(node.input[1])[2:])
-    stride, dilation = (tuple(given.get(name, ones)) for name in ("strides", "dilations"))
+    given, dims = attributes(node), len(size)
+    kernel = given.get("kernel_shape") or graph.shape(node.input[1])[2:]
+    stride, dilation = (given.get(name, [1] * dims) for name in ("strides", "dilations"))
     if min(*kernel, *stride, *dilation) < 1:
         raise ValueError
-    before = tuple(given.get("pads", [0] * len(size))[: len(size)])
-    if (mode := given.get("auto_pad", b"")).startswith(b"SAME"):
-        axes = zip(size, kernel, stride, dilation, output, strict=True)
-        totals = [max(0, (o - 1) * s + (k - 1) * d + 1 - n) for n, k, s, d, o in axes]
-        before = tuple((total + (mode == b"SAME_LOWER")) // 2 for total in totals)
-    return SlidingWindow(size, kernel, stride, dilation, before, output)
+    before = given.get("pads", [None if b"SAME" in given.get("auto_pad", b"") else 0] * dims)
+    return list(map(work.axis, size, kernel, stride, dilation, before, output))
 
 
 def _image(graph: Graph, node: NodeProto) -> dict[str, Any]:
@@ -147,19 +144,18 @@ def _norm(graph: Graph, node: NodeProto) -> Work:
     op, given, shape = NORMS[node.op_type], attributes(node), graph.shape(node.input[0])
     if given.get("training_mode"):
         raise LeftOut("in training")
-    if op == "layer" and not _has_input(node, 2):
-        raise LeftOut("without a bias")
     if op == "group":
         return work.norm(op, shape, groups=given.get("num_groups", shape[1]))
-    return work.norm(op, shape, len(shape) - given.get("axis", -1) % len(shape))
+    last_axes = len(shape) - given.get("axis", -1) % len(shape)
+    return work.norm(op, shape, last_axes, is_affine=op != "layer" or _has_input(node, 2))
 
 
 def _softmax(graph: Graph, node: NodeProto) -> Work:
-    shape, axis = graph.shape(node.input[0]), attributes(node).get("axis")
-    if graph.opset >= 13:
-        return work.softmax(shape, -1 if axis is None else axis)
-    axis = (1 if axis is None else axis) % len(shape)  # it then took every axis from that one on
-    return work.softmax((*shape[:axis], prod(shape[axis:])), -1)
+    shape, is_old = graph.shape(node.input[0]), graph.opset < 13
+    axis = attributes(node).get("axis", 1 if is_old else -1)
+    if is_old:  # it then took every axis from that one on
+        shape, axis = (*shape[:axis], prod(shape[axis:])), -1
+    return work.softmax(shape, axis, is_log=node.op_type == "LogSoftmax")
 
 
 def _reduction(graph: Graph, node: NodeProto) -> Work:
@@ -176,6 +172,6 @@ READERS: dict[str, Callable[[Graph, NodeProto], Work]] = {
     "MatMul": _matmul,
     "Gemm": _gemm,
     "Attention": _attention,
-    "Softmax": _softmax,
+    **dict.fromkeys(("Softmax", "LogSoftmax"), _softmax),
     "Pow": _power,
 }

@@ -5,57 +5,59 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
-from math import prod
+from math import inf, prod, sqrt
 
-import onnx
+from onnx import NodeProto, inliner
 
 from xbench.errors import UsageError
-from xbench.importers.layer import Layers, LeftOut, Work
-from xbench.importers.onnx import shapes
-from xbench.importers.onnx.chains import find_chain
-from xbench.importers.onnx.graph import Graph
+from xbench.importers.layer import PRODUCTS, Layers, LeftOut, Work
+from xbench.importers.onnx.chains import find_chains
+from xbench.importers.onnx.graph import STANDARD, Graph, nested
+from xbench.importers.onnx.inputs import Inputs, load
 from xbench.importers.onnx.nodes import does_no_work, node_work
 from xbench.plan.sweeps import ListedLayer, Source
 
-DYNAMIC = "The batch is dynamic, and is taken as 1; set it with --batch."
+MACS_PER_ELEMENT = 20  # roughly what a core multiplies and adds in the time that it writes one
 
 
 def read_onnx(path: str, name: str, batch: int | None, dims: Mapping[str, int]) -> Source:
+    model = load(path, name)
+    inputs = Inputs(model.graph, name)
+    own = inputs.fixed_batch
     try:
-        model = shapes.load(path)
-        own, free = shapes.own_batch(model.graph), shapes.free_dims(model.graph)
-        chosen = batch or own or 1
-        dims = {dim: size for dim, size in dims.items() if dim in free}
-        inferred = {n: shapes.infer(model, n, dims, name) for n in {chosen, own or chosen}}
+        model = inliner.inline_local_functions(model) if model.functions else model
+        graph = Graph(model, inputs, batch, dims)
+        exported = Graph(model, inputs, own, dims) if own and batch not in (None, own) else None
     except UsageError:
         raise
     except Exception as error:  # protobuf's and onnx's errors share no narrower base
         raise UsageError(f"{name} is not a valid ONNX model: {error}") from None
-    graph = Graph(model, inferred[chosen])
-    if own and own != chosen:
-        _check_batch_reaches_every_node(Graph(model, inferred[own]), graph, own, chosen, name)
-    layers = Layers(name, merge=True)
+    if exported and own and batch:
+        _check_batch_reaches_every_node(exported, graph, own, batch, name)
+    layers = Layers(name, merge=True, is_model=True)
     for node, found in _layers(graph, name):
-        title = str(node.name or node.op_type)
+        title, cost = str(node.name or node.op_type), _cost(graph, node)
         if isinstance(found, LeftOut):
-            layers.leave_out(str(node.op_type), found)
+            layers.leave_out(str(node.op_type), found, cost=cost)
         else:
             count = len(node.input) - 1 if node.op_type == "Sum" else 1
-            layers.add(found, ListedLayer(title, count, f"{name}, node '{title}'"))
-    is_set = batch or own or free[0] in dims
-    return replace(layers.source([] if is_set else [DYNAMIC]), dims=tuple(free))
+            layers.add(found, ListedLayer(title, count, f"{name}, node '{title}'"), cost=cost)
+    return replace(layers.source(inputs.notices(batch, dims)), dims=tuple(inputs.free))
 
 
-def _layers(graph: Graph, name: str) -> Iterator[tuple[onnx.NodeProto, Work | LeftOut]]:
+def _layers(graph: Graph, name: str) -> Iterator[tuple[NodeProto, Work | LeftOut]]:
     """Each layer's first node, with its work or the reason that there is none."""
-    taken: set[str] = set()
-    for node in graph.nodes:
-        if taken.intersection(node.output) or does_no_work(graph, node):
+    chains, taken = find_chains(graph), set[str]()
+    for position, node in enumerate(graph.nodes):
+        if taken.intersection(node.output) or (
+            position not in chains and does_no_work(graph, node)
+        ):
             continue
         try:
-            chain, work = find_chain(graph, node) or ([node], node_work(graph, node))
-            dtype, output = graph.dtype(node.input[0]), chain[-1].output[0]
-            work = work.with_values({"dtype": dtype})
+            if _is_quantised(graph, node):
+                raise LeftOut("quantised")
+            chain, work = chains.get(position) or ([node], node_work(graph, node))
+            output = chain[-1].output[0]
             yield node, work.checked(graph.dtype(output), prod(graph.shape(output)))
             taken.update(link.output[0] for link in chain)
         except LeftOut as why:
@@ -67,6 +69,27 @@ def _layers(graph: Graph, name: str) -> Iterator[tuple[onnx.NodeProto, Work | Le
             ) from None
 
 
+def _is_quantised(graph: Graph, node: NodeProto) -> bool:
+    """A runtime fuses a node with the DequantizeLinear before it and the QuantizeLinear after."""
+    if "uantizeLinear" in node.op_type or not graph.dequantised.intersection(node.input):
+        return False
+    readers = [reader.op_type for name in node.output for reader in graph.readers[name]]
+    return bool(PRODUCTS.search(str(node.op_type))) or "QuantizeLinear" in readers
+
+
+def _cost(graph: Graph, node: NodeProto) -> float:
+    """A rough measure of a node's work, in elements written. It is infinite if it is unknown."""
+    written = sum(prod(graph.known_shape(name) or (0,)) for name in node.output)
+    is_product = any(PRODUCTS.search(str(each.op_type)) for each in nested(node))
+    is_opaque = not written and (is_product or node.domain not in STANDARD)
+    if is_opaque or node.op_type in ("Loop", "Scan") or (is_product and node.op_type == "If"):
+        return inf
+    sizes = sorted(prod(graph.known_shape(name) or (0,)) for name in node.input)
+    # Exact for a matrix product, whose three tensors have mk, kn and mn elements.
+    macs = sqrt(abs(written * prod(sizes[-2:]))) if is_product else 0
+    return written + macs / MACS_PER_ELEMENT
+
+
 def _check_batch_reaches_every_node(
     exported: Graph, resized: Graph, own: int, batch: int, name: str
 ) -> None:
@@ -75,9 +98,10 @@ def _check_batch_reaches_every_node(
         if isinstance(found, LeftOut):
             continue
         with suppress(LeftOut):
-            before, after = (prod(graph.shape(node.input[0])) for graph in (exported, resized))
-            sizes = [prod(graph.shape(node.output[0])) for graph in (exported, resized)]
-            if after * own == before * batch or sizes[1] * own == sizes[0] * batch:
+            if any(
+                prod(resized.shape(tensor)) * own == prod(exported.shape(tensor)) * batch
+                for tensor in (node.output[0], node.input[0])
+            ):
                 continue
         raise UsageError(
             f"--batch {batch}: {name} fixes its batch at {own} before the node "

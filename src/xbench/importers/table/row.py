@@ -72,7 +72,7 @@ class ListRow:
         work = shapes.translated(Work(name, given), kind)
         self._refuse_foreign(work)
         self._refuse_missing(work)
-        return shapes.rounded_up(work) if self._read("ceil mode", _switch) else work
+        return shapes.evenly_padded(work, round_up=bool(self._read("ceil mode", _switch)))
 
     def _at(self, meaning: str) -> str:
         return f"{self._place}, column '{self._columns.title(meaning)}' ="

@@ -8,7 +8,7 @@ from typing import Any
 from xbench.importers import work as frameworks
 from xbench.importers.layer import LeftOut, Work
 from xbench.importers.table.vocabulary import LayerType
-from xbench.importers.work import Shape, SlidingWindow
+from xbench.importers.work import Shape
 from xbench.ops.case import Impossible
 
 SIZES = ("resolution", "kernel", "stride", "dilation", "padding")
@@ -27,21 +27,22 @@ def translated(work: Work, kind: LayerType) -> Work:
     return Work(work.operator, given)
 
 
-def rounded_up(work: Work) -> Work:
-    """A pool in ceil mode, whose last window may hang over the edge."""
+def evenly_padded(work: Work, round_up: bool) -> Work:
+    """For a pool in ceil mode, or with an even kernel and 'same' padding."""
+    is_even = any(k % 2 == 0 for k in work.given.get("kernel", ()))
+    same = is_even and work.given.get("padding") == "same"
+    if work.operator != "pool" or not (same or round_up):
+        return work
     try:
-        case = work.case()
+        case = work.with_values({"padding": (0,)} if same else {}).case()
     except Impossible:  # the plan says why
         return work
-    if work.operator != "pool" or "stride" not in case.params:
+    if "stride" not in case.params:
         return work
-    output = []
-    for n, k, s, p in zip(case.resolution, case.kernel, case.stride, case.padding, strict=True):
-        output.append(min(-(-(n + 2 * p - k) // s), (n + p - 1) // s) + 1)
-    ones = (1,) * case.dims
-    window = SlidingWindow(
-        case.resolution, case.kernel, case.stride, ones, case.padding, tuple(output)
-    )
+    axes = zip(case.resolution, case.kernel, case.stride, case.padding, strict=True)
+    window = [
+        frameworks.axis(n, k, s, 1, None if same else p, None, round_up) for n, k, s, p in axes
+    ]
     return frameworks.pool(case.op, window, **{k: v for k, v in work.given.items() if k != "op"})
 
 
@@ -66,15 +67,6 @@ def _pool(given: dict[str, Any], kind: LayerType) -> None:
         given.setdefault("dims", kind.dims)
     if kind.is_global:
         given.setdefault("output_size", (1,))
-    kernel, padding = given.get("kernel", (1,)), given.get("padding")
-    if padding != "same" or all(k % 2 for k in kernel):
-        return
-    # As TensorFlow means it, windows that tile the image need no padding.
-    lengths = (given.get("resolution", (1,)), kernel, given.get("stride", (1,)))
-    axes = zip(*(size * (3 if len(size) == 1 else 1) for size in lengths), strict=False)
-    if any((n - 1) // s * s + k > n for n, k, s in axes):
-        raise LeftOut("unevenly padded")
-    given["padding"] = (0,)
 
 
 def _padding_from_sides(given: dict[str, Any]) -> None:

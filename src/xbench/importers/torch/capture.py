@@ -20,14 +20,14 @@ from xbench.plan.options import Options
 from xbench.plan.targets import Target
 from xbench.runtime.placement import default_threads
 
-RECORDER = Path(__file__).with_name("record.py")
-# As in a worker. Returning each large tensor to the system would read as work outside torch.
+RECORDER = [str(Path(__file__).parents[2] / "worker" / "boot.py"), "-m", f"{__package__}.record"]
+# As in a worker, glibc keeps freed memory, so that the pass and its layers are timed alike.
 KEEP_FREED_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**40)}
 
 
 def capture(
     request: Mapping[str, Any], targets: list[Target], options: Options, user: User
-) -> bytes:
+) -> dict[str, Any]:
     """The recording, made with the first torch target's interpreter, threads and variables."""
     target = next((x for x in targets if x.backend == "torch"), Target("torch", "torch"))
     python = target.python or sys.executable
@@ -38,7 +38,8 @@ def capture(
     asked = {**request, "threads": threads or default_threads()}
     allocator = KEEP_FREED_MEMORY if target.settings.get("allocator") != "system" else {}
     with user.waiting(f"Running {request['name']}"):
-        return _record(python, os.environ | allocator | target.env, asked, options.timeout)
+        data = _record(python, os.environ | allocator | target.env, asked, options.timeout)
+    return {**json.loads(data), "target": target.label if target in targets else ""}
 
 
 def _record(
@@ -51,7 +52,7 @@ def _record(
         with log.open("wb") as printed:
             try:
                 code = subprocess.run(
-                    [python, str(RECORDER), argument],
+                    [python, *RECORDER, argument],
                     env=variables,
                     stdin=subprocess.DEVNULL,
                     stdout=printed,

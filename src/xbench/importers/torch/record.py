@@ -1,40 +1,26 @@
-"""Builds a model, and writes down each operator that it calls, with the time that it takes.
-
-It is run by path under the interpreter that has torch, so it imports nothing of xbench.
-"""
+"""Run a model, and write down each operator that it calls, with the time that it takes."""
 
 from __future__ import annotations
 
-import importlib.util
 import json
 import os
 import sys
-import traceback
-from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from itertools import pairwise
 from pathlib import Path
-from statistics import median
-from time import perf_counter
 from typing import Any
 
 import torch
 from torch.nn.modules import module as hooks
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map_only
 
-PASSES = range(3, 10)  # timed ones: the fewest, and the most within SECONDS
+from xbench.importers.torch.model import Model, explained, load, tensors
+from xbench.worker.timer import now_ns
+
+PASSES = range(3, 10)  # how many are timed: the fewest, and the most within SECONDS
 SECONDS = 1.5
-# Python takes less than this to get from one operator to the next. More is work outside torch.
-LONGEST_GAP_MS = 0.5
-SPELT_OUT = ("einsum", "tensordot")  # as the matrix products that torch makes of them
+SPELT_OUT = ("einsum", "tensordot")  # recorded as the matrix products that torch makes of them
 CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
-RETURNS = (
-    "It must return (module, inputs), where inputs is a tuple or a dict of forward's arguments"
-)
-
-
-class Misuse(Exception):
-    """The file does not give xbench a model. The message says all."""
 
 
 class Timer(TorchDispatchMode):  # type: ignore[no-untyped-call]
@@ -43,75 +29,95 @@ class Timer(TorchDispatchMode):  # type: ignore[no-untyped-call]
     Under inference_mode it sees linear, attention and layer_norm whole.
     """
 
+    supports_higher_order_operators = True  # torch.cond and its like
+
     def __init__(self) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self.operators: list[Any] = []
-        self._instants: list[float] = []
+        self._instants: list[int] = []
 
-    def run(self, forward: Callable[[], None]) -> None:
-        with self:
-            self._instants.append(perf_counter())
-            forward()
-            self._instants.append(perf_counter())
+    def run(self, model: Model, traced: bool = True) -> list[float]:
+        """Makes one forward pass, and returns its intervals. Untraced, there is only one."""
+        args, kwargs = model.fresh_arguments()
+        # torch's fused path would make each attention or encoder layer one opaque operator.
+        torch.backends.mha.set_fastpath_enabled(not traced)
+        with self if traced else nullcontext():
+            self._instants.append(now_ns())
+            model.call(*args, **kwargs)
+            _synchronize()
+            self._instants.append(now_ns())
+        return self.intervals()
 
     def intervals(self) -> list[float]:
-        """In seconds: the gap before the first operator, that operator, the next gap, and so on."""
-        return [after - before for before, after in pairwise(self._instants)]
+        """In ms: the gap before the first operator, that operator, the next gap, and so on."""
+        return [(after - before) / 1e6 for before, after in pairwise(self._instants)]
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func.overloadpacket.__name__ in SPELT_OUT:
+        if _name(func) == "cond":
+            condition, if_true, if_false, operands = args
+            branch = if_true if condition else if_false
+            with self:
+                return branch(*operands)
+        if _name(func) in SPELT_OUT:
             with self:
                 return func.decompose(*args, **kwargs or {})
         return self.call(func, args, kwargs or {})
 
     def call(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        start = perf_counter()
+        start = now_ns()
         result = func(*args, **kwargs)
         _synchronize()
-        self._instants += [start, perf_counter()]
+        self._instants += [start, now_ns()]
         self.operators.append(func)
         return result
 
 
 class Recorder(Timer):  # type: ignore[no-untyped-call]
-    """Also describes each call, and names it by the module that made it."""
+    """Makes one pass, in which it also describes each call and notes the module that made it."""
 
-    def __init__(self, model: torch.nn.Module) -> None:
+    def __init__(self, model: Model) -> None:
         super().__init__()
-        self.calls: list[dict[str, Any]] = []
-        self._paths = {id(module): path for path, module in model.named_modules()}
+        self.calls: dict[int, dict[str, Any]] = {}  # those that do work, by place in `operators`
+        paths = {id(module): path for path, module in model.module.named_modules()}
+        stored = (*model.module.parameters(), *model.module.buffers())
+        self._weights = {_memory(x) for x in stored if not torch.nn.parameter.is_lazy(x)}
         self._stack = [""]
-        self._weights = {_memory(tensor) for tensor in (*model.parameters(), *model.buffers())}
 
-    def enter(self, module: torch.nn.Module, *_: Any) -> None:
-        self._stack.append(self._paths.get(id(module), self._stack[-1]))
+        def enter(module: torch.nn.Module, *_: Any) -> None:
+            self._stack.append(paths.get(id(module), self._stack[-1]))
 
-    def leave(self, *_: Any) -> None:
-        self._stack.pop()
+        def leave(*_: Any) -> None:
+            self._stack.pop()
+
+        with (
+            hooks.register_module_forward_pre_hook(enter),
+            hooks.register_module_forward_hook(leave, always_call=True),
+        ):
+            self.run(model)
+
+    def shapes(self) -> list[Any]:
+        """What two passes share if they do the same work."""
+        return [
+            [call["op"], *(x for x in call["arguments"].values() if isinstance(x, dict | list))]
+            for call in self.calls.values()
+        ]
 
     def call(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        declared = func._schema.arguments
+        declared = func._schema.arguments if hasattr(func, "_schema") else []
         given = {argument.name: argument.default_value for argument in declared}
         given |= dict(zip(given, args, strict=False)) | kwargs
+        inputs = tensors(given)
+        # The modules that a plain function calls are known only as their weights turn up.
+        self._weights |= {_memory(x) for x in inputs if isinstance(x, torch.nn.Parameter)}
         arguments = {name: self._described(value) for name, value in given.items()}
-        read = {_memory(x) for x in tree_leaves(given) if isinstance(x, torch.Tensor)}
         result = super().call(func, args, kwargs)
-        outputs = [x for x in tree_leaves(result) if isinstance(x, torch.Tensor)]
-        name = func.overloadpacket.__name__
-        writes = func._schema.is_mutable and torch.Tag.inplace_view not in func.tags
-        computes = writes or any(x.numel() and _memory(x) not in read for x in outputs)
-        if func.namespace != "aten":
-            name, computes = f"{func.namespace}::{name}", True
-        if computes and not name.startswith(("empty", "new_empty")):
-            self.calls.append(
-                {
-                    "position": len(self.operators) - 1,
-                    "module": self._stack[-1],
-                    "op": name,
-                    "arguments": arguments,
-                    "outputs": self._described(outputs),
-                }
-            )
+        if _does_work(func, inputs, tensors(result)):
+            self.calls[len(self.operators) - 1] = {
+                "module": self._stack[-1],
+                "op": _name(func),
+                "arguments": arguments,
+                "outputs": self._described(tensors(result)),
+            }
         return result
 
     def _described(self, value: Any) -> Any:
@@ -133,6 +139,24 @@ class Recorder(Timer):  # type: ignore[no-untyped-call]
         }
 
 
+def _name(func: Any) -> str:
+    name: str = getattr(func, "overloadpacket", func).__name__
+    return name if func.namespace in ("aten", "higher_order") else f"{func.namespace}::{name}"
+
+
+def _does_work(func: Any, inputs: list[torch.Tensor], outputs: list[torch.Tensor]) -> bool:
+    """Views and allocations do none."""
+    if func.namespace != "aten":
+        return True
+    if _name(func).startswith(("empty", "new_empty")):
+        return False
+    if torch.Tag.data_dependent_output in func.tags:  # such as allclose, which returns a bool
+        return any(x.numel() > 1 for x in inputs)
+    writes = func._schema.is_mutable and torch.Tag.inplace_view not in func.tags
+    read = set(map(_memory, inputs))
+    return writes or any(x.numel() and _memory(x) not in read for x in outputs)
+
+
 def _memory(tensor: torch.Tensor) -> int:
     """The same for a tensor and its views."""
     return tensor.untyped_storage().data_ptr() if tensor.layout == torch.strided else id(tensor)
@@ -143,108 +167,54 @@ def _synchronize() -> None:
         torch.cuda.synchronize()
 
 
-def build(path: str, function: str) -> tuple[torch.nn.Module, tuple[Any, ...], dict[str, Any]]:
-    sys.argv = [path]
-    sys.path.insert(0, os.path.dirname(path))
-    spec = importlib.util.spec_from_file_location("xbench_model", path)
-    assert spec and spec.loader
-    file = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(file)
-    if not callable(getattr(file, function, None)):
-        raise Misuse(
-            f"it has no function {function}(); add one, or name another as FILE:NAME. {RETURNS}"
-        )
-    built = getattr(file, function)()
-    match built:
-        case (torch.nn.Module() as model, Mapping() as named):
-            return model, (), dict(named)
-        case (torch.nn.Module() as model, tuple() | list() as inputs):
-            return model, tuple(inputs), {}
-        case (torch.nn.Module() as model, torch.Tensor() as tensor):
-            return model, (tensor,), {}
-    parts = ", ".join(type(x).__name__ for x in (built if isinstance(built, tuple) else [built]))
-    raise Misuse(f"{function}() returned {parts}. {RETURNS}")
+def record(model: Model, batch: int | None, dims: dict[str, int]) -> dict[str, Any]:
+    notices = model.resize(batch, dims)
+    model.set_training(False)
+    return _passes(model) | {"notices": notices, "axes": model.axes()}
 
 
-def at_batch(inputs: Any, batch: int) -> Any:
-    """Each input that starts with the first one's batch, with its examples repeated or cut."""
-    tensors = [x for x in tree_leaves(inputs) if isinstance(x, torch.Tensor) and x.dim()]
-    if not tensors:
-        raise Misuse("--batch needs an input that is a tensor")
-    own = len(tensors[0])
-
-    def resized(x: torch.Tensor) -> torch.Tensor:
-        return x[torch.arange(batch) % own] if x.dim() and len(x) == own else x
-
-    return tree_map_only(torch.Tensor, resized, inputs)
-
-
-def record(model: torch.nn.Module, forward: Callable[[], None]) -> dict[str, Any]:
-    forward()  # kernels are chosen and caches filled at the first call
-    recorder = Recorder(model)
-    with (
-        hooks.register_module_forward_pre_hook(recorder.enter),
-        hooks.register_module_forward_hook(recorder.leave, always_call=True),
-    ):
-        recorder.run(forward)
+@torch.inference_mode()
+def _passes(model: Model) -> dict[str, Any]:
+    # A first call may build tables that later ones reuse, so the layers are a later call's. But
+    # if later calls differ too, as when the model keeps a growing cache, they are the first's.
+    first, second = Recorder(model), Recorder(model)
+    is_steady = second.shapes() == first.shapes() or second.shapes() == Recorder(model).shapes()
+    recorder = second if is_steady else first
     whole: list[float] = []
     passes = []
-    deadline = perf_counter() + SECONDS
-    while len(whole) < PASSES.start or (len(whole) < PASSES.stop and perf_counter() < deadline):
-        start = perf_counter()
-        forward()
-        whole.append(perf_counter() - start)
-        timer = Timer()
-        timer.run(forward)
-        if timer.operators == recorder.operators:  # not so if the model branches at random
-            passes.append(timer.intervals())
+    deadline = now_ns() + SECONDS * 1e9
+    while len(whole) < PASSES.start or (len(whole) < PASSES.stop and now_ns() < deadline):
+        whole += Timer().run(model, traced=False)
+        intervals = (timer := Timer()).run(model)
+        if timer.operators == recorder.operators:
+            passes.append(intervals)
     # Another program only ever adds time, so each interval's least is the truest.
-    least = [1e3 * min(each) for each in zip(*passes or [recorder.intervals()], strict=True)]
+    least = [min(each) for each in zip(*passes or [recorder.intervals()], strict=True)]
     gaps, times = least[::2], least[1::2]
+    # Both overstate the time outside the operators: the gaps by the cost of tracing, and the
+    # difference by whatever disturbed the fastest whole pass.
+    outside = min(sum(gaps), max(0, min(whole) - sum(times)))
     return {
-        "calls": [call | {"ms": times[call.pop("position")]} for call in recorder.calls],
-        "outside_ms": sum(gap for gap in gaps if gap > LONGEST_GAP_MS),
-        "model_ms": 1e3 * median(whole),
+        "calls": [call | {"ms": times[at]} for at, call in recorder.calls.items()],
+        "between_ms": outside + sum(ms for at, ms in enumerate(times) if at not in recorder.calls),
+        "model_ms": min(whole) if is_steady else None,
     }
 
 
-def main(request: dict[str, Any]) -> None:
-    """A request names the file's `path`, its `function`, a `batch` or None, and the `threads`."""
+def main(request: dict[str, Any]) -> dict[str, Any]:
+    """A request holds the file's `path`, its `function`, `batch`, `dims` and `threads`."""
     torch.set_num_threads(request["threads"])
-    torch.manual_seed(0)
-    model, args, kwargs = build(request["path"], request["function"])
-    if request["batch"]:
-        args, kwargs = at_batch((args, kwargs), request["batch"])
-    model.eval()
-    # Or torch's own attention and encoder layers would each be one opaque operator.
-    torch.backends.mha.set_fastpath_enabled(False)
-
-    def forward() -> None:
-        model(*args, **kwargs)
-        _synchronize()
-
-    with torch.inference_mode():
-        Path(request["output"]).write_text(json.dumps(record(model, forward)))
-
-
-def _explained(error: BaseException, name: str) -> str:
-    if isinstance(error, Misuse):
-        return f"{name}: {error}"
-    trace = traceback.TracebackException.from_exception(error)
-    trace.stack[:] = [
-        frame
-        for frame in trace.stack
-        if frame.filename != __file__ and not frame.filename.startswith("<frozen")
-    ]
-    return f"{name} failed under {sys.executable}:\n{''.join(trace.format()).rstrip()}"
+    model = load(request["path"], request["function"])
+    if hasattr(torch.compiler, "set_stance"):  # from torch 2.6. Compiled code hides its operators
+        torch.compiler.set_stance("force_eager")
+    return record(model, request["batch"], request["dims"])
 
 
 if __name__ == "__main__":
-    asked = json.loads(sys.argv[1])
-    del sys.path[0]  # this folder, whose files must not hide the user's
+    asked = json.loads(sys.argv[-1])
     try:
-        main(asked)
+        Path(asked["output"]).write_text(json.dumps(main(asked)))
     except (Exception, SystemExit) as failure:
-        message = _explained(failure, asked["name"])
+        message = explained(failure, asked["name"])
         Path(asked["errors"]).write_text(message, encoding="utf-8", errors="replace")
     os._exit(0)  # a thread or a data loader that the file started must not keep xbench waiting
