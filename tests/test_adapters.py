@@ -9,9 +9,7 @@ from pathlib import Path
 import pytest
 from backends.inside import inside
 from support import QUICK, cases, checked, refusal, xbench
-from xbench.runtime.targets.describe import describe
 
-from xbench.analysis.setups import target_changes
 from xbench.backends import BUILT_IN, Setting
 from xbench.envs.recipes import RECIPES
 from xbench.envs.store import Environment
@@ -55,11 +53,10 @@ def test_a_dtype_comes_back_unchanged_or_is_declined(backend, lacking):
     assert inside(backend, "lacking_dtypes") == lacking
 
 
-def test_jax_is_jitted_unless_told_otherwise_and_only_that_is_a_change_of_settings(runner):
-    assert checked(runner("jax"), *cases("norm --op rms --shape 4x8"), compile=False)[0] == "ok"
-    jitted, eager = (describe(runner(spec), 0) for spec in ("jax", "jax:compile=off"))
-    assert ("compile" in jitted.settings, eager.settings["compile"]) == (False, False)
-    assert [len(target_changes(jitted, other)) for other in (jitted, eager)] == [0, 1]
+def test_jax_is_jitted_unless_told_otherwise_and_only_that_is_recorded():
+    outcome, targets = saved("norm --op rms --shape 4x8 -b jax,jax:compile=off")
+    assert outcome.column("status") == ["ok", "ok"]
+    assert [target["settings"].get("compile") for target in targets] == [None, False]
 
 
 @pytest.mark.parametrize("backend", RUNTIMES)

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from backends.verdict import verdict
 from support import cases, checked
 from torch.nn import functional
 
@@ -10,22 +11,6 @@ from xbench.backends.base import Settings
 from xbench.backends.torch import TorchBackend
 from xbench.ops import operator
 from xbench.workloads.operator.check import Checker, Wrong
-
-
-def verdict(text, kernel=lambda right, *operands: right(*operands)):
-    """Why the kernel is wrong, or None. It is given the right layer before its operands."""
-    [case] = cases(text)
-    definition, backend = operator(case.operator), TorchBackend(Settings("cpu", 1, False))
-    rng = np.random.RandomState(0)
-    checker, right = Checker(backend, case, rng), backend.build(case)
-    try:
-        for inputs in [*definition.probes(case, rng), definition.inputs(case, rng)]:
-            operands = map(backend.upload, inputs, definition.operands(case))
-            checker.outputs(inputs, kernel(right, *operands))
-    except Wrong as fault:
-        return str(fault)
-    return None
-
 
 LARGE = [
     "dwconv --batch 2 --channels 24 --resolution 40 --kernel 9 --depth 1 --bias on",
@@ -158,11 +143,6 @@ def last_of_ties(right, x):
     return x.shape[-1] - 1 - x.flip(-1).argmax(-1)
 
 
-def plain_attention(right, query, key, value):
-    powers = (query @ key.mT / 8).exp()
-    return powers / powers.sum(-1, keepdim=True) @ value
-
-
 def rms_in_own_dtype(right, x, weight):
     return x * (x.square().mean(-1, keepdim=True) + 1e-5).rsqrt() * weight
 
@@ -191,8 +171,6 @@ HIDDEN = {
     "a maximum that starts at 0": ("reduce --op max", lambda right, x: right(x).clamp(0)),
     "the last of ties": ("reduce --op argmax --shape 8x40", last_of_ties),
     "a maximum without the tail": ("reduce --op max --shape 100K", lambda r, x: r(x[:-1])),
-    "softmax that overflows": ("softmax --shape 4x9", lambda r, x: x.exp() / x.exp().sum(1, True)),
-    "attention that overflows": ("attention --length 9", plain_attention),
     "another epsilon": ("norm --op rms", lambda r, x, w: functional.rms_norm(x, w.shape, w, 1e-6)),
     "a square that overflows": ("norm --op rms --shape 1x64 --dtype float16", rms_in_own_dtype),
 }

@@ -46,6 +46,10 @@ class Backend(ABC):
     lead_thread: str | None = None
     # False if it has more spinning threads than thread affinity can keep on separate cores.
     placeable = True
+    # True spares it the probes whose logits are all far below 0.
+    softmax_starts_at_zero: ClassVar[bool] = False
+    # Why the last case's values may drift, if the adapter knows. The check guesses no cause.
+    inexact: str | None = None
 
     def __init__(self, settings: Settings) -> None:
         values = {name: own["default"] for name, own in self.declared().items()} | vars(settings)

@@ -78,6 +78,7 @@ class MegEngineBackend(Backend):
     version = str(megengine.__version__)
     honours = tuple(BUILT_IN["megengine"])
     nhwc_ranks = (4,)
+    softmax_starts_at_zero = True  # its maximum does, so it would have no time for any input
     missing_dtypes: ClassVar = {"complex64": "MegEngine has no complex64"} | {
         dtype: f"MegEngine has no {dtype}; it would compute in 32 bits"
         for dtype in ("float64", "int64")
@@ -227,7 +228,8 @@ class MegEngineBackend(Backend):
             raise Unsupported(f"MegEngine has no {case.dtype} convolution")
         if case.dtype == "float16" and self.settings.gpu is not None:
             # compute_mode="float32" would change that, but rules out its large-kernel algorithms.
-            self.notes.append("MegEngine sums in float16 on CUDA, where others sum in float32")
+            self.inexact = "MegEngine sums in 16 bits on CUDA, where others sum in float32"
+            self.notes.append(self.inexact)
         shape = conv.geometry(case)
         stride, padding, dilation, groups = case.stride, case.padding, case.dilation, shape.groups
         if padding != "same":
@@ -293,6 +295,8 @@ class MegEngineBackend(Backend):
             )
         if pool.is_max(case):
             return lambda x: functional.max_pool2d(x, kernel, stride, padding)
+        if case.dtype in HALVES and self.settings.gpu is None:
+            self.inexact = "MegEngine sums each window in 16 bits"
         return lambda x: functional.avg_pool2d(x, kernel, stride, padding, mode="average")
 
     def matmul(self, case: Case) -> Layer:

@@ -344,8 +344,8 @@ class OpenVinoBackend(Backend):
 
     def elementwise(self, case: Case) -> Layer:
         dtype = elementwise.compute_dtype(case)
-        if (case.op, case.dtype, dtype) == ("cast", "int32", "bfloat16"):
-            raise Unsupported("OpenVINO cuts int32 off to bfloat16, and does not round it")
+        if (case.op, dtype) == ("cast", "bfloat16"):
+            self.inexact = "OpenVINO does not always round to the nearest bfloat16"
         if case.op != "cast" and case.dtypes != {dtype}:
             self.composed(f"a cast to {dtype} and the op")
         if case.op in COMPOSED:

@@ -14,7 +14,7 @@ from xbench.ops import values
 from xbench.ops.base import Operator
 from xbench.ops.case import BATCH, DEPTH, DTYPE, PASS, Case, Impossible, Param, Spec
 from xbench.ops.dtypes import HALVES, is_float, reach
-from xbench.ops.reference import ALL, Part, bias_of_equal_terms, exactly, slices
+from xbench.ops.reference import ALL, CLAMPED_EXP, Part, bias_of_equal_terms, exactly, slices
 from xbench.ops.values import Array, around
 
 PERIODS = (5, 7)  # primes, so that no block of rows lines up with another
@@ -134,6 +134,24 @@ class Attention(Operator):
         query, key, _, *upstream = self._random(case, rng, PERIODS[1])
         large = values.scaled(spec, rng, 2.0 ** (reach(case.dtype) * 0.25))
         yield [query, key, large, *upstream]
+        yield self._peaked(case, rng, 1)
+
+    def negative_probes(self, case: Case, rng: RandomState) -> Iterator[list[Array]]:
+        yield self._peaked(case, rng, -1)
+
+    def _peaked(self, case: Case, rng: RandomState, sign: int) -> list[Array]:
+        """Huge scores, at a level that differs between rows, and one key that stands out.
+
+        Two scores of a row are equal or far apart, so rounding them to 16 bits changes nothing.
+        """
+        query, key, *rest = self._random(case, rng, PERIODS[0])
+        batches, heads, rows = np.ogrid[: case.batch, : case.heads, : case.length]
+        query[..., 0] = sign * np.where((batches + heads + rows % PERIODS[0]) % 2, 32, 80)
+        query[..., 1:] = 0
+        peaks = values.peaks((case.batch * case.kv_heads, case.kv_length, 1), rng)
+        heights = (12 + 4 * peaks) * sqrt(case.head_size)
+        key[..., 0] = values.stored(heights, case.dtype).reshape(key.shape[:3])
+        return [query, key, *rest]
 
     def _random(self, case: Case, rng: RandomState, period: int) -> list[Array]:
         """Each head's queries and upstream gradients repeat with this period."""
@@ -195,7 +213,7 @@ def _parts(case: Case, inputs: list[Array], output: Spec) -> Iterator[Part]:
     heads = case.batch * case.kv_heads
     queries, keys, values, *upstream = (x.reshape(heads, -1, *x.shape[2:]) for x in inputs)
     period = _period([queries, *upstream])
-    scale = 1 / sqrt(case.head_size)
+    scale, slack = 1 / sqrt(case.head_size), CLAMPED_EXP * case.length * case.kv_length
     for some in slices(heads, queries.shape[1] * keys[0].size):
         key, value = exactly(keys[some]), exactly(values[some])
         total, size, roundings = np.zeros_like(key), np.zeros_like(key), 8.0
@@ -212,7 +230,7 @@ def _parts(case: Case, inputs: list[Array], output: Spec) -> Iterator[Part]:
                 mean = rows.mean(value)
                 terms = np.count_nonzero(value, axis=2).max() + np.count_nonzero(query[0, 0])
                 bound = np.maximum(rows.spread(value), np.abs(mean))
-                yield Part(queries.shape, at, mean, bound, roundings, terms)
+                yield Part(queries.shape, at, mean, bound, roundings, terms, slack=slack)
                 continue
             flow = exactly(upstream[0][some, :, first, None])
             pull = value @ flow.swapaxes(2, 3)  # the gradient of each probability
@@ -222,7 +240,9 @@ def _parts(case: Case, inputs: list[Array], output: Spec) -> Iterator[Part]:
                 mean = rows.mean(key)
                 expected = scale * (rows.mean(pull * key) - centre * mean)
                 bound = scale * strength * (rows.spread(key) + np.abs(mean))
-                yield Part(queries.shape, at, expected, bound, roundings, case.kv_length)
+                yield Part(
+                    queries.shape, at, expected, bound, roundings, case.kv_length, slack=slack
+                )
                 continue
             share = rows.collected(np.ones_like(centre), len(numbers))
             if output.name == "value gradient":
@@ -235,7 +255,7 @@ def _parts(case: Case, inputs: list[Array], output: Spec) -> Iterator[Part]:
         if output.name in ("key gradient", "value gradient"):
             terms = case.length * queries.shape[1] + case.kv_length
             roundings += bias_of_equal_terms(case.length, case.dtype)
-            yield Part(keys.shape, (some,), total, size, roundings, terms)
+            yield Part(keys.shape, (some,), total, size, roundings, terms, slack=slack)
 
 
 def _period(arrays: list[Array]) -> int:

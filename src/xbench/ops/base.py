@@ -114,12 +114,16 @@ class Operator(ABC):
         """The operands that are timed. They keep values normal and finite at any depth."""
         return [values.random(spec, rng) for spec in self.operands(case)]
 
+    @abstractmethod
     def probes(self, case: Case, rng: RandomState) -> Iterator[list[Array]]:
         """Other operands, chosen to expose faults. Each set goes through one layer.
 
         A set on which sums are exact comes first, so that a missing term is not taken for rounding.
         """
-        yield [values.random(spec, rng) for spec in self.operands(case)]
+
+    def negative_probes(self, case: Case, rng: RandomState) -> Iterator[list[Array]]:
+        """Probes whose logits all lie far below 0, which exposes a maximum that starts at 0."""
+        return iter(())
 
     def written(self, case: Case) -> dict[str, Any]:
         """The case's parameters as results hold them."""

@@ -251,15 +251,21 @@ def _parts(op: str, arrays: list[Array], shape: tuple[int, ...], output: Spec) -
     function = FUNCTIONS[op]
     # Libraries approximate a function to a few units in float32's last place.
     roundings = 2.0 if not function.approximated else 4.0 if output.dtype in HALVES else 16.0
-    if output.name == "output":
-        evaluate = _value(function)
-        # To the nearest number, but a tie may go either way.
-        roundings = 0.51 if op == "cast" else roundings
-    else:
+    if output.name != "output":
         evaluate = _gradient(function, 0 if output.name == "input gradient" else 1)
-        roundings *= 2
+        roundings = 4.0 if output.dtype in HALVES else 2 * roundings
+    elif op == "cast":  # to either neighbour, with a footnote unless that is the nearer one
+        return (replace(part, notable=0.51) for part in _pieces(_cast, arrays, shape, 0.999))
+    else:
+        evaluate = _value(function)
     pieces = _pieces(evaluate, arrays, shape, roundings)
     return pieces if output.size == prod(shape) else iter([_unbroadcast(pieces, shape, output)])
+
+
+def _cast(x: Array) -> tuple[Array, Array]:
+    """The size is the power of two below, so that one rounding is one step of the dtype."""
+    fraction, exponent = np.frexp(x)
+    return x, np.ldexp(0.5 * (fraction != 0), exponent)
 
 
 def _value(function: Function) -> Evaluate:

@@ -135,7 +135,16 @@ class Norm(Operator):
                 arrays[4] = np.abs(values.random(specs[4], rng))
             return
         rows = (images * groups, channels * pixels, 1)
-        yield [values.signs(specs[0], rng, 3 / rows[1], rows), *arrays[1:]]
+        few = values.signs(specs[0], rng, 3 / rows[1], rows)
+        yield [few, *arrays[1:]]
+        if case.backward:
+            # Random upstream gradients nearly cancel in the terms that flow through the variance
+            # and the mean. The first of these adds up in the one, and the second in the other.
+            elsewhere = np.abs(values.signs(specs[0], rng, 3 / rows[1], rows)) * (few == 0)
+            turned = np.sign(arrays[1]).reshape(groups, channels, 1)
+            for flow in (few, elsewhere):
+                upstream = flow.reshape(images, groups, channels, pixels) * turned
+                yield [few, *arrays[1:-1], upstream.reshape(case.shape)]
         for turn in range(1 if rows[0] > 2 else 3):  # every scale reaches some row
             offset = arrays[0].reshape(rows) + rng.uniform(-2, 2, (rows[0], 1, 1))
             offset *= np.resize(np.roll(scales, turn), (rows[0], 1, 1))
@@ -192,10 +201,14 @@ def _parts(op: str, operands: dict[str, Array], output: Spec) -> Iterator[Part]:
             squares += np.square(upstream * size).sum(axis=(0, 3))
             continue
         flow = upstream * weight / deviation
-        expected, size = flow, np.abs(flow) * loss + size * (op != "batch") * _rms(flow)
-        if op != "batch":
+        expected, size, summed = flow, np.abs(flow) * loss + size * _size(flow * normal), terms
+        if op == "batch":
+            size = np.abs(flow)
+        else:
             expected = flow - normal * _mean(flow * normal) - _mean(flow) * (op != "rms")
-        yield Part(view, (some,), expected, size, roundings, x[0, 0].size * (op != "batch"))
+            size += _size(flow) * loss
+            summed = np.maximum(terms, np.count_nonzero(flow, axis=(2, 3), keepdims=True))
+        yield Part(view, (some,), expected, size, roundings, summed)
     if output.name == "weight gradient":
         size = np.maximum(np.sqrt(squares), np.abs(total))
         yield Part(view[1:3], (ALL,), total, size, roundings, view[0] * view[3] + np.max(terms))
@@ -214,5 +227,5 @@ def _mean(array: Array) -> Array:
     return mean
 
 
-def _rms(array: Array) -> Array:
-    return np.sqrt(_mean(np.square(array)))
+def _size(array: Array) -> Array:
+    return _mean(np.abs(array))

@@ -49,8 +49,12 @@ def probes(
     """`specs` are two factors, then any bias and upstream gradient. `views` show the sum's axis."""
     if not is_float(case.dtype):
         spare = max(reach(case.dtype) - log2(terms + 1) - 2, 7)
-        for large in (0, 1):
-            yield [values.wide(s, rng, spare if n == large else 2) for n, s in enumerate(specs)]
+        first, second = (
+            [values.wide(spec, rng, spare if n == large else 2) for n, spec in enumerate(specs)]
+            for large in (0, 1)
+        )
+        yield first
+        yield list(map(np.abs, second))  # of one sign, the sum outgrows a float's digits
         return
     share = share_of(terms, EXACT_TERMS, case.dtype)
     for sparse in (1, 0) if share < 1 else (1,):

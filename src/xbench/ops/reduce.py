@@ -117,7 +117,8 @@ def _sum_probes(case: Case, spec: Spec, rng: RandomState) -> Iterator[Array]:
     view = _view(case)
     room = reach(case.dtype) - log2(view[1])  # bits that a term may have
     if not is_float(case.dtype):
-        yield values.wide(spec, rng, None if case.dtype == "uint8" else max(room, 1))
+        terms = values.wide(spec, rng, None if case.dtype == "uint8" else max(room, 1))
+        yield from (terms, np.abs(terms))  # of one sign, the sum outgrows a float's digits
         return
     most = EXACT_TERMS if case.op == "sum" else EXACT_MEAN_TERMS
     yield values.signs(spec, rng, share_of(view[1], most, case.dtype), view)
@@ -129,15 +130,9 @@ def _sum_probes(case: Case, spec: Spec, rng: RandomState) -> Iterator[Array]:
 
 def _max_probes(case: Case, spec: Spec, rng: RandomState) -> Iterator[Array]:
     yield values.tied(spec, rng)
-    # One maximum in each row, below any starting value that a loop may assume. The first row's is
-    # at its end, where a loop drops a term, and the last row's at its start.
-    before, length, after = _view(case)
-    lowest, above = values.extremes(case.dtype)[:2]
-    places = rng.randint(0, length, (before, 1, after))
-    places.flat[-1], places.flat[0] = 0, length - 1
-    array = values.constant(spec, lowest)
-    np.put_along_axis(array.reshape(before, length, after), places, above, axis=1)
-    yield array
+    # One maximum in each row, below any starting value that a loop may assume.
+    lowest, above = values.stored(values.extremes(case.dtype)[:2], case.dtype)
+    yield np.where(values.peaks(_view(case), rng), above, lowest).reshape(case.shape)
 
 
 def _max_gradient(

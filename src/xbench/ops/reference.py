@@ -21,6 +21,7 @@ EXACT_TERMS = {"bfloat16": 768, "float16": 2048}
 # A mean is rounded after its division, so one term shows only among fewer.
 EXACT_MEAN_TERMS = {"bfloat16": 64, "float16": 1024}
 UNDER_HALF_A_TERM = 0.4
+CLAMPED_EXP = 1e-30  # a fast exp bottoms out a little above 0
 
 
 @dataclass(frozen=True)
@@ -35,11 +36,12 @@ class Part:
     at: tuple[Any, ...]
     expected: Array
     size: Array | float = 0.0
-    roundings: float = 4.0
+    roundings: Array | float = 4.0
     terms: Array | int = 0
     limit: Array | float = inf
     slack: Array | float = 0.0  # allowed on top, where frameworks may rightly differ
     worst: bool = False  # picked for the largest errors, and so not typical
+    notable: float = inf  # an error of this many epsilons is allowed, with a footnote
 
 
 def exactly(array: Array) -> Array:

@@ -14,11 +14,12 @@ from xbench.ops.base import Operator
 from xbench.ops.case import DEPTH, DTYPE, PASS, Case, Spec
 from xbench.ops.dtypes import HALVES, is_float
 from xbench.ops.params import AXIS, SHAPE, check_axis
-from xbench.ops.reference import Part, bias_of_equal_terms, blocks, exactly
+from xbench.ops.reference import CLAMPED_EXP, Part, bias_of_equal_terms, blocks, exactly
 from xbench.ops.values import Array, around
 
-LARGE_LOGIT = 1024.0
-CLAMPED_EXP = 1e-30  # a fast exp bottoms out a little above 0
+# Where a row's largest logits lie. A plain exp overflows there, and a maximum that rows share
+# leaves the lower rows nothing.
+LEVELS = (1024.0, 0.0, 2048.0)
 
 
 class Softmax(Operator):
@@ -44,16 +45,22 @@ class Softmax(Operator):
         return None if is_float(case.dtype) else "softmax is defined on floats"
 
     def probes(self, case: Case, rng: RandomState) -> Iterator[list[Array]]:
-        logits, *upstream = self.operands(case)
-        flows = [values.random(spec, rng) for spec in upstream]
-        # A few equal logits share each row, so that one which is missed shows. They are so large
-        # that exp overflows unless the row's maximum is taken off. No row lies far below 0, as
-        # MegEngine's softmax starts its maximum at 0, and would have no time for any input.
-        view = around(case.shape, case.axis)
+        logits, view = self.result(case), around(case.shape, case.axis)
+        rows = np.add.outer(range(view[0]), range(view[2]))[:, None]
+        # A few equal logits share each row, so that one which is missed shows.
         chosen = values.signs(logits, rng, 4 / view[1], view).reshape(view) != 0
-        spikes = np.where(chosen, LARGE_LOGIT, -LARGE_LOGIT)
-        yield [values.stored(spikes, case.dtype).reshape(case.shape), *flows]
-        yield [values.random(logits, rng, 0, 8), *flows]
+        yield self._with(case, rng, np.take(LEVELS, rows, mode="wrap") - 2048 * ~chosen)
+        noise = values.random(logits, rng, 0, 8).reshape(view)
+        for turn in range(1 if rows.max() > 1 else len(LEVELS)):  # every level reaches some row
+            yield self._with(case, rng, np.take(LEVELS, rows + turn, mode="wrap") + noise)
+        yield self._with(case, rng, noise + LEVELS[0] * values.peaks(view, rng))
+
+    def negative_probes(self, case: Case, rng: RandomState) -> Iterator[list[Array]]:
+        yield self._with(case, rng, values.random(self.result(case), rng, 0, 8) - LEVELS[0])
+
+    def _with(self, case: Case, rng: RandomState, logits: Array) -> list[Array]:
+        flows = [values.random(spec, rng) for spec in self.operands(case)[1:]]
+        return [values.stored(logits, case.dtype).reshape(case.shape), *flows]
 
     def reference(
         self, case: Case, inputs: list[Array], output: Spec, actual: Array
@@ -61,9 +68,11 @@ class Softmax(Operator):
         view = around(case.shape, case.axis)
         for at in blocks(view):
             logits = exactly(inputs[0].reshape(view)[at])
-            logits -= logits.max(axis=1, keepdims=True)
-            roundings = 4.0 if case.dtype in HALVES else 16.0
-            if logits.min() > -1:  # as after another softmax
+            largest = logits.max(axis=1, keepdims=True)
+            logits -= largest
+            # A kernel may scale the logits before it subtracts, or subtract their log-sum-exp.
+            roundings = 4.0 if case.dtype in HALVES else 16 + 2 * np.abs(largest)
+            if logits.min() > -1:  # nearly equal, as after another softmax
                 roundings += bias_of_equal_terms(view[1], case.dtype)
             expected = np.exp(logits)
             expected /= expected.sum(axis=1, keepdims=True)

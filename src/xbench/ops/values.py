@@ -122,6 +122,14 @@ def signs(spec: Spec, rng: RandomState, share: float = 1.0, view: View | None = 
     return block.astype("float32" if spec.dtype == "bfloat16" else spec.dtype).reshape(spec.shape)
 
 
+def peaks(view: View, rng: RandomState) -> Array:
+    """True at one place in each row. Loops miss the ends, so the first and last rows have those."""
+    before, length, after = view
+    places = rng.randint(0, length, (before, 1, after))
+    places.flat[-1], places.flat[0] = 0, length - 1
+    return np.asarray(np.arange(length)[:, None] == places)
+
+
 def _either_sign(count: int, rng: RandomState) -> Array:
     bits = np.unpackbits(np.frombuffer(rng.bytes(count // 8 + 1), np.uint8), count=count)
     return 2 * bits.view(np.int8) - 1

@@ -25,6 +25,7 @@ STALE = (
     "the op missed new values in its operands, so it remembers something about them; to remember "
     "something about the weights alone, add :weights=constant"
 )
+VIEW = "its {} is a view of the {}, so nothing is written for it"
 
 # Some of the evidence is a time, which noise can fake once. So trials go on until one answer leads.
 LEAD_TO_ACCUSE, MOST_TRIALS = 5, 15
@@ -119,9 +120,22 @@ def _require_new_values_to_count(cell: LoadedCell, expected: list[Array]) -> Non
         return
     result = cell.call(operands)
     _overwrite(cell, operands, others)
-    if not _gives(cell, result, expected):
+    outputs = cell.download(result)
+    for number, spec in enumerate(cell.output_specs):
+        # An output that is by definition an operand, as the gradient of an addition is the
+        # upstream one, may be a view of it. It then follows that operand's new values.
+        for old, new, operand in zip(cell.inputs, others, cell.specs, strict=True):
+            is_same = _same(expected[number], old) and not _same(old, new)
+            if is_same and _same(outputs[number], new):
+                cell.backend.notes.append(VIEW.format(spec.name, operand.name))
+                outputs[number] = expected[number]
+    if not agree(cell, outputs, expected):
         _overwrite(cell, operands, cell.inputs)
         raise Wrong(UNFINISHED if _gives(cell, cell.call(operands), expected) else STALE)
+
+
+def _same(first: Array, second: Array) -> bool:
+    return first.size == second.size and np.array_equal(first.ravel(), second.ravel())
 
 
 def _require_refill(cell: LoadedCell, expected: list[Array]) -> None:

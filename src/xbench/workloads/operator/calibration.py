@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import partial
+from itertools import chain
 from math import ceil
 
 from xbench.ops.values import Array
@@ -55,7 +56,10 @@ def _first_call_ns(cell: LoadedCell) -> int:
 
 def _check_probes(cell: LoadedCell) -> None:
     """One layer, on inputs that are made to expose faults."""
-    for inputs in cell.definition.probes(cell.case, cell.rng):
+    probes = cell.definition.probes(cell.case, cell.rng)
+    if not cell.backend.softmax_starts_at_zero:
+        probes = chain(probes, cell.definition.negative_probes(cell.case, cell.rng))
+    for inputs in probes:
         operands = cell.upload(inputs)
         with system.scribbled_memory():
             result = cell.call(operands)

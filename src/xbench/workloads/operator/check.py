@@ -57,13 +57,12 @@ class Checker:
         with np.errstate(all="ignore"):  # a wrong output may hold anything
             for part in self.definition.reference(self.case, inputs, spec, array):
                 comparison.add(part)
+        cause = f", as {self.backend.inexact}" if self.backend.inexact else ""
         if fault := comparison.fault():
-            raise Wrong(fault)
+            raise Wrong(fault + cause)
         if comparison.drift > self._drift:
             self._drift = comparison.drift
-            self.notes[:] = [
-                f"keeps long sums in 16 bits, so values are up to {self._drift:.0%} off"
-            ]
+            self.notes[:] = [f"its values are up to {100 * self._drift:.2g}% off{cause}"]
 
     def effects(self, operands: list[Tensor], inputs: list[Array], result: Tensor) -> None:
         """In-place work changed its operand, a copy is a copy, and nothing else was touched."""

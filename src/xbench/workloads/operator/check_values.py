@@ -27,7 +27,6 @@ class Miss:
     actual: float
     expected: float
     share: float  # the error, over the size that it is measured against
-    terms: int  # in its sum, if rounding in such a sum could be the cause, and else 0
 
 
 class ValueCheck:
@@ -38,9 +37,9 @@ class ValueCheck:
         self.spec, self.actual = spec, actual
         self.epsilon = EPSILON.get(spec.dtype, 0.0)
         self.extra = extra
-        self.checked = self.off = self.far = self.drifting = 0
+        self.checked = self.off = self.far = 0
         self.worst_off: Miss | None = None
-        self.worst_drift: Miss | None = None  # among values that a 16-bit sum has moved
+        self.worst_drift: Miss | None = None  # among those that pass, but are worth a footnote
 
     def add(self, part: Part) -> None:
         found = self.actual.reshape(part.view)[part.at]
@@ -61,8 +60,13 @@ class ValueCheck:
             off &= np.isfinite(found) | ~self._may_overflow(part)
         if off.any():
             self._count_off(self._miss(part, found, part.expected, off, error / size), off)
-        if self.spec.dtype in HALVES and np.max(part.terms) >= LONG_SUM:
-            self._add_drift(part, found, np.where(np.isfinite(found), error - part.slack, 0) / size)
+        long_sum = self.spec.dtype in HALVES and np.max(part.terms) >= LONG_SUM
+        if long_sum or part.notable < np.inf:
+            shares = np.where(np.isfinite(found), error - part.slack, 0) / size
+            self.far += 0 if part.worst else int(np.count_nonzero(shares > FAR_OFF))
+            usual = max(WORTH_A_NOTE, np.max(part.roundings) * self.epsilon)
+            if shares.max() > max(min(usual, part.notable * self.epsilon), self.drift):
+                self.worst_drift = self._miss(part, found, part.expected, shares > 0, shares)
 
     def fault(self) -> str | None:
         many_far = self.far > MOST_FAR_SHARE * self.checked
@@ -72,22 +76,12 @@ class ValueCheck:
         where = f" at [{', '.join(map(str, miss.position))}]" if miss.position else ""
         form = {"float64": ".16g"}.get(self.spec.dtype, ".7g" if self.epsilon else "d")
         said = f"the {self.spec.name}{where} is {miss.actual:{form}}, not {miss.expected:{form}}"
-        # Rounding moves most values a little. A bug moves a few, or more than any rounding could.
-        widespread = self.drifting >= self.checked / 4
-        if widespread and miss.actual != 0 and miss.share <= miss.terms * self.epsilon / 2:
-            return f"{said}, because the framework keeps this long sum in 16 bits"
         return f"{said}; {max(self.off, self.far):,} of {self.checked:,} checked values are off"
 
     @property
     def drift(self) -> float:
-        """The largest error of a 16-bit sum as a share of its size, or 0 if that is slight."""
+        """The largest error as a share of its size, or 0 if that is not worth a footnote."""
         return self.worst_drift.share if self.worst_drift else 0.0
-
-    def _add_drift(self, part: Part, found: Array, shares: Array) -> None:
-        self.drifting += int(np.count_nonzero(shares > self.epsilon))
-        self.far += 0 if part.worst else int(np.count_nonzero(shares > FAR_OFF))
-        if shares.max() > max(WORTH_A_NOTE, part.roundings * self.epsilon, self.drift):
-            self.worst_drift = self._miss(part, found, part.expected, shares > 0, shares)
 
     def _count_off(self, miss: Miss, off: Array) -> None:
         self.off += int(np.count_nonzero(off))
@@ -103,9 +97,8 @@ class ValueCheck:
         axes = np.indices(part.view, sparse=True)
         in_view = [there(np.broadcast_to(axis, part.view)[part.at]) for axis in axes]
         position = np.unravel_index(np.ravel_multi_index(in_view, part.view), self.spec.shape)
-        terms = int(there(part.terms)) if there(part.limit) == np.inf else 0
         actual, wanted, share = (there(array).item() for array in (found, expected, shares))
-        return Miss(tuple(map(int, position)), actual, wanted, share, terms)
+        return Miss(tuple(map(int, position)), actual, wanted, share)
 
     def _smallest_size(self) -> float:
         """float16 has subnormal numbers in everyday use. In other types they may be flushed."""
