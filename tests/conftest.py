@@ -55,6 +55,12 @@ def in_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.fixture(autouse=True)
+def other_programs(monkeypatch):
+    """They cost no cell its time, so no test needs an idle core."""
+    monkeypatch.setattr("xbench.measure.cells.TOLERABLE", 1e9)
+
+
 @pytest.fixture(scope="session")
 def runner():
     """Gives the worker for a -b target. Each is started once."""

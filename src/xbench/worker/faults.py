@@ -1,6 +1,7 @@
 """An exception, as the reply that reports it."""
 
 import os
+import sys
 import traceback
 
 from xbench.worker.protocol import Failure
@@ -16,11 +17,14 @@ def failure(error: BaseException, module: str) -> Failure:
     frames = traceback.extract_tb(error.__traceback__)
     typed = [frame for frame in frames if frame.filename in (CODE, SETUP) and frame.line]
     line = f", in `{typed[-1].line}`"[:200] if typed else ""
+    missing = error.name if isinstance(error, ModuleNotFoundError) else None
+    if typed and missing:
+        line += f"; install it for {sys.executable}, or name another interpreter with python="
     return Failure(
         "failed",
         f"{type(cause).__name__}: {headline}"[:400].removesuffix("." * bool(line)) + line,
         trace=None if module.startswith("xbench.backends.") else _users_traceback(error),
-        missing=error.name if isinstance(error, ModuleNotFoundError) else None,
+        missing=missing,
     )
 
 

@@ -36,8 +36,8 @@ class Sampler:
         self._sync, self._restore = workload.sync, workload.restore or (lambda: None)
         self._block = block and not calibration.lazy
         self._layers = calibration.piece_layers or workload.depth
-        self._sync(self._warm_run())  # a first call compiles, tunes and grows the heap
         self._restore_ns = timed(self._restore)[0] if workload.restore else 0
+        self._sync(self._warm_run())  # a first call compiles, tunes and grows the heap
         system.fill_small_bins()
         self._fastest_ns = self._mean_ns = calibration.run_ms * 1e6 * self._layers / workload.depth
         self._refill_ns = min(workload.bytes, cache_bytes) / REFILL_BYTES_PER_NS

@@ -11,7 +11,8 @@ from xbench.worker.timer import Run
 
 CODE, SETUP = "<code>", "<setup>"  # their file names in a traceback
 GRADIENTS = re.compile(
-    r"\b(backward|grad|autograd|enable_grad|set_grad_enabled|requires_grad_?(?![=(]False))\b"
+    r"\b(backward|grad|enable_grad|set_grad_enabled)\(|\bautograd\b"
+    r"|requires_grad(_\(|=| = )(?!False)"
 )
 
 

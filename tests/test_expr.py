@@ -1,0 +1,268 @@
+"""`xbench expr`, on the real frameworks."""
+
+import json
+import shlex
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support import FAULTY, QUICK, listed, refusal, xbench
+
+import xbench as api
+from xbench.workloads.inputs import Input
+from xbench.workloads.outputs import UNCHECKED, Outputs, difference
+
+PYTHON_FRAMEWORKS = ("torch", "megengine", "jax", "numpy")
+
+
+def timed(*codes, options="-b numpy"):
+    return xbench(f"expr {options} {QUICK} --format csv -- {shlex.join(codes)}")
+
+
+def statuses(outcome):
+    return outcome.column("status")
+
+
+def noted(outcome, words):
+    return [words in note for note in outcome.column("note")]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("'x +'", "syntax error"),
+        ("x -s 'def'", "--setup"),
+        ("x --input x", "NAME=SHAPE"),
+        ("x --input x=4,4", "4096x256"),
+        ("x --input 'x={n}'", "--let n="),
+        ("x --input 'x={__import__(1)}'", "braces"),
+        ("x --input x=4:int8:0..200", "-128..127"),
+        ("x --input x=4:3..1", "rise"),
+        ("x --input x=4:floot32", "float32"),
+        ("x --input x=4 --input x=8", "twice"),
+        ("x --input if=4", "Python name"),
+        ("x --let xp=1", "taken"),
+        ("x --let status=1", "taken"),
+        ("x --input x=4:int32 --dtype f16", "--dtype"),
+        ("x -b onnxruntime", "xbench model"),
+        ("x -b torch,openvino", "xbench model"),
+        ("'jax: x' -b torch", "-b"),
+        ("'toch: x'", "torch"),
+        ("'jax: x' -b jax,torch", "no code is for torch"),
+        ("x --fail-over 10%", "baseline"),
+    ],
+)
+def test_bad_input_is_refused_before_a_framework_loads(arguments, cause, monkeypatch):
+    monkeypatch.setattr("xbench.commands.job.Job.run", None)
+    assert cause in refusal(f"expr {arguments}")
+
+
+def test_rows_are_the_product_of_lets_and_dtypes():
+    rows = listed("expr x --input 'x={2*n}x3' --let n=1K..4K:x4 --let how=up,0.5 --dtype f16,i8")
+    assert {(row["n"], row["how"], row["dtype"]) for row in rows} == {
+        (n, how, dtype)
+        for n in ("1024", "4096")
+        for how in ("up", "0.5")
+        for dtype in ("float16", "int8")
+    }
+
+
+def test_the_code_sees_its_lets_as_python_values():
+    lets = "--let n=2K --let shape=2x3 --let rate=0.5 --let mode=up --let keep=True"
+    code = "assert (n, shape, rate, mode, keep, x.shape) == (2048, (2, 3), .5, 'up', True, (2, 3))"
+    assert statuses(timed(code, options=f"-b numpy {lets} --input 'x={{shape}}'")) == ["ok"]
+
+
+def test_columns_follow_the_targets_and_then_the_codes():
+    outcome = timed("b: x + y", "x + 1", options="-b numpy,numpy:label=b --input x=4 -s 'b: y = 1'")
+    assert [(row["target"], row["code"], row["status"]) for row in outcome.rows] == [
+        ("numpy", "x + 1", "ok"),
+        ("b", "x + y", "ok"),
+        ("b", "x + 1", "ok"),
+    ]
+
+
+def test_inputs_follow_the_seed_and_fill_their_range():
+    assert np.array_equal(*(Input("x", (9,), "float32").values(3) for _ in "12"))
+    assert len({Input(x, (9,), "float32").values(n).tobytes() for x in "xy" for n in (0, 1)}) == 4
+    assert set(Input("i", (999,), "int64", (-2, 2)).values(0)) == {-2, -1, 0, 1, 2}
+    assert len(set(Input("i", (9999,), "int8").values(0))) == 256
+    assert np.abs(Input("i", (99,), "int64").values(0)).max() > 2**60
+    assert Input("x", (9999,), "float64").values(0).std() == pytest.approx(1, abs=0.05)
+    assert Input("z", (9,), "complex64").values(0).imag.all()
+
+
+@pytest.mark.parametrize("framework", PYTHON_FRAMEWORKS[:-1])
+def test_each_framework_gets_numpys_inputs_or_declines_the_dtype(framework):
+    options = f"-b numpy,{framework} --input x=3x5 --dtype f32,f64,int8,int16,i64,bool,complex64"
+    rows = timed("x", options=options).rows
+    lacking = {"float64", "int64", "complex64"} if framework == "megengine" else set()
+    assert {row["dtype"]: row["status"] for row in rows if row["status"] != "ok"} == dict.fromkeys(
+        lacking, "unsupported"
+    )
+    assert len(rows) == 14
+
+
+def test_results_must_agree_with_the_baselines():
+    right = ["(x.sum(), [x * 2, 3])", "(float(x.sum()), (x + x, 3))"]
+    wrong = [
+        "(x.sum(), [x * 2.01, 3])",
+        "(x.sum(), [x * 2, 4])",
+        "(x.sum(), [2 * x[None], 3])",
+        "x",
+    ]
+    outcome = timed(*right, *wrong, options="-b numpy --input x=64")
+    assert (outcome.code, statuses(outcome)) == (1, ["ok"] * 2 + ["wrong"] * 4)
+    assert outcome.column("time_ms")[2:] == [""] * 4
+    assert noted(outcome, "first at [0]")[2] and noted(outcome, "(1, 64)")[4]
+    unchecked = xbench(f"expr x 'x + 1' -b numpy --input x=64 --no-check {QUICK}")
+    assert unchecked.code == 0 and "not checked" in unchecked.text
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "dtype", "agree"),
+    [
+        ([1.00001, np.nan, np.inf], [1, np.nan, np.inf], "float32", True),
+        ([1.01], [1.0], "float32", False),
+        ([1.01], [1.0], "bfloat16", True),
+        ([1.00001], [1.0], "float64", False),
+        ([np.nan], [1.0], "float16", False),
+        ([1e30, 1.0, 2.0], [1e30, 1.0, 1.0], "float32", False),
+        ([2**60 + 1], [2**60], "int64", False),
+    ],
+)
+def test_only_the_dtypes_rounding_is_allowed(ours, theirs, dtype, agree):
+    both = (Outputs([np.array(values)], [dtype], []) for values in (ours, theirs))
+    assert (difference(*both) is None) == agree
+
+
+def test_another_dtype_and_a_view_get_footnotes():
+    outcome = timed("x.T.copy()", "x.T", "x.T.astype('f8')", options="-b numpy --input x=8x4")
+    assert statuses(outcome) == ["ok"] * 3
+    assert noted(outcome, "view") == [False, True, False]
+    assert noted(outcome, "float64") == [False, False, True]
+    assert not any(
+        noted(timed("x.T", "x.swapaxes(0, 1)", options="-b numpy --input x=8x4"), "view")
+    )
+
+
+def test_a_view_in_torch_is_set_against_a_copy_in_jax():
+    outcome = timed("x.T", options="-b jax,torch --input x=8x4")
+    assert (statuses(outcome), noted(outcome, "view")) == (["ok"] * 2, [False, True])
+
+
+def test_what_cannot_be_compared_is_timed_unchecked():
+    codes = ["x + 1", "np.random.rand(64)", "np.empty(64, 'f')", "object()", "None"]
+    outcome = timed(*codes, options="-b numpy --input x=64")
+    assert (statuses(outcome), noted(outcome, UNCHECKED)) == (["ok"] * 5, [False] + [True] * 4)
+
+
+def test_a_set_up_that_draws_is_compared_only_within_a_framework():
+    setups = "-s 'numpy: w = np.random.randn(8)' -s 'torch: w = torch.randn(8)'"
+    outcome = timed("w * 2", "w * 3", options=f"-b numpy,torch {setups}")
+    assert statuses(outcome)[:3] == ["ok", "wrong", "ok"]
+    assert noted(outcome, UNCHECKED)[2]
+
+
+@pytest.mark.parametrize(
+    ("framework", "change"),
+    [
+        ("numpy", "x.sort()"),
+        ("torch", "x.copy_(x.sort()[0])"),
+        ("megengine", "x[...] = F.sort(x)[0]"),
+    ],
+)
+def test_an_input_that_the_code_changes_is_put_back_before_each_run(framework, change):
+    code = f"assert float(x[0]) > float(x.min()); {change}"
+    options = f"-b numpy:label=a,{framework}:label=b --input x=64"
+    outcome = timed("a: np.sort(x)", f"b: {code}", options=options)
+    assert (statuses(outcome)[-1], noted(outcome, "put back")[-1]) == ("ok", True)
+
+
+def test_a_name_that_the_code_rebinds_starts_afresh():
+    outcome = timed("x = x + 1", "x + 1", "x += 1", options="-b numpy --input x=8")
+    assert statuses(outcome) == ["ok"] * 3 and not any(noted(outcome, UNCHECKED))
+
+
+def test_gradients_are_recorded_only_when_asked_for():
+    codes = ["assert not m(x).requires_grad", "torch.autograd.grad(m(x).sum(), m.weight)"]
+    outcome = timed(*codes, options="--input x=2x4 -s 'm = nn.Linear(4, 4)' --no-check")
+    assert statuses(outcome) == ["ok", "ok"]
+
+
+def test_jax_jits_the_code_with_the_arrays_as_arguments():
+    traced = "assert all(isinstance(a, jax.core.Tracer) for a in (x, w['a'])); x * w['a']"
+    options = "-b jax,jax:compile=off --input x=8 -s 'w = dict(a=jnp.ones(8))' --no-check"
+    outcome = timed(traced, "x[x > 0]", options=options)
+    assert statuses(outcome) == ["ok", "unsupported", "failed", "ok"]
+    assert noted(outcome, "jax:compile=off")[1]
+
+
+def test_every_tensor_of_the_result_is_synced():
+    Path("lazy.py").write_text(
+        "from xbench.backends.numpy import NumpyBackend\n"
+        "made = []\n"
+        "def queued(x):\n"
+        "    made.append(x + 1)\n"
+        "    return made[-1]\n"
+        "class Lazy(NumpyBackend):\n"
+        "    def sync(self, result):\n"
+        "        made[:] = [x for x in made if x is not result]\n"
+    )
+    results = ["queued(x)", "queued(x), queued(x)", "{'a': queued(x), 'b': [queued(x), 1]}"]
+    codes = [f"assert not made; {result}" for result in results]
+    assert statuses(timed(*codes, options="-b lazy.py --input x=8 --no-check")) == ["ok"] * 3
+
+
+def test_a_fault_in_the_code_costs_one_cell():
+    codes = ["x", "y = x\ny.nope()\ny", "os.abort()", "time.sleep(99)", "np.ones(2**45)", "exit()"]
+    outcome = timed(*codes, options="-b numpy --input x=8 -s 'import os, time' --timeout 2s")
+    assert statuses(outcome) == ["ok", "failed", "failed", "timeout", "failed", "failed"]
+    assert noted(outcome, "y.nope()")[1] and noted(outcome, "emory")[4]
+
+
+def test_a_missing_import_names_the_remedy():
+    [note] = timed("1", options="-b numpy -s 'import no_such_package'").column("note")
+    assert "no_such_package" in note and "python=" in note
+
+
+def test_what_the_code_prints_stays_out_of_the_results():
+    assert statuses(timed("print('a,b')")) == ["ok"]
+
+
+def test_versus_and_the_gate_compose():
+    command = f"expr 'time.sleep(n / 1000)' -s 'import time' --let n=1,8 -b numpy {QUICK}"
+    outcome = xbench(f"{command} --versus n --fail-over 10% --fail-unclear --format csv")
+    assert (outcome.code, outcome.column("verdict")[0]) == (3, "baseline")
+
+
+def test_saved_code_is_shown_and_never_run():
+    code = "open('ran', 'w').close(); x  # </code><b>|"
+    command = f"expr {shlex.quote(code)} x --input 'x={{n}}' --let n=4,8 -b numpy {QUICK}"
+    assert xbench(f"{command} --save a.json --plot a.svg").code == 0
+    Path("ran").unlink()
+    for reading in ("show a.json", "compare a.json a.json", "report a.json -o a.html"):
+        assert xbench(reading).code == 0
+    assert not Path("ran").exists() and "</code><b>" not in Path("a.html").read_text()
+    assert [row["code"] for row in api.load("a.json")] == [code, "x"] * 2
+    assert json.loads(Path("a.json").read_text())["command"][1] == code
+
+
+def test_a_suite_may_not_hold_code():
+    Path("s.toml").write_text('version = 1\n[[sweep]]\noperator = "expr"\ncode = "1"\n')
+    assert "'code'" in refusal("run s.toml")
+    Path("s.toml").write_text('version = 1\n[[sweep]]\noperator = "expr"\n')
+    assert "'expr'" in refusal("run s.toml")
+
+
+def test_from_python_and_on_a_backend_of_ones_own():
+    rows = api.run(
+        "expr",
+        "x * k",
+        input={"x": (2, 3)},
+        let={"k": [2, 3]},
+        backend=["numpy", shlex.split(FAULTY)[0]],
+        threads=1,
+        max_time="1ms",
+    )
+    assert [(row["k"], row["status"]) for row in rows] == [(2, "ok")] * 2 + [(3, "ok")] * 2
