@@ -51,7 +51,7 @@ def test_one_change_is_found_wherever_it_lies(count, factor, data):
     search = searched({n: factor if n >= at else 1 for n in range(count)}, unusable)
     usable = [n for n in range(count) if n not in unusable]
     assert search.releases == [max(n for n in usable if n < at), min(n for n in usable if n >= at)]
-    assert len(search.followed) <= most_steps(count)
+    assert search.steps <= most_steps(count)
     assert set(search.skipped) <= unusable
     assert search.elsewhere == []
 
@@ -242,16 +242,9 @@ def test_ends_that_do_not_differ(world, spread, said):
     assert world.built == ["1.4.0", "1.12.0"]
 
 
-def test_a_noisy_machine_gets_longer_runs(world):
-    world.spread = lambda job: 0.005 if job.options.max_time == 4 else 0.9
-    outcome = xbench(f"{BISECT} --max-time 1 --format csv")
-    assert outcome.column("verdict") == ["baseline", "slower"]
-    assert "1.9.0 and 1.10.0" in outcome.err
-
-
-def test_an_answer_that_the_final_run_cannot_confirm_is_only_probable(world):
+def test_an_answer_that_the_final_run_cannot_confirm_blames_no_release(world):
     world.spread = lambda job: 0.9 if len(job.targets) == 2 and len(world.built) > 2 else 0.005
-    assert "probably" in xbench(BISECT).text
+    assert "No single release" in xbench(BISECT).text
     assert held() == {"1.9.0", "1.10.0"}
 
 

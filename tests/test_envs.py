@@ -14,7 +14,6 @@ import pytest
 from support import PROGRAM, QUICK, Quiet, refusal, shell, xbench
 
 from xbench.envs import build, pythons
-from xbench.envs.recipes import RECIPES, Recipe, providing
 from xbench.envs.store import Environment
 from xbench.runtime import machine
 
@@ -158,13 +157,9 @@ def test_what_is_not_one_version_is_never_offered_for_install(cache, version):
     assert not cache.exists()
 
 
-def test_a_recipe_may_have_three_different_names(monkeypatch):
-    recipe = Recipe("detector", "charset-normalizer", "charset_normalizer", "3.4.0", "1 MB")
-    monkeypatch.setitem(RECIPES, "detector", recipe)
-    assert pythons.has_here("detector", metadata.version("charset-normalizer"))
-    assert not pythons.has_here("detector", "0.1")
-    assert recipe.requirements("3.4.0")[0] == "charset-normalizer==3.4.0"
-    assert providing("charset_normalizer") == "detector"
+def test_a_version_is_here_only_if_it_is_the_installed_one():
+    assert pythons.has_here("numpy") and pythons.has_here("numpy", metadata.version("numpy"))
+    assert not pythons.has_here("numpy", "0.1") and not pythons.has_here("no_such_framework")
 
 
 def test_a_cache_folder_that_cannot_be_written(cache):
@@ -198,7 +193,7 @@ def test_a_torch_that_cannot_use_the_card_is_told_of_other_builds(monkeypatch, d
 
 
 def test_a_python_that_is_none_or_lacks_the_framework():
-    assert "working Python" in failure(f"{ONES} -b torch:python=true")
+    assert "is a Python" in failure(f"{ONES} -b torch:python=true")
     venv.create("bare", symlinks=True)
     assert "bare/bin/python" in failure(f"{ONES} -b torch:python=bare")
 

@@ -8,7 +8,7 @@ from xbench.cli.console import Terminal, say
 from xbench.cli.help import Command
 from xbench.envs.build import provide
 from xbench.envs.recipes import RECIPES
-from xbench.envs.store import Environment, cache_folder, environments
+from xbench.envs.store import Environment, bytes_under, cache_folder, environments
 from xbench.errors import UsageError
 from xbench.plan.targets import parse_targets
 
@@ -32,7 +32,7 @@ def list_() -> None:
     """Show each environment, with its size and folder."""
     found = environments()
     for each in found:
-        state = f"{each.size() / 1e6:,.0f} MB" if each.ready else "damaged"
+        state = f"{bytes_under(each.folder) / 1e6:,.0f} MB" if each.ready else "damaged"
         click.echo(f"{each!s:24} {state:>9}  {each.folder}")
     if not found:
         say(f"There are no environments in {cache_folder()}.")

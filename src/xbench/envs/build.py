@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import tempfile
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from functools import partial
 from pathlib import Path
@@ -88,33 +88,24 @@ def _install(
     (aside / "wanted.txt").write_text("\n".join(wanted))
     never = [f"{name}; sys_platform == 'never'" for name in recipe.left_out]
     (aside / "overrides.txt").write_text("\n".join(never))
-    limits = ("--override", "overrides.txt", "--only-binary", recipe.package)
+    limits = ("--override", "overrides.txt", "--only-binary", recipe.name)
     minors = sorted(recipe.pythons, key=lambda minor: minor != OWN_MINOR)
-    python = _best_python(m for m in minors if uv.resolve(aside, m, *limits, "wanted.txt"))
-    if not python:
+    fitting = [minor for minor in minors if uv.resolve(aside, minor, *limits, "wanted.txt")]
+    if not fitting:
         raise XbenchError(
             f"{environment} does not exist, or has no wheel for this machine and Python "
             f"{', '.join(recipe.pythons)}. List the versions with: "
-            f"pip index versions {recipe.package}"
+            f"pip index versions {recipe.name}"
         )
 
     def show_progress() -> None:
         update(f"Installing {environment}: {bytes_under(aside) >> 20} MB written")
 
+    python = next(filter(None, map(find_python, fitting)), fitting[0])  # or uv downloads that one
     user.notice(f"Installing {', '.join(wanted)} for Python {python}")
     run = partial(uv.run, aside, each_second=show_progress)
     run("venv", "--no-project", "--relocatable", "--python", python, "env")
     run("pip", "install", "-p", "env/bin/python", "--compile-bytecode", *limits, "-r", "wanted.txt")
-
-
-def _best_python(minors: Iterable[str]) -> str | None:
-    """An interpreter of one of these versions, or else the first version, for uv to download."""
-    first = None
-    for minor in minors:
-        if python := find_python(minor):
-            return python
-        first = first or minor
-    return first
 
 
 def _explanation(environment: Environment, error: uv.UvError) -> str:

@@ -3,20 +3,17 @@
 from __future__ import annotations
 
 import os
-import subprocess
+import shutil
 import sys
-from collections.abc import Iterator
+from contextlib import suppress
 from importlib import metadata
 from importlib.machinery import PathFinder
 from pathlib import Path
 
 from packaging.specifiers import SpecifierSet
 
-from xbench.envs.recipes import RECIPES
-
 OWN_MINOR = "{}.{}".format(*sys.version_info)  # such as "3.12"
-CONDA_HOMES = ("miniconda3", "anaconda3", "miniforge3", "mambaforge", "micromamba", ".conda")
-ASK_VERSION = "import sys; print(sys.implementation.name, '%d.%d' % sys.version_info[:2])"
+CONDA_HOMES = ("miniconda3", "anaconda3", "miniforge3", "mambaforge", ".conda")
 
 
 def own_path() -> list[str]:
@@ -27,56 +24,32 @@ def own_path() -> list[str]:
     return [entry for entry in sys.path if os.path.realpath(entry) != here]
 
 
-def has_here(backend: str, version: str | None = None) -> bool:
-    """Whether xbench's own interpreter has the backend's framework. It is not imported."""
-    recipe = RECIPES[backend]
-    spec = PathFinder.find_spec(recipe.module, own_path())
+def has_here(framework: str, version: str | None = None) -> bool:
+    """Whether xbench's own interpreter has it. It is not imported."""
+    spec = PathFinder.find_spec(framework, own_path())
     if spec is None or spec.origin is None:
         return False
-    if version is None:
-        return True
-    try:
-        installed = metadata.version(recipe.package)
-    except metadata.PackageNotFoundError:
-        return False
-    return SpecifierSet(f"=={version}").contains(installed, prereleases=True)
+    with suppress(metadata.PackageNotFoundError):
+        return version is None or SpecifierSet(f"=={version}").contains(
+            metadata.version(framework), prereleases=True
+        )
+    return False
 
 
 def find_python(minor: str) -> str | None:
-    """A working CPython of that version, such as '3.10'."""
-    return next((str(path) for path in _candidates(minor) if version_of(path) == minor), None)
-
-
-def version_of(python: Path | str) -> str | None:
-    """Found by running it: a pyenv shim is on PATH even when its version is not active."""
-    try:
-        done = subprocess.run(
-            [python, "-I", "-c", ASK_VERSION],
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            timeout=20,
-        )
-    except (OSError, subprocess.TimeoutExpired):
-        return None
-    name, _, minor = done.stdout.decode(errors="replace").strip().partition(" ")
-    return minor if name == "cpython" else None
-
-
-def _candidates(minor: str) -> Iterator[Path]:
-    name, home = f"python{minor}", Path(os.path.expanduser("~"))
+    """An interpreter of that version, such as '3.10': on PATH, in pyenv or in conda."""
     if minor == OWN_MINOR:
-        yield Path(sys.executable)
+        return sys.executable
+    name, home = f"python{minor}", Path(os.path.expanduser("~"))
     folders = [Path(folder) for folder in os.get_exec_path() if os.path.isabs(folder)]
-    yield from (folder / name for folder in folders if os.path.isfile(folder / name))
-    pyenvs = [Path(os.environ.get("PYENV_ROOT", home / ".pyenv"))]
-    pyenvs += [folder.parent for folder in folders if folder.name == "shims"]
-    for root in dict.fromkeys(pyenvs):
-        yield from sorted(root.glob(f"versions/{minor}*/bin/{name}"), reverse=True)
-    condas = [home / folder for folder in CONDA_HOMES] + [Path("/opt/conda")]
-    if "CONDA_EXE" in os.environ:
-        condas.append(Path(os.environ["CONDA_EXE"]).parent.parent)
-    if "MAMBA_ROOT_PREFIX" in os.environ:
-        condas.append(Path(os.environ["MAMBA_ROOT_PREFIX"]))
+    # A shim is on PATH even when its version is not active, and then fails.
+    shims = [folder for folder in folders if folder.name == "shims"]
+    places = [folder for folder in folders if folder not in shims]
+    for root in (os.environ.get("PYENV_ROOT", home / ".pyenv"), *(each.parent for each in shims)):
+        places += sorted(Path(root).glob(f"versions/{minor}*/bin"), reverse=True)
+    condas = [home / folder for folder in CONDA_HOMES]
+    condas.append(Path(os.environ.get("CONDA_EXE", "/opt/conda/bin/conda")).parent.parent)
+    condas.append(Path(os.environ.get("MAMBA_ROOT_PREFIX", home / "micromamba")))
     for root in condas:
-        yield from root.glob(f"bin/{name}")
-        yield from root.glob(f"envs/*/bin/{name}")
+        places += [root / "bin", *root.glob("envs/*/bin")]
+    return shutil.which(name, path=os.pathsep.join(map(str, places)))

@@ -10,9 +10,7 @@ from packaging.version import Version
 
 @dataclass(frozen=True)
 class Recipe:
-    backend: str  # as -b names it
-    package: str  # as pip names it
-    module: str  # as Python imports it
+    name: str  # the same for -b, pip and import
     version: str  # installed when none is asked for
     size: str  # of its environment, to tell the user before a build
     pythons: tuple[str, ...] = ("3.13", "3.12", "3.11", "3.10")
@@ -24,23 +22,21 @@ class Recipe:
 
     def requirements(self, version: str) -> list[str]:
         numpy = self.numpy if Version(version) >= Version(self.numpy_2_from) else "numpy<2"
-        beside = [] if self.package == "numpy" else [numpy]
-        return [f"{self.package}=={version}", *beside, *self.companions]
+        beside = [] if self.name == "numpy" else [numpy]
+        return [f"{self.name}=={version}", *beside, *self.companions]
 
     def obstacle(self) -> str | None:
         """Why it cannot be installed on this machine, if so."""
         if self.processors and platform.machine() not in self.processors:
-            return f"{self.package} has no wheel for {platform.machine()} processors"
+            return f"{self.name} has no wheel for {platform.machine()} processors"
         return None
 
 
 RECIPES = {
-    recipe.backend: recipe
+    recipe.name: recipe
     for recipe in (
-        Recipe("torch", "torch", "torch", "2.13.0", "up to 7 GB", numpy_2_from="2.3"),
+        Recipe("torch", "2.13.0", "up to 7 GB", numpy_2_from="2.3"),
         Recipe(
-            "megengine",
-            "megengine",
             "megengine",
             "1.13.0",
             "1.8 GB",
@@ -51,20 +47,16 @@ RECIPES = {
             numpy="numpy==1.26.4",
             processors=("x86_64",),
         ),
-        Recipe("jax", "jax", "jax", "0.10.2", "600 MB", numpy_2_from="0.4.26"),
+        Recipe("jax", "0.10.2", "600 MB", numpy_2_from="0.4.26"),
         Recipe(
-            "onnxruntime",
-            "onnxruntime",
             "onnxruntime",
             "1.32.0",
             "200 MB",
             companions=("onnx",),
             numpy_2_from="1.19",
         ),
-        Recipe("numpy", "numpy", "numpy", "2.4.6", "80 MB"),
+        Recipe("numpy", "2.4.6", "80 MB"),
         Recipe(
-            "openvino",
-            "openvino",
             "openvino",
             "2026.5.1",
             "260 MB",
@@ -73,8 +65,3 @@ RECIPES = {
         ),
     )
 }
-
-
-def providing(module: str | None) -> str | None:
-    """The backend whose environment has this module."""
-    return next((name for name, recipe in RECIPES.items() if recipe.module == module), None)

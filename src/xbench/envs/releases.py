@@ -5,8 +5,7 @@ from __future__ import annotations
 import os
 import re
 import tempfile
-from collections.abc import Collection
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
@@ -24,18 +23,17 @@ REMEDIES = "set UV_DEFAULT_INDEX to another index, or add --no-install to search
 
 def on_index(backend: str, old: str, new: str) -> list[str]:
     """The releases between two that have a wheel for this machine, oldest first."""
-    recipe = RECIPES[backend]
     try:
-        with ThreadPoolExecutor() as pool:
-            lists = pool.map(lambda python: _walk(recipe.package, old, new, python), recipe.pythons)
-            found = [version for listed in lists for version in listed]
+        with tempfile.TemporaryDirectory() as folder:
+            minors = RECIPES[backend].pythons
+            found = [v for minor in minors for v in _walk(Path(folder), backend, old, new, minor)]
     except uv.UvError as error:
         raise XbenchError(
-            f"cannot list the releases of {recipe.package}. Check the network, {REMEDIES}. {error}"
+            f"cannot list the releases of {backend}. Check the network, {REMEDIES}. {error}"
         ) from None
     if not found:
         raise XbenchError(
-            f"the package index has no wheel of {recipe.package} for this machine from {old} to "
+            f"the package index has no wheel of {backend} for this machine from {old} to "
             f"{new}. Check the versions, {REMEDIES}"
         )
     # Between 2.5.0+cpu and 2.7.0+cpu, the releases are the same kind of build.
@@ -43,28 +41,27 @@ def on_index(backend: str, old: str, new: str) -> list[str]:
     return _between(old, new, [f"{version}+{local}" if local else version for version in found])
 
 
-def _walk(package: str, old: str, new: str, python: str) -> list[str]:
+def _walk(folder: Path, package: str, old: str, new: str, python: str) -> Iterator[str]:
     """uv has no command that lists versions, so it is asked for the newest below each in turn.
 
     That leaves out pre-releases and yanked ones. A bound may have no local part, such as +cpu.
     """
-    found: list[str] = []
     options = ("--no-deps", "--no-build", "--prerelease", "disallow", "wanted.txt")
-    with tempfile.TemporaryDirectory() as folder:
-        while True:
-            below = f"<{found[-1]}" if found else f"<={_release(new)}"
-            Path(folder, "wanted.txt").write_text(f"{package}>={_release(old)},{below}")
-            pins = uv.resolve(Path(folder), python, *options)
-            if not (pinned := re.search(r"(?m)^[\w.-]+==(\S+)", pins or "")):
-                return found
-            found.append(Version(pinned[1]).public)
+    below = f"<={_release(new)}"
+    while True:
+        (folder / "wanted.txt").write_text(f"{package}>={_release(old)},{below}")
+        pinned = re.search(r"(?m)^[\w.-]+==(\S+)", uv.resolve(folder, python, *options) or "")
+        if not pinned:
+            return
+        below = f"<{_release(pinned[1])}"
+        yield Version(pinned[1]).public
 
 
 def installed(backend: str, old: str, new: str) -> list[str]:
     """The releases between two that need no download, oldest first."""
     versions = [each.version for each in environments() if each.framework == backend and each.ready]
     with suppress(metadata.PackageNotFoundError):
-        versions.append(Version(metadata.version(RECIPES[backend].package)).public)
+        versions.append(Version(metadata.version(backend)).public)
     return _between(old, new, versions)
 
 

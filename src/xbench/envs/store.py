@@ -11,7 +11,6 @@ from pathlib import Path
 from filelock import FileLock
 from platformdirs import user_cache_path
 
-from xbench.envs.recipes import RECIPES
 from xbench.errors import XbenchError
 
 # The suffix of an empty file that says that xbench may delete an environment. It lies beside the
@@ -47,16 +46,11 @@ class Environment:
     @property
     def ready(self) -> bool:
         parts = (self.marker, self.python, self.folder / "pyvenv.cfg")
-        recipe = RECIPES.get(self.framework)  # a later xbench may have built one that is unknown
-        module = recipe.module if recipe else "*"
-        packages = self.folder.glob(f"lib/*/site-packages/{module}/__init__.py")
+        packages = self.folder.glob(f"lib/*/site-packages/{self.framework}/__init__.py")
         return all(map(os.path.exists, parts)) and any(packages)
 
     def lock(self) -> FileLock:
         return FileLock(f"{self.folder}.lock")
-
-    def size(self) -> int:
-        return bytes_under(self.folder)
 
     def clear(self) -> None:
         """Delete it and any abandoned builds of it. The caller holds the lock."""

@@ -79,7 +79,7 @@ class Launcher:
         if environment:
             python, path = str(provide(environment, self.user, self.may_install)), []
         elif target.python:
-            python, path = _working(target, target.python), []
+            python, path = target.python, []
         else:
             python, path = sys.executable, pythons.own_path()
         threads = target.settings.get("threads", self.placement.threads)
@@ -94,15 +94,6 @@ class Launcher:
         if target.python or framework not in RECIPES or pythons.has_here(framework, target.version):
             return None
         return Environment(framework, target.version or RECIPES[framework].version)
-
-
-def _working(target: Target, python: str) -> str:
-    if not pythons.version_of(python):
-        raise XbenchError(
-            f"{target.label} cannot run: {python} is not a working Python. "
-            "Give python= an interpreter, such as .venv/bin/python"
-        )
-    return python
 
 
 def _variables(settings: Mapping[str, Any]) -> dict[str, str]:
@@ -135,7 +126,8 @@ def cannot_run(target: Target, fault: Fault, live: LiveTarget | None) -> XbenchE
             f"Its environment may be damaged; rebuild it: xbench env install --force {environment}"
         )
     elif target.python:
-        remedy = f"Install {fault.missing or 'the framework'} for {target.python}, or drop python="
+        lacking = fault.missing or "the framework"
+        remedy = f"Make sure that {target.python} is a Python that has {lacking}, or drop python="
     else:
         remedy = f"Repair its install, or uninstall it from {sys.prefix} to let xbench build one"
     kind = NoSuchDevice if fault.status == "unsupported" else XbenchError

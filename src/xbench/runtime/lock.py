@@ -23,9 +23,9 @@ class CoreLock:
     """Locks go by core and by card, so that runs on different ones do not wait for each other."""
 
     def __init__(self, notice: Callable[[str], None]) -> None:
+        """`notice` must not repeat itself."""
         self._cores = machine.cores()
         self._notice = notice
-        self._said = False
         self._patience = LONGEST_WAIT
         self.overlapped = False
 
@@ -46,11 +46,7 @@ class CoreLock:
         deadline = time.monotonic() + self._patience
         for byte in [2 * place + part for part in (0, 1) for place in places]:
             while not _lock(descriptor, byte):
-                if not self._said:
-                    self._said = True
-                    self._notice(
-                        "Another xbench is running on this hardware; taking turns with it."
-                    )
+                self._notice("Another xbench is running on this hardware; taking turns with it.")
                 if time.monotonic() > deadline:
                     self._patience, self.overlapped = 0.0, True
                     self._notice("The other xbench keeps its turn; going on beside it.")

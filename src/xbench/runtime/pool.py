@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from xbench.analysis.setups import written
-from xbench.envs.recipes import providing
+from xbench.envs.recipes import RECIPES
 from xbench.errors import UsageError, XbenchError
 from xbench.plan.targets import Target, accepted
 from xbench.results.document import RecordedTarget
@@ -57,10 +57,13 @@ class WorkerPool:
         try:
             loaded = live.worker.loaded()
         except Fault as fault:  # a user's file may build on a framework that lives elsewhere
-            framework = providing(fault.missing)
-            if not (framework and target.is_file) or target.python or live.environment:
-                raise
-            return self._await_import(self._launch(target, framework))
+            if (
+                fault.missing in RECIPES
+                and target.is_file
+                and not (target.python or live.environment)
+            ):
+                return self._await_import(self._launch(target, fault.missing))
+            raise
         live.target = accepted(target, loaded.honours)
         return live
 
@@ -97,16 +100,12 @@ class WorkerPool:
         """A default target that cannot run is left out; any other ends the command."""
         try:
             yield
-        except Fault as fault:
-            self._leave_out(target, cannot_run(target, fault, live))
-        except XbenchError as error:
-            self._leave_out(target, error)
-
-    def _leave_out(self, target: Target, error: XbenchError) -> None:
-        if not target.optional or isinstance(error, UsageError):
-            raise error from None
-        self.left_out[target.label] = str(error)
-        self._launcher.user.notice(f"{error}\nGoing on without {target.label}.")
+        except (Fault, XbenchError) as cause:
+            error = cannot_run(target, cause, live) if isinstance(cause, Fault) else cause
+            if not target.optional or isinstance(error, UsageError):
+                raise error from None
+            self.left_out[target.label] = str(error)
+            self._launcher.user.notice(f"{error}\nGoing on without {target.label}.")
 
 
 def _recorded(live: LiveTarget, description: Description, held_cores: int) -> RecordedTarget:

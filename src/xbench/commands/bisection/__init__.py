@@ -16,11 +16,11 @@ from xbench.envs import releases
 from xbench.errors import UsageError, XbenchError
 from xbench.plan.targets import Target
 from xbench.results import files
-from xbench.results.document import Document, Result
+from xbench.results.document import Document
 from xbench.results.privacy import without_home
 
 EXAMPLE = "-b onnxruntime==1.18.0,onnxruntime==1.22.0"
-LONGER, USUAL_SECONDS = 4, 4.0  # a longer run takes so many times --max-time, or these seconds
+ONE_CASE_SECONDS = 12.0  # at most, as a run ends once its verdicts are clear
 
 
 class Bisection:
@@ -62,15 +62,15 @@ class Bisection:
         return self.document
 
     def _bisect(self, listed: list[str], user: User) -> Document:
-        document, backend = self._time(self._range, user), self._target.backend
+        document = self._time(self._range, user)
         # Both default to what is available, which must not change between the steps.
         pinned = {name: document.targets[0].settings[name] for name in ("device", "threads")}
         self._target = replace(self._target, settings=self._target.settings | pinned)
         followed = most_changed(document, self._range)
         case, group = account.case(document, followed), followed.group
-        last = overall = self._change(document, group, user)
+        overall = self._change(document, group)
         if not overall.is_clear:
-            document.conclusion = [account.no_change(backend, case, overall)]
+            document.conclusion = [account.no_change(self._target.backend, case, overall)]
             return document
         search, steps = Search(listed, overall), [f"Bisecting {case}. {account.span(overall)}."]
         user.notice(steps[0])
@@ -79,64 +79,44 @@ class Bisection:
             user.notice(steps[-1])
             self._range = search.releases[0], search.releases[-1]
             self._installer.keep_only(self._range)
-        if search.followed:  # a run of its own, which the choice of halves cannot have inflated
+        if search.steps:  # a run of its own, which the choice of halves cannot have inflated
             document = self._time(self._range, user)
-            last = self._change(document, group, user)
+        last, may_install = self._change(document, group), self._installer.may_install
         document.notes += map(without_home, steps)
-        document.conclusion = list(
-            account.answer(document, search, last, self._installer.may_install)
-        )
+        document.conclusion = list(account.answer(document, search, last, may_install))
         return document
 
     def _step(self, search: Search, middle: str, group: int, user: User) -> str:
         three = (middle, *self._range)  # as the baseline, the middle is paired with both ends
         try:
-            result = self._settled(self._time(three, user, group).cases[0], three, group, user)
-            # Where outputs are held against the baseline's, a wrong middle shows on the ends.
-            ends = [cell for cell in result.cells[1:] if cell.status == "wrong"]
-            fault = account.faults([result.cells[0], *ends])
-        except XbenchError as error:  # both ends have run before, so the middle is at fault
-            fault = str(error).strip().splitlines()[-1]
-        if fault:
+            [result] = self._time(three, user, group).cases
+            halves, fault = changes_in(result, three), account.faults(result)
+        except XbenchError as error:
+            halves, fault = [], str(error).strip().splitlines()[-1]
+        if not halves:  # both ends have run before
             search.skip(middle)
             return f"Skipped {middle}: {fault.rstrip('.')}."
-        if not (halves := changes_in(result, three)):
-            raise XbenchError(f"{account.faults(result.cells)}. It ran in an earlier step")
         search.keep_larger(halves)
-        return f"Step {len(search.followed)}. {'; '.join(map(account.span, halves))}."
+        return f"Step {search.steps}. {'; '.join(map(account.span, halves))}."
 
-    def _change(self, document: Document, group: int, user: User) -> Change:
-        """That of one case. If it took a longer run, that takes its place in the document."""
-        at = [result.group for result in document.cases].index(group)
-        result = document.cases[at] = self._settled(document.cases[at], self._range, group, user)
+    def _change(self, document: Document, group: int) -> Change:
+        [result] = [result for result in document.cases if result.group == group]
         if changes := changes_in(result, self._range):
             return changes[0]
         self.document = document
         raise XbenchError(
-            f"--bisect needs a time from both ends, and {account.faults(result.cells)}. "
+            f"--bisect needs a time from both ends, and {account.faults(result)}. "
             "Choose another case or release"
         )
 
-    def _settled(self, result: Result, versions: Sequence[str], group: int, user: User) -> Result:
-        """The result, or a longer run's if noise may be why it shows no clear change."""
-        verdicts = {change.verdict for change in changes_in(result, versions)}
-        noisy = "unclear" in verdicts or any(cell.status == "failed" for cell in result.cells)
-        if not noisy or verdicts & {"faster", "slower"}:
-            return result
-        return self._time(versions, user, group, longer=True).cases[0]
-
-    def _time(
-        self, versions: Sequence[str], user: User, group: int | None = None, longer: bool = False
-    ) -> Document:
+    def _time(self, versions: Sequence[str], user: User, group: int | None = None) -> Document:
         """Every case or one, as if the user had named these releases."""
         for version in versions:
             self._installer.install(version, user)
         job, options = self._job, self._job.options
-        options = replace(
-            options,
-            max_time=LONGER * (options.max_time or USUAL_SECONDS) if longer else options.max_time,
-            explain=options.explain and len(versions) == 2,
-        )
+        if group is not None or len(job.plan.groups) == 1:
+            options = replace(options, max_time=options.max_time or ONE_CASE_SECONDS)
+        options = replace(options, explain=options.explain and group is None)
         kept = setups.without_options(job.command, ("-b", "--backend"), ("--bisect",))
         command = [word for word in kept if not re.match(r"-b\s*\w+\s*==", word)]  # -bjax==0.6.0
         command[1:1] = ["-b", self._named(versions)]

@@ -6,13 +6,12 @@ from collections.abc import Iterator
 
 from packaging.version import Version
 
-from xbench.analysis import stats
 from xbench.analysis.grid import Row, grids
 from xbench.commands.bisection.search import Change, Search, most_steps
 from xbench.envs.recipes import RECIPES
 from xbench.envs.store import cache_folder
 from xbench.report import words
-from xbench.results.document import Cell, Document, Result
+from xbench.results.document import Document, Result
 
 
 def plan(backend: str, releases: list[str], builds: int, may_install: bool) -> str:
@@ -41,8 +40,8 @@ def case(document: Document, result: Result) -> str:
     return ", ".join(filter(None, [words.brief(row), beside, choice]))
 
 
-def faults(cells: list[Cell]) -> str:
-    untimed = [cell for cell in cells if cell.status != "ok"]
+def faults(result: Result) -> str:
+    untimed = [cell for cell in result.cells if cell.status != "ok"]
     return "; ".join(
         f"{cell.target} reads '{cell.status}': {'; '.join(cell.notes)}".rstrip(": .")
         for cell in untimed
@@ -77,18 +76,14 @@ def answer(document: Document, search: Search, last: Change, may_install: bool) 
     """`document` is the run of the last two releases, and `last` its change."""
     (old, new), overall = document.targets, search.overall
     pair = f"{old.backend} {last.old} and {last.new}"
-    if found := last.verdict == overall.verdict:
-        yield f"The time changed between {pair}: {_times(last)}."
-    elif last.verdict == "unclear" and (seen := search.followed[-1]).verdict == overall.verdict:
-        yield (
-            f"The time probably changed between {pair}: the last step read {_verdict(seen)}, but "
-            "the final run was too noisy to confirm it. Time the two again on a quieter machine."
-        )
+    if last.verdict == overall.verdict:
+        whole = f" The whole range is {_verdict(overall)}." if search.steps else ""
+        yield f"The time changed between {pair}: {_times(last)}.{whole}"
     else:
         yield (
             f"No single release clearly made it {overall.verdict}. The search ended at "
             f"{pair}: {_times(last)}. The change came in several steps too small to resolve, or "
-            "noise misled the search; raise --max-time to tell which."
+            "noise hid it; raise --max-time to tell which."
         )
     if within := [v for v in search.skipped if Version(last.old) < Version(v) < Version(last.new)]:
         names = words.listed(sorted(within, key=Version))
@@ -96,8 +91,6 @@ def answer(document: Document, search: Search, last: Change, may_install: bool) 
     if search.elsewhere:
         others = "; ".join(map(span, sorted(search.elsewhere, key=lambda c: Version(c.old))))
         yield f"The change came in several steps. Bisect these ranges for the others: {others}."
-    elif found and stats.verdict(stats.quotient(overall.ratio, last.ratio)) == overall.verdict:
-        yield "The change came in several steps: the rest of it is spread over other releases."
     if old.python != new.python:
         yield f"The two also run on different versions of Python ({old.python}, {new.python})."
     if old.numpy != new.numpy and old.backend != "numpy":

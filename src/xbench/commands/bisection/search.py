@@ -70,7 +70,7 @@ def most_steps(releases: int) -> int:
 class Search:
     releases: list[str]  # those still in question, oldest first, with both ends
     overall: Change  # from the first release to the last, and clear
-    followed: list[Change] = field(default_factory=list)  # the half that each step kept
+    steps: int = 0
     elsewhere: list[Change] = field(default_factory=list)  # clear, but not followed
     skipped: list[str] = field(default_factory=list)
 
@@ -86,7 +86,7 @@ class Search:
         """The half in which the time moved further in the direction that it moved overall."""
         direction = log(self.overall.ratio.value)
         other, larger = sorted(halves, key=lambda half: log(half.ratio.value) * direction)
-        self.followed.append(larger)
+        self.steps += 1
         if other.is_clear:
             self.elsewhere.append(other)
         first, last = map(self.releases.index, (larger.old, larger.new))
