@@ -29,7 +29,7 @@ def as_function(source: str, scope: dict[str, Any]) -> Run:
     module = ast.parse("def code(): pass")
     function: Any = module.body[0]
     if body and isinstance(last := body[-1], ast.Expr):
-        body[-1] = ast.copy_location(ast.Return(last.value), last)
+        body[-1] = ast.copy_location(ast.Return(_without_wait(last.value)), last)
     elif body and (target := _assigned(body[-1])):
         body += ast.parse(f"return {ast.unparse(target)}").body
     function.body = body or function.body
@@ -59,6 +59,14 @@ def asks_for_gradients(*sources: str) -> bool:
 def _parsed(source: str, filename: str) -> ast.Module:
     linecache.cache[filename] = (len(source), None, source.splitlines(keepends=True), filename)
     return ast.parse(source, filename)
+
+
+def _without_wait(result: ast.expr) -> ast.expr:
+    """JAX's users end their code so by habit. xbench waits anyway, and jit would refuse it."""
+    match result:
+        case ast.Call(func=ast.Attribute(value=array, attr="block_until_ready"), args=[]):
+            return array
+    return result
 
 
 def _assigned(statement: ast.stmt) -> ast.expr | None:

@@ -59,7 +59,7 @@ class Expression:
 def _written(value: Any) -> int | str:
     if isinstance(value, tuple):
         return "x".join(map(str, value))
-    return value if isinstance(value, int) else str(value)
+    return value if type(value) is int else str(value)
 
 
 class ExpressionWorkload(ComparedWorkload):
