@@ -1,6 +1,6 @@
 import os
 import platform
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 
 import pytest
 from hypothesis import HealthCheck, Phase, settings
@@ -12,7 +12,6 @@ from xbench.envs.store import cache_folder
 from xbench.plan.targets import parse_targets
 from xbench.runtime import machine
 from xbench.runtime.host import Host
-from xbench.runtime.launch import Launcher
 from xbench.runtime.placement import Placement, default_threads
 from xbench.runtime.pool import WorkerPool
 
@@ -65,11 +64,11 @@ def other_programs(monkeypatch):
 def runner():
     """Gives the worker for a -b target. Each is started once."""
     started, threads = {}, Placement(default_threads())
-    launcher = Launcher(Host(), Quiet(), backend_sources(), True, threads, backward=True)
 
     def runner_for(spec):
         if spec not in started:
-            pool = stack.enter_context(closing(WorkerPool(launcher)))
+            pool = WorkerPool(Host(), Quiet(), backend_sources(), threads, True, backward=True)
+            stack.callback(pool.close)
             device = "" if "device=" in spec else ":device=cpu"
             pool.start(parse_targets(spec + device, catalogue()))
             started[spec] = pool.targets[0]

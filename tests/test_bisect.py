@@ -6,15 +6,12 @@ from pathlib import Path
 
 import documents
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from msgspec.structs import replace
 from simulation import Framework, Machine
 from support import refusal, xbench
 
 import xbench as library
-from xbench.analysis import stats
-from xbench.commands.bisection.search import Change, Search, most_steps
+from xbench.commands import bisection
 from xbench.commands.job import Job
 from xbench.envs import pythons, releases
 from xbench.envs.store import Environment, environments
@@ -26,49 +23,6 @@ from xbench.results.document import Layer
 VERSIONS = [f"1.{minor}.0" for minor in range(4, 13)]  # 1.10 sorts before 1.4 as text
 ENDS = "-b numpy==1.4.0,numpy==1.12.0"
 BISECT = f"create --op ones --size 8 {ENDS} --bisect"
-
-
-def change(times, old, new):
-    before, after = (documents.cell("", times[v], spread=0.005).time_ms for v in (old, new))
-    return Change(old, new, before, after, stats.quotient(after, before))
-
-
-def searched(times, unusable=()):
-    search = Search(list(times), change(times, min(times), max(times)))
-    while middle := search.middle:
-        halves = (search.releases[0], middle), (middle, search.releases[-1])
-        if middle in unusable:
-            search.skip(middle)
-        else:
-            search.keep_larger([change(times, *half) for half in halves])
-    return search
-
-
-@given(st.integers(2, 70), st.sampled_from([0.2, 0.9, 1.1, 5]), st.data())
-def test_one_change_is_found_wherever_it_lies(count, factor, data):
-    at = data.draw(st.integers(1, count - 1))
-    unusable = data.draw(st.sets(st.integers(1, count), max_size=6)) - {count - 1}
-    search = searched({n: factor if n >= at else 1 for n in range(count)}, unusable)
-    usable = [n for n in range(count) if n not in unusable]
-    assert search.releases == [max(n for n in usable if n < at), min(n for n in usable if n >= at)]
-    assert search.steps <= most_steps(count)
-    assert set(search.skipped) <= unusable
-    assert search.elsewhere == []
-
-
-@pytest.mark.parametrize(
-    ("times", "answer", "elsewhere"),
-    [
-        ([1, 1, 1.3, 1.3, 1.3, 1.3, 1.3, 4, 4], [6, 7], [(0, 4)]),
-        ([1, 1, 3, 3, 3, 3, 3, 4, 4], [1, 2], [(4, 8)]),
-        ([1, 1, 1, 0.1, 0.1, 0.1, 2, 2, 2], [5, 6], [(0, 4)]),
-        ([1, 8, 8, 8, 8, 8, 2, 2, 2], [0, 1], [(4, 8)]),
-    ],
-)
-def test_of_several_changes_the_larger_in_the_overall_direction_leads(times, answer, elsewhere):
-    search = searched(dict(enumerate(times)))
-    assert search.releases == answer
-    assert [(other.old, other.new) for other in search.elsewhere] == elsewhere
 
 
 class World:
@@ -143,7 +97,7 @@ def world(tmp_path, monkeypatch):
     made = World()
     monkeypatch.setenv("XBENCH_CACHE_DIR", str(tmp_path / "cache"))
     monkeypatch.setattr(releases, "on_index", lambda *_: VERSIONS[1:-1])
-    monkeypatch.setattr(releases, "build", made.build)
+    monkeypatch.setattr(bisection, "build", made.build)
     monkeypatch.setattr(Job, "run", lambda job, user: made.run(job, user))
     made.factors["1.10.0"] = 2
     return made
@@ -185,11 +139,43 @@ def test_an_index_that_is_empty_or_broken_is_an_error(index, page, cause):
     assert cause in outcome.text
 
 
+def answer(options=""):
+    return [
+        row["target"].removeprefix("numpy==")
+        for row in xbench(f"{BISECT} {options} --format csv").rows
+    ]
+
+
+@pytest.mark.parametrize("factor", [0.2, 1.1])
+@pytest.mark.parametrize("at", range(1, len(VERSIONS)))
+def test_one_change_is_found_wherever_it_lies(world, at, factor):
+    world.factors = {VERSIONS[at]: factor}
+    assert answer() == VERSIONS[at - 1 : at + 1]
+    assert len(world.built) == 2 + 3  # the ends, and a step for each halving
+
+
+@pytest.mark.parametrize(
+    ("factors", "found", "elsewhere"),
+    [
+        ({"1.6.0": 1.3, "1.11.0": 3}, "1.11.0", "1.4.0 to 1.8.0"),
+        ({"1.6.0": 3, "1.11.0": 1.3}, "1.6.0", "1.8.0 to 1.12.0"),
+        ({"1.7.0": 0.1, "1.10.0": 20}, "1.10.0", "1.4.0 to 1.8.0"),
+        ({"1.5.0": 8, "1.10.0": 0.25}, "1.5.0", "1.8.0 to 1.12.0"),
+    ],
+)
+def test_of_several_changes_the_larger_in_the_overall_direction_leads(
+    world, factors, found, elsewhere
+):
+    world.factors = factors
+    assert answer("--save b.json")[1] == found
+    assert elsewhere in files.read("b.json").conclusion[1]
+
+
 def test_it_announces_steps_and_ends_with_the_neighbours(world):
     outcome = xbench(BISECT)
     assert outcome.code == 0
     assert "7 releases" in outcome.err and "5 environments" in outcome.err
-    for fact in ("1.4.0 to 1.8.0: same", "1.8.0 to 1.12.0: 2.0× slower", "8.00 ms to 16.0 ms"):
+    for fact in ("1.4.0 to 1.8.0: same", "1.8.0 to 1.12.0: 2.0× slower", "1.10.0: 2.0× slower"):
         assert fact in " ".join(outcome.out.split())
     assert (len(world.built), world.most_held, held()) == (5, 3, {"1.9.0", "1.10.0"})
 
@@ -222,7 +208,7 @@ def test_a_sweep_follows_the_case_that_changed_most(world):
     world.factors = {("1.6.0", 1): 0.2, ("1.11.0", 100): 3}
     outcome = xbench(f"create --op ones --size 100,1,5 {ENDS} --bisect")
     assert "3 cases" in outcome.text
-    assert "1.5.0 and 1.6.0: 1.00 ms to 0.200 ms" in outcome.text
+    assert "1.5.0 and 1.6.0: 5.0× faster" in outcome.text
 
 
 def test_a_network_follows_the_layer_that_changed_its_total_most(world):
@@ -246,13 +232,6 @@ def test_an_answer_that_the_final_run_cannot_confirm_blames_no_release(world):
     world.spread = lambda job: 0.9 if len(job.targets) == 2 and len(world.built) > 2 else 0.005
     assert "No single release" in xbench(BISECT).text
     assert held() == {"1.9.0", "1.10.0"}
-
-
-def test_a_change_in_several_steps_says_so(world):
-    world.factors["1.5.0"] = 1.3
-    text = xbench(BISECT).text
-    assert "1.9.0 and 1.10.0" in text
-    assert "1.4.0 to 1.8.0: 1.30× slower" in text.partition("1.9.0 and 1.10.0")[2]
 
 
 def test_a_creeping_change_blames_no_release(world):

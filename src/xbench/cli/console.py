@@ -9,11 +9,11 @@ from time import monotonic
 
 import click
 from rich.console import Console
-from rich.progress import BarColumn, Progress, TextColumn
 
 from xbench.report.words import printable
 
 LOG_EVERY = 15.0  # seconds between lines of progress where there is no terminal
+ERASE_REST = "\x1b[K"  # of the line
 
 
 def say(text: str) -> None:
@@ -22,46 +22,28 @@ def say(text: str) -> None:
 
 
 class Terminal:
-    """It redraws only when told to: a refresh thread would disturb the samples."""
+    """One line of status, redrawn only when told to: a refresh thread would disturb the samples."""
 
     def __init__(self) -> None:
         console = Console(stderr=True)
-        self._live = sys.stderr.isatty() and not console.is_dumb_terminal
-        self._bar = Progress(
-            TextColumn("{task.description}", markup=False),
-            BarColumn(bar_width=20),
-            TextColumn("{task.fields[left]}", markup=False),
-            console=console,
-            auto_refresh=False,
-            transient=True,
-            redirect_stdout=False,
-            redirect_stderr=False,
-        )
-        self._task = self._bar.add_task("", left="")
+        self._console = console if sys.stderr.isatty() and not console.is_dumb_terminal else None
         self._logged = self._began = monotonic()
 
-    def _show(self, text: str, done: float = 0, total: int = 1, left: str = "") -> None:
-        if self._live:
-            self._bar.update(self._task, description=text, completed=done, total=total, left=left)
-            self._bar.start()
-            self._bar.console.show_cursor()  # so that Ctrl-Z or a kill cannot leave it hidden
-            self._bar.refresh()
-        elif monotonic() - self._logged > LOG_EVERY:
+    def _show(self, text: str) -> None:
+        if self._console:
+            with suppress(OSError):
+                line = printable(text)[: self._console.width - 1]
+                print(f"\r{line}{ERASE_REST}", end="", file=sys.stderr, flush=True)
+        elif text and monotonic() - self._logged > LOG_EVERY:
             self._logged = monotonic()
-            say(f"{text} {left}".strip())
+            say(text)
 
     def clear(self) -> None:
-        if self._live:
-            with suppress(OSError):
-                self._bar.stop()
+        self._show("")
 
     def notice(self, text: str) -> None:
-        shown = self._bar.live.is_started
         self.clear()
         say(text)
-        if shown:
-            self._bar.start()
-            self._bar.console.show_cursor()
 
     def confirm(self, question: str) -> bool:
         self.clear()
@@ -82,4 +64,4 @@ class Terminal:
             self._began = monotonic()
         seconds = round((monotonic() - self._began) / (done or 1) * (total - done))
         left = f"(about {seconds // 60}:{seconds % 60:02} left)" if done else ""
-        self._show(f"Timing {total} case{'s' * (total > 1)}: {done / total:.0%}", done, total, left)
+        self._show(f"Timing {total} case{'s' * (total > 1)}: {done / total:.0%} {left}".strip())

@@ -12,7 +12,7 @@ import psutil
 from xbench import __version__, backends
 from xbench.cli.console import Terminal
 from xbench.cli.help import Command
-from xbench.commands.checkup import Finding, Level, examine, started
+from xbench.commands.checkup import Finding, examine, started
 from xbench.commands.planning import catalogue
 from xbench.envs import pythons
 from xbench.envs.recipes import RECIPES
@@ -58,22 +58,22 @@ def doctor(device: str | None, names: tuple[str, ...]) -> int:
     specs = [spec for name in names for spec in split_targets(name)] or list(catalogue())
     for spec in specs:
         parse_targets(spec, catalogue())
-    _print(Finding(*pair) for pair in _machine_findings())
+    _print(_machine())
     levels = [level for spec in specs for level in _print(_backend(spec, device))]
     if device and "ok" not in levels:
-        levels += _print([Finding("broken", f"no backend can use {device}")])
+        levels += _print([("broken", f"no backend can use {device}")])
     return int("broken" in levels)
 
 
-def _print(findings: Iterable[Finding]) -> list[Level]:
-    levels = []
+def _print(findings: Iterable[Finding]) -> list[str]:
+    levels: list[str] = []
     for level, text in findings:
         click.echo(f"{level:8}" + "\n".join(map(printable, without_home(text).splitlines())))
         levels.append(level)
     return levels
 
 
-def _machine_findings() -> Iterator[tuple[Level, str]]:
+def _machine() -> Iterator[Finding]:
     found, limit = machine.describe(), machine.cpu_limit()
     yield "ok", f"xbench {__version__} on {found.os}"
     yield "ok", f"{found.cpu}: {found.cores} cores, {default_threads()} threads by default"
@@ -90,11 +90,8 @@ def _machine_findings() -> Iterator[tuple[Level, str]]:
     existing = next(path for path in (folder, *folder.parents) if os.path.exists(path))
     if os.access(existing, os.W_OK) and existing.is_dir():
         free = psutil.disk_usage(str(existing)).free / 1e9
-        hint = "" if free > 3 else "; for more, set XBENCH_CACHE_DIR"
-        yield (
-            "note" if hint else "ok",
-            f"environments go in {folder}, with {free:.0f} GB free{hint}",
-        )
+        room = f"environments go in {folder}, with {free:.0f} GB free"
+        yield ("ok", room) if free > 3 else ("note", f"{room}; for more, set XBENCH_CACHE_DIR")
     else:
         yield "note", f"{folder} cannot be written; set XBENCH_CACHE_DIR to a folder that can"
 
@@ -104,7 +101,7 @@ def _backend(spec: str, device: str | None) -> Iterator[Finding]:
         recipe = RECIPES[spec]
         if not Environment(spec, recipe.version).marker.exists():
             install = f"{spec} is not installed ({recipe.size}); run: xbench env install {spec}"
-            yield Finding("note", recipe.obstacle() or install)
+            yield "note", recipe.obstacle() or install
             return
     [target] = parse_targets(spec, catalogue())
     target = replace(target, settings=target.settings | {"device": device or "auto"})
@@ -114,11 +111,11 @@ def _backend(spec: str, device: str | None) -> Iterator[Finding]:
         home = environment.folder if environment else target.python or "xbench's own interpreter"
         where = f"{described.settings['device']} {described.gpu or ''}".strip()
         python = f"Python {described.python}, {home}"
-        yield Finding("ok", f"{target.label} {described.version} runs on {where} ({python})")
-        yield from (Finding("note", note) for note in pool.notes)
+        yield "ok", f"{target.label} {described.version} runs on {where} ({python})"
+        yield from (("note", note) for note in pool.notes)
         for level, text in examine(spec, device, Silent()) if device else ():
-            yield Finding(level, f"{target.label}: {text}")
+            yield level, f"{target.label}: {text}"
     except NoSuchDevice as error:
-        yield Finding("note", str(error))
+        yield "note", str(error)
     except XbenchError as error:
-        yield Finding("broken", str(error))
+        yield "broken", str(error)

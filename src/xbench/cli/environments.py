@@ -6,7 +6,7 @@ import click
 
 from xbench.cli.console import Terminal, say
 from xbench.cli.help import Command
-from xbench.envs.build import provide
+from xbench.envs.build import build
 from xbench.envs.recipes import RECIPES
 from xbench.envs.store import Environment, bytes_under, cache_folder, environments
 from xbench.errors import UsageError
@@ -38,11 +38,6 @@ def list_() -> None:
         say(f"There are no environments in {cache_folder()}.")
 
 
-class Unasked(Terminal):
-    def confirm(self, question: str) -> bool:
-        return True  # the command itself was the request
-
-
 @env.command(cls=Command, examples=("env install megengine", "env install onnxruntime==1.22.0"))
 @click.argument("names", metavar="NAME[==VERSION]...", nargs=-1, required=True)
 @click.option("--force", is_flag=True, help="Build it again even if it is there.")
@@ -52,7 +47,7 @@ def install(names: tuple[str, ...], force: bool) -> None:
         environment = Environment(framework, version or RECIPES[framework].version)
         if force and environment.marker.exists():
             environment.remove()
-        provide(environment, Unasked(), may_install=True)
+        build(environment, Terminal())
         say(f"{environment} is ready in {environment.folder}")
 
 
@@ -63,15 +58,12 @@ def remove(names: tuple[str, ...], everything: bool) -> None:
     """Delete environments that xbench built, and nothing else."""
     if not names and not everything:
         raise UsageError("name the environments to remove, or give --all")
-    chosen = environments() if everything else []
+    built = environments()
+    chosen = built.copy() if everything else []
     for framework, version in _named(names):
-        found = [
-            e for e in environments() if e.framework == framework and version in (None, e.version)
-        ]
+        found = [e for e in built if e.framework == framework and version in (None, e.version)]
         if not found:
-            raise UsageError(
-                f"xbench has built no such {framework} environment; see xbench env list"
-            )
+            raise UsageError(f"there is no such {framework} environment; see xbench env list")
         chosen += found
     for environment in dict.fromkeys(chosen):
         environment.remove()

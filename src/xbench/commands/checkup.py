@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from xbench.commands.job import Job, User, backend_sources
 from xbench.commands.planning import operator_job, sources_job
 from xbench.plan.targets import Target
-from xbench.results.document import Document
 from xbench.runtime.connection import Fault
 from xbench.runtime.host import Host
-from xbench.runtime.launch import Launcher
 from xbench.runtime.placement import Placement, default_threads
 from xbench.runtime.pool import WorkerPool
 from xbench.worker.protocol import TimeByEvents
@@ -22,56 +21,40 @@ SUITE = "quick"  # one case of each family
 CPU_SIZES, CARD_SIZES = "256,512", "2048,4096"
 LEAST_GROWTH, EVENT_TOLERANCE = 2.0, 0.05
 
-Level = Literal["ok", "note", "broken"]
-
-
-class Finding(NamedTuple):
-    level: Level
-    text: str
+Finding = tuple[Literal["ok", "note", "broken"], str]
 
 
 @contextmanager
 def started(target: Target, user: User) -> Iterator[WorkerPool]:
     """A worker for the target. It raises XbenchError rather than install anything."""
-    threads = Placement(default_threads())
     with closing(Host()) as host:
-        launcher = Launcher(host, user, backend_sources(), False, threads, backward=False)
-        with closing(WorkerPool(launcher)) as pool:
+        pool = WorkerPool(host, user, backend_sources(), Placement(default_threads()))
+        with closing(pool):
             pool.start([target])
             yield pool
 
 
 def examine(backend: str, device: str, user: User) -> Iterator[Finding]:
     given = {"backend": backend, "device": device, "no_install": "on"}
-    yield from _outputs(sources_job([SUITE], given | {"max_time": "1ms"}).run(user))
+    outputs = sources_job([SUITE], given | {"max_time": "1ms"}).run(user)
     sizes = {"size": CPU_SIZES if device == "cpu" else CARD_SIZES, "max_time": "1"}
-    products = operator_job("matmul", given | sizes)
-    small, large = (cell for _, cell in products.run(user).cells())
-    if not (small.time_ms and large.time_ms):
-        untimed = large if small.time_ms else small
-        level: Level = "note" if untimed.status == "unsupported" else "broken"
-        yield Finding(level, f"a matrix product is {untimed.status}: {untimed.notes[0]}")
-        return
-    growth = large.time_ms.value / small.time_ms.value
-    yield Finding(
-        "ok" if growth >= LEAST_GROWTH else "broken",
-        f"8 times the work takes {growth:.1f} times as long "
-        f"({small.time_ms.value:.3g} ms and {large.time_ms.value:.3g} ms)",
-    )
-    if device != "cpu":
-        yield _events(products, large.time_ms.value, user)
-
-
-def _outputs(document: Document) -> Iterator[Finding]:
-    statuses = [cell.status for _, cell in document.cells()]
-    for result, cell in document.cells():
+    job = operator_job("matmul", given | sizes)
+    products = job.run(user)
+    for result, cell in (*outputs.cells(), *products.cells()):
         if cell.status not in ("ok", "unsupported"):
-            yield Finding("broken", f"{result.operator} is {cell.status}: {cell.notes[0]}")
-    yield Finding(
-        "ok" if "ok" in statuses else "note",
-        f"outputs are right in {statuses.count('ok')} of {len(statuses)} cases; "
-        f"{statuses.count('unsupported')} unsupported",
-    )
+            yield "broken", f"{result.operator} is {cell.status}: {cell.notes[0]}"
+    count = Counter(cell.status for _, cell in outputs.cells())
+    right = f"outputs are right in {count['ok']} of {count.total()} cases"
+    yield "ok" if count["ok"] else "note", f"{right}; {count['unsupported']} unsupported"
+    times = [cell.time_ms.value for _, cell in products.cells() if cell.time_ms]
+    if len(times) < 2:
+        yield "note", "its times were not checked, as a matrix product got none"
+        return
+    small, large = times
+    growth = f"8 times the work takes {large / small:.1f} times as long"
+    yield "ok" if large >= LEAST_GROWTH * small else "broken", f"{growth} ({large:.3g} ms)"
+    if device != "cpu":
+        yield _events(job, large, user)
 
 
 def _events(job: Job, ms: float, user: User) -> Finding:
@@ -79,11 +62,8 @@ def _events(job: Job, ms: float, user: User) -> Finding:
         try:
             by_events = pool.targets[0].ask(TimeByEvents(job.plan.groups[-1][0], seed=0))
         except Fault as fault:
-            return Finding("broken", f"the device's event timer fails: {fault.note}")
+            return "broken", f"the device's event timer fails: {fault.note}"
     if by_events is None:
-        return Finding("note", "it has no event timer to hold xbench's time against")
-    agrees = abs(ms / by_events - 1) <= EVENT_TOLERANCE
-    return Finding(
-        "ok" if agrees else "broken",
-        f"xbench times {ms:.4g} ms, and the device's event timer {by_events:.4g} ms",
-    )
+        return "note", "it has no event timer to hold xbench's time against"
+    both = f"xbench times {ms:.4g} ms, and the device's event timer {by_events:.4g} ms"
+    return "ok" if abs(ms / by_events - 1) <= EVENT_TOLERANCE else "broken", both

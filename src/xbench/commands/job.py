@@ -31,7 +31,6 @@ from xbench.results.journal import Journal
 from xbench.results.privacy import without_home
 from xbench.runtime import machine
 from xbench.runtime.host import Host
-from xbench.runtime.launch import Launcher
 from xbench.runtime.lock import CoreLock
 from xbench.runtime.placement import Placement, placed
 from xbench.runtime.pool import WorkerPool
@@ -104,7 +103,7 @@ class Job:
     def _pool(self, host: Host, user: User, placement: Placement) -> WorkerPool:
         backward = any(case.backward for group in self.plan.groups for case in group)
         may_install = not self.options.no_install
-        return WorkerPool(Launcher(host, user, backend_sources(), may_install, placement, backward))
+        return WorkerPool(host, user, backend_sources(), placement, may_install, backward)
 
     def _heading(self, pool: WorkerPool, hardware: Machine) -> Document:
         options, plan = self.options, self.plan

@@ -10,8 +10,6 @@ from functools import partial
 from pathlib import Path
 from typing import Protocol
 
-from filelock import Timeout
-
 from xbench.envs import uv
 from xbench.envs.pythons import OWN_MINOR, find_python
 from xbench.envs.recipes import RECIPES
@@ -54,8 +52,8 @@ def provide(environment: Environment, user: User, may_install: bool) -> Path:
 def build(environment: Environment, user: User) -> None:
     try:
         environment.folder.parent.mkdir(parents=True, exist_ok=True)
-        with user.waiting(f"Installing {environment}") as update, _turn(environment, user):
-            if environment.ready:  # another xbench has just built it
+        with user.waiting(f"Installing {environment}") as update, environment.lock():
+            if environment.ready:  # another xbench may have just built it
                 return
             environment.clear()
             with tempfile.TemporaryDirectory(
@@ -70,14 +68,6 @@ def build(environment: Environment, user: User) -> None:
         raise XbenchError(
             f"cannot build {environment} in {cache_folder()}: {error.strerror}. {ELSEWHERE}"
         ) from error
-
-
-def _turn(environment: Environment, user: User) -> AbstractContextManager[object]:
-    try:
-        return environment.lock().acquire(timeout=0)
-    except Timeout:
-        user.notice(f"Another xbench is building {environment}; waiting for it.")
-        return environment.lock()
 
 
 def _install(

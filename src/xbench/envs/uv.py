@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 import subprocess
+import sys
 import textwrap
 from collections.abc import Callable
 from pathlib import Path
@@ -65,7 +66,7 @@ def run(folder: Path, *arguments: str, each_second: Callable[[], None] = lambda:
 
 def resolve(folder: Path, python: str, *arguments: str) -> str | None:
     """What `uv pip compile` pins for a Python such as '3.12', or None if nothing satisfies it."""
-    options = ("--no-python-downloads", "--python-version", python)
+    options = ("--python", sys.executable, "--python-version", python)
     try:
         return run(folder, "pip", "compile", *options, *arguments)
     except UvError as error:

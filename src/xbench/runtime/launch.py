@@ -1,4 +1,4 @@
-"""Find the interpreter that has a target's framework, and start a worker under it."""
+"""A target whose worker was launched: the variables that it gets, and why it may not run."""
 
 from __future__ import annotations
 
@@ -10,19 +10,14 @@ from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
-from xbench.envs import pythons
-from xbench.envs.build import User, provide
-from xbench.envs.recipes import RECIPES
 from xbench.envs.store import Environment
 from xbench.errors import XbenchError
 from xbench.plan.targets import Target
 from xbench.runtime import machine
 from xbench.runtime.cards import Card
 from xbench.runtime.connection import Fault
-from xbench.runtime.host import Host
-from xbench.runtime.placement import Placement
 from xbench.runtime.processes import LOAD_TIMEOUT, Process, Worker
-from xbench.worker.protocol import Load, Reply, Request
+from xbench.worker.protocol import Reply, Request
 
 
 class NoSuchDevice(XbenchError):
@@ -63,40 +58,8 @@ class LiveTarget:
             return process.ask(request)
 
 
-@dataclass(frozen=True)
-class Launcher:
-    host: Host
-    user: User
-    sources: Mapping[str, str]  # each named backend's module
-    may_install: bool
-    placement: Placement
-    backward: bool
-
-    def launch(self, target: Target, framework: str | None = None) -> LiveTarget:
-        """It returns before the framework is imported, so that workers load side by side."""
-        environment = self._environment(target, framework or target.backend)
-        path: list[str]
-        if environment:
-            python, path = str(provide(environment, self.user, self.may_install)), []
-        elif target.python:
-            python, path = target.python, []
-        else:
-            python, path = sys.executable, pythons.own_path()
-        threads = target.settings.get("threads", self.placement.threads)
-        settings = target.settings | {"device": "cpu", "threads": threads}
-        source = self.sources.get(target.backend, target.backend)
-        cores, held = self.placement.cores_for(settings), list(self.placement.held_cores)
-        load = Load(source, settings, self.backward, path, cores, held)
-        worker = self.host.start_worker(python, _variables(settings) | target.env, load)
-        return LiveTarget(target, worker, environment, threads)
-
-    def _environment(self, target: Target, framework: str) -> Environment | None:
-        if target.python or framework not in RECIPES or pythons.has_here(framework, target.version):
-            return None
-        return Environment(framework, target.version or RECIPES[framework].version)
-
-
-def _variables(settings: Mapping[str, Any]) -> dict[str, str]:
+def variables(settings: Mapping[str, Any]) -> dict[str, str]:
+    """Those of a worker's environment."""
     threads, keep = settings["threads"], settings.get("allocator", "keep") == "keep"
     # PYTHONPATH and the like are meant for xbench's interpreter. Python's -I would drop them too,
     # but it also ignores PYTHONHASHSEED.

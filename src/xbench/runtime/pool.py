@@ -3,30 +3,44 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterator
+import sys
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from xbench.analysis.setups import written
+from xbench.envs import pythons
+from xbench.envs.build import User, provide
 from xbench.envs.recipes import RECIPES
+from xbench.envs.store import Environment
 from xbench.errors import UsageError, XbenchError
 from xbench.plan.targets import Target, accepted
 from xbench.results.document import RecordedTarget
 from xbench.results.privacy import without_home
 from xbench.runtime import machine
 from xbench.runtime.connection import Fault
-from xbench.runtime.launch import Launcher, LiveTarget, cannot_run, cuda_remedy
-from xbench.worker.protocol import Describe, Description
+from xbench.runtime.host import Host
+from xbench.runtime.launch import LiveTarget, cannot_run, cuda_remedy, variables
+from xbench.runtime.placement import Placement
+from xbench.worker.protocol import Describe, Description, Load
 
 
+@dataclass
 class WorkerPool:
-    def __init__(self, launcher: Launcher) -> None:
+    host: Host
+    user: User
+    sources: Mapping[str, str]  # each named backend's module
+    placement: Placement
+    may_install: bool = False
+    backward: bool = False
+
+    def __post_init__(self) -> None:
         self.targets: list[LiveTarget] = []
         self.described: list[RecordedTarget] = []  # one for each of those
         self.left_out: dict[str, str] = {}
         self.notes: list[str] = []
-        self._launcher, self._workers = launcher, ExitStack()
+        self._workers = ExitStack()
 
     def start(self, targets: list[Target]) -> None:
         columns: dict[str, list[Target]] = {}
@@ -35,7 +49,7 @@ class WorkerPool:
         launched, loaded = [], []
         for target, *_ in columns.values():
             with self._unless_optional(target):
-                launched.append(self._launch(target))
+                launched.append(self._launch(target, target.backend))
         for live in launched:
             with self._unless_optional(live.target, live):
                 loaded.append(self._await_import(live))
@@ -47,10 +61,22 @@ class WorkerPool:
     def close(self) -> None:
         self._workers.close()
 
-    def _launch(self, target: Target, framework: str | None = None) -> LiveTarget:
-        live = self._launcher.launch(target, framework)
-        self._workers.callback(live.worker.close)
-        return live
+    def _launch(self, target: Target, framework: str) -> LiveTarget:
+        """It returns before the framework is imported, so that workers load side by side."""
+        python, environment = target.python, None
+        if not python and framework in RECIPES and not pythons.has_here(framework, target.version):
+            environment = Environment(framework, target.version or RECIPES[framework].version)
+            python = str(provide(environment, self.user, self.may_install))
+        threads = target.settings.get("threads", self.placement.threads)
+        settings = target.settings | {"device": "cpu", "threads": threads}
+        source = self.sources.get(target.backend, target.backend)
+        cores, held = self.placement.cores_for(settings), list(self.placement.held_cores)
+        path = [] if python else pythons.own_path()
+        load = Load(source, settings, self.backward, path, cores, held)
+        env = variables(settings) | target.env
+        worker = self.host.start_worker(python or sys.executable, env, load)
+        self._workers.callback(worker.close)
+        return LiveTarget(target, worker, environment, threads)
 
     def _await_import(self, live: LiveTarget) -> LiveTarget:
         target = live.target
@@ -83,15 +109,15 @@ class WorkerPool:
             live.device = auto if live in undecided else live.target.settings["device"]
         for note in [f"Timed on the CPU, as {'; '.join(reasons)}.", *remedies] if reasons else ():
             self.notes.append(note)
-            self._launcher.user.notice(note)
+            self.user.notice(note)
 
     def _add(self, live: LiveTarget, columns: list[Target]) -> None:
         """The columns of one target share its worker."""
         description = live.ask(Describe())
-        live.card = self._launcher.host.find_card(live.device, description.gpu, live.target.env)
+        live.card = self.host.find_card(live.device, description.gpu, live.target.env)
         for column in columns:
             own = replace(live, target=replace(column, settings=live.target.settings))
-            self.described.append(_recorded(own, description, self._launcher.placement.cut))
+            self.described.append(_recorded(own, description, self.placement.cut))
             self.targets.append(own)
         self.notes += _lacking_controls(live)
 
@@ -105,7 +131,7 @@ class WorkerPool:
             if not target.optional or isinstance(error, UsageError):
                 raise error from None
             self.left_out[target.label] = str(error)
-            self._launcher.user.notice(f"{error}\nGoing on without {target.label}.")
+            self.user.notice(f"{error}\nGoing on without {target.label}.")
 
 
 def _recorded(live: LiveTarget, description: Description, held_cores: int) -> RecordedTarget:

@@ -1,0 +1,280 @@
+"""--bisect: the user's job, run again on other releases, to find the one that changed a time."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from math import ceil, log, log2
+from typing import NamedTuple
+
+from packaging.version import Version
+
+from xbench.analysis import setups, stats
+from xbench.analysis.grid import Row
+from xbench.commands.job import Job, User
+from xbench.envs import pythons, releases
+from xbench.envs.build import build
+from xbench.envs.recipes import RECIPES
+from xbench.envs.store import Environment, cache_folder
+from xbench.errors import UsageError, XbenchError
+from xbench.plan.targets import Target
+from xbench.report import words
+from xbench.results import files
+from xbench.results.document import Document, Interval, Result
+from xbench.results.privacy import without_home
+
+EXAMPLE = "-b onnxruntime==1.18.0,onnxruntime==1.22.0"
+ONE_CASE_SECONDS = 12.0  # at most, as a run ends once its verdicts are clear
+
+
+class Change(NamedTuple):
+    """Two releases that were timed side by side."""
+
+    old: str
+    new: str
+    ratio: Interval  # the new time over the old
+
+    @property
+    def verdict(self) -> str:
+        return stats.verdict(self.ratio)
+
+    @property
+    def is_clear(self) -> bool:
+        return self.verdict in ("faster", "slower")
+
+    def __str__(self) -> str:
+        return f"{self.old} to {self.new}: {words.judged(self.ratio)}"
+
+
+class Bisection:
+    """It is run as a Job is. Making one checks the input, and installs nothing."""
+
+    def __init__(self, job: Job, resume: bool) -> None:
+        self._job, self._target = job, job.targets[0]
+        self._backend, self._may_install = self._target.backend, not job.options.no_install
+        self._releases = _ends(job, resume)  # those still in question, oldest first
+        self._skipped: list[str] = []
+        self._elsewhere: list[Change] = []  # clear changes in the halves that were not followed
+        self._built: list[Environment] = []  # only these are ever removed
+        self.document: Document | None = None  # the answer, or the run that shows why there is none
+
+    @property
+    def _range(self) -> tuple[str, str]:
+        return self._releases[0], self._releases[-1]
+
+    def announce(self, user: User) -> int:
+        """Lists the range's releases, and returns how many environments they may need."""
+        (old, new), backend = self._range, self._backend
+        lister = releases.on_index if self._may_install else releases.installed
+        with user.waiting(f"Listing the releases of {backend}"):
+            between = lister(backend, old, new)
+        self._releases, steps = [old, *between, new], ceil(log2(len(between) + 1))
+        builds = self._lacks(old) + self._lacks(new) + min(steps, sum(map(self._lacks, between)))
+        found = words.counted(len(between), "release" if self._may_install else "installed release")
+        found += f" ({', '.join(between)}), so up to {words.counted(steps, 'step')}" * bool(between)
+        user.notice(f"Between {backend} {old} and {new}: {found}.")
+        if builds:
+            user.notice(
+                f"This may build {words.counted(builds, 'environment')} of {RECIPES[backend].size} "
+                f"each in {cache_folder() / 'envs'}, and one more for each release that is "
+                "skipped. It holds at most 3 at a time, and keeps only those of the answer."
+            )
+        return builds
+
+    def run(self, user: User, save: str | None = None, resume: bool = False) -> Document:
+        whole = self._range
+        if self.announce(user) and not user.confirm("Go on?"):
+            raise XbenchError("nothing was built. --no-install searches only installed releases")
+        try:
+            self.document = self._bisect(user)
+        except (KeyboardInterrupt, XbenchError):
+            if self._range != whole:
+                narrowed = self._named(self._range)
+                user.notice(f"To go on from the range that was reached, bisect -b {narrowed}")
+            raise
+        finally:
+            self._remove_unneeded()
+        if save:
+            files.write_whole(save, files.encode(self.document))
+        return self.document
+
+    def _bisect(self, user: User) -> Document:
+        document = self._time(self._range, user)
+        # Both default to what is available, which must not change between the steps.
+        pinned = {name: document.targets[0].settings[name] for name in ("device", "threads")}
+        self._target = replace(self._target, settings=self._target.settings | pinned)
+        followed = _most_changed(document, self._range)
+        case, overall = _case(document, followed), self._change(document, followed.group)
+        if not overall.is_clear:
+            advice = " To resolve a smaller change, raise --max-time." * (overall.verdict != "same")
+            document.conclusion = [f"Nothing to bisect in {case}. {overall}.{advice}"]
+            return document
+        steps = [f"Bisecting {case}. {overall}."]
+        user.notice(steps[0])
+        while len(self._releases) > 2:
+            steps.append(self._step(len(steps), overall, followed.group, user))
+            user.notice(steps[-1])
+            self._remove_unneeded()
+        if len(steps) > 1:  # a run of its own, which the choice of halves cannot have inflated
+            document = self._time(self._range, user)
+        last = self._change(document, followed.group)
+        document.notes += map(without_home, steps)
+        document.conclusion = list(self._answer(document, overall, last))
+        return document
+
+    def _step(self, number: int, overall: Change, group: int, user: User) -> str:
+        """Keeps the half in which the time moved further in the direction that it moved overall."""
+        at = len(self._releases) // 2
+        three = (self._releases[at], *self._range)  # as the baseline, it is paired with both ends
+        try:
+            [result] = self._time(three, user, group).cases
+            halves, fault = _changes(result, three), _faults(result)
+        except XbenchError as error:
+            halves, fault = [], str(error).strip().splitlines()[-1]
+        if not halves:  # both ends have run before
+            self._skipped.append(self._releases.pop(at))
+            return f"Skipped {three[0]}: {fault.rstrip('.')}."
+        other, larger = sorted(halves, key=lambda h: log(h.ratio.value) * log(overall.ratio.value))
+        self._elsewhere += [other] * other.is_clear
+        self._releases = self._releases[: at + 1] if larger is halves[0] else self._releases[at:]
+        return f"Step {number}. {halves[0]}; {halves[1]}."
+
+    def _answer(self, document: Document, overall: Change, last: Change) -> Iterator[str]:
+        old, new = document.targets
+        pair = f"{self._backend} {last.old} and {last.new}: {words.judged(last.ratio)}"
+        if last.verdict == overall.verdict:
+            whole = f" The whole range is {words.judged(overall.ratio)}." * (last != overall)
+            yield f"The time changed between {pair}.{whole}"
+        else:
+            yield (
+                f"No single release clearly made it {overall.verdict}. The search ended at {pair}. "
+                "The change came in small steps, or noise hid it; raise --max-time to tell which."
+            )
+        if within := releases.between(last.old, last.new, self._skipped):
+            yield f"The change may lie in a skipped release: {words.listed(within)}."
+        if others := "; ".join(map(str, self._elsewhere)):
+            yield f"The time changed in other ranges too, which you can bisect in turn: {others}."
+        if old.python != new.python:
+            yield f"The two also run on different versions of Python ({old.python}, {new.python})."
+        if old.numpy != new.numpy and self._backend != "numpy":
+            yield f"The two also run on different versions of NumPy ({old.numpy}, {new.numpy})."
+        if not self._may_install:
+            yield "With --no-install, only the installed releases were tried."
+
+    def _change(self, document: Document, group: int) -> Change:
+        [result] = [result for result in document.cases if result.group == group]
+        if changes := _changes(result, self._range):
+            return changes[0]
+        self.document = document
+        raise XbenchError(
+            f"--bisect needs a time from both ends, and {_faults(result)}. "
+            "Choose another case or release"
+        )
+
+    def _time(self, versions: Sequence[str], user: User, group: int | None = None) -> Document:
+        """Every case or one, as if the user had named these releases."""
+        for version in filter(self._lacks, versions):
+            environment = Environment(self._backend, version)
+            if not environment.marker.exists():  # a damaged one is rebuilt, and stays the user's
+                self._built.append(environment)
+            build(environment, user)
+        job, options = self._job, self._job.options
+        if group is not None or len(job.plan.groups) == 1:
+            options = replace(options, max_time=options.max_time or ONE_CASE_SECONDS)
+        options = replace(options, explain=options.explain and group is None)
+        kept = setups.without_options(job.command, ("-b", "--backend"), ("--bisect",))
+        command = [word for word in kept if not re.match(r"-b\s*\w+\s*==", word)]  # -bjax==0.6.0
+        command[1:1] = ["-b", self._named(versions)]
+        targets = [self._at(version) for version in versions]
+        return replace(job, command=command, options=options, targets=targets, only=group).run(user)
+
+    def _lacks(self, version: str) -> bool:
+        """With --no-install, the run itself says what it lacks."""
+        is_here = pythons.has_here(self._backend, version)
+        return self._may_install and not (is_here or Environment(self._backend, version).ready)
+
+    def _remove_unneeded(self) -> None:
+        for environment in self._built:
+            if environment.version not in self._range and environment.marker.exists():
+                environment.remove()
+
+    def _at(self, version: str) -> Target:
+        """The column on another release. It keeps its settings, and its code or file."""
+        label = self._target.label.replace(f"=={self._target.version}", f"=={version}", 1)
+        return replace(self._target, version=version, label=label, name=self._target.name and label)
+
+    def _named(self, versions: Sequence[str]) -> str:
+        """As -b takes them."""
+        return ",".join(self._at(version).label.replace(",", "\\,") for version in versions)
+
+
+def _changes(result: Result, versions: Sequence[str]) -> list[Change]:
+    """Between the first release and each other one; none unless all have a time."""
+    first, *others = versions
+    ratios = [cell.ratio for cell in result.cells[1:] if cell.ratio]
+    return [
+        Change(first, other, ratio)
+        if Version(first) < Version(other)
+        else Change(other, first, ratio.inverse())
+        for other, ratio in zip(others, ratios, strict=False)
+        if len(ratios) == len(others)
+    ]
+
+
+def _most_changed(document: Document, ends: Sequence[str]) -> Result:
+    """Clear changes come first. A network's layers count by the time that they add or save."""
+    counts: Counter[int] = Counter()
+    for layer in document.layers:
+        counts[layer.group] += layer.count
+
+    def rank(result: Result) -> tuple[float, ...]:
+        for change in _changes(result, ends):
+            old, new = (cell.time_ms.value for cell in result.cells if cell.time_ms)
+            size = counts[result.group] * (new - old) if counts else log(change.ratio.value)
+            return change.is_clear, change.verdict != "same", abs(size)
+        return ()
+
+    return max(document.cases, key=rank)
+
+
+def _case(document: Document, result: Result) -> str:
+    """By its name and shape, and by whatever else tells it from the others."""
+    row, cases = Row.of(result), document.cases
+    varying = [n for n in row.display.beside if len({case.params.get(n) for case in cases}) > 1]
+    choice = f"which changed most of {len(cases)} cases" * (len(cases) > 1)
+    return ", ".join(filter(None, [words.brief(row), words.named(row, varying), choice]))
+
+
+def _faults(result: Result) -> str:
+    return "; ".join(
+        f"{cell.target} reads '{cell.status}': {'; '.join(cell.notes)}".rstrip(": .")
+        for cell in result.cells
+        if cell.status != "ok"
+    )
+
+
+def _ends(job: Job, resume: bool) -> list[str]:
+    """The two releases that the command names, the older first."""
+    one, other = job.targets[0], job.targets[-1]
+    if resume:
+        raise UsageError("--bisect has nothing to --resume; name the range that it had reached")
+    if len({t.name or t.label for t in job.targets}) < len(job.targets):
+        raise UsageError("--bisect follows one code or file; give only one, or bisect each in turn")
+    if not (
+        len(job.targets) == 2 and one.backend == other.backend and one.version and other.version
+    ):
+        raise UsageError(
+            f"--bisect needs two releases of one framework, such as {EXAMPLE}, "
+            "and one value each of --threads, --device and --layout"
+        )
+    if (one.settings, one.env, one.params) != (other.settings, other.env, other.params):
+        raise UsageError("--bisect: the targets differ in more than the release; set both alike")
+    if not all(t.label.startswith(f"{t.backend}=={t.version}") for t in job.targets):
+        raise UsageError("--bisect names each target by its release; remove label=")
+    if job.options.case_axis or job.options.shard != (1, 1):
+        raise UsageError("--bisect compares releases on all the cases; remove --versus and --shard")
+    if Version(one.version) == Version(other.version):
+        raise UsageError(f"--bisect needs two different releases, such as {EXAMPLE}")
+    return sorted((one.version, other.version), key=Version)
