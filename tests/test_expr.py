@@ -191,7 +191,8 @@ def test_gradients_are_recorded_only_when_asked_for():
 
 
 def test_jax_jits_the_code_with_the_arrays_as_arguments():
-    traced = "assert all(isinstance(a, jax.core.Tracer) for a in (x, w['a'])); (x * w['a']).block_until_ready()"
+    traced = "assert all(isinstance(a, jax.core.Tracer) for a in (x, w['a']))"
+    traced += "; (x * w['a']).block_until_ready()"
     options = "-b jax,jax:compile=off --input x=8 -s 'w = dict(a=jnp.ones(8))' --no-check"
     outcome = timed(traced, "x[x > 0]", options=options)
     assert statuses(outcome) == ["ok", "unsupported", "failed", "ok"]
