@@ -120,4 +120,4 @@ def test_versus_files_stand_like_for_like_too():
         made.cases[1].cells[0].ratio = None
     times, winners, _ = tables_of(first, second)
     assert times == [["3", "2.00", "1.00", "2.0× faster"], ["7", "8.00", "16.0", "2.0× slower"]]
-    assert winners == [["kernel 3 4.0×", "kernel 3 16×"]]
+    assert winners == [["dwconv", "kernel 3 4.0×", "kernel 3 16×"]]

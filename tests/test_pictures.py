@@ -6,14 +6,14 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
-from documents import document, fastest, model, saved, suite
+from documents import coded, document, fastest, model, saved, suite, tables
 from markdown_it import MarkdownIt
 from msgspec.structs import replace
 from playwright.sync_api import sync_playwright
 from support import refusal, xbench
 
 from xbench.analysis.grid import grids
-from xbench.report import charts, plots
+from xbench.report import plots
 from xbench.results.document import Layer
 
 TIMES = {7: (9, 1.5), 17: (100, 30), 27: (20, "wrong")}
@@ -60,14 +60,14 @@ def test_the_page_opens_with_the_answer_works_offline_and_sorts_by_number(browse
         assert kernels.all_inner_texts() == order
 
 
-def test_several_operators_get_a_chart_of_each_familys_mean_ratio():
+def test_several_families_end_with_the_mean_ratio_in_each():
     made = document({3: (2, 1), 5: (8, 1), 7: (1, 3)})
     made.cases[2].operator = "pool"
-    [chart] = charts.overview(grids(made))
-    [panel] = chart.panels
-    assert panel.labels == ["convolution", "pooling"]
-    assert chart.values == pytest.approx([1 / 4, 3])
-    assert charts.overview(grids(document(TIMES))) == []
+    assert tables(made)[-1] == [
+        ["convolution", "2", "4.0× faster"],
+        ["pooling", "1", "3.0× slower"],
+    ]
+    assert len(tables(document(TIMES))) == 1
 
 
 LONG = [f"onnxruntime==1.{n}.0:weights=constant:threads=4" for n in range(18, 23)]
@@ -109,7 +109,7 @@ def test_a_legend_holds_five_long_labels():
 def test_a_models_plot_stacks_its_families_on_a_linear_axis():
     made = model([("net", "a", "pooling", 2, (1, 0.01)), ("net", "b", "attention", 1, (300, 5))])
     [axes] = drawn(made)
-    assert charts.of_times(grids(made))[0].legend == ["attention", "pooling"]
+    assert plots.charts(grids(made))[0].legend == ["attention", "pooling"]
     assert axes.get_xscale() == "linear"
     ends = [end for bar in axes.patches for end in (bar.get_x(), bar.get_width())]
     assert ends == pytest.approx([0, 300, 300, 2, 0, 5, 5, 0.02])
@@ -135,16 +135,16 @@ def test_text_stays_text_in_the_terminal_markdown_and_csv(text, monkeypatch):
     assert {row["target"], row["name"]} == {"'=1+1" if text == "=1+1" else text}
 
 
-def test_long_code_gets_a_short_name_and_is_given_whole_once(browser):
+def test_long_code_is_given_whole_once(browser):
     code = "y = x[i] | `<b>`\nif y.any():\n    y = " + "$x$ + " * 20 + "1"
-    results = saved("results.json", document(TIMES, ["torch", code]))
-    legend = "[A] " + code.replace("\n", "\n    ")
+    results = saved("results.json", coded({"x": ("torch", "x"), "code 2": ("torch", code)}))
+    legend = "code 2: " + code.replace("\n", "\n        ")
     text = xbench(f"show {results} --plot plot.svg").out
-    assert (text.count(legend), text.count("if y.any"), text.count("[A] ms")) == (1, 1, 1)
+    assert (text.count(legend), text.count("if y.any"), text.count("code 2 ms")) == (1, 1, 1)
     tokens = MarkdownIt().parse(xbench(f"show {results} --format markdown").out)
     assert next(token.content for token in tokens if token.type == "fence") == legend + "\n"
     assert legend.partition("\n")[0] in ElementTree.parse("plot.svg").getroot().itertext()
-    assert xbench(f"show {results} --format csv").rows[1]["target"] == code.replace("\n", "\\n")
+    assert xbench(f"show {results} --format csv").rows[1]["code"] == code.replace("\n", "\\n")
     page = opened(browser, results)
     assert (page.inner_text(".names"), page.evaluate(CUT_OFF)) == (legend, 0)
 
@@ -192,9 +192,8 @@ def test_a_value_that_follows_from_the_axis_makes_no_panels():
         kernel = 1 + number % 3
         result.params |= {"kernel": kernel, "batch": 1 + number // 3, "stride": kernel}
         result.implied = {"stride": "= kernel"}
-    [chart] = charts.of_times(grids(made))
-    assert "stride = kernel" in chart.title
-    assert [panel.title for panel in chart.panels] == ["batch 1", "batch 2"]
+    assert "stride = kernel" in plots.charts(grids(made))[0].title
+    assert [axes.get_title() for axes in drawn(made)] == ["batch 1", "batch 2"]
 
 
 def test_the_page_never_replaces_its_own_results():

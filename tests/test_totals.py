@@ -1,14 +1,14 @@
 """Lists and models: their families, layers and coverage, and their totals side by side."""
 
 import json
+import re
 from pathlib import Path
 
 import pytest
 from documents import assert_golden, document, joined, model, rows, saved, show, swept, tables
 from support import refusal, xbench
 
-from xbench.analysis.grid import grids
-from xbench.report import charts, coverage, summary
+from xbench.report import coverage, plots, summary
 from xbench.report.tables import build_report
 from xbench.results.document import Interval, Layer, Listing, Method
 
@@ -94,9 +94,9 @@ def test_a_swept_list_ends_with_its_totals_and_plots_them_as_lines():
         ["13", "4.00", "8.00", "2.0× slower"],
         ["31", "16.0", "unsupported [1][2]", ""],
     ]
-    [chart] = charts.of_times(grids(made))
-    assert (chart.kind, chart.is_log, chart.panels[0].positions) == ("lines", True, [7, 13, 31])
-    assert chart.values == [2, 4, 16, 1, 8]
+    [axes] = plots.figure_of(made).axes
+    assert (axes.get_yscale(), list(axes.get_xticks())) == ("log", [7, 13, 31])
+    assert [list(line.get_ydata()[:2]) for line in axes.lines] == [[2, 4], [1, 8]]
 
 
 def test_totals_gives_those_rows_in_place_of_the_layers():
@@ -126,7 +126,7 @@ def test_an_unfinished_list_has_no_sum_of_any_kind():
     [layers] = tables(made)
     assert layers[-1][4:] == ["- [1]", "- [1]", ""]
     assert totals_of(made).column("status") == ["missing", "missing"]
-    assert charts.of_times(grids(made))[0].values == []
+    assert list(plots.figure_of(made).axes[0].patches) == []
     assert summary.sentences(made, for_one_row=True) == []
     assert show(made).out.startswith("Unfinished")
 
@@ -169,8 +169,10 @@ def test_each_batch_has_the_models_own_time_beside_its_total():
     passes = {"kernel 7": 3.25, "kernel 13": 7.5}
     made = swept(KERNELS, listings=[Listing("net", is_model=True, variant_ms=passes)])
     assert totals_of(made).column("model_ms") == ["3.25", "3.25", "7.5", "7.5", "", ""]
-    first, second, third = (" ".join(table.remarks) for table in build_report(made).tables)
-    assert ("3.25 ms" in first, "7.50 ms" in second, third) == (True, True, "")
+    made.listings[0].model_target = "torch"
+    assert re.search(
+        r"3\.25 ms at kernel 7\D+2\.00 ms; 7\.50 ms at kernel 13\D+4\.00", show(made).text
+    )
 
 
 def test_the_csv_holds_the_coverage():

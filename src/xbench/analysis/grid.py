@@ -5,10 +5,10 @@ from __future__ import annotations
 import dataclasses
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
@@ -17,6 +17,7 @@ from xbench.results.document import (
     Cell,
     Display,
     Document,
+    Interval,
     Layer,
     Listing,
     Note,
@@ -29,6 +30,15 @@ from xbench.results.legacy import display_of
 Axes = dict[str, Value]
 TARGET = "target"  # an axis of the rows, where the columns are something else
 UNKNOWN = Display("", "", "")
+Item = TypeVar("Item")
+Key = TypeVar("Key")
+
+
+def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
+    groups = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return groups
 
 
 class Entry(NamedTuple):
@@ -50,6 +60,9 @@ class Row:
     def of(cls, result: Result, entries: Iterable[Entry | None] = (), target: str = "") -> Row:
         params = result.params | ({TARGET: target} if target else {})
         return cls(result.operator, params, result.implied, list(entries), display_of(result))
+
+    def time(self, column: int) -> Interval | None:
+        return entry.cell.time_ms if (entry := self.entries[column]) else None
 
 
 @dataclass(frozen=True)
@@ -98,11 +111,26 @@ class Grid:
                 varying.append(name)
         return constant, varying
 
+    def rivals(self) -> list[tuple[int, str]]:
+        """The columns after the baseline, each with its position."""
+        return list(enumerate(self.columns))[1:]
+
+    def values(self, axis: str) -> list[Value | None]:
+        return list(dict.fromkeys(row.params.get(axis) for row in self.rows))
+
+    def is_numeric(self, axis: str) -> bool:
+        return all(type(value) is int for value in self.values(axis))
+
+    def main_axis(self) -> tuple[str, list[str]]:
+        """The axis with most values, and the others. A tie goes to numbers, then to the last."""
+        varying = self.axes()[1]
+        ranks = {n: (n != TARGET, len(self.values(n)), self.is_numeric(n)) for n in varying}
+        axis = max(reversed(varying), key=lambda name: ranks[name], default="")
+        return axis, [name for name in varying if name != axis]
+
     def split(self, names: list[str]) -> list[Grid]:
         """One grid for each combination of these axes' values."""
-        parts = defaultdict(list)
-        for row in self.rows:
-            parts[tuple(row.params.get(name) for name in names)].append(row)
+        parts = grouped(self.rows, lambda row: tuple(map(row.params.get, names)))
         return [Grid(self.title, self.columns, rows) for rows in parts.values()]
 
 
@@ -134,12 +162,8 @@ def grids(document: Document, variants: dict[str, Axes] | None = None) -> list[G
     """
     groups = document.groups()
     listed = {layer.group for layer in document.layers}
-    by_operator: dict[str, list[list[Result]]] = defaultdict(list)
-    for number, group in groups.items():
-        if number not in listed:
-            by_operator[group[0].operator].append(group)
-    found = []
-    for operator, members in by_operator.items():
+    unlisted, found = (group for number, group in groups.items() if number not in listed), []
+    for operator, members in grouped(unlisted, lambda group: group[0].operator).items():
         columns = _columns(document, members)
         rows = [row for group in members for row in _rows(document, group, columns)]
         if any("pass" in row.params for row in rows):  # a forward-only sweep may not record it

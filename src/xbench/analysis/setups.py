@@ -10,6 +10,7 @@ from msgspec.structs import asdict
 from xbench.results.document import Document, RecordedTarget, Value
 from xbench.results.legacy import settings_of
 
+LONGEST_LABEL = 28  # a longer code is numbered, and given above the table
 # What is in effect on a target that does not record the setting.
 UNRECORDED: dict[str, Value] = {
     "layout": "nchw",
@@ -74,9 +75,12 @@ def labelled_alike(documents: list[Document]) -> list[Document]:
         return documents
 
     def label(target: RecordedTarget) -> str:
-        own = reversed(target.params.items())
-        telling = [text for name, text in own if any(t.params.get(name) != text for t in targets)]
-        return ": ".join([target.own_label, *telling])
+        parts = [target.own_label]
+        for name, text in reversed(target.params.items()):
+            texts = list(dict.fromkeys(other.params.get(name) for other in targets))
+            fits = len(text) <= LONGEST_LABEL and text.isprintable()
+            parts += [text if fits else f"{name} {texts.index(text) + 1}"] * (len(texts) > 1)
+        return ": ".join(parts)
 
     return [d.relabelled({t.label: label(t) for t in d.targets}) for d in documents]
 

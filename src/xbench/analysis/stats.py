@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from math import exp, hypot, log
+from statistics import fmean
 
 from xbench.results.document import Interval, Verdict
 
@@ -19,6 +20,12 @@ def quotient(time: Interval, baseline: Interval) -> Interval:
     """The ratio of two times that were not taken in pairs."""
     half_width = hypot(log(1 + time.spread), log(1 + baseline.spread))
     return around(log(time.value / baseline.value), half_width)
+
+
+def geometric_mean(ratios: list[Interval]) -> Interval:
+    """The cases share processes, so the interval assumes that their errors add up, not cancel."""
+    ends = zip(*((ratio.value, ratio.low, ratio.high) for ratio in ratios), strict=True)
+    return Interval(*(exp(fmean(map(log, end))) for end in ends))
 
 
 def verdict(ratio: Interval) -> Verdict:

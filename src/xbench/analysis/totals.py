@@ -5,18 +5,20 @@ from __future__ import annotations
 import dataclasses
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
+from itertools import accumulate
 from math import hypot, log
 
 from msgspec.structs import replace
 
 from xbench.analysis import stats
-from xbench.analysis.grid import TARGET, Axes, Entry, Grid, Row, variant_axes
+from xbench.analysis.grid import TARGET, Axes, Entry, Grid, Row, grouped, variant_axes
 from xbench.results import legacy
 from xbench.results.document import Cell, Display, Interval, Layer, Listing, Note, Result
 
 ENOUGH_COVERED = 0.8  # below this, what is left out could decide the race
 LARGE_SHARE = 0.1  # a sum repeats the caveats on each layer that makes up this much of it
 LIST, ON = "list", "on"  # axes of the tables of totals: the list, and the column that it ran in
+TITLE = "Totals"
 NO_TOTAL = "no total, as a layer has no time: the rest would sum to too little"
 
 
@@ -35,11 +37,6 @@ def listed_count(listing: Listing, layers: Iterable[Layer]) -> int:
 
 def layer_count(rows: list[Row]) -> int:
     return sum(row.layer.count for row in rows if row.layer)
-
-
-def names_a_winner(grid: Grid) -> bool:
-    """A model's sum of layers does not: each runtime fuses the layers in its own way."""
-    return covers_enough(grid) and not (grid.listing and legacy.is_model(grid.listing))
 
 
 def covers_enough(grid: Grid) -> bool:
@@ -122,7 +119,9 @@ def summed(grid: Grid, rows: list[Row]) -> Row:
     """Some of a list's layers as one row, whose cells hold their sums."""
     params: Axes = {LIST: grid.list_name} | grid.variant
     result = Result(0, "totals", params, [])
-    undecided = rows is grid.rows and not names_a_winner(grid)
+    # A model's sum of layers names no winner, as each runtime fuses the layers in its own way.
+    is_model = grid.listing is not None and legacy.is_model(grid.listing)
+    undecided = rows is grid.rows and (is_model or not covers_enough(grid))
 
     def entry(column: int) -> Entry | None:
         cells = [found.cell for row in rows if (found := row.entries[column])]
@@ -169,23 +168,21 @@ def by_variant(lists: list[Grid]) -> Grid:
     common = {name: v for name, v in first.items() if all(x.get(name) == v for x in others)}
     sums = (summed(grid, grid.rows) for grid in lists)
     rows = [dataclasses.replace(row, params=row.params | common) for row in sums]
-    return Grid("Totals", lists[0].columns, rows)
+    return Grid(TITLE, lists[0].columns, rows)
 
 
 def side_by_side(lists: list[Grid]) -> list[Grid]:
     """The totals of all the lists, in as few grids as can hold them."""
-    compared = {id(grid) for together in _designs(lists) for grid in together}
-    alone = [grid for grid in lists if id(grid) not in compared]
-    return _by_design(lists) + ([by_variant(alone)] if alone else [])
-
-
-def _by_design(lists: list[Grid]) -> list[Grid]:
-    """The totals of lists that one command timed together, with a column for each list."""
-    rows: dict[tuple[str, ...], list[Row]] = defaultdict(list)
-    for together in _designs(lists):
-        names = tuple(grid.list_name for grid in together)
-        rows[names] += _design_rows(together)
-    return [Grid("Totals", list(names), own) for names, own in rows.items()]
+    designs: dict[tuple[str, ...], list[Row]] = defaultdict(list)
+    alone = []
+    # The lists that one command timed together get a column each.
+    for together in grouped(lists, lambda grid: grid.title if grid.listing else id(grid)).values():
+        if len(together) > 1:
+            designs[tuple(grid.list_name for grid in together)] += _design_rows(together)
+        else:
+            alone += together
+    found = [Grid(TITLE, list(names), rows) for names, rows in designs.items()]
+    return [*found, by_variant(alone)] if alone else found
 
 
 def _design_rows(together: list[Grid]) -> Iterator[Row]:
@@ -207,26 +204,14 @@ def families(grid: Grid) -> dict[str, list[Row]]:
     """
     if not all(any(row.entries) for row in grid.rows):
         return {}
-    found: dict[str, list[Row]] = {}
-    for row in grid.rows:
-        found.setdefault(row.display.family, []).append(row)
+    found = grouped(grid.rows, lambda row: row.display.family)
     return dict(sorted(found.items(), key=lambda item: -sum(row_ms(r, 0) for r in item[1])))
 
 
 def row_ms(row: Row, column: int) -> float:
     """A row's time, times its count if it is a layer; 0 where it has none."""
-    entry = row.entries[column]
-    time = entry.cell.time_ms if entry else None
+    time = row.time(column)
     return (row.layer.count if row.layer else 1) * time.value if time else 0.0
-
-
-def _designs(grids: Iterable[Grid]) -> list[list[Grid]]:
-    """The lists that one command timed together, for each value of its swept options."""
-    alike: dict[str, list[Grid]] = {}
-    for grid in grids:
-        if grid.listing:
-            alike.setdefault(grid.title, []).append(grid)
-    return [lists for lists in alike.values() if len(lists) > 1]
 
 
 def design_ratio(grid: Grid, baseline: Grid, column: int) -> Interval | None:
@@ -245,17 +230,9 @@ def design_ratio(grid: Grid, baseline: Grid, column: int) -> Interval | None:
 
 def main_gaps(grid: Grid, column: int) -> list[tuple[Row, float]]:
     """The few layers behind most of the difference from the baseline, with their ms of it."""
-    gaps = []
-    for row in grid.rows:
-        base, other = row.entries[0], row.entries[column]
-        if row.layer and base and other and base.cell.time_ms and other.cell.ratio:
-            gap = base.cell.time_ms.value * (other.cell.ratio.value - 1)
-            gaps.append((row, row.layer.count * gap))
+    ratios = ((row, entry.cell.ratio) for row in grid.rows if (entry := row.entries[column]))
+    gaps = [(row, row_ms(row, 0) * (ratio.value - 1)) for row, ratio in ratios if ratio]
     sign = 1 if sum(gap for _, gap in gaps) > 0 else -1
-    ranked = sorted((pair for pair in gaps if pair[1] * sign > 0), key=lambda pair: -abs(pair[1]))
-    whole = abs(sum(gap for _, gap in ranked))
-    chosen: list[tuple[Row, float]] = []
-    for pair in ranked[:5]:
-        if abs(sum(gap for _, gap in chosen)) < 0.75 * whole:
-            chosen.append(pair)
-    return chosen
+    ranked = sorted(((row, abs(ms)) for row, ms in gaps if ms * sign > 0), key=lambda x: -x[1])
+    sums = list(accumulate(ms for _, ms in ranked))
+    return ranked[: min(5, 1 + sum(so_far < 0.75 * sums[-1] for so_far in sums))]

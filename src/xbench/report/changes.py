@@ -6,8 +6,8 @@ from collections import Counter
 
 from xbench.analysis.compare import Change, Comparison
 from xbench.analysis.gate import Gate
-from xbench.analysis.grid import Grid, Row
-from xbench.report import cells, labels, words
+from xbench.analysis.grid import Grid, Row, grouped
+from xbench.report import cells, setup, words
 from xbench.report.keys import keyed_table
 from xbench.report.model import Column, Report, Text
 from xbench.results.document import Cell, RecordedTarget
@@ -22,10 +22,9 @@ COLUMNS = [Column("old ms"), Column("new ms"), Column("new/old"), Column("verdic
 def comparison_report(comparison: Comparison, names: tuple[str, str]) -> Report:
     report = Report([f"old: {names[0]}{words.SEPARATOR}new: {names[1]}"])
     changes = comparison.changes
-    short, report.legend = labels.short_labels([change.target for change in changes])
-    for operator in dict.fromkeys(change.result.operator for change in changes):
-        own = [change for change in changes if change.result.operator == operator]
-        rows = [Row.of(c.result, target=short.get(c.target.label, c.target.label)) for c in own]
+    report.legend = setup.legend_of(change.target for change in changes)
+    for operator, own in grouped(changes, lambda change: change.result.operator).items():
+        rows = [Row.of(change.result, target=change.target.label) for change in own]
         texts = [_texts(change, report) for change in own]
         report.tables.append(keyed_table(Grid(operator, [], rows), COLUMNS, texts))
     counts = Counter(change.verdict for change in changes)

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from math import floor
 
 from xbench.analysis import totals
-from xbench.analysis.grid import Grid
+from xbench.analysis.grid import Grid, grids
 from xbench.report import words
 from xbench.results import legacy
 from xbench.results.document import Document, Layer, Listing
@@ -40,27 +39,30 @@ def sentences(listing: Listing, layers: list[Layer]) -> list[str]:
 
 
 def of_document(document: Document) -> list[str]:
-    said = [text for listing in document.listings for text in sentences(listing, document.layers)]
-    return said + list(_limits_of_a_sum(document) if document.layers else ())
+    lists = [grid for grid in grids(document) if grid.is_layers] if document.layers else []
+    said = []
+    for listing in document.listings:
+        said += _whole_model(listing, [grid for grid in lists if grid.listing is listing])
+        said += sentences(listing, document.layers)
+    if document.layers:
+        said.append("A total is the sum of its layers, each timed alone: not a whole-model time.")
+        if compiled := [x.label for x in document.targets if x.settings.get("compile") is True]:
+            said.append(f"On {words.listed(compiled)}, each layer was compiled alone, not fused.")
+    return said
 
 
-def of_list(grid: Grid, document: Document) -> list[str]:
-    own = sentences(grid.listing, document.layers) if grid.listing else []
-    return [*own, *_limits_of_a_sum(document)]
-
-
-def _limits_of_a_sum(document: Document) -> Iterator[str]:
-    yield "A total is the sum of its layers, each timed alone: not a whole-model time."
-    if compiled := [
-        target.label for target in document.targets if target.settings.get("compile") is True
-    ]:
-        yield f"On {words.listed(compiled)}, each layer was compiled alone, so none were fused."
-
-
-def model_time(grid: Grid) -> list[str]:
-    """The time of the model itself, to hold against the total."""
-    ms = totals.model_ms(grid)
-    if not (grid.listing and ms):
-        return []
-    where = grid.listing.model_target or "torch"
-    return [f"The whole model took {words.digits(ms)} ms on {where}, in one eager pass."]
+def _whole_model(listing: Listing, lists: list[Grid]) -> list[str]:
+    """The time of the model itself, beside that of its layers on the same target."""
+    label, times = listing.model_target, []
+    for grid in lists:
+        if ms := totals.model_ms(grid):
+            total = label in grid.columns and totals.total_time(
+                grid.rows, grid.columns.index(label)
+            )
+            where = f" at {grid.title}" * bool(listing.variant_ms)
+            layers = f", where its layers sum to {words.digits(total.value)} ms" if total else ""
+            times.append(f"{words.digits(ms)} ms{where}{layers}")
+    took = "; ".join(dict.fromkeys(times))
+    return [f"Run whole and eagerly on {label or 'torch'}, {listing.name} took {took}."] * bool(
+        times
+    )

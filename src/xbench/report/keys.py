@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from xbench.analysis.grid import TARGET, Axes, Grid, Row
+from xbench.analysis.grid import TARGET, Axes, Grid, Row, grouped
 from xbench.report import words
 from xbench.report.model import Column, Table, Text
 from xbench.report.words import SEPARATOR
+
+CASE = Column("case", is_key=True, left=True, wraps=True)
 
 
 def heading(grid: Grid) -> str:
@@ -23,18 +25,12 @@ def keyed_table(grid: Grid, columns: list[Column], texts: list[list[Text]]) -> T
     ]
 
     def brief() -> Table:
-        shared = words.phrases(
-            words.remarkable(_same_where_given(grid), grid.display), grid.display
-        )
-        return Table(
-            SEPARATOR.join([table.heading, *shared]),
-            [Column("case", True, left=True, wraps=True), *columns],
-            [[Text(label), *own] for label, own in zip(labels(grid), texts, strict=True)],
-            remarks=table.remarks,
-        )
+        shared = words.remarkable(_same_where_given(grid), grid.display)
+        title = SEPARATOR.join([heading(grid), *words.phrases(shared, grid.display)])
+        labelled = [[Text(label), *own] for label, own in zip(labels(grid), texts, strict=True)]
+        return Table(title, [CASE, *columns], labelled)
 
-    table = Table(heading(grid), keys + columns, rows, brief=brief if len(varying) > 2 else None)
-    return table
+    return Table(heading(grid), keys + columns, rows, brief=brief if len(varying) > 2 else None)
 
 
 def _same_where_given(grid: Grid) -> Axes:
@@ -49,11 +45,14 @@ def _key(name: str, row: Row) -> Text:
     return Text(words.value(name, given, row.display), number=number)
 
 
-def label_among(row: Row, rows: list[Row]) -> str:
-    """A short text that tells one row from others, which may be of other operators."""
-    alike = [other for other in rows if other.operator == row.operator]
-    label = labels(Grid("", [], alike))[[id(other) for other in alike].index(id(row))]
-    return f"{row.operator} {label}".strip() if len(alike) < len(rows) else label
+def labels_across(rows: list[Row]) -> list[str]:
+    """The same as `labels`, for rows that may be of several operators."""
+    found = {}
+    for operator, alike in grouped(rows, lambda row: row.operator).items():
+        for row, label in zip(alike, labels(Grid("", [], alike)), strict=True):
+            is_named = label and len(alike) == len(rows)
+            found[id(row)] = label if is_named else f"{operator} {label}".strip()
+    return [found[id(row)] for row in rows]
 
 
 def labels(grid: Grid) -> list[str]:

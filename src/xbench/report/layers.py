@@ -4,24 +4,19 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from xbench.analysis import stats, totals
+from xbench.analysis import totals
 from xbench.analysis.grid import Grid, Row
-from xbench.report import cells, coverage, words
+from xbench.report import cells, words
 from xbench.report.model import Column, Report, Table, Text
 from xbench.report.words import SEPARATOR
-from xbench.results.document import Document
 
 LAYER = Column("layer", is_key=True, left=True, wraps=True)
 
 
-def tables(grid: Grid, document: Document, report: Report) -> list[Table]:
+def tables(grid: Grid, report: Report) -> list[Table]:
     families = totals.families(grid)
     first = [_family_table(grid, families, report)] if len(families) > 1 else []
-    found = [*first, _layer_table(grid, report)]
-    found[0].remarks[:0] = coverage.model_time(grid) + report.unsaid(
-        coverage.of_list(grid, document)
-    )
-    return found
+    return [*first, _layer_table(grid, report)]
 
 
 def _with_total(
@@ -86,16 +81,11 @@ def _layer_table(grid: Grid, report: Report) -> Table:
 
 def _gaps(grid: Grid) -> list[str]:
     """For each column that is faster or slower in total, the few layers that make it so."""
-    lines = []
-    for column, label in list(enumerate(grid.columns))[1:] if totals.names_a_winner(grid) else ():
-        ratio = totals.total_ratio(grid.rows, column)
-        found = totals.main_gaps(grid, column)
-        if (
-            ratio
-            and stats.verdict(ratio) in ("faster", "slower")
-            and 0 < len(found) < len(grid.rows)
-        ):
-            layers = [f"{words.layer_name(r)} ({words.digits(abs(ms), 2)} ms)" for r, ms in found]
-            verb = "loses" if found[0][1] > 0 else "gains"
+    lines, total = [], totals.summed(grid, grid.rows)
+    for column, label in grid.rivals():
+        entry = total.entries[column]
+        verb = entry and {"faster": "gains", "slower": "loses"}.get(entry.cell.verdict or "")
+        if verb and len(found := totals.main_gaps(grid, column)) < len(grid.rows):
+            layers = [f"{words.layer_name(row)} ({words.digits(ms, 2)} ms)" for row, ms in found]
             lines.append(f"{label} {verb} most against {grid.columns[0]} in {', '.join(layers)}.")
     return lines

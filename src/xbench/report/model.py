@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from math import inf
 
 from rich.cells import cell_len
 
@@ -31,12 +32,6 @@ class Text:
     def __str__(self) -> str:
         return f"{self.text} {self.marks}".strip()
 
-    @property
-    def decimals(self) -> int | None:
-        """The width of a plain number's point and fraction. None for any other text."""
-        plain = re.fullmatch(r"\d+(\.\d+)?", self.text) if self.number is not None else None
-        return len(plain[1] or "") if plain else None
-
 
 @dataclass
 class Column:
@@ -46,23 +41,18 @@ class Column:
     wraps: bool = False  # its text may take lines of its own, where the table is too wide
     attached: bool = False  # it stays with the column before it, where a table is split
     optional: bool = False  # it is left out where the table is too wide
+    room: float = inf  # for each line of its title
 
     def __post_init__(self) -> None:
         self.title = printable(self.title)
-        self.lines = [self.title]
 
-    def broken(self, room: int) -> Column:
-        """The same column, with its title on as many lines as it takes."""
-        column = replace(self)
-        first, *pieces = TITLE_BREAK.split(self.title)
-        room = max(room, *(cell_len(piece.strip()) for piece in (first, *pieces)))
-        lines = [first]
-        for piece in pieces:
-            lines[-1:] = (
-                [lines[-1] + piece] if cell_len(lines[-1] + piece) <= room else [lines[-1], piece]
-            )
-        column.lines = [line.strip() for line in lines]
-        return column
+    def lines(self) -> list[str]:
+        pieces = TITLE_BREAK.split(self.title)
+        lines, room = pieces[:1], max(self.room, *(cell_len(piece.strip()) for piece in pieces))
+        for piece in pieces[1:]:
+            fits = cell_len(lines[-1] + piece) <= room
+            lines[-1:] = [lines[-1] + piece] if fits else [lines[-1], piece]
+        return [line.strip() for line in lines]
 
 
 @dataclass
@@ -89,70 +79,65 @@ class Table:
         yield self
         yield (table := self._with_broken_titles(LEAST_ROOM))
         if self.brief:
-            yield (table := self.brief())
+            yield (table := replace(self.brief(), remarks=self.remarks))
             yield (table := table._with_broken_titles(LEAST_ROOM))
-        kept = [index for index, column in enumerate(table.columns) if not column.optional]
-        yield (table := table._remade(kept, lambda text: text))
+        yield (table := table._without_options(lambda text: text))
         yield (table := table._with_broken_titles(0))
-        yield table._remade(range(len(kept)), lambda x: replace(x, text=x.short or x.text))
+        yield table._without_options(lambda text: replace(text, text=text.short or text.text))
 
     def _with_broken_titles(self, least_room: int) -> Table:
-        untitled = replace(self, columns=[replace(column, title="") for column in self.columns])
-        rooms = (max(least_room, sum(untitled.widths(n))) for n in range(len(self.columns)))
-        return replace(self, columns=list(map(Column.broken, self.columns, rooms)))
+        rooms = (max(0, least_room, *map(cell_len, own)) for own in self.aligned())
+        columns = [replace(c, room=room) for c, room in zip(self.columns, rooms, strict=True)]
+        return replace(self, columns=columns)
 
-    def _remade(self, kept: Sequence[int], change: Callable[[Text], Text]) -> Table:
+    def _without_options(self, change: Callable[[Text], Text]) -> Table:
+        kept = [index for index, column in enumerate(self.columns) if not column.optional]
         rows, totals = (
             [[change(row[index]) for index in kept] for row in part]
             for part in (self.rows, self.totals)
         )
         return replace(self, columns=[self.columns[n] for n in kept], rows=rows, totals=totals)
 
-    def _decimals(self, index: int) -> int:
-        return max((row[index].decimals or 0 for row in self.rows + self.totals), default=0)
+    def marks_width(self, index: int) -> int:
+        marks = (row[index].marks for row in self.rows + self.totals)
+        return max((len(own) + 1 for own in marks if own), default=0)
 
-    def paddings(self) -> list[tuple[int, int]]:
-        """For each column, the widths of its longest fraction and of its marks."""
-        return [(self._decimals(n), self.widths(n)[1]) for n in range(len(self.columns))]
+    def aligned(self) -> Iterator[list[str]]:
+        """Each column's texts, padded on the right so that their points and marks line up."""
+        for index, column in enumerate(self.columns):
+            cells, marks = [row[index] for row in self.rows + self.totals], self.marks_width(index)
+            plain = [re.fullmatch(r"\d+(\.\d+)?", cell.text) for cell in cells]
+            most = max((len(number[1] or "") for number in plain if number), default=0)
+            pads = [" " * (most - len(number[1] or "")) if number else "" for number in plain]
+            yield [
+                str(cell) if column.left else cell.text + pad + f" {cell.marks:{marks}}"[:marks]
+                for cell, pad in zip(cells, pads, strict=True)
+            ]
 
-    def aligned(self, index: int) -> list[str]:
-        """A column's texts, padded on the right so that the points of its numbers line up."""
-        cells = [row[index] for row in self.rows + self.totals]
-        most = self._decimals(index)
-        return [c.text + " " * (0 if c.decimals is None else most - c.decimals) for c in cells]
-
-    def widths(self, index: int) -> tuple[int, int]:
-        """A column's text and its marks, which are aligned apart."""
-        cells = [row[index] for row in self.rows + self.totals]
-        title = max(map(cell_len, self.columns[index].lines))
-        if self.columns[index].left:
-            return max([title, *(cell_len(str(text)) for text in cells)]), 0
-        marks = max((len(cell.marks) + 1 for cell in cells if cell.marks), default=0)
-        text = max(map(cell_len, self.aligned(index)), default=0)
-        return max(text, title - marks), marks
+    def widths(self) -> list[int]:
+        columns = zip(self.columns, self.aligned(), strict=True)
+        return [max(map(cell_len, column.lines() + texts)) for column, texts in columns]
 
     def width(self) -> int:
-        return sum(sum(self.widths(index)) + GAP for index in range(len(self.columns))) - GAP
+        return sum(own + GAP for own in self.widths()) - GAP
 
     def blocks(self, width: int) -> list[list[int]]:
         """The columns of each part, where the table is too wide. Every part repeats the keys."""
         keys = [index for index, column in enumerate(self.columns) if column.is_key]
-        needs = [sum(self.widths(index)) for index in range(len(self.columns))]
-        needs = [
-            min(n, LEAST_ROOM) if c.wraps else n for n, c in zip(needs, self.columns, strict=True)
-        ]
-        units: list[list[int]] = []
+        needs, units = self.widths(), []
         for index, column in enumerate(self.columns):
-            if column.attached:
-                units[-1].append(index)
-            elif not column.is_key:
+            if column.wraps:
+                needs[index] = min(needs[index], LEAST_ROOM)
+            if not (column.is_key or column.attached):
                 units.append([index])
+            elif column.attached:
+                units[-1].append(index)
         blocks = [keys.copy()]
         for unit in units:
             if blocks[-1] != keys and sum(needs[n] + GAP for n in blocks[-1] + unit) - GAP > width:
                 blocks.append(keys.copy())
             blocks[-1] += unit
-        return [sorted(block) for block in blocks if block]
+        return list(filter(None, blocks))
 
 
 @dataclass
@@ -167,14 +152,11 @@ class Report:
     details: list[str] = field(default_factory=list)  # versions and hardware, for a bug report
     command: str = ""
     footnotes: list[str] = field(default_factory=list)
-    _said: set[str] = field(default_factory=set)
     _marks: dict[str, str] = field(default_factory=dict)
 
     def fitted(self, width: int) -> Report:
         tables, closing = ([x.fitted(width) for x in own] for own in (self.tables, self.closing))
-        texts = (
-            text for table in tables + closing for row in table.rows + table.totals for text in row
-        )
+        texts = (text for x in tables + closing for row in x.rows + x.totals for text in row)
         footnotes = self.footnotes + [SHORT_FORMS] * any(x.short == x.text != "" for x in texts)
         return replace(self, tables=tables, closing=closing, footnotes=footnotes)
 
@@ -184,12 +166,6 @@ class Report:
             if note not in self._marks:
                 self.footnotes.append(self.quoted(note, not note.startswith(f"{beside}:")))
         return "".join(sorted({self._marks[note] for note in notes}, key=lambda x: (len(x), x)))
-
-    def unsaid(self, texts: list[str]) -> list[str]:
-        """Those of these remarks that the report has not made yet."""
-        new = [text for text in texts if text not in self._said]
-        self._said.update(new)
-        return new
 
     def quoted(self, note: str, numbered: bool = True) -> str:
         """A note with its mark, to stand outside the footnotes. The second time, the mark alone."""

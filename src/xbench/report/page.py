@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from base64 import b64encode
-from dataclasses import dataclass
+from collections.abc import Iterator
 from math import log2
 from pathlib import Path
 
@@ -11,7 +11,8 @@ from jinja2 import Environment, StrictUndefined
 
 from xbench.analysis.grid import Entry, Grid
 from xbench.analysis.machines import shown_grids
-from xbench.report import charts, coverage, labels, plots, remarks, summary, words
+from xbench.report import coverage, plots, remarks, summary, words
+from xbench.report.model import Column, Table, Text
 from xbench.report.tables import build_report
 from xbench.results.document import Document
 
@@ -20,85 +21,61 @@ MOST_SQUARES = 24  # across a heat map
 WIDTH = 130  # characters of a table that fit a window of 1280 pixels
 
 
-@dataclass(frozen=True)
-class HeatMap:
-    title: str
-    across: list[str]
-    rows: list[tuple[str, list[tuple[str, str]]]]  # a label, and each square's text and colour
-
-
 def page(document: Document) -> str:
-    report = build_report(document).fitted(WIDTH)
-    document, _ = labels.shortened(document)
     found = shown_grids(document)
     sweeps = [grid for grid in found if not grid.is_layers]
     subjects = [listing.name for listing in document.listings] or ["layers"] * bool(document.layers)
     title = words.listed([*subjects, *(grid.title for grid in sweeps)]) or "no cases"
+    slow = remarks.for_each_machine(document, remarks.missed_full_speed)
     environment = Environment(
         autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
     template = Path(__file__).with_name("page.html").read_text(encoding="utf-8")
     return environment.from_string(template).render(
         title=title + f" on {words.listed(list(document.parts))}" * bool(document.parts),
-        answer=_answer(document, found),
-        plots=list(map(_plot, charts.overview(found) + charts.of_times(found))),
+        answer=[*summary.sentences(document, True), *coverage.of_document(document), *slow],
+        charts=plots.charts(found),
+        colour=plots.colour,
+        picture=lambda chart, panel: b64encode(plots.panel_picture(chart, panel)).decode(),
         heat_maps=[heat_map for grid in sweeps for heat_map in _heat_maps(grid)],
-        report=report,
+        shade=_shade,
+        report=build_report(document).fitted(WIDTH),
         width=WIDTH,
         separator=words.SEPARATOR,
     )
 
 
-def _answer(document: Document, found: list[Grid]) -> list[str]:
-    slow = remarks.for_each_machine(document, remarks.missed_full_speed)
-    whole = coverage.model_time(found[0]) if len(found) == 1 else []
-    return [
-        *summary.sentences(document, for_one_row=True),
-        *whole,
-        *coverage.of_document(document),
-        *slow,
-    ]
-
-
-def _plot(chart: charts.Chart) -> dict[str, object]:
-    return {
-        "title": chart.title,
-        "legend": [(label, plots.colour(number)) for number, label in enumerate(chart.legend)],
-        "panels": [b64encode(picture).decode() for picture in plots.panels(chart)],
-    }
-
-
-def _heat_maps(grid: Grid) -> list[HeatMap]:
+def _heat_maps(grid: Grid) -> Iterator[Table]:
     """None where the cases are too irregular to fill one."""
-    varying = grid.axes()[1]
-    values = {name: list(dict.fromkeys(r.params.get(name) for r in grid.rows)) for name in varying}
-    usable = [n for n in varying if None not in values[n] and len(values[n]) <= MOST_SQUARES]
-    axis = max(reversed(usable), key=lambda name: len(values[name]), default=None)
-    if axis is None:
-        return []
-    others = [name for name in varying if name != axis]
-    parts = grid.split(others)
-    if len(grid.rows) < len(parts) * len(values[axis]) / 2:
-        return []
-    maps = []
-    for column in range(1, len(grid.columns)):
+    axis, others = grid.main_axis()
+    parts, values = grid.split(others), grid.values(axis)
+    if (
+        None in values
+        or len(values) > MOST_SQUARES
+        or len(grid.rows) < len(parts) * len(values) / 2
+    ):
+        return
+    titles = [Column(words.value(axis, value, grid.display)) for value in [None, *values]]
+    for column, label in grid.rivals():
         rows = []
         for part in parts:
-            entries = {row.params.get(axis): row.entries[column] for row in part.rows}
-            squares = [_square(entries.get(value)) for value in values[axis]]
-            rows.append((words.named(part.rows[0], others), squares))
-        title = f"{grid.columns[column]} over {grid.columns[0]}, by {words.title(axis)}"
-        across = [words.value(axis, value, grid.display) for value in values[axis]]
-        maps.append(HeatMap(f"{grid.title}: {title}", across, rows))
-    return maps
+            entries = {row.params[axis]: row.entries[column] for row in part.rows}
+            squares = (_square(entries.get(value)) for value in values if value is not None)
+            rows.append([Text(words.named(part.rows[0], others)), *squares])
+        yield Table(
+            f"{grid.title}: {label} over {grid.columns[0]}, by {words.title(axis)}", titles, rows
+        )
 
 
-def _square(entry: Entry | None) -> tuple[str, str]:
+def _square(entry: Entry | None) -> Text:
     if entry is None or entry.cell.ratio is None:
-        return "" if entry is None else "-", "transparent"
-    ratio, verdict = entry.cell.ratio, entry.cell.verdict
-    text = words.digits(ratio.value, 2) + "?" * (verdict == "unclear")
-    if verdict not in ("faster", "slower"):
-        return text, "#f0f0f0"
-    lightness = 92 - 32 * min(1, abs(log2(ratio.value)) / FULL_COLOUR)
-    return text, f"hsl({205 if verdict == 'faster' else 25} 85% {lightness:.0f}%)"
+        return Text("-" if entry else "")
+    ratio, verdict = entry.cell.ratio.value, entry.cell.verdict or ""
+    return Text(words.digits(ratio, 2) + "?" * (verdict == "unclear"), "", ratio, verdict)
+
+
+def _shade(square: Text) -> str:
+    if square.number is None or square.tone not in ("faster", "slower"):
+        return "#f0f0f0" if square.tone else "transparent"
+    lightness = 92 - 32 * min(1, abs(log2(square.number)) / FULL_COLOUR)
+    return f"hsl({205 if square.tone == 'faster' else 25} 85% {lightness:.0f}%)"

@@ -5,29 +5,30 @@ from __future__ import annotations
 import io
 import textwrap
 import warnings
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from itertools import pairwise
 from math import ceil, nan
-from typing import Any
+from typing import Any, NamedTuple
 
 import matplotlib
 from matplotlib import ticker
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure, SubFigure
+from matplotlib.axis import Axis
+from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
+from xbench.analysis import totals
+from xbench.analysis.grid import Grid
 from xbench.analysis.machines import shown_grids
-from xbench.report import charts, coverage, labels, setup, words
-from xbench.report.charts import Chart, Panel
-from xbench.results.document import Document, Interval
+from xbench.report import coverage, keys, setup, words
+from xbench.results.document import Document
 
-# Okabe and Ito's colours, which stay apart for colour-blind readers, and a grey.
-COLOURS = (
-    *("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#F0E442"),
-    "#999999",
-)
-DARK = (COLOURS[0], COLOURS[1], COLOURS[2], COLOURS[6])
+# Okabe and Ito's colours, which stay apart for colour-blind readers, and a grey. Four are dark.
+COLOURS = "#0072B2 #D55E00 #009E73 #CC79A7 #E69F00 #56B4E9 #000000 #F0E442 #999999".split()  # noqa: SIM905
+DARK = (0, 1, 2, 6)
 MARKERS = "osD^vP*"
 STYLE: Any = {
     "text.parse_math": False,  # a label such as $x$ is text
@@ -41,12 +42,40 @@ STYLE: Any = {
 }
 # In inches. A panel of bars is wider than one of lines, to leave room for its labels.
 LINES_WIDTH, BARS_WIDTH, LEAST_WIDTH = 3.9, 6.0, 7.0
-LINES_HEIGHT, TITLE_HEIGHT, TEXT_HEIGHT, LETTER_WIDTH = 2.9, 0.6, 0.2, 0.08
-LABEL_LETTERS = 36  # in each line of a bar's label
+LINES_HEIGHT, TITLE_HEIGHT, TEXT_HEIGHT, LETTER_WIDTH = 2.9, 0.8, 0.2, 0.08
+LOG_FROM = 20  # the ratio of largest to smallest that needs a log scale
+MOST_PANELS, MOST_BARS = 48, 120
+LEAST_BARS = 6  # in a panel: with fewer, one panel with longer labels reads better
+
+
+class Panel(NamedTuple):
+    height: float
+    draw: Callable[[Axes], None]
+
+
+class Chart(NamedTuple):
+    title: str
+    legend: list[str]
+    panels: list[Panel]
+    width: float  # of each panel
+
+    def rows(self) -> list[list[Panel]]:
+        count = len(self.panels)
+        across = 2 if count == 4 or self.width == BARS_WIDTH else 3 if count <= 9 else 4
+        return [self.panels[start : start + across] for start in range(0, count, across)]
 
 
 def colour(number: int) -> str:
     return COLOURS[number % len(COLOURS)]
+
+
+def charts(grids: list[Grid]) -> list[Chart]:
+    """One for each sweep, and one for the lists' totals."""
+    found = [_sweep(grid, "ms per run") for grid in grids if not grid.is_layers]
+    lists = [grid for grid in grids if grid.is_layers]
+    if totals.are_swept(lists):
+        return [*found, _sweep(totals.by_variant(lists), "ms in total", log_lines=True)]
+    return [*found, _stacks(lists)] if lists else found
 
 
 def picture(document: Document, kind: str) -> bytes:
@@ -55,43 +84,45 @@ def picture(document: Document, kind: str) -> bytes:
         return _saved(figure_of(document), kind)
 
 
+def panel_picture(chart: Chart, panel: Panel) -> bytes:
+    """An SVG of one panel, so that a page can reflow them."""
+    with _style():
+        figure = Figure((chart.width, panel.height), layout="constrained")
+        panel.draw(figure.subplots())
+        return _saved(figure, "svg")
+
+
 def figure_of(document: Document) -> Figure:
     """The charts one above the other, over a caption that says what ran them."""
-    document, said = labels.shortened(document)
-    found = charts.of_times(shown_grids(document))
-    width = max(LEAST_WIDTH, *(_across(chart) * _panel_width(chart) for chart in found))
-    legends = [Legend(chart.legend, width) for chart in found]
-    heights = [
-        TITLE_HEIGHT + sum(_row_heights(chart)) + legend.height
-        for chart, legend in zip(found, legends, strict=True)
-    ]
-    said += [*coverage.of_document(document), *setup.heading(document)]
+    found = charts(shown_grids(document))
+    width = max(LEAST_WIDTH, *(len(chart.rows()[0]) * chart.width for chart in found))
+    said = [*setup.legend(document), *coverage.of_document(document), *setup.heading(document)]
     caption = "\n".join(_wrapped(line, int(width * 16)) for line in said)
+    row_heights = [[max(x.height for x in row) for row in chart.rows()] for chart in found]
+    legends = [_legend(chart.legend, width) for chart in found]
+    heights = [
+        TITLE_HEIGHT + sum(own) + TEXT_HEIGHT * ceil(len("\n".join(labels).split("\n")) / across)
+        for own, (labels, across) in zip(row_heights, legends, strict=True)
+    ]
     height = sum(heights) + 0.7 * TEXT_HEIGHT * len(caption.splitlines())
     figure = Figure((width, height), layout="constrained")
-    parts = figure.subfigures(len(found), squeeze=False, height_ratios=heights)
-    for chart, legend, part in zip(found, legends, parts[:, 0], strict=True):
+    parts = figure.subfigures(len(found), squeeze=False, height_ratios=heights).flat
+    for chart, part, own, (labels, across) in zip(found, parts, row_heights, legends, strict=True):
         part.suptitle(_wrapped(chart.title, int(width * 11)), fontweight="bold", fontsize=10)
-        rows = _row_heights(chart)
-        slots = part.subplots(len(rows), _across(chart), squeeze=False, height_ratios=rows).flat
-        for panel in chart.panels:
-            _draw(next(slots), chart, panel)
-        for unused in slots:
-            unused.set_axis_off()
-        legend.draw(part)
+        slots = part.add_gridspec(len(own), len(chart.rows()[0]), height_ratios=own)
+        for number, panel in enumerate(chart.panels):
+            panel.draw(part.add_subplot(slots[number]))
+        patches = [Patch(color=colour(number)) for number in range(len(labels))]
+        part.legend(patches, labels, loc="outside lower center", ncols=across, frameon=False)
     figure.supxlabel(caption, x=0.01, ha="left", fontsize=7.5, color="#555555")
     return figure
 
 
-def panels(chart: Chart) -> Iterator[bytes]:
-    """An SVG for each panel, so that a page can reflow them."""
-    for panel in chart.panels:
-        with _style():
-            size = (_panel_width(chart), _panel_height(chart, panel))
-            figure = Figure(size, layout="constrained")
-            _draw(figure.subplots(), chart, panel)
-            data = _saved(figure, "svg")
-        yield data
+def _legend(labels: list[str], width: float) -> tuple[list[str], int]:
+    """Its labels, and how many fit in a line. Without the space, matplotlib would hide _name."""
+    texts = [" " + _wrapped(label, int((width - 1) / LETTER_WIDTH)) for label in labels]
+    longest = max(map(len, texts), default=0)
+    return texts, max(1, min(len(labels), int(width / (longest * LETTER_WIDTH + 0.7))))
 
 
 def _saved(figure: Figure, kind: str) -> bytes:
@@ -113,137 +144,146 @@ def _wrapped(text: str, width: int) -> str:
     return textwrap.fill(words.printable(text), width)
 
 
-def _across(chart: Chart) -> int:
-    count = len(chart.panels)
-    return min(count, 2 if count == 4 or chart.kind != "lines" else 3 if count <= 9 else 4)
+def _cut(count: int, most: int, what: str) -> str:
+    return f" (the first {most} of {count} {what})" if count > most else ""
 
 
-def _panel_width(chart: Chart) -> float:
-    return LINES_WIDTH if chart.kind == "lines" else BARS_WIDTH
+def _sweep(grid: Grid, unit: str, log_lines: bool = False) -> Chart:
+    """Lines or bars along one axis, with a panel for each value of the others."""
+    varying, (axis, others) = grid.axes()[1], grid.main_axis()
+    lines = grid.is_numeric(axis) and len(grid.rows) > len(grid.split(others))
+    while not lines and others and len(grid.rows) < LEAST_BARS * len(grid.split(others)):
+        others.pop()
+    times = [t.value for row in grid.rows for n in range(len(grid.columns)) if (t := row.time(n))]
+    low, high = min(times, default=1), max(times, default=1)
+    is_log = (lines and log_lines) or high > LOG_FROM * low
+    # Every panel gets the same range, so that they can be compared.
+    limits = (low / 2, high * 2) if is_log else (0, high * 1.2)
 
+    def draw(part: Grid, axes: Axes) -> None:
+        shared = {name: value for name, value in part.axes()[0].items() if name in varying}
+        title = ", ".join(words.phrases(words.remarkable(shared, part.display), part.display))
+        title += _cut(len(part.rows), MOST_BARS, "rows") * (not lines)
+        axes.set_title(_wrapped(title, 44), fontsize=9)
+        scale = axes.yaxis if lines else axes.xaxis
+        name = scale.axis_name
+        axes.set(**{f"{name}scale": "log" if is_log else "linear", f"{name}lim": limits})
+        if is_log and high < 25 * low:  # the powers of ten alone would give one or two ticks
+            scale.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)))
+        _label_scale(scale, unit)
+        _draw_lines(axes, part, axis) if lines else _draw_bars(axes, part)
 
-def _panel_height(chart: Chart, panel: Panel) -> float:
-    if chart.kind == "lines":
-        return LINES_HEIGHT
-    bars = 0.35 if chart.kind == "stacks" else 0.06 + 0.12 * len(chart.legend)
-    lines = max(_wrapped(label, LABEL_LETTERS).count("\n") + 1 for label in panel.labels)
-    return 0.8 + len(panel.labels) * max(bars, 0.16 * lines)
-
-
-def _row_heights(chart: Chart) -> list[float]:
-    heights, across = [_panel_height(chart, panel) for panel in chart.panels], _across(chart)
-    return [max(heights[start : start + across]) for start in range(0, len(heights), across)]
-
-
-class Legend:
-    """A legend that takes as many lines as its labels need."""
-
-    def __init__(self, labels: list[str], width: float) -> None:
-        self.labels = [_wrapped(label, int((width - 1) / LETTER_WIDTH)) for label in labels]
-        longest = max((len(x) for label in self.labels for x in label.splitlines()), default=0)
-        self.across = max(1, min(len(labels), int(width / (longest * LETTER_WIDTH + 0.7))))
-        lines = sum(label.count("\n") + 1 for label in self.labels)
-        self.height = TEXT_HEIGHT * (1 + ceil(lines / self.across))
-
-    def draw(self, figure: SubFigure) -> None:
-        figure.legend(
-            [Patch(color=colour(number)) for number in range(len(self.labels))],
-            # The space is there because matplotlib hides a label that starts with an underscore.
-            [" " + label for label in self.labels],
-            loc="outside lower center",
-            ncols=self.across,
-            frameon=False,
+    parts, thickness = grid.split(others), 0.06 + 0.12 * len(grid.columns)
+    panels = [
+        Panel(
+            LINES_HEIGHT if lines else _height(keys.labels(part)[:MOST_BARS], thickness),
+            partial(draw, part),
         )
+        for part in parts[:MOST_PANELS]
+    ]
+    title = keys.heading(grid) + _cut(len(parts), MOST_PANELS, "panels")
+    return Chart(title, grid.columns, panels, LINES_WIDTH if lines else BARS_WIDTH)
 
 
-def _draw(axes: Axes, chart: Chart, panel: Panel) -> None:
-    axes.set_title(_wrapped(panel.title, 44), fontsize=9)
-    scale = axes.yaxis if chart.kind == "lines" else axes.xaxis
-    if chart.kind == "stacks":
-        _draw_stacks(axes, panel)
-    elif chart.kind == "lines":
-        _set_range(axes, "y", chart)
-        _draw_lines(axes, chart, panel)
-    else:
-        _set_range(axes, "x", chart)
-        _draw_bars(axes, panel, start=1 if chart.kind == "ratios" else 0)
-    if chart.kind != "lines":
-        ticks = [_wrapped(label, LABEL_LETTERS) for label in panel.labels]
-        axes.set_yticks(range(len(ticks)), ticks)
-        axes.set_ylim(len(ticks) - 0.5, -0.5)
+def _label_scale(scale: Axis, unit: str) -> None:
     scale.set_major_formatter(ticker.FuncFormatter(lambda value, _: f"{value:g}"))
     scale.set_minor_formatter(ticker.NullFormatter())
-    scale.set_label_text(_wrapped(chart.unit, 50))
+    scale.set_label_text(unit)
     scale.grid(True)
 
 
-def _set_range(axes: Axes, axis: str, chart: Chart) -> None:
-    """Every panel of a chart gets the same range, so that they can be compared."""
-    values = chart.values + [1] * (chart.kind == "ratios")
-    if chart.is_log:
-        low, high = min(values) / 2, max(values) * 2
-        axes.set(**{f"{axis}scale": "log", f"{axis}lim": (low, high)})
-        if high < 100 * low:  # the powers of ten alone would give one or two ticks
-            getattr(axes, f"{axis}axis").set_major_locator(ticker.LogLocator(subs=(1, 2, 5)))
-    elif values:
-        axes.set(**{f"{axis}lim": (0, max(values) * 1.2)})
+def _bar_label(label: str) -> str:
+    return _wrapped(label, 36)
 
 
-def _draw_lines(axes: Axes, chart: Chart, panel: Panel) -> None:
-    xs, untimed = panel.positions or [], []
-    for number, (label, points) in enumerate(zip(chart.legend, panel.series, strict=True)):
+def _height(labels: list[str], thickness: float) -> float:
+    lines = max(_bar_label(label).count("\n") + 1 for label in labels)
+    return 0.8 + len(labels) * max(thickness, 0.16 * lines)
+
+
+def _label_bars(axes: Axes, labels: list[str]) -> None:
+    axes.set_yticks(range(len(labels)), list(map(_bar_label, labels)))
+    axes.set_ylim(len(labels) - 0.5, -0.5)
+
+
+def _draw_lines(axes: Axes, grid: Grid, axis: str) -> None:
+    rows = sorted(grid.rows, key=lambda row: int(row.params[axis]))
+    xs, untimed = [int(row.params[axis]) for row in rows], []
+    for number, label in enumerate(grid.columns):
+        times = [row.time(number) for row in rows]
         middle, low, high = (
-            [getattr(point, end, nan) for point in points] for end in ("value", "low", "high")
+            [getattr(t, end, nan) for t in times] for end in ("value", "low", "high")
         )
         marker = MARKERS[number % len(MARKERS)]
         axes.plot(xs, middle, color=colour(number), marker=marker, markersize=3.5)
         axes.fill_between(xs, low, high, color=colour(number), alpha=0.2, linewidth=0)
-        if not any(isinstance(point, Interval) for point in points):
-            untimed.append(label)
-    is_geometric = min(xs) > 0 and all(b >= 1.9 * a for a, b in pairwise(xs))
-    if is_geometric and max(xs) >= 8 * min(xs):
+        untimed += [label] * (not any(times))
+    if xs[0] > 0 and xs[-1] >= 8 * xs[0] and all(b >= 1.9 * a for a, b in pairwise(xs)):
         axes.set_xscale("log")
         axes.xaxis.set_minor_locator(ticker.NullLocator())
-    step = ceil(len(xs) / 8)
-    axes.set_xticks(xs[::step], panel.labels[::step])
-    axes.set_xlabel(words.printable(chart.axis))
+    ticks = xs[:: ceil(len(xs) / 8)]
+    axes.set_xticks(ticks, [words.value(axis, x, grid.display) for x in ticks])
+    axes.set_xlabel(words.printable(words.title(axis)))
     if untimed:
         note = _wrapped(f"no time: {', '.join(untimed)}", 40)
         axes.text(0.03, 0.97, note, transform=axes.transAxes, va="top", color="#555555")
 
 
-def _draw_bars(axes: Axes, panel: Panel, start: float) -> None:
-    shown = [(n, points) for n, points in enumerate(panel.series) if any(points)]
-    thickness = 0.8 / len(shown)
-    for place, (number, points) in enumerate(shown):
-        own = colour(number)
-        for position, point in enumerate(points):
-            y = position - 0.4 + thickness * (place + 0.5)
-            if isinstance(point, Interval):
-                axes.barh(y, point.value - start, thickness, start, color=own)
-                axes.plot([point.low, point.high], [y, y], color="black", linewidth=0.8)
+def _draw_bars(axes: Axes, grid: Grid) -> None:
+    thickness, edge = 0.8 / len(grid.columns), axes.get_yaxis_transform()
+    for position, row in enumerate(grid.rows[:MOST_BARS]):
+        for number, entry in enumerate(row.entries):
+            y, own = position - 0.4 + thickness * (number + 0.5), colour(number)
+            if time := row.time(number):
+                axes.barh(y, time.value, thickness, color=own)
+                axes.plot([time.low, time.high], [y, y], color="black", linewidth=0.8)
             else:
-                edge = axes.get_yaxis_transform()
-                axes.text(0.01, y, point, transform=edge, va="center", color=own, fontsize=7)
-    if start:
-        axes.axvline(start, color=colour(0))
+                status = entry.cell.status if entry else "absent"
+                axes.text(0.01, y, status, transform=edge, va="center", color=own, fontsize=7)
+    _label_bars(axes, keys.labels(grid)[:MOST_BARS])
 
 
-def _draw_stacks(axes: Axes, panel: Panel) -> None:
-    bars = [
-        [getattr(points[y], "value", 0) for points in panel.series]
-        for y in range(len(panel.labels))
-    ]
-    longest = max(map(sum, bars)) or 1
-    for y, parts in enumerate(bars):
+def _stacks(lists: list[Grid]) -> Chart:
+    """Each total as a bar, in parts: its operator families, or its layers if it has one family."""
+    by_family = len({row.display.family for grid in lists for row in grid.rows}) > 1
+    names = list(dict.fromkeys(grid.list_name for grid in lists))
+    labels, bars = [], []
+    for column, label in enumerate(lists[0].columns):
+        for grid in lists:
+            bar: Counter[str] = Counter()
+            for row in grid.rows if all(row.time(column) for row in grid.rows) else ():
+                bar.update(
+                    {
+                        row.display.family if by_family else words.layer_name(row): totals.row_ms(
+                            row, column
+                        )
+                    }
+                )
+            name = grid.list_name if len(names) > 1 else ""
+            labels.append(words.SEPARATOR.join(filter(None, [name, grid.title, label])))
+            bars.append(bar)
+    ranked = [part for part, _ in sum(bars, Counter[str]()).most_common()]
+    apart = ranked if len(ranked) <= len(COLOURS) else ranked[: len(COLOURS) - 1]
+    rest = ranked[len(apart) :]
+    stacks = [[*(bar[part] for part in apart), sum(bar[part] for part in rest)] for bar in bars]
+    panel = Panel(_height(labels, 0.35), partial(_draw_stacks, labels, stacks))
+    legend = apart + [f"{len(rest)} others"] * bool(rest)
+    return Chart(f"Where the time of {words.listed(names)} goes", legend, [panel], BARS_WIDTH)
+
+
+def _draw_stacks(labels: list[str], stacks: list[list[int]], axes: Axes) -> None:
+    longest = max(map(sum, stacks)) or 1
+    for y, parts in enumerate(stacks):
         total = sum(parts)
         for number, ms in enumerate(parts):
-            left = sum(parts[:number])
-            axes.barh(y, ms, 0.7, left, color=colour(number), edgecolor="white", linewidth=0.5)
+            left, ink = sum(parts[:number]), "white" if number in DARK else "black"
+            if ms:
+                axes.barh(y, ms, 0.7, left, color=colour(number), edgecolor="white", linewidth=0.5)
             if ms > 0.1 * longest:  # a narrower part has no room for its share
-                ink = "white" if colour(number) in DARK else "black"
                 share = words.percent(ms / total)
                 axes.text(left + ms / 2, y, share, ha="center", va="center", color=ink)
         text = f"{words.digits(total)} ms" if total else "no total"
         axes.text(total + longest / 100, y, text, va="center")
     axes.set_xlim(0, longest * 1.2)
+    _label_bars(axes, labels)
+    _label_scale(axes.xaxis, "ms in total")

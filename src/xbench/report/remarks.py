@@ -31,8 +31,9 @@ def alerts(document: Document, report: Report) -> list[str]:
     for _, cell in document.cells():
         if not (cell.time_ms or (is_timed and cell.status == "unsupported")):
             faults.setdefault((cell.target, cell.status), []).append(cell)
-    said, total = [], len(document.cases)
+    said = []
     for (target, status), cells in faults.items():
+        total = sum(result.cell(target) is not None for result in document.cases)
         share = f"{len(cells)} of {total} cases" if total > 1 else "this case"
         reasons = " ".join(map(report.quoted, cells[0].notes))
         said.append(f"{target} {FAULTS[status]} {share}. {reasons}".strip())

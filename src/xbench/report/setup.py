@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
+
+from rich.cells import cell_len
 
 from xbench.analysis.machines import have_shared_target
 from xbench.analysis.setups import UNRECORDED, recorded, written
@@ -33,15 +36,41 @@ def heading(document: Document) -> list[str]:
 
 def _covers(document: Document) -> str:
     displays = list(map(legacy.display_of, document.cases))
-    depths = {result.depth for result in document.cases}
     units = list(dict.fromkeys(display.unit for display in displays if display.unit))
-    if not (units or document.layers or depths <= {1}):
-        units = [f"{max(depths)} layers" if len(depths) == 1 else "its depth in layers"]
+    depths = {r.depth for r, own in zip(document.cases, displays, strict=True) if not own.unit}
+    if max(depths, default=1) > 1 and not document.layers:
+        units.append(f"{max(depths)} layers" if len(depths) == 1 else "its depth in layers")
+    elif depths and units:
+        units.append("one layer")
     covers = f"covers {' or '.join(units)} and" if units else "includes"
     sync = "a full sync" if document.method.sync == "run" else "a sync after each block of runs"
     best = ", at the best settings for its case" * document.method.best
-    unchecked = " The results are not checked." * any(x.check == "none" for x in displays)
-    return f"Each time {covers} {sync}{best}.{unchecked}"
+    unchecked = [display.check == "none" for display in displays]
+    warning = f" {'The' if all(unchecked) else 'Some'} results are not checked." * any(unchecked)
+    return f"Each time {covers} {sync}{best}.{warning}"
+
+
+def legend(document: Document) -> list[str]:
+    parts = document.parts.values() if have_shared_target(document) else [document]
+    return legend_of(target for part in parts for target in part.targets)
+
+
+def legend_of(targets: Iterable[RecordedTarget]) -> list[str]:
+    """What the columns run, such as their set-up and code, where their labels do not give it."""
+    params, lines = {target.label: target.params for target in targets}, []
+    unsaid: dict[tuple[str, str], list[str]] = {}
+    for label, own in params.items():
+        for name, text in own.items():
+            if f" {text}:" not in f" {label}:":
+                unsaid.setdefault((name, text), []).append(label)
+    for (name, text), labels in sorted(unsaid.items(), key=lambda item: item[0][0] != "setup"):
+        whose = f" of {words.listed(labels, most=len(labels))}" * (len(labels) < len(params))
+        numbered = re.search(rf"\b{re.escape(name)} \d+\b", labels[0])  # such as "code 2"
+        is_named = numbered and all(numbered[0] in label for label in labels)
+        key = words.printable(f"{numbered[0] if numbered and is_named else name + whose}:")
+        for number, line in enumerate(text.strip("\n").expandtabs(4).split("\n")):
+            lines.append(f"{' ' * cell_len(key) if number else key} {words.printable(line)}")
+    return lines
 
 
 def _targets(document: Document) -> list[str]:

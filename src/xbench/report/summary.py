@@ -7,99 +7,122 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator
+from math import log
 
-from xbench.analysis import findings, setups, summary, totals
-from xbench.analysis.grid import Grid, Row, grids
+from xbench.analysis import findings, setups, stats, totals
+from xbench.analysis.grid import TARGET, Grid, Row, grids, grouped
 from xbench.analysis.machines import have_shared_target, shown_grids
 from xbench.analysis.setups import written
-from xbench.report import keys, words
-from xbench.results.document import Document
+from xbench.report import cells, keys, words
+from xbench.report.model import Column, Table, Text
+from xbench.results.document import Document, Interval, Value
 
 BESIDE_THE_POINT = ("python", "numpy", "gpu", "placement")  # these go with the machine
+FAMILY = "operator family"
 
 
 def sentences(document: Document, for_one_row: bool) -> list[str]:
     """`for_one_row` also puts a table of one row into words, for a reader who has not seen it."""
     found = shown_grids(document)
-    if not have_shared_target(document):
-        return [*_of_grids(found, for_one_row), *document.conclusion]
-    said = [*_across_machines(found), *_unlike_targets(document)]
-    for name, part in document.parts.items():
-        said += [f"On {name}, {text}" for text in _winners(grids(part))]
-    return said
-
-
-def _races(found: list[Grid]) -> Iterator[tuple[Grid, str]]:
-    """The rows whose columns compete, and what such a row is called."""
-    yield from ((sweep, "case") for sweep in summary.sweeps(found))
-    lists = [grid for grid in found if grid.is_layers]
-    yield from ((sums, "total") for sums in totals.side_by_side(lists))
-
-
-def _of_grids(found: list[Grid], for_one_row: bool) -> Iterator[str]:
-    for grid, noun in _races(found):
-        rows = [row for row in grid.rows if findings.is_race(row)]
-        if len(rows) > 1:
-            yield from _wins(grid, rows, noun)
-            yield from _where_the_lead_changes(Grid("", grid.columns, rows))
+    if have_shared_target(document):
+        return [*_across_machines(found), *_unlike_targets(document), *_winners(document)]
+    said = []
+    for race in _races(found):
+        if len(race.rows) > 1:
+            said += [*_wins(race), *_where_the_lead_changes(race)]
         elif for_one_row:
-            for column, label in list(enumerate(grid.columns))[1:]:
-                if ratio := words.shown_mean(rows, column):
-                    where = " in total" * (noun == "total")
-                    yield f"{words.compared(label, ratio, grid.columns[0])}{where}."
+            where = " in total" * (race.title == "total")
+            means = ((label, _against_baseline(race.rows, race, n)) for n, label in race.rivals())
+            said += [f"{label}{where}: {mean}." for label, mean in means if mean]
+    return said + document.conclusion
 
 
-def _winners(found: list[Grid]) -> Iterator[str]:
-    for grid, noun in _races(found):
-        wins = Counter(findings.leader(row) for row in grid.rows if findings.is_race(row))
-        raced = words.counted(wins.total(), noun)
-        ranked = [(grid.columns[n], won) for n, won in wins.most_common() if n is not None]
-        if ranked:
-            (first, won), *others = ranked
-            clauses = [f"{first} is the fastest in {won} of {raced}"]
-            yield words.listed(clauses + [f"{label} in {won}" for label, won in others]) + "."
-        elif wins:
-            yield f"none is clearly the fastest in {raced}."
+def _sweeps(found: list[Grid]) -> list[Grid]:
+    """The rows outside layer lists, as one grid for each set of columns."""
+    alike = grouped((grid for grid in found if not grid.is_layers), lambda x: tuple(x.columns))
+    return [Grid("case", [*own], [r for x in alike[own] for r in x.rows]) for own in alike]
 
 
-def _wins(grid: Grid, rows: list[Row], noun: str) -> Iterator[str]:
-    wins = Counter(map(findings.leader, rows))
-    for column, label in enumerate(grid.columns):
-        mean = _mean(grid, rows, column) if column else "the baseline"
-        won = f"fastest in {wins[column]} of {words.counted(len(rows), noun)}"
-        yield f"{label}: {'; '.join(filter(None, [won, mean]))}."
+def _races(found: list[Grid]) -> Iterator[Grid]:
+    """The rows whose columns compete, titled by what such a row is called."""
+    sums = totals.side_by_side([grid for grid in found if grid.is_layers])
+    for grid in _sweeps(found) + sums:
+        if rows := list(filter(findings.is_race, grid.rows)):
+            yield Grid("total" if grid.title == totals.TITLE else "case", grid.columns, rows)
 
 
-def _mean(grid: Grid, rows: list[Row], column: int) -> str:
-    """A column against the baseline. Clear differences that the mean hides follow it."""
-    ratio = words.shown_mean(rows, column)
-    if ratio is None:
+def _wins(race: Grid) -> Iterator[str]:
+    wins = Counter(map(findings.leader, race.rows))
+    for column, label in enumerate(race.columns):
+        if rows := [row for row in race.rows if row.entries[column]]:
+            mean = _against_baseline(rows, race, column) if column else "the baseline"
+            won = f"fastest in {wins[column]} of {words.counted(len(rows), race.title)}"
+            yield f"{label}: {'; '.join(filter(None, [won, mean]))}."
+
+
+def _mean(rows: list[Row], column: int) -> tuple[Interval | None, int, dict[int, str]]:
+    """The geometric mean of a column's ratios, their count, and what the mean hides.
+
+    That is the largest clear gain and loss, by row, unless the mean's verdict covers them.
+    """
+    shown = {n: ratio for n, row in enumerate(rows) if (ratio := words.shown_ratio(row, column))}
+    if len(shown) < 2:  # the mean of one ratio must read as the ratio itself does
+        return next(iter(shown.values()), None), len(shown), {}
+    entries = (row.entries[column] for row in rows)
+    mean = stats.geometric_mean([e.cell.ratio for e in entries if e and e.cell.ratio])
+    ranked = sorted(shown, key=lambda number: abs(log(shown[number].value)))
+    largest = {stats.verdict(shown[number]): number for number in ranked}
+    clear = [verdict for verdict in ("faster", "slower") if verdict in largest]
+    hidden = [] if clear == [stats.verdict(mean)] else [largest[verdict] for verdict in clear]
+    return mean, len(shown), {number: words.judged(shown[number]) for number in hidden}
+
+
+def _against_baseline(rows: list[Row], grid: Grid, column: int) -> str:
+    mean, count, hidden = _mean(rows, column)
+    if mean is None:
         return ""
-    count = sum(summary.ratio_in(row, column) is not None for row in rows)
-    text = words.relative(ratio, grid.columns[0])
-    if count > 1:
-        text = f"geometric mean {text}"
+    text = "geometric mean " * (count > 1) + words.relative(mean, grid.columns[0])
     if count < len(rows):
         text += f" in the {count} with a ratio"
-    ends = [
-        f"{words.judged(words.shown_ratio(row, column))} ({keys.label_among(row, rows)})"
-        for row in summary.hidden_by_mean(rows, column)
-    ]
-    if ends:
-        text += f", but up to {' and '.join(ends)}"
+    if hidden:
+        labels = keys.labels_across(rows)
+        text += ", but up to " + " and ".join(f"{end} ({labels[n]})" for n, end in hidden.items())
     return text
 
 
-def _where_the_lead_changes(sweep: Grid) -> Iterator[str]:
-    what, groups = summary.breakdown(sweep)
-    places: dict[int, list[str]] = {}
-    for name, rows in groups.items():
-        [(column, won)] = Counter(map(findings.leader, rows)).most_common(1)
-        if column is not None and won > len(rows) / 2:
-            places.setdefault(column, []).append(words.value(what, name, sweep.display) or "none")
-    if len(places) > 1:
-        clauses = [f"{sweep.columns[n]} for {words.listed(own)}" for n, own in places.items()]
+def _where_the_lead_changes(race: Grid) -> Iterator[str]:
+    """By the one thing that best predicts each row's winner."""
+
+    def value(row: Row, what: str) -> Value | None:
+        return ({FAMILY: row.display.family, "operator": row.operator} | row.params).get(what)
+
+    def leads(what: str) -> list[tuple[int, int, str]]:
+        """For each value with a usual winner: that column, its wins, and the value."""
+        found = []
+        for own, rows in grouped(race.rows, lambda row: value(row, what)).items():
+            [(column, won)] = Counter(map(findings.leader, rows)).most_common(1)
+            if own is not None and column is not None and won > len(rows) / 2:
+                found.append((column, won, words.value(what, own, race.display)))
+        return found
+
+    kinds = [what for what in (FAMILY, "operator") if len({value(r, what) for r in race.rows}) > 1]
+    # A value's first win predicts nothing, or an axis with a value for each row would be best.
+    scores = {x: sum(won - 1 for _, won, _ in leads(x)) for x in kinds[:1] or race.axes()[1]}
+    what = max(scores, key=lambda name: scores[name], default="")
+    places = grouped(leads(what), lambda lead: race.columns[lead[0]])
+    clauses = [f"{x} for {words.listed([text for *_, text in own])}" for x, own in places.items()]
+    if len(clauses) > 1:
         yield f"The lead changes with the {words.title(what)}: {'; '.join(clauses)}."
+
+
+def _across_machines(found: list[Grid]) -> Iterator[str]:
+    """Each target on each later machine, against itself on the first."""
+    lists = [grid for grid in found if grid.is_layers]
+    for grid in _sweeps(found) + ([totals.by_variant(lists)] if lists else []):
+        for column, machine in grid.rivals():
+            for part in grid.split([TARGET]):
+                if mean := _against_baseline(part.rows, grid, column):
+                    yield f"{part.rows[0].params[TARGET]} on {machine}: {mean}."
 
 
 def _unlike_targets(document: Document) -> Iterator[str]:
@@ -118,11 +141,35 @@ def _unlike_targets(document: Document) -> Iterator[str]:
                 yield f"{target.label} also differs in {words.listed(clauses, most=len(clauses))}."
 
 
-def _across_machines(found: list[Grid]) -> Iterator[str]:
-    """Each target on each later machine, against itself on the first."""
-    lists = [grid for grid in found if grid.is_layers]
-    for grid in summary.sweeps(found) + ([totals.by_variant(lists)] if lists else []):
-        for column, machine in list(enumerate(grid.columns))[1:]:
-            for target, rows in summary.by_target(grid.rows).items():
-                if mean := _mean(grid, rows, column):
-                    yield f"{target} on {machine}: {mean}."
+def _winners(document: Document) -> Iterator[str]:
+    for name, part in document.parts.items():
+        for race in _races(grids(part)):
+            wins = Counter(map(findings.leader, race.rows)).most_common()
+            clauses = [f"{race.columns[n]} in {won}" for n, won in wins if n is not None]
+            raced = words.counted(len(race.rows), race.title)
+            yield f"Clearly the fastest on {name}, of {raced}: {words.listed(clauses) or 'none'}."
+
+
+def family_tables(found: list[Grid], least: int) -> Iterator[Table]:
+    """The mean ratio in each operator family, for the sweeps that have `least` families or more."""
+
+    def text(rows: list[Row], column: int) -> Text:
+        mean, count, hidden = _mean(rows, column)
+        marks = f"({words.counted(count, 'case')})" * (0 < count < len(rows))
+        if mean and hidden:
+            return Text(f"varies: up to {' and '.join(hidden.values())}", marks, mean.value)
+        return cells.ratio(mean, stats.verdict(mean), marks) if mean else Text()
+
+    for sweep in _sweeps(found):
+        families, rows = grouped(sweep.rows, lambda row: row.display.family), []
+        names = ["family", *[TARGET] * (TARGET in sweep.rows[0].params)]
+        for family, members in families.items():
+            for target, own in grouped(members, lambda row: row.params.get(TARGET)).items():
+                means = [text(own, column) for column, _ in sweep.rivals()]
+                key = [Text(family), Text(str(target))][: len(names)]
+                if any(mean.text for mean in means):
+                    rows.append([*key, Text(str(len(own)), number=len(own)), *means])
+        columns = [*(Column(name, is_key=True, left=True) for name in names), Column("cases")]
+        columns += [Column(f"{x} vs {sweep.columns[0]}", left=True) for _, x in sweep.rivals()]
+        if rows and len(families) >= least:
+            yield Table("Geometric mean by operator family", columns, rows)

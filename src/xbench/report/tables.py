@@ -3,82 +3,89 @@
 from __future__ import annotations
 
 import shlex
+from collections.abc import Iterator
 
 from xbench.analysis import findings, totals
-from xbench.analysis.grid import Grid, Row, grids
+from xbench.analysis.grid import Grid, Row, grids, grouped
 from xbench.analysis.machines import have_shared_target, shown_grids
-from xbench.report import (
-    cells,
-    coverage,
-    explain,
-    labels,
-    layers,
-    machines,
-    remarks,
-    setup,
-    summary,
-    words,
-)
-from xbench.report.keys import keyed_table
-from xbench.report.model import Report, Table, Text
+from xbench.report import cells, coverage, explain, keys, layers, remarks, setup, summary, words
+from xbench.report.model import Column, Report, Table, Text
 from xbench.results.document import Document, Result
 
 
 def build_report(document: Document, only_totals: bool = False) -> Report:
-    document, legend = labels.shortened(document)
-    report = Report(setup.heading(document), legend=legend, details=setup.details(document))
-    report.command = shlex.join(["xbench", *document.command])
+    report = Report(setup.heading(document), legend=setup.legend(document))
+    report.details, report.command = (
+        setup.details(document),
+        shlex.join(["xbench", *document.command]),
+    )
     report.alerts = remarks.alerts(document, report)
     found = shown_grids(document)
     lists = [grid for grid in found if grid.is_layers]
-    sums = totals.side_by_side(lists)
+    sums = (_table(grid, report) for grid in totals.side_by_side(lists))
     if only_totals:
-        report.tables = [_table(grid, report) for grid in sums]
-        report.remarks = [text for grid in lists for text in coverage.model_time(grid)]
+        report.tables = list(sums)
     else:
-        report.tables = _tables(document, found, report)
-        report.closing = [_table(grid, report) for grid in sums if len(lists) > 1]
-        if have_shared_target(document):
-            report.closing += machines.family_tables(found)
-    report.remarks += report.unsaid(coverage.of_document(document)) + remarks.remarks(document)
+        report.tables = list(_tables(document, found, report))
+        report.closing = list(sums) if len(lists) > 1 else []
+        report.closing += summary.family_tables(found, 1 if have_shared_target(document) else 2)
+    report.remarks = coverage.of_document(document) + remarks.remarks(document)
     report.summary = summary.sentences(document, for_one_row=False)
     return report
 
 
-def _tables(document: Document, found: list[Grid], report: Report) -> list[Table]:
-    tables, across = [], have_shared_target(document)
+def _tables(document: Document, found: list[Grid], report: Report) -> Iterator[Table]:
+    across = have_shared_target(document)
     for grid in found:
-        tables += (
-            layers.tables(grid, document, report) if grid.is_layers else [_table(grid, report)]
-        )
+        tables = layers.tables(grid, report) if grid.is_layers else [_table(grid, report)]
+        yield from tables
         if document.method.explain and not across:
             tables[-1].remarks += explain.findings_in(grid)
-            tables += explain.tables(grid, document)
+            yield from explain.tables(grid, document)
     if across:
         for grid in grids(document) if document.method.explain else ():
-            tables += explain.tables(grid, document)
-        tables += machines.winner_tables(document)
-    return tables
+            yield from explain.tables(grid, document)
+        yield from _winners(document)
 
 
 def listing_report(results: list[Result]) -> Report:
     """The cases of a dry run."""
     report = Report(remarks=[words.counted(len(results), "case")])
-    for operator in dict.fromkeys(result.operator for result in results):
-        rows = [Row.of(result) for result in results if result.operator == operator]
-        report.tables.append(keyed_table(Grid(operator, [], rows), [], [[] for _ in rows]))
+    for operator, rows in grouped(map(Row.of, results), lambda row: row.operator).items():
+        report.tables.append(keys.keyed_table(Grid(operator, [], rows), [], [[] for _ in rows]))
     return report
 
 
 def _table(grid: Grid, report: Report) -> Table:
-    has_rates = all(
-        entry.result.bandwidth_bound for row in grid.rows for entry in row.entries if entry
-    )
-    figure = cells.Figure("GB/s", _rate) if has_rates else None
-    return keyed_table(grid, *cells.side_by_side(grid.columns, grid.rows, report, figure))
+    entries = (entry for row in grid.rows for entry in row.entries if entry)
+    rates = cells.Figure("GB/s", _rate) if all(e.result.bandwidth_bound for e in entries) else None
+    return keys.keyed_table(grid, *cells.side_by_side(grid.columns, grid.rows, report, rates))
 
 
 def _rate(row: Row, column: int) -> Text:
     entry = row.entries[column]
     rate = findings.rate(entry.result.bytes, entry.cell) if entry else None
     return Text(words.digits(rate), number=rate) if rate else Text()
+
+
+def _winners(document: Document) -> Iterator[Table]:
+    """For each case, each machine's fastest column."""
+    cases: dict[object, Row] = {}
+    winners: dict[tuple[object, str], Text] = {}
+    for name, part in document.parts.items():
+        for grid in grids(part):
+            for row in filter(findings.is_race, [] if grid.is_layers else grid.rows):
+                case = (row.operator, *sorted(row.params.items()))
+                cases.setdefault(case, row)
+                winners[case, name] = Text("no clear winner", tone="unclear")
+                if lead := findings.lead(row):
+                    times = (row.time(lead.first), row.time(lead.second))
+                    factor = words.factor(words.as_divided(lead.ratio, *times))
+                    winners[case, name] = Text(f"{grid.columns[lead.first]} {factor}")
+    rows = [
+        [Text(label), *(winners.get((case, name), Text("-")) for name in document.parts)]
+        for case, label in zip(cases, keys.labels_across(list(cases.values())), strict=True)
+    ]
+    columns = [keys.CASE, *(Column(f"on {name}", left=True) for name in document.parts)]
+    if rows:
+        yield Table("The fastest on each machine, and its lead over the next", columns, rows)

@@ -64,9 +64,9 @@ def _wrapped_at_dots(text: str, width: int) -> list[str]:
 
 
 def _block_lines(table: Table, block: list[int], width: int) -> Iterator[Line]:
-    height = max(len(table.columns[index].lines) for index in block)
+    height = max(len(table.columns[index].lines()) for index in block)
     rows = [[Text()] * len(table.columns)] * height + table.rows + table.totals
-    columns = [_padded(table, index, height) for index in block]
+    columns = [texts for index, texts in enumerate(_padded(table, height)) if index in block]
     above: list[list[str]] = [[] for _ in rows]
     excess = sum(cell_len(texts[0]) + GAP for texts in columns) - GAP - width
     if table.columns[block[0]].wraps and excess > 0:
@@ -85,19 +85,16 @@ def _block_lines(table: Table, block: list[int], width: int) -> Iterator[Line]:
         yield joined
 
 
-def _padded(table: Table, index: int, height: int) -> list[str]:
-    """A column's title, on `height` lines, and its texts, all of one width."""
-    column, (room, marks) = table.columns[index], table.widths(index)
-    cells = [row[index] for row in table.rows + table.totals]
-    title = [""] * (height - len(column.lines)) + column.lines
-    if column.left:
-        return [text + " " * (room - cell_len(text)) for text in [*title, *map(str, cells)]]
-    texts = [
-        " " * (room - cell_len(text)) + text + f" {cell.marks}".ljust(marks) * bool(marks)
-        for text, cell in zip(table.aligned(index), cells, strict=True)
-    ]
-    title = [" " * (room - cell_len(line)) + line for line in title]  # it may reach over the marks
-    return [line + " " * (room + marks - cell_len(line)) for line in title] + texts
+def _padded(table: Table, height: int) -> Iterator[list[str]]:
+    """Each column's title, on `height` lines, and its texts, all of one width."""
+    for index, (texts, width) in enumerate(zip(table.aligned(), table.widths(), strict=True)):
+        column, marks = table.columns[index], table.marks_width(index)
+        title = [""] * (height - len(column.lines())) + column.lines()
+        if column.left:
+            yield [text + " " * (width - cell_len(text)) for text in title + texts]
+        else:  # the title ends above the numbers, unless it needs the room above their marks
+            title = [line + " " * min(marks, width - cell_len(line)) for line in title]
+            yield [" " * (width - cell_len(text)) + text for text in title + texts]
 
 
 def _spilled(label: str, room: int, width: int) -> tuple[list[str], str]:

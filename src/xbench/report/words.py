@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from math import ceil, floor, isclose, log10
 
-from xbench.analysis import stats, summary
+from xbench.analysis import stats
 from xbench.analysis.grid import TARGET, Axes, Row, is_neutral
 from xbench.analysis.setups import written
 from xbench.results.document import Display, Interval, Value
@@ -67,20 +67,8 @@ def as_divided(ratio: Interval, time: Interval | None, baseline: Interval | None
 
 def shown_ratio(row: Row, column: int) -> Interval | None:
     """A cell's ratio as every table and sentence gives it."""
-    entry, baseline = row.entries[column], row.entries[0]
-    if not (entry and entry.cell.ratio):
-        return None
-    return as_divided(
-        entry.cell.ratio, entry.cell.time_ms, baseline.cell.time_ms if baseline else None
-    )
-
-
-def shown_mean(rows: list[Row], column: int) -> Interval | None:
-    """The geometric mean of the ratios. That of one ratio must read as the ratio itself does."""
-    mean = summary.geometric_mean(rows, column)
-    if mean and mean.cases == 1:
-        return next(filter(None, (shown_ratio(row, column) for row in rows)))
-    return mean.ratio if mean else None
+    ratio = entry.cell.ratio if (entry := row.entries[column]) else None
+    return ratio and as_divided(ratio, row.time(column), row.time(0))
 
 
 def factor(ratio: Interval) -> str:
@@ -111,18 +99,11 @@ def judged(ratio: Interval | None) -> str:
 
 
 def relative(ratio: Interval, baseline: str) -> str:
-    """'2.0× faster than torch', or '1.02× the time of torch (unclear)'."""
+    """'2.0× faster than torch', or '1.02× the time of torch (unclear 0.9-1.2×)'."""
     name = stats.verdict(ratio)
     if name in ("faster", "slower"):
         return f"{factor(ratio)} {name} than {baseline}"
-    return f"{digits(ratio.value)}× the time of {baseline} ({name})"
-
-
-def compared(label: str, ratio: Interval, baseline: str) -> str:
-    """The same as a clause."""
-    if stats.verdict(ratio) in ("faster", "slower"):
-        return f"{label} is {relative(ratio, baseline)}"
-    return f"{label} is not clearly faster or slower than {baseline} ({span(ratio)} the time)"
+    return f"{digits(ratio.value)}× the time of {baseline} ({judged(ratio)})"
 
 
 def title(name: str) -> str:
