@@ -13,12 +13,16 @@ MAY_IMPORT = {
     "ops": [],
     "backends": ["ops"],
     "worker": ["ops", "workloads", "backends.base", "backends.telemetry"],
-    "workloads": ["ops", "backends.base", "worker.protocol", "worker.system", "worker.timer"],
+    "workloads": [
+        *("ops", "backends.base", "worker.protocol", "worker.system", "worker.timer"),
+        "importers.torch.model",
+    ],
     "envs": ["errors"],
     "results": ["errors"],
     "plan": ["errors", "ops", "results.document", "workloads", *ADAPTER_DATA],
     "importers": [
         *("errors", "ops", "results.document", "plan", "envs", "runtime.placement", "worker.timer"),
+        "workloads",
     ],
     "analysis": ["errors", "results"],
     "report": ["results", "analysis"],
@@ -86,6 +90,7 @@ def test_what_runs_in_foreign_interpreters_needs_only_numpy_and_its_own_framewor
     for path, name in imports(folder):
         adapter = path.relative_to(SOURCE / folder).parts[0].removesuffix(".py")
         own = {adapter} & set(FRAMEWORKS)
+        own |= {"torch"} if adapter == "model" and path.stem != "workload" else set()
         own |= {"onnx"} if adapter == "onnxruntime" else set()
         assert name.split(".")[0] in {*sys.stdlib_module_names, "numpy", "xbench", *own}, path
 

@@ -28,6 +28,7 @@ __all__ = ["XbenchError", "load", "run"]
 OWN_OPTIONS = {
     "run": [*every_param(), "tag", "dim", "pass"],
     "expr": ["input", "let", "setup", "dtype", "no_check"],
+    "model": ["batch", "dim", "input", "dtype", "pass", "no_check"],
 }
 
 

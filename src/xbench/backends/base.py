@@ -174,6 +174,18 @@ class Backend(ABC):
             raise Unsupported("this backend cannot compile an expression")
         return run
 
+    def torch_model(self, model: Callable[..., Any]) -> Callable[..., Any]:
+        """A whole torch model, as this target would call it. A class defines one of these two."""
+        raise NotImplementedError
+
+    def onnx_model(
+        self, path: str, inputs: dict[str, Array], held: list[str], dtype: str
+    ) -> Callable[[], Any]:
+        """One inference, which returns the outputs. `held` has the dtypes that the file computes
+        in, and `dtype` is that of --dtype, if any.
+        """
+        raise NotImplementedError
+
     def composed(self, how: str) -> None:
         """Mark the cell as made of several native calls."""
         self.notes.append(f"composed from {how}")

@@ -200,7 +200,7 @@ class OnnxRuntimeBackend(Backend):
             return "ONNX Runtime has no CUDA kernel for this op in this dtype"
         return None
 
-    def _open(self, model: bytes) -> Any:
+    def _open(self, model: bytes | str) -> Any:
         options = onnxruntime.SessionOptions()
         if self._global_pool:
             options.use_per_session_threads = False
@@ -212,7 +212,8 @@ class OnnxRuntimeBackend(Backend):
             options.enable_profiling, options.profile_file_prefix = True, self.profile_prefix
         provider: tuple[str, dict[str, Any]] = ("CPUExecutionProvider", {})
         if self.settings.gpu is not None:
-            options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
+            if isinstance(model, bytes):  # a whole model computes its shapes on the CPU
+                options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
             search = "EXHAUSTIVE" if self.settings.autotune else "HEURISTIC"
             cuda = {"device_id": self.settings.gpu, "use_tf32": int(self.settings.tf32)}
             provider = ("CUDAExecutionProvider", {**cuda, "cudnn_conv_algo_search": search})
@@ -221,6 +222,31 @@ class OnnxRuntimeBackend(Backend):
         if self.session.get_providers()[0] != provider[0]:
             raise Unsupported(f"ONNX Runtime could not load its {provider[0]}")
         return self.session
+
+    def onnx_model(
+        self, path: str, inputs: dict[str, Array], held: list[str], dtype: str
+    ) -> Callable[[], Any]:
+        if dtype and dtype not in held:
+            raise Unsupported(f"ONNX Runtime runs a file as it stands, and cannot cast to {dtype}")
+        try:
+            session = self._open(path)
+        except Exception as error:  # its errors share no narrower base
+            reason = str(error).replace(path, "the model").rpartition(" : ")[2]
+            raise Unsupported(f"ONNX Runtime cannot load it: {reason.strip()[:300]}") from None
+        feed = {x.name: inputs[x.name] for x in session.get_inputs()}
+        if self.settings.gpu is None:
+            return lambda: session.run(None, feed)
+        binding = session.io_binding()  # or each run would copy to and from the card
+        for name, array in feed.items():
+            binding.bind_ortvalue_input(name, OrtValue.ortvalue_from_numpy(array, *self.device))
+
+        def run() -> Any:
+            for output in session.get_outputs():  # anew, as its shape may follow the values
+                binding.bind_output(output.name, *self.device)
+            session.run_with_iobinding(binding)
+            return binding.get_outputs()
+
+        return run
 
     def _layer(self, case: Case, graph: Graph, output: str) -> Layer:
         definition = operator(case.operator)

@@ -173,8 +173,7 @@ class OpenVinoBackend(Backend):
         return super().build(case)
 
     def _compile(self, model: Any, precision: str) -> Any:
-        capabilities = _runtime().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
-        if precision in HALVES and CAPABILITIES[precision] not in capabilities:
+        if precision in HALVES and not self._has(precision):
             raise Unsupported(f"OpenVINO has no {precision} on this CPU; it would use float32")
         properties = {
             # Left alone, it computes float32 in bfloat16 or float16 where the CPU has those.
@@ -190,6 +189,30 @@ class OpenVinoBackend(Backend):
         if used != precision:
             raise Unsupported(f"OpenVINO would compute {precision} in {used} on this CPU")
         return compiled
+
+    def onnx_model(
+        self, path: str, inputs: dict[str, Array], held: list[str], dtype: str
+    ) -> Callable[[], Any]:
+        precision, halved = dtype or "float32", [x for x in held if x in HALVES and not dtype]
+        if halved and self._has(halved[0]):
+            precision = halved[0]
+        elif halved or (dtype and dtype not in held):
+            self.notes.append(
+                f"OpenVINO casts it from {held[0] if held else 'its own'} to {precision}"
+            )
+        try:
+            model = _runtime().read_model(path)
+            feed = {n: x for n, x in inputs.items() if any(n in y.names for y in model.inputs)}
+            model.reshape({name: openvino.PartialShape(x.shape) for name, x in feed.items()})
+            request = self._compile(model, precision).create_infer_request()
+        except RuntimeError as error:
+            lines = [x for x in str(error).splitlines() if x and not x.startswith("Exception from")]
+            raise Unsupported(f"OpenVINO cannot load it: {' '.join(lines)[-300:]}") from None
+        request.infer(feed)  # the request keeps its inputs
+        return lambda: request.infer(share_outputs=True).to_tuple()
+
+    def _has(self, dtype: str) -> bool:
+        return CAPABILITIES[dtype] in _runtime().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
 
     def _layer(self, case: Case, define: Define, specs: list[Spec] | None = None) -> Layer:
         definition = operator(case.operator)

@@ -149,6 +149,14 @@ class TorchBackend(Backend):
     def expression(self, run: Callable[[], Any], scope: dict[str, Any]) -> Callable[[], Any]:
         return torch.compile(run, fullgraph=True, dynamic=False) if self.settings.compile else run
 
+    def torch_model(self, model: Callable[..., Any]) -> Callable[..., Any]:
+        if not self.settings.compile:
+            return model
+        # Past this many sizes of one model, it would quietly run eagerly.
+        torch._dynamo.config.cache_size_limit = torch._dynamo.config.accumulated_cache_size_limit
+        torch._inductor.config.freezing = self.settings.weights == "constant"
+        return torch.compile(model, dynamic=False)
+
     def build(self, case: Case) -> Layer:
         step = super().build(case)
         return compose.with_written_gradient(self, case, step, torch.Tensor.contiguous)

@@ -23,6 +23,7 @@ SECTIONS = {
     "Time an operator": {name: ("timing", text) for name, (_, _, text) in OPERATORS.items()},
     "Time your own": {
         "expr": ("timing", "Time any line of tensor code."),
+        "model": ("timing", "Time a whole model on each runtime."),
         "run": ("timing", "Time a suite, a list of layers, or each layer of a model."),
     },
     "Read saved results": {

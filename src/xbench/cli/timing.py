@@ -1,4 +1,4 @@
-"""The commands that time: one for each operator, `expr` and `run`."""
+"""The commands that time: one for each operator, `expr`, `model` and `run`."""
 
 from __future__ import annotations
 
@@ -54,6 +54,12 @@ EXPR = (
     "targets of that backend or label. Without -b, the targets are the prefixes' backends, or "
     "else torch."
 )
+MODEL = (
+    "FILE is an ONNX model, or a .py file whose build() returns a torch module or a function, and "
+    "its inputs; model.py:NAME calls another function. A .py file is exported for the ONNX "
+    "runtimes. Without -b, the targets are torch,onnxruntime, or for ONNX files "
+    "onnxruntime,openvino."
+)
 
 
 def command(name: str) -> click.Command:
@@ -70,6 +76,12 @@ def command(name: str) -> click.Command:
         examples = (
             "expr 'xp.sort(x)' --input x=512x256 -b numpy,jax",
             "expr 'x**3' 'x*x*x' --input x={n} --let n=1K..1M:x32",
+        )
+    elif name == "model":
+        own, text = _model_options(), MODEL
+        examples = (
+            "model unet.py -b torch,torch:compile=on,onnxruntime,openvino --batch 1,8",
+            "model float.onnx int8.onnx -b onnxruntime",
         )
     else:
         own = [
@@ -104,6 +116,23 @@ def _expression_options() -> list[click.Parameter]:
         _list_option("let", "NAME=VALUES", "An axis to sweep, such as n=1K..64K:x4.", "Cases"),
         _list_option("setup", "CODE", "Runs before the timer. May be repeated.", "Cases"),
         _list_option("dtype", "LIST", dtypes, "Cases"),
+        _no_check_option(),
+    ]
+
+
+def _model_options() -> list[click.Parameter]:
+    dim = "The size of a free axis. For a .py file, x:1 is axis 1 of the argument x."
+    inputs = "The values of an ONNX input, such as input_ids=1x128:0..999."
+    dtype = "Cast the weights and inputs to float32, float16, bfloat16 or float64."
+    backward = "backward is a forward and a backward pass in train mode.  [default: forward]"
+    files = click.Path(readable=False)  # for the shell's completion
+    return [
+        click.Argument(["arguments"], nargs=-1, required=True, metavar="FILE...", type=files),
+        _list_option("batch", "LIST", "The inputs' first axis.  [default: the model's]", "Cases"),
+        _list_option("dim", "NAME=LIST", dim, "Cases"),
+        _list_option("input", "NAME=SHAPE[:DTYPE][:LOW..HIGH]", inputs, "Cases"),
+        _list_option("dtype", "LIST", dtype, "Cases"),
+        _list_option("pass", "LIST", backward, "Cases"),
         _no_check_option(),
     ]
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import os
+from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from datetime import datetime, timezone
@@ -53,6 +54,8 @@ class Job:
     gpu_plan: Plan | None = None  # in its place, if every target turns out to run on a GPU
     notices: list[str] = field(default_factory=list)  # about the input
     only: int | None = None  # the one group to time
+    # Readies what the targets that did start will need, and returns notes for the document.
+    prepare: Callable[[list[Target], User], list[str]] | None = None
     # It holds the finished cases, whatever ends the run.
     document: Document | None = field(default=None, init=False)
 
@@ -82,6 +85,8 @@ class Job:
             pool = stack.enter_context(closing(self._pool(host, user, placement)))
             with user.waiting("Starting the workers"):
                 pool.start(self.targets)
+            if self.prepare:
+                pool.notes += self.prepare([live.target for live in pool.targets], user)
             if self.gpu_plan and all(live.device != "cpu" for live in pool.targets):
                 self.plan = self.gpu_plan
             if self.options.explain and not earlier:

@@ -40,6 +40,10 @@ def job_of(
         return sources_job(arguments, given, command, user)
     if name == "expr":
         return expression_job(arguments, given, repeated, command)
+    if name == "model":
+        from xbench.commands.model import model_job  # onnx is slow to import
+
+        return _checked(model_job(arguments, given, repeated["input"], command, catalogue()))
     return operator_job(name, given, command)
 
 

@@ -59,6 +59,11 @@ def path_of(name: str) -> str:
     return path if os.path.lexists(path) else os.path.expanduser(path)
 
 
+def refuse_pickle(name: str) -> None:
+    if (suffix := Path(path := path_of(name)).suffix.lower()) in PICKLED:
+        raise UsageError(HOW_TO_LOAD.format(name=name, load=_load(path, suffix)))
+
+
 def read_sources(
     names: Sequence[str], given: Mapping[str, str], catalogue: Catalogue, capture: Capture
 ) -> Source:
@@ -95,8 +100,7 @@ def read_sources(
 def _read_file(path: str, name: str, catalogue: Catalogue) -> list[Source]:
     """Tells what a file is by its content, and hands it to its reader."""
     suffix = Path(path).suffix.lower()
-    if suffix in PICKLED:
-        raise UsageError(HOW_TO_LOAD.format(name=name, load=_load(path, suffix)))
+    refuse_pickle(name)
     with open_text(path, name) as file:
         start = file.start
         if re.match(r'\s*\{\s*"format"\s*:\s*"xbench-results"', start):

@@ -53,6 +53,7 @@ def _cell(cell: WindowCell, baseline: WindowCell, best: bool) -> Cell:
         piece_layers=cell.calibration.piece_layers,
         mean_ms=estimate.mean_ms,
         stalls=estimate.stalls,
+        costs_ms=cell.calibration.costs_ms,
     )
     if cell is baseline:
         made.ratio, made.verdict = Interval(1, 1, 1), "baseline"

@@ -60,9 +60,11 @@ class Target:
         return self.backend.endswith(".py")
 
 
-def plan_targets(chosen: Options, catalogue: Catalogue) -> list[Target]:
+def plan_targets(
+    chosen: Options, catalogue: Catalogue, default: str = DEFAULT_BACKENDS
+) -> list[Target]:
     """The columns: each named target, for each value of --device, --threads and --layout."""
-    named = parse_targets(DEFAULT_BACKENDS if chosen.backend is None else chosen.backend, catalogue)
+    named = parse_targets(default if chosen.backend is None else chosen.backend, catalogue)
     named = _with_folders(named)
     flags: dict[str, list[Any]] = {
         "device": chosen.device,

@@ -61,7 +61,7 @@ def gate_lines(gate: Gate) -> list[str]:
 
 def _both_in_one_run(target: RecordedTarget) -> str:
     name = target.backend
-    return f"old/{name},{name}" if target.file_digest else f"{name}==OLD,{name}"
+    return f"old/{name},{name}" if name.endswith(".py") else f"{name}==OLD,{name}"
 
 
 def _texts(change: Change, report: Report) -> list[Text]:

@@ -11,8 +11,10 @@ from xbench.report.model import Column, Table, Text
 from xbench.results.document import Document, RecordedTarget
 
 MOST_FINDINGS = 20
+COSTS = ("export", "load", "compile")
 COLUMNS = [
     *map(Column, ("GFLOP/s", "GB/s", "of limit", "peak MB", "first ms")),
+    *(Column(f"{name} ms") for name in COSTS),
     Column("ran", left=True),
 ]
 
@@ -88,6 +90,7 @@ def _facts(targets: dict[str, RecordedTarget], row: Row) -> list[Text]:
         percent,
         number(None if cell.peak_bytes is None else cell.peak_bytes / 1e6),
         number(cell.first_call_ms),
+        *(number(cell.costs_ms.get(name)) for name in COSTS),
         Text(cell.kernel or "-"),
     ]
 

@@ -76,6 +76,7 @@ class Cell(Struct, omit_defaults=True):
     piece_layers: int | None = None  # the layers in a sample, where that was less than a run
     mean_ms: Positive | None = None  # of all undisturbed runs
     stalls: bool = False  # some of its own calls are far slower than the others
+    costs_ms: dict[str, float] = {}  # paid once for a model: its export, load and compile
 
     def __post_init__(self) -> None:
         if (self.status == "ok") != (self.time_ms is not None):
@@ -201,7 +202,7 @@ class RecordedTarget(Struct, omit_defaults=True):
     settings: dict[str, Value]
     env: dict[str, str] = {}
     gpu: str | None = None
-    file_digest: str | None = None  # of a backend given as a .py file
+    file_digest: str | None = None  # of a backend given as a .py file, and of a model
     limits: Limits | None = None
     held_cores: int = 0  # cores that other programs held, by which the default threads were cut
     machine: Machine | None = None  # where files from several machines were joined

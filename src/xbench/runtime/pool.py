@@ -144,6 +144,8 @@ def _recorded(live: LiveTarget, description: Description, held_cores: int) -> Re
                 f"{target.name or target.label}: {name}={written(value)} does not take effect on "
                 f"{live.device} here, where it is {written(effective[name])}; remove it"
             )
+    digests = [hashlib.sha256(file.read_bytes()).hexdigest()[:12]] if target.is_file else []
+    digests += filter(None, [target.unrecorded.get("digest")])
     return RecordedTarget(
         label=without_home(target.label),
         name=without_home(target.name),
@@ -156,7 +158,7 @@ def _recorded(live: LiveTarget, description: Description, held_cores: int) -> Re
         settings=effective,
         env={name: without_home(value) for name, value in target.env.items()},
         gpu="CUDA" if description.gpu == "" else description.gpu,  # the backend cannot name it
-        file_digest=hashlib.sha256(file.read_bytes()).hexdigest()[:12] if target.is_file else None,
+        file_digest=" ".join(digests) or None,
         held_cores=0 if "threads" in target.settings else held_cores,
     )
 

@@ -91,6 +91,7 @@ class Calibration(Message):
     checksum: int = 0  # of the outputs that were checked
     changed: list[str] = field(default_factory=list)  # the inputs that a run changes
     keep_process: bool = False  # it is too slow to start anew in every round
+    costs_ms: dict[str, float] = field(default_factory=dict)  # of exporting, loading, compiling
 
 
 @dataclass(frozen=True)

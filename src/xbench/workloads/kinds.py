@@ -6,11 +6,13 @@ from xbench.ops import operator
 from xbench.ops.case import Case
 from xbench.workloads.base import Definition, Workload
 from xbench.workloads.expression.workload import Expression, ExpressionWorkload
+from xbench.workloads.model.workload import ModelWorkload, WholeModel
 from xbench.workloads.operator.workload import OperatorWorkload
 
 # By the name of their command. Any other name is that of an operator.
 KINDS: dict[str, tuple[Definition, type[Workload]]] = {
     "expr": (Expression(), ExpressionWorkload),
+    "model": (WholeModel(), ModelWorkload),
 }
 
 

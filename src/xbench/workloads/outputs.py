@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from dataclasses import dataclass, field
+from math import inf
 from pathlib import Path
 
 import numpy as np
@@ -28,6 +29,7 @@ class Outputs:
     source: str = ""  # between different ones, a difference is shown and not judged
     set_up: dict[str, list[float]] = field(default_factory=dict)  # a few values of each tensor
     is_view: bool = False
+    drift: float = 0  # the distance that rounding may add up to, where they are a deep network's
 
     def save(self, path: str) -> None:
         facts = json.dumps(vars(self) | {"arrays": len(self.arrays)})
@@ -48,7 +50,8 @@ def difference(ours: Outputs, theirs: Outputs) -> str | None:
     for number, (actual, wanted) in enumerate(zip(ours.arrays, theirs.arrays, strict=True)):
         dtypes = [ours.dtypes[number], theirs.dtypes[number], *shared]
         epsilon = max(_EPSILON.get(dtype, EPSILON["float64"]) for dtype in dtypes)
-        if found := _difference(actual, wanted, epsilon, ours.input_elements):
+        found = _difference(actual, wanted, epsilon, ours.input_elements)
+        if found and not _distance(actual, wanted) < max(ours.drift, theirs.drift):
             return f"in value {number + 1}, " * (len(ours.arrays) > 1) + found
     return None
 
@@ -98,15 +101,28 @@ def _shown(value: np.generic) -> str:
     return f"{value.item():.6g}" if value.dtype.kind in "fc" else str(value)
 
 
-def _distance(ours: Outputs, theirs: Outputs) -> str:
+def _distance(actual: Array, wanted: Array) -> float:
+    """The relative L2 distance or, for labels and indices, the share that differ."""
+    if actual.shape != wanted.shape:
+        return inf
+    if "f" not in (actual.dtype.kind, wanted.dtype.kind):
+        return float(np.mean(actual != wanted)) if actual.size else 0
+    with np.errstate(all="ignore"):
+        errors = np.where(
+            actual == wanted, 0, actual.astype(np.result_type(actual, float)) - wanted
+        )
+        size = np.linalg.norm(wanted[np.isfinite(wanted)].astype(errors.dtype))
+        return float(np.nan_to_num(np.linalg.norm(errors) / size, nan=inf)) if errors.any() else 0
+
+
+def _how_far(ours: Outputs, theirs: Outputs) -> str:
+    """Empty if float32's rounding explains it."""
     if [x.shape for x in ours.arrays] != [x.shape for x in theirs.arrays]:
         return "in shape"
-    pairs = zip(ours.arrays, theirs.arrays, strict=True)
-    with np.errstate(all="ignore"):
-        shares = [
-            np.linalg.norm(a.astype(float) - b) / np.linalg.norm(b) for a, b in pairs if b.any()
-        ]
-    return f"by {100 * max(shares, default=1):.2g}% (relative L2 norm)"
+    most = max(map(_distance, ours.arrays, theirs.arrays))
+    if most < EPSILON["float32"] ** 0.5:
+        return ""
+    return f"by {100 * most:.2g}%" if most < 0.99 else "entirely"
 
 
 def _set_ups_differ(ours: Outputs, theirs: Outputs) -> list[str]:
@@ -124,10 +140,11 @@ def held_against(ours: Outputs, theirs: Outputs, baseline: str) -> tuple[str | N
             not ours.unchecked
         )
     found = difference(ours, theirs)
-    if found and ours.source != theirs.source:
-        return None, [f"its outputs differ from those of {baseline} {_distance(ours, theirs)}"]
     if found and (names := _set_ups_differ(ours, theirs)):
         return None, [f"the set-up gave {baseline} other values for {names[0]}, {UNCHECKED}"]
+    if ours.source != theirs.source:
+        how_far = _how_far(ours, theirs)
+        return None, [f"its outputs differ from those of {baseline} {how_far}"] * bool(how_far)
     if found:
         return (
             f"its result differs from that of {baseline} {found}. Either side may be at fault; "

@@ -57,22 +57,22 @@ class Inputs:
         self.free = list(dict.fromkeys(axis for axis in every if isinstance(axis, str)))
         self._leading = {name: axes[0] for name, axes in self.axes.items() if axes}
         # The batch is the axis that is called so. Failing that, it is any that only comes first.
-        self._batch = [name for name in self.free if BATCH_NAME.fullmatch(name)]
+        self.batch = [name for name in self.free if BATCH_NAME.fullmatch(name)]
         later = {axis for axes in self.axes.values() for axis in axes[1:]}
-        self._batch += [
+        self.batch += [
             axis
             for name, axis in self._leading.items()
             if isinstance(axis, str)
             and axis not in later
-            and (not self._batch or axis == f"{name}:0")
+            and (not self.batch or axis == f"{name}:0")
         ]
         first = next(iter(self._leading.values()), 1)
-        is_named = any(map(BATCH_NAME.fullmatch, self._batch))
+        is_named = any(map(BATCH_NAME.fullmatch, self.batch))
         self.fixed_batch = first if isinstance(first, int) and not is_named else None
 
     def sizes(self, batch: int | None, dims: Mapping[str, int]) -> dict[str, int]:
         """The size of each free axis, by its name."""
-        sizes = dict.fromkeys(self._batch, batch or self.fixed_batch or 1) | dict(dims)
+        sizes = dict.fromkeys(self.batch, batch or self.fixed_batch or 1) | dict(dims)
         if unset := [name for name in self.free if name not in sizes]:
             options = " ".join(f"--dim {shlex.quote(name)}=N" for name in unset)
             raise UsageError(
@@ -98,7 +98,7 @@ class Inputs:
                 f"--batch sets axis 0 of {name} ({by(self.shapes(None, dims)[name])}). If the "
                 "batch is on another axis, export the model with that axis dynamic."
             ]
-        unset = [name for name in self._batch if name not in dims]
+        unset = [name for name in self.batch if name not in dims]
         if batch or self.fixed_batch or not unset:
             return []
         return [f"The batch ({unset[0]}) is dynamic, and is taken as 1; set it with --batch."]

@@ -20,15 +20,20 @@ from xbench.plan.options import Options
 from xbench.plan.targets import Target
 from xbench.runtime.placement import default_threads
 
-RECORDER = [str(Path(__file__).parents[2] / "worker" / "boot.py"), "-m", f"{__package__}.record"]
+BOOT = str(Path(__file__).parents[2] / "worker" / "boot.py")
 # As in a worker, glibc keeps freed memory, so that the pass and its layers are timed alike.
 KEEP_FREED_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**40)}
 
 
 def capture(
-    request: Mapping[str, Any], targets: list[Target], options: Options, user: User
+    request: Mapping[str, Any],
+    targets: list[Target],
+    options: Options,
+    user: User,
+    module: str = f"{__package__}.record",
+    doing: str = "Running",
 ) -> dict[str, Any]:
-    """The recording, made with the first torch target's interpreter, threads and variables."""
+    """The module's answer, under the first torch target's interpreter, threads and variables."""
     target = next((x for x in targets if x.backend == "torch"), Target("torch", "torch"))
     python = target.python or sys.executable
     if not target.python and not pythons.has_here("torch", target.version):
@@ -37,13 +42,17 @@ def capture(
     threads = target.settings.get("threads") or targets[0].settings.get("threads")
     asked = {**request, "threads": threads or default_threads()}
     allocator = KEEP_FREED_MEMORY if target.settings.get("allocator") != "system" else {}
-    with user.waiting(f"Running {request['name']}"):
-        data = _record(python, os.environ | allocator | target.env, asked, options.timeout)
+    with user.waiting(f"{doing} {request['name']}"):
+        data = _record(python, module, os.environ | allocator | target.env, asked, options.timeout)
     return {**json.loads(data), "target": target.label if target in targets else ""}
 
 
 def _record(
-    python: str, variables: Mapping[str, str], request: Mapping[str, Any], timeout: float
+    python: str,
+    module: str,
+    variables: Mapping[str, str],
+    request: Mapping[str, Any],
+    timeout: float,
 ) -> bytes:
     name = request["name"]
     with tempfile.TemporaryDirectory(prefix="xbench-") as folder:
@@ -52,7 +61,7 @@ def _record(
         with log.open("wb") as printed:
             try:
                 code = subprocess.run(
-                    [python, *RECORDER, argument],
+                    [python, BOOT, "-m", module, argument],
                     env=variables,
                     stdin=subprocess.DEVNULL,
                     stdout=printed,

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import importlib.util
 import inspect
+import json
 import os
 import sys
 import traceback
@@ -12,6 +13,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -20,6 +22,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 RETURNS = (
     "It must return (model, inputs): a module or a function, and a tuple or a dict of its arguments"
 )
+OTHER_PYTHON = "\nName an interpreter that has it, as in -b torch:python=.venv/bin/python"
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 
 
@@ -133,4 +136,16 @@ def explained(error: BaseException, name: str) -> str:
     ours = (sys.modules["xbench"].__path__[0] + os.sep, "<frozen")
     trace = traceback.TracebackException.from_exception(error)
     trace.stack[:] = [frame for frame in trace.stack if not frame.filename.startswith(ours)]
-    return f"{name} failed under {sys.executable}:\n{''.join(trace.format()).rstrip()}"
+    text = f"{name} failed under {sys.executable}:\n{''.join(trace.format()).rstrip()}"
+    return text + OTHER_PYTHON * isinstance(error, ModuleNotFoundError)
+
+
+def answer(main: Callable[[dict[str, Any]], dict[str, Any]]) -> None:
+    """Serves the request that capture.py started this process with."""
+    asked = json.loads(sys.argv[-1])
+    try:
+        Path(asked["output"]).write_text(json.dumps(main(asked)))
+    except (Exception, SystemExit) as failure:
+        message = explained(failure, asked["name"])
+        Path(asked["errors"]).write_text(message, encoding="utf-8", errors="replace")
+    os._exit(0)  # a thread or a data loader that the file started must not keep xbench waiting

@@ -2,19 +2,15 @@
 
 from __future__ import annotations
 
-import json
-import os
-import sys
 from contextlib import nullcontext
 from itertools import pairwise
-from pathlib import Path
 from typing import Any
 
 import torch
 from torch.nn.modules import module as hooks
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from xbench.importers.torch.model import Model, explained, load, tensors
+from xbench.importers.torch.model import Model, answer, load, tensors
 from xbench.worker.timer import now_ns
 
 PASSES = range(3, 10)  # how many are timed: the fewest, and the most within SECONDS
@@ -211,10 +207,4 @@ def main(request: dict[str, Any]) -> dict[str, Any]:
 
 
 if __name__ == "__main__":
-    asked = json.loads(sys.argv[-1])
-    try:
-        Path(asked["output"]).write_text(json.dumps(main(asked)))
-    except (Exception, SystemExit) as failure:
-        message = explained(failure, asked["name"])
-        Path(asked["errors"]).write_text(message, encoding="utf-8", errors="replace")
-    os._exit(0)  # a thread or a data loader that the file started must not keep xbench waiting
+    answer(main)

@@ -1,0 +1,1 @@
+"""A whole model as a workload. Only workload.py can be imported without torch."""
