@@ -88,9 +88,10 @@ def by_hand(backend, cases, threads):
             *("-W", "ignore", SCRIPTS / f"with_{backend}.py", json.dumps(calls), str(SECONDS)),
         ],
         env=os.environ | ALLOCATOR | {"OMP_NUM_THREADS": str(threads)},
-        stdout=subprocess.PIPE,
-        check=True,
+        capture_output=True,
+        text=True,
     )
+    assert done.returncode == 0, done.stderr
     return json.loads(done.stdout)
 
 
@@ -107,7 +108,7 @@ def name_of(case):
 @click.command(help=__doc__)
 @click.argument("parts", metavar="[PART]...", nargs=-1, type=click.Choice(list(PARTS)))
 @click.option("--only", metavar="WORD", multiple=True, help="Only cases with this in their name.")
-@click.option("--turns", default=4, show_default=True, type=click.IntRange(1))
+@click.option("--turns", default=3, show_default=True, type=click.IntRange(1))
 def main(parts, only, turns):
     print(f"{'':48}{'xbench ms':>10}{'script ms':>10}{'ratio':>7}  in each turn")
     for part in parts or PARTS:
