@@ -1,6 +1,8 @@
 import os
 import platform
+import sys
 from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, Phase, settings
@@ -8,7 +10,6 @@ from support import Quiet
 
 from xbench.commands.job import backend_sources
 from xbench.commands.planning import catalogue
-from xbench.envs.store import cache_folder
 from xbench.plan.targets import parse_targets
 from xbench.runtime import machine
 from xbench.runtime.host import Host
@@ -38,11 +39,11 @@ def pytest_runtest_setup(item):
 @pytest.fixture(scope="session", autouse=True)
 def own_surroundings(tmp_path_factory):
     os.environ["XBENCH_LOCK_DIR"] = str(tmp_path_factory.mktemp("lock"))
-    # Only the environments are shared with the user's own cache, as they take minutes to build.
-    real, own = cache_folder(), tmp_path_factory.mktemp("cache")
-    (real / "envs").mkdir(parents=True, exist_ok=True)
-    (own / "envs").symlink_to(real / "envs")
-    os.environ.setdefault("UV_PYTHON_INSTALL_DIR", str(real / "pythons"))
+    # Environments take minutes to build, so the tests keep theirs with the interpreter.
+    kept, own = Path(sys.prefix, "xbench-tests"), tmp_path_factory.mktemp("cache")
+    (kept / "envs").mkdir(parents=True, exist_ok=True)
+    (own / "envs").symlink_to(kept / "envs")
+    os.environ.setdefault("UV_PYTHON_INSTALL_DIR", str(kept / "pythons"))
     os.environ["XBENCH_CACHE_DIR"] = str(own)
     os.environ["COLUMNS"] = "80"
     for name in ("LANG", "LC_ALL"):

@@ -103,9 +103,9 @@ def test_doctor_on_a_card(monkeypatch, card, framework, broken):
 
 
 def test_doctor_on_the_cpu():
-    outcome = xbench("doctor --device cpu -b torch")
+    outcome = xbench("doctor --device cpu -b torch:threads=1")
     assert outcome.code == 0, outcome.out
-    assert "torch: outputs are right in" in outcome.out and "8 times the work" in outcome.out
+    assert "outputs are right in" in outcome.out and "8 times the work" in outcome.out
 
 
 def test_doctor_fails_if_nothing_can_use_the_device():

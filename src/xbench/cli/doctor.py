@@ -23,8 +23,8 @@ from xbench.plan.targets import parse_targets, split_targets
 from xbench.report.words import printable
 from xbench.results.privacy import without_home
 from xbench.runtime import machine
-from xbench.runtime.launch import NoSuchDevice
 from xbench.runtime.placement import default_threads
+from xbench.runtime.pool import NoSuchDevice
 
 
 def command(name: str) -> click.Command:
@@ -76,7 +76,7 @@ def _print(findings: Iterable[Finding]) -> list[str]:
 def _machine() -> Iterator[Finding]:
     found, limit = machine.describe(), machine.cpu_limit()
     yield "ok", f"xbench {__version__} on {found.os}"
-    yield "ok", f"{found.cpu}: {found.cores} cores, {default_threads()} threads by default"
+    yield "ok", f"{found.cpu}: {found.cores} CPUs, {default_threads()} threads by default"
     yield "ok", f"{machine.free_memory() / 1e9:.1f} GB of memory is free"
     if limit is not None and limit < found.cores:
         yield "note", f"a cgroup allows {limit:g} CPUs; keep --threads at or below that"

@@ -17,7 +17,7 @@ from xbench.plan.options import Options
 from xbench.runtime import machine
 from xbench.runtime.connection import Fault
 from xbench.runtime.host import Host
-from xbench.runtime.launch import LiveTarget
+from xbench.runtime.pool import LiveTarget
 from xbench.runtime.processes import Process
 from xbench.worker.protocol import Calibration, Sample, Samples, Start
 from xbench.workloads.kinds import definition

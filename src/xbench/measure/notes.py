@@ -11,7 +11,7 @@ from xbench.measure.cells import WindowCell
 from xbench.results.document import Note
 from xbench.results.privacy import without_home
 from xbench.runtime import machine
-from xbench.runtime.launch import LiveTarget
+from xbench.runtime.pool import LiveTarget
 
 NEAR_FLOOR = 0.2
 

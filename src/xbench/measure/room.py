@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from xbench.measure.cells import WindowGroup
 from xbench.runtime import machine
 from xbench.runtime.connection import Fault
-from xbench.runtime.launch import LiveTarget
+from xbench.runtime.pool import LiveTarget
 from xbench.workloads.kinds import definition
 
 # Beside a layer's tensors, a cell holds its inputs, its checked outputs, and a second set to check.

@@ -18,9 +18,9 @@ from xbench.measure.window import Window
 from xbench.plan.groups import Group
 from xbench.results.document import Result
 from xbench.results.journal import Journal
-from xbench.runtime.launch import LiveTarget
 from xbench.runtime.lock import CoreLock
 from xbench.runtime.placement import CROWDED
+from xbench.runtime.pool import LiveTarget
 
 LOOKAHEAD = 4 * budget.WINDOW_GROUPS  # groups among which windows are evened out
 CROWDED_SECONDS = 3.0

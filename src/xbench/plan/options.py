@@ -131,7 +131,7 @@ class Options:
         thread_counts,
         None,
         "LIST",
-        "Threads for each target.  [default: the usable cores]",
+        "Threads for each target.  [default: the performance cores of one socket]",
         "Targets",
         is_list=True,
     )

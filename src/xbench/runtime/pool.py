@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import hashlib
+import os
+import shlex
 import sys
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from xbench.analysis.setups import written
 from xbench.envs import pythons
@@ -19,11 +22,50 @@ from xbench.plan.targets import Target, accepted
 from xbench.results.document import RecordedTarget
 from xbench.results.privacy import without_home
 from xbench.runtime import machine
+from xbench.runtime.cards import Card
 from xbench.runtime.connection import Fault
 from xbench.runtime.host import Host
-from xbench.runtime.launch import LiveTarget, cannot_run, cuda_remedy, variables
 from xbench.runtime.placement import Placement
-from xbench.worker.protocol import Describe, Description, Load
+from xbench.runtime.processes import LOAD_TIMEOUT, Process, Worker
+from xbench.worker.protocol import Describe, Description, Load, Reply, Request
+
+
+class NoSuchDevice(XbenchError):
+    """The backend works, but not on the device that was asked for."""
+
+
+@dataclass(eq=False)
+class LiveTarget:
+    """A target whose worker has been started."""
+
+    target: Target
+    worker: Worker
+    environment: Environment | None
+    threads: int
+    device: str = "cpu"
+    card: Card | None = None
+
+    @property
+    def starts_slowly(self) -> bool:
+        """Each fresh process pays for a context on the card, or for the framework's import."""
+        return self.device != "cpu" or self.worker.loaded().starts_by_exec
+
+    @property
+    def exclusive_card(self) -> str | None:
+        """Which card it is on, if that allows only one process at a time."""
+        return self.card.uuid if self.card and self.card.exclusive else None
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return self.target.settings | {"device": self.device, "threads": self.threads}
+
+    def fork(self, timeout: float = LOAD_TIMEOUT, **changes: Any) -> Process:
+        return self.worker.fork(self.settings | changes, timeout)
+
+    def ask(self, request: Request[Reply], timeout: float = LOAD_TIMEOUT, **changes: Any) -> Reply:
+        """One request, in a fresh process of its own."""
+        with closing(self.fork(timeout, **changes)) as process:
+            return process.ask(request)
 
 
 @dataclass
@@ -73,7 +115,7 @@ class WorkerPool:
         cores, held = self.placement.cores_for(settings), list(self.placement.held_cores)
         path = [] if python else pythons.own_path()
         load = Load(source, settings, self.backward, path, cores, held)
-        env = variables(settings) | target.env
+        env = _variables(settings) | target.env
         worker = self.host.start_worker(python or sys.executable, env, load)
         self._workers.callback(worker.close)
         return LiveTarget(target, worker, environment, threads)
@@ -103,7 +145,7 @@ class WorkerPool:
                 live.ask(Describe(), device="cuda:0")
             except Fault as fault:
                 reasons.append(f"{live.target.label} cannot use CUDA: {fault.note}")
-                remedies += filter(None, [cuda_remedy(live)])
+                remedies += filter(None, [_cuda_remedy(live)])
         auto = "cuda:0" if machine.may_have_gpu() and not reasons else "cpu"
         for live in targets:
             live.device = auto if live in undecided else live.target.settings["device"]
@@ -127,7 +169,7 @@ class WorkerPool:
         try:
             yield
         except (Fault, XbenchError) as cause:
-            error = cannot_run(target, cause, live) if isinstance(cause, Fault) else cause
+            error = _cannot_run(target, cause, live) if isinstance(cause, Fault) else cause
             if not target.optional or isinstance(error, UsageError):
                 raise error from None
             self.left_out[target.label] = str(error)
@@ -172,3 +214,57 @@ def _lacking_controls(live: LiveTarget) -> Iterator[str]:
         yield "Addresses cannot be fixed here, which can move a small case by 3%."
     if not loaded.sees_waiting:
         yield "This system does not show when another program takes a core from a sample."
+
+
+def _variables(settings: Mapping[str, Any]) -> dict[str, str]:
+    """Those of a worker's environment."""
+    threads, keep = settings["threads"], settings.get("allocator", "keep") == "keep"
+    # PYTHONPATH and the like are meant for xbench's interpreter. Python's -I would drop them too,
+    # but it also ignores PYTHONHASHSEED.
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith("PYTHON")}
+    # On Arm torch allocates with mimalloc, which glibc's options do not reach.
+    inherited |= {"MIMALLOC_PURGE_DELAY": "-1"} if keep else {}
+    return inherited | {
+        "PYTHONHASHSEED": "0",
+        "PYTHONUTF8": "1",
+        "PYTHONUNBUFFERED": "1",
+        "OMP_NUM_THREADS": str(threads),
+        "MKL_NUM_THREADS": str(threads),
+        "VECLIB_MAXIMUM_THREADS": str(threads),  # Apple's Accelerate
+        # NumPy asks for huge pages. Any framework that reused its freed memory would get them.
+        "NUMPY_MADVISE_HUGEPAGE": "0",
+    }
+
+
+def _cannot_run(target: Target, fault: Fault, live: LiveTarget | None) -> XbenchError:
+    if fault.trace and not (fault.missing and target.python):
+        return XbenchError(f"{target.label} cannot run:\n{fault.trace}")
+    if live and (fault.status == "unsupported" or live.device != "cpu"):  # the framework did load
+        remedy = _cuda_remedy(live) if live.device.startswith("cuda") else None
+        remedy = remedy or "Use --device cpu, or another build with python="
+    elif live and (environment := live.environment):
+        remedy = (
+            f"Its environment may be damaged; rebuild it: xbench env install --force {environment}"
+        )
+    elif target.python:
+        lacking = fault.missing or "the framework"
+        remedy = f"Make sure that {target.python} is a Python that has {lacking}, or drop python="
+    else:
+        remedy = f"Repair its install, or uninstall it from {sys.prefix} to let xbench build one"
+    kind = NoSuchDevice if fault.status == "unsupported" else XbenchError
+    return kind(f"{target.label} cannot run: {fault.note}. {remedy}")
+
+
+def _cuda_remedy(live: LiveTarget) -> str | None:
+    """torch's default wheel needs a recent driver and card, so installing it again is no help."""
+    if live.target.backend != "torch" or not machine.may_have_gpu():
+        return None
+    if live.environment:
+        command = f"xbench env install --force {live.environment}"
+    else:
+        python = shlex.quote(live.target.python or sys.executable)
+        command = f"uv pip install --python {python} --reinstall-package torch torch"
+    return (
+        "For a build that suits the driver (on a card older than Turing, write cu126 for auto), "
+        f"run: UV_TORCH_BACKEND=auto {command}"
+    )
