@@ -114,10 +114,7 @@ def pool_by_slices(
 
     `reduce(x, axis, start, stop)` reduces that slice and keeps the axis.
     """
-    spans = [
-        list(zip(*(edges.tolist() for edges in pool.windows(case, axis)), strict=True))
-        for axis in range(case.dims)
-    ]
+    spans = [np.transpose(edges).tolist() for edges in pool.windows(case)]
 
     def layer(x: Tensor) -> Tensor:
         for axis, windows in enumerate(spans, first_axis):

@@ -197,7 +197,9 @@ class JaxBackend(Backend):
         return self._weights.layer(case, compile_, lambda tensor, spec: np.array(tensor))
 
     def refusal(self, error: Exception) -> str | None:
-        pattern = r"UNIMPLEMENTED: .*|Can't lower one or more integer convolutions.*"
+        pattern = (
+            r"(UNIMPLEMENTED: |Algorithm not supported|Can't lower one or more integer conv).*"
+        )
         missing = re.search(pattern, str(error))
         return f"XLA has no such kernel: {missing[0][:200]}" if missing else None
 

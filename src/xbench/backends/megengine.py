@@ -349,7 +349,9 @@ class MegEngineBackend(Backend):
     def reduce(self, case: Case) -> Layer:
         if (case.op, case.dtype) == ("argmax", "int32"):
             raise Unsupported("MegEngine's argmax compares int32 as float32")
-        layer = partial(getattr(functional, case.op), axis=reduced_axis(case))
+        # After a cast, the gradient of a vector's sum fails if the axis is named.
+        axis = None if case.backward and len(case.shape) == 1 else reduced_axis(case)
+        layer = partial(getattr(functional, case.op), axis=axis)
         return self._summing(layer, case) if case.op in ("sum", "mean") else layer
 
     def elementwise(self, case: Case) -> Layer:

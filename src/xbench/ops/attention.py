@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import replace
 from math import sqrt
 from typing import Any
@@ -13,9 +12,9 @@ from numpy.random import RandomState
 from xbench.ops import values
 from xbench.ops.base import Operator
 from xbench.ops.case import BATCH, DEPTH, DTYPE, PASS, Case, Impossible, Param, Spec
-from xbench.ops.dtypes import HALVES, is_float, reach
-from xbench.ops.reference import ALL, CLAMPED_EXP, Part, bias_of_equal_terms, exactly, slices
-from xbench.ops.values import Array, around
+from xbench.ops.dtypes import HALVES, reach
+from xbench.ops.reference import CLAMPED_EXP, Part, Parts, bias_of_equal_terms, exactly, slices
+from xbench.ops.values import Array, Probes, around
 
 PERIODS = (5, 7)  # primes, so that no block of rows lines up with another
 
@@ -83,13 +82,10 @@ class Attention(Operator):
     )
     examples = ("--length 128..1024:x2 --causal", "--length 1 --kv-length 2K --kv-heads 12,4")
     family = "attention"
+    floats_only = True
 
     def resolve(self, chosen: dict[str, Any]) -> Case:
-        params, implied = dict(chosen), {}
-        for own in ("heads", "length"):
-            if params[f"kv_{own}"] == own:
-                implied[f"kv_{own}"], params[f"kv_{own}"] = f"= {own}", params[own]
-        case = Case(self.name, params, implied)
+        case = super().resolve(chosen)
         if case.heads % case.kv_heads:
             raise Impossible(f"--kv-heads {case.kv_heads} does not divide --heads {case.heads}")
         return case
@@ -114,16 +110,13 @@ class Attention(Operator):
         side = min(case.length, case.kv_length)
         return _flops(case, side * (side + 1) // 2 + (case.length - side) * side)
 
-    def undefined(self, case: Case) -> str | None:
-        return None if is_float(case.dtype) else "attention is defined on floats"
-
     def chain(self, case: Case) -> int:
         return 1  # the reference needs queries that repeat, and an output's rows do not
 
     def inputs(self, case: Case, rng: RandomState) -> list[Array]:
         return self._random(case, rng, PERIODS[0])
 
-    def probes(self, case: Case, rng: RandomState) -> Iterator[list[Array]]:
+    def probes(self, case: Case, rng: RandomState) -> Probes:
         # Equal scores that overflow a plain exp, and few values, so that a missed key shows.
         query, key, _, *upstream = self._random(case, rng, PERIODS[0])
         query[..., 0], query[..., 1:] = 32, 0
@@ -136,7 +129,7 @@ class Attention(Operator):
         yield [query, key, large, *upstream]
         yield self._peaked(case, rng, 1)
 
-    def negative_probes(self, case: Case, rng: RandomState) -> Iterator[list[Array]]:
+    def negative_probes(self, case: Case, rng: RandomState) -> Probes:
         yield self._peaked(case, rng, -1)
 
     def _peaked(self, case: Case, rng: RandomState, sign: int) -> list[Array]:
@@ -161,9 +154,7 @@ class Attention(Operator):
         queries, *flows = (values.random(rows, rng).take(repeat, 2) for _ in (query, *upstream))
         return [queries, values.random(key, rng), values.random(value, rng), *flows]
 
-    def reference(
-        self, case: Case, inputs: list[Array], output: Spec, actual: Array
-    ) -> Iterator[Part]:
+    def reference(self, case: Case, inputs: list[Array], output: Spec, actual: Array) -> Parts:
         return _parts(case, inputs, output)
 
 
@@ -209,7 +200,7 @@ class Rows:
         return np.cumsum(weights * by_key, axis=2)[:, :, self.last_keys]
 
 
-def _parts(case: Case, inputs: list[Array], output: Spec) -> Iterator[Part]:
+def _parts(case: Case, inputs: list[Array], output: Spec) -> Parts:
     heads = case.batch * case.kv_heads
     queries, keys, values, *upstream = (x.reshape(heads, -1, *x.shape[2:]) for x in inputs)
     period = _period([queries, *upstream])
@@ -218,10 +209,7 @@ def _parts(case: Case, inputs: list[Array], output: Spec) -> Iterator[Part]:
         key, value = exactly(keys[some]), exactly(values[some])
         total, size, roundings = np.zeros_like(key), np.zeros_like(key), 8.0
         for first in range(period):
-            at, numbers = (
-                (some, ALL, slice(first, None, period)),
-                np.arange(first, case.length, period),
-            )
+            at, numbers = np.s_[some, :, first::period], np.arange(first, case.length, period)
             query = exactly(queries[some, :, first, None])
             rows = Rows(query, key, numbers if case.causal else None)
             if case.dtype not in HALVES:  # exp magnifies the rounding of a score

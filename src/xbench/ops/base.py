@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, ClassVar
 
 from numpy.random import RandomState
 
 from xbench.ops import values
-from xbench.ops.case import Case, Param, Spec, flag, in_units
+from xbench.ops.case import Case, Param, Spec, flag, in_units, per_axis
 from xbench.ops.dtypes import is_float
-from xbench.ops.reference import Part
-from xbench.ops.values import Array
+from xbench.ops.reference import Parts
+from xbench.ops.values import Array, Probes
 
 
 class Operator(ABC):
@@ -22,6 +21,8 @@ class Operator(ABC):
     params: ClassVar[tuple[Param, ...]]  # in the order that rows are swept, slowest first
     examples: ClassVar[tuple[str, str]]  # options, for the command's help
     family: ClassVar[str]  # what a model's time is summed by
+    title: ClassVar[str] = "{}"  # a layer is called by its op, or else by the operator's name
+    floats_only: ClassVar[bool] = False
     bandwidth_bound: ClassVar[bool] = False  # its table shows GB/s
     shares_process: ClassVar[bool] = True
     layout_matters: ClassVar[bool] = False  # its table points to --best
@@ -38,9 +39,19 @@ class Operator(ABC):
         """Parameters whose defaults do not apply once these were given."""
         return set()
 
-    @abstractmethod
     def resolve(self, chosen: dict[str, Any]) -> Case:
-        """The case for one value of each parameter. Raises Impossible."""
+        """The case for one value of each parameter. Raises Impossible.
+
+        A value that names another parameter follows it, and a size gets a length for each axis.
+        """
+        params, implied = dict(chosen), {}
+        for param in self.params:
+            name, value = param.name, params.get(param.name)
+            if name != "op" and (leader := str(value).replace("-", "_")) in params:
+                params[name], implied[name] = params[leader], "= " + leader.replace("_", " ")
+            elif param.kind == "size" and isinstance(value, tuple):
+                params[name] = per_axis(name, value, params.get("dims", 2))
+        return Case(self.name, params, implied)
 
     @abstractmethod
     def forward_operands(self, case: Case) -> list[Spec]: ...
@@ -52,9 +63,7 @@ class Operator(ABC):
     def flops(self, case: Case) -> int: ...
 
     @abstractmethod
-    def reference(
-        self, case: Case, inputs: list[Array], output: Spec, actual: Array
-    ) -> Iterator[Part]:
+    def reference(self, case: Case, inputs: list[Array], output: Spec, actual: Array) -> Parts:
         """What one of the outputs must be, from the definition, in float64 or int64.
 
         The parts cover every element, or else those that checksums of `actual` point to.
@@ -67,18 +76,15 @@ class Operator(ABC):
 
     def undefined(self, case: Case) -> str | None:
         """Why no framework can be asked for this case, if so."""
-        if case.backward and not is_float(case.dtype):
-            return "integers have no gradient"
-        return None
+        if self.floats_only and not is_float(case.dtype):
+            return f"{self.family} is defined on floats"
+        return "integers have no gradient" if case.backward and not is_float(case.dtype) else None
 
     def operands(self, case: Case) -> list[Spec]:
         operands = self.forward_operands(case)
-        if not case.backward:
-            return operands
-        return [
-            *operands,
-            replace(self.result(case), name="upstream gradient", differentiable=False),
-        ]
+        if case.backward:
+            operands += [replace(self.result(case), name="upstream gradient", differentiable=False)]
+        return operands
 
     def outputs(self, case: Case) -> list[Spec]:
         operands = self.forward_operands(case) if case.backward else []
@@ -115,13 +121,13 @@ class Operator(ABC):
         return [values.random(spec, rng) for spec in self.operands(case)]
 
     @abstractmethod
-    def probes(self, case: Case, rng: RandomState) -> Iterator[list[Array]]:
+    def probes(self, case: Case, rng: RandomState) -> Probes:
         """Other operands, chosen to expose faults. Each set goes through one layer.
 
         A set on which sums are exact comes first, so that a missing term is not taken for rounding.
         """
 
-    def negative_probes(self, case: Case, rng: RandomState) -> Iterator[list[Array]]:
+    def negative_probes(self, case: Case, rng: RandomState) -> Probes:
         """Probes whose logits all lie far below 0, which exposes a maximum that starts at 0."""
         return iter(())
 
@@ -132,10 +138,6 @@ class Operator(ABC):
             for param in self.params
             if param.name in case.params
         }
-
-    def layer_name(self, case: Case) -> str:
-        """What a layer of this case is called: 'dwconv', 'max pool' or 'gelu'."""
-        return self.name
 
     def display(self, case: Case) -> dict[str, Any]:
         """How a report writes the case. The document carries it, as reports know no operator."""
@@ -151,7 +153,7 @@ class Operator(ABC):
 
         return {
             "family": self.family,
-            "name": self.layer_name(case),
+            "name": self.title.format(case.params.get("op", self.name)),
             "shape": "".join(map(brief, params)).strip(),
             "beside": [p.name for p in params if p.short is None and p.name != "op"],
             "neutral": {p.name: p.neutral for p in params if p.neutral is not None},

@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import Any
-
 import numpy as np
 from numpy.random import RandomState
 
@@ -13,8 +10,8 @@ from xbench.ops.base import Operator
 from xbench.ops.case import DTYPE, Case, Param, Spec
 from xbench.ops.dtypes import is_float
 from xbench.ops.params import op_param
-from xbench.ops.reference import Part, exactly, slices
-from xbench.ops.values import Array
+from xbench.ops.reference import Part, Parts, exactly, slices
+from xbench.ops.values import Array, Probes
 
 OPS = ("zeros", "ones", "rand", "from-host")
 
@@ -37,12 +34,6 @@ class Create(Operator):
     family = "creation"
     bandwidth_bound = True
 
-    def layer_name(self, case: Case) -> str:
-        return str(case.op)
-
-    def resolve(self, chosen: dict[str, Any]) -> Case:
-        return Case(self.name, chosen)
-
     def forward_operands(self, case: Case) -> list[Spec]:
         return [Spec("input", (case.size,), case.dtype, "host")] if case.op == "from-host" else []
 
@@ -62,12 +53,10 @@ class Create(Operator):
     def is_random(self, case: Case) -> bool:
         return bool(case.op == "rand")
 
-    def probes(self, case: Case, rng: RandomState) -> Iterator[list[Array]]:
+    def probes(self, case: Case, rng: RandomState) -> Probes:
         yield [values.wide(spec, rng, zeros=True) for spec in self.operands(case)]
 
-    def reference(
-        self, case: Case, inputs: list[Array], output: Spec, actual: Array
-    ) -> Iterator[Part]:
+    def reference(self, case: Case, inputs: list[Array], output: Spec, actual: Array) -> Parts:
         centre, radius = {"ones": (1, 0), "rand": (0.5, 0.5)}.get(case.op, (0, 0))
         for some in slices(case.size, 1):
             expected = exactly(inputs[0][some]) if inputs else np.array(centre)

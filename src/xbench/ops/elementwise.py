@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from math import isqrt, prod
 from typing import Any
 
@@ -13,17 +14,16 @@ from numpy.random import RandomState
 
 from xbench.ops import functions, values
 from xbench.ops.base import Operator
-from xbench.ops.case import BATCH, DEPTH, DTYPE, PASS, Case, Impossible, Param, Spec, by, per_axis
+from xbench.ops.case import BATCH, DEPTH, DTYPE, PASS, Case, Impossible, Param, Spec, by
 from xbench.ops.dtypes import DTYPES, HALVES, is_float, promote, reach
-from xbench.ops.functions import FUNCTIONS, Function
+from xbench.ops.functions import FUNCTIONS, Sized
 from xbench.ops.params import CHANNELS, RESOLUTION, SHAPE, op_param
-from xbench.ops.reference import Part, exactly
-from xbench.ops.values import BLOCK, Array
+from xbench.ops.reference import Part, Parts, exactly, summed
+from xbench.ops.values import BLOCK, Array, Probes
 
 ALPHA, SCALAR = functions.ALPHA, functions.SCALAR
 OPS = tuple(FUNCTIONS)
 UNARY = tuple(functions.UNARY)
-FLOAT_ONLY = tuple(op for op in OPS if FUNCTIONS[op].approximated)
 COMPARISONS = ("eq", "gt")
 
 # The three ways to give the operands' shapes. The first applies when none is given.
@@ -131,9 +131,6 @@ class Elementwise(Operator):
     bandwidth_bound = True
     optional = (PASS.name,)
 
-    def layer_name(self, case: Case) -> str:
-        return str(case.op)
-
     def unused(self, given: set[str]) -> set[str]:
         forms = [form for form in SHAPE_FORMS if given & set(form)] or [SHAPE_FORMS[0]]
         if len(forms) > 1:
@@ -144,24 +141,18 @@ class Elementwise(Operator):
         return {name for form in SHAPE_FORMS if form != forms[0] for name in form}
 
     def resolve(self, chosen: dict[str, Any]) -> Case:
-        params, implied = dict(chosen), {}
-        if "resolution" in params:
-            params["resolution"] = per_axis("resolution", params["resolution"], 2)
+        params = dict(chosen)
         if params["dtype"] == "auto":
             params["dtype"] = "int32" if params["op"] == "int-div" else "float32"
-        for own, other in (("dtype", "other_dtype"), ("shape", "other_shape")):
-            if (params["op"], own) == ("cast", "dtype"):
-                params[other] = _cast_target(params[own], params[other])
-            elif params["op"] in UNARY:
-                params.pop(other, None)
-            elif params.get(other) == own:
-                implied[other], params[other] = f"= {own}", params[own]
-        if params["op"] in UNARY and params.get("broadcast", "none") != "none":
-            raise Impossible(
-                f"--op {params['op']} has one operand, so --broadcast {params['broadcast']} "
-                "does not apply"
-            )
-        case = Case(self.name, params, implied)
+        if params["op"] == "cast":
+            params["other_dtype"] = _cast_target(params["dtype"], params["other_dtype"])
+        elif params["op"] in UNARY:
+            del params["other_dtype"]
+        if params["op"] in UNARY:
+            params.pop("other_shape", None)
+        case = super().resolve(params)
+        if case.op in UNARY and (how := params.get("broadcast", "none")) != "none":
+            raise Impossible(f"--op {case.op} has one operand, so --broadcast {how} does not apply")
         first, result = self.operands(case)[0], self.result(case)
         if self.in_place(case) and (first.shape, first.dtype) != (result.shape, result.dtype):
             raise Impossible(
@@ -184,7 +175,7 @@ class Elementwise(Operator):
         return self.result(case).size * each * (len(self.outputs(case)) if case.backward else 1)
 
     def undefined(self, case: Case) -> str | None:
-        if case.op in FLOAT_ONLY and not is_float(case.dtype):
+        if FUNCTIONS[case.op].approximated and not is_float(case.dtype):
             return f"{case.op} is defined on floats"
         if case.op == "int-div" and is_float(compute_dtype(case)):
             return "int-div is defined on integers"
@@ -208,7 +199,7 @@ class Elementwise(Operator):
             arrays[1] = values.near_one(self.operands(case)[1], rng, layers)
         return self._in_domain(case, arrays)
 
-    def probes(self, case: Case, rng: RandomState) -> Iterator[list[Array]]:
+    def probes(self, case: Case, rng: RandomState) -> Probes:
         specs, function = self.forward_operands(case), FUNCTIONS[case.op]
         if case.op in COMPARISONS:
             if case.dtype == case.other_dtype:
@@ -234,64 +225,29 @@ class Elementwise(Operator):
             np.abs(arrays[0], out=arrays[0])
         return arrays
 
-    def reference(
-        self, case: Case, inputs: list[Array], output: Spec, actual: Array
-    ) -> Iterator[Part]:
-        count = len(self.forward_operands(case))
-        arrays = inputs[:count] if output.name == "output" else inputs
-        shape = self.result(case).shape
-        return _parts(case.op, arrays, shape, output)
+    def reference(self, case: Case, inputs: list[Array], output: Spec, actual: Array) -> Parts:
+        function, shape = FUNCTIONS[case.op], self.result(case).shape
+        # Libraries approximate a function to a few units in float32's last place.
+        roundings = 2.0 if not function.approximated else 4.0 if output.dtype in HALVES else 16.0
+        if output.name != "output":
+            evaluate = partial(function.gradient, 0 if output.name == "input gradient" else 1)
+            parts = _pieces(evaluate, inputs, shape, 4 if output.dtype in HALVES else 2 * roundings)
+            return parts if output.size == prod(shape) else _unbroadcast(parts, shape, output)
+        operands = inputs[: len(self.forward_operands(case))]
+        if case.op == "cast":  # to either neighbour, with a footnote unless that is the nearer one
+            return (replace(part, notable=0.51) for part in _pieces(_cast, operands, shape, 0.999))
+        return _pieces(function.output, operands, shape, roundings)
 
 
-Evaluate = Callable[..., tuple[Array, Array]]  # from operands to values, and their sizes
-
-
-def _parts(op: str, arrays: list[Array], shape: tuple[int, ...], output: Spec) -> Iterator[Part]:
-    """`shape` is the result's. For a gradient, the last of the arrays is the upstream one."""
-    function = FUNCTIONS[op]
-    # Libraries approximate a function to a few units in float32's last place.
-    roundings = 2.0 if not function.approximated else 4.0 if output.dtype in HALVES else 16.0
-    if output.name != "output":
-        evaluate = _gradient(function, 0 if output.name == "input gradient" else 1)
-        roundings = 4.0 if output.dtype in HALVES else 2 * roundings
-    elif op == "cast":  # to either neighbour, with a footnote unless that is the nearer one
-        return (replace(part, notable=0.51) for part in _pieces(_cast, arrays, shape, 0.999))
-    else:
-        evaluate = _value(function)
-    pieces = _pieces(evaluate, arrays, shape, roundings)
-    return pieces if output.size == prod(shape) else iter([_unbroadcast(pieces, shape, output)])
-
-
-def _cast(x: Array) -> tuple[Array, Array]:
+def _cast(x: Array) -> Sized:
     """The size is the power of two below, so that one rounding is one step of the dtype."""
     fraction, exponent = np.frexp(x)
     return x, np.ldexp(0.5 * (fraction != 0), exponent)
 
 
-def _value(function: Function) -> Evaluate:
-    def evaluate(*operands: Array) -> tuple[Array, Array]:
-        value = function.value(*operands)
-        return value, np.abs(value) + (function.scale(*operands) if function.scale else 0.0)
-
-    return evaluate
-
-
-def _gradient(function: Function, operand: int) -> Evaluate:
-    def evaluate(*arrays: Array) -> tuple[Array, Array]:
-        *operands, upstream = arrays
-        assert function.slopes
-        slope = function.slopes(*operands)[operand]
-        size = np.abs(slope) * 1.0
-        if function.approximated and function.scale and not function.positive:
-            size = size + 1 + function.scale(*operands)
-        return upstream * slope, np.abs(upstream) * size
-
-    return evaluate
-
-
 def _pieces(
-    evaluate: Evaluate, arrays: list[Array], shape: tuple[int, ...], roundings: float
-) -> Iterator[Part]:
+    evaluate: Callable[..., Sized], arrays: list[Array], shape: tuple[int, ...], roundings: float
+) -> Parts:
     """Inputs repeat a block of values, so one piece's answer usually serves for the next."""
     operands = [np.broadcast_to(array, shape) for array in arrays]
     known: list[Array] = []
@@ -305,7 +261,7 @@ def _pieces(
         start += len(pieces[0])
 
 
-def _unbroadcast(pieces: Iterator[Part], shape: tuple[int, ...], output: Spec) -> Part:
+def _unbroadcast(pieces: Parts, shape: tuple[int, ...], output: Spec) -> Parts:
     """An element that was used many times collects the gradient of each use."""
     owners = np.broadcast_to(np.arange(output.size).reshape(output.shape), shape)
     total, squares = np.zeros(output.size), np.zeros(output.size)
@@ -313,6 +269,5 @@ def _unbroadcast(pieces: Iterator[Part], shape: tuple[int, ...], output: Spec) -
         owner = owners.flat[piece.at[0]]
         np.add.at(total, owner, piece.expected)
         np.add.at(squares, owner, np.square(piece.size))
-    size = np.maximum(np.sqrt(squares), np.abs(total))
-    terms = prod(shape) // output.size
-    return Part((output.size,), (slice(None),), total, size, piece.roundings, terms)
+    fields = summed(total, squares, prod(shape) // output.size, output.dtype)
+    yield Part((output.size,), (), roundings=piece.roundings, **fields)

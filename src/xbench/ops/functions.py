@@ -17,11 +17,13 @@ CUBIC = 0.044715  # in gelu-tanh
 # gelu and silu halve a small value, and float16 has 14 halvings below 1 before it turns subnormal.
 HALVINGS = 8
 
+Sized = tuple[Array, Array]  # values, and the sizes that their errors are measured against
+
 
 @dataclass(frozen=True)
 class Function:
     value: Callable[..., Any]
-    slopes: Callable[..., tuple[Any, ...]] | None = None  # the derivative by each operand
+    slopes: Callable[..., tuple[Any, ...]] = lambda *_: ()  # the derivative by each operand
     # What an error is measured against besides the value itself, as where a sum cancels.
     scale: Callable[..., Any] | None = None
     approximated: bool = False  # by polynomials, so defined only on floats
@@ -30,12 +32,24 @@ class Function:
     positive: bool = False  # defined only above 0
     chain: float = inf  # layers in a row after which values are still normal
 
+    def output(self, *operands: Array) -> Sized:
+        value = self.value(*operands)
+        return value, np.abs(value) + (self.scale(*operands) if self.scale else 0.0)
+
+    def gradient(self, operand: int, *arrays: Array) -> Sized:
+        *operands, upstream = arrays
+        slope = self.slopes(*operands)[operand]
+        size = np.abs(slope) * 1.0
+        if self.approximated and self.scale and not self.positive:
+            size = size + 1 + self.scale(*operands)
+        return upstream * slope, np.abs(upstream) * size
+
 
 def _normal_cdf(x: Array) -> Array:
     return (1 + np.fromiter(map(erf, (x / sqrt(2)).tolist()), np.float64)) / 2
 
 
-def _tanh_cdf(x: Array) -> Array:
+def _tanh_cdf(x: Array) -> Any:
     return _sigmoid(sqrt(8 / pi) * (x + CUBIC * x**3))
 
 
@@ -44,14 +58,8 @@ def _gelu_tanh_slope(x: Array) -> tuple[Array]:
     return (cdf + x * cdf * (1 - cdf) * sqrt(8 / pi) * (1 + 3 * CUBIC * x * x),)
 
 
-def _sigmoid(x: Array) -> Array:
-    sigmoid: Array = 1 / (1 + np.exp(-x))
-    return sigmoid
-
-
-def _truncated(x: Array, y: Array) -> Array:
-    quotient: Array = (x - np.fmod(x, y)) // y
-    return quotient
+def _sigmoid(x: Array) -> Any:
+    return 1 / (1 + np.exp(-x))
 
 
 def _magnitudes(*operands: Array) -> Any:
@@ -78,7 +86,7 @@ BINARY = {
     "gt": Function(np.greater),
     "add-inplace": _ADD,
     "add-alpha": Function(lambda x, y: x + ALPHA * y, lambda x, y: (1, ALPHA), _magnitudes),
-    "int-div": Function(_truncated, chain=1),
+    "int-div": Function(lambda x, y: (x - np.fmod(x, y)) // y, chain=1),
 }
 UNARY = {
     "relu": Function(lambda x: np.maximum(x, 0), lambda x: (x > 0,)),

@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.random import RandomState
 
-from xbench.ops import products, values
+from xbench.ops import products
 from xbench.ops.base import Operator
 from xbench.ops.case import BATCH, DEPTH, DTYPE, PASS, Case, Impossible, Param, Spec
 from xbench.ops.dtypes import HALVES
 from xbench.ops.params import BIAS
-from xbench.ops.reference import Part, sum_over
-from xbench.ops.values import Array, View, around
+from xbench.ops.reference import Part, Parts, sum_over
+from xbench.ops.values import Array, Probes, around
 
 SIDES = ("m", "n", "k")
 ROUNDINGS = 64  # room for Strassen-like methods; TF32 is still a hundred times too coarse
@@ -25,7 +24,46 @@ def _side(name: str, text: str, short: str) -> Param:
     return Param(name, "count", "size", text, ("size",), short=short, shrinks="extent")
 
 
-class Matmul(Operator):
+class MatrixProduct(Operator):
+    """Its operands are two factors, then any bias. A `linear` has no batch axis."""
+
+    family = "matrix product"
+
+    def flops(self, case: Case) -> int:
+        outputs, terms = self.result(case).size, self.operands(case)[0].shape[-1]
+        return products.flops(case, outputs * terms, outputs)
+
+    def inputs(self, case: Case, rng: RandomState) -> list[Array]:
+        specs = self.operands(case)
+        terms = range(specs[0].shape[-1])
+        return products.inputs(specs, len(terms), rng, self.chain(case), (..., terms, terms))
+
+    def probes(self, case: Case, rng: RandomState) -> Probes:
+        specs = self.operands(case)
+        views = around(specs[0].shape, -1), around(specs[1].shape, -1 if _transposed(case) else -2)
+        terms, gradient_terms = views[0][1], max(self.result(case).shape[-2:])
+        yield from products.probes(case, specs, rng, terms, gradient_terms, views)
+        if case.dtype in HALVES:  # a sum that is kept in 16 bits stalls on terms of one sign
+            first, second, *rest = products.inputs(specs, terms, rng)
+            yield [np.abs(first), np.abs(second), *rest]
+
+    def reference(self, case: Case, inputs: list[Array], output: Spec, actual: Array) -> Parts:
+        """Each gradient of a product is a product too."""
+        if output.name == "bias gradient":
+            return iter([Part(output.shape, (), **sum_over(inputs[-1], "ab->b", case.dtype))])
+        arrays = (*inputs[:2], inputs[-1], actual)
+        first, second, upstream, actual = (x[None] if x.ndim == 2 else x for x in arrays)
+        second = second.swapaxes(1, 2) if _transposed(case) else second
+        if output.name == "output":
+            bias = inputs[2] if case.params.get("bias") else None
+            return _product(first, second, bias, case.dtype, actual)
+        if output.name == "input gradient":
+            return _product(upstream, second.swapaxes(1, 2), None, case.dtype, actual)
+        left, right = (upstream, first) if _transposed(case) else (first, upstream)
+        return _product(left.swapaxes(1, 2), right, None, case.dtype, actual)
+
+
+class Matmul(MatrixProduct):
     params = (
         replace(
             BATCH,
@@ -50,7 +88,6 @@ class Matmul(Operator):
         PASS,
     )
     examples = ("--size 64..1024:x2", "--batch 12 --m 197 --n 197 --k 64 --transpose none,b")
-    family = "matrix product"
     shorthands = ("size",)
 
     def unused(self, given: set[str]) -> set[str]:
@@ -76,23 +113,8 @@ class Matmul(Operator):
     def result(self, case: Case) -> Spec:
         return Spec("output", (case.batch, case.m, case.n), case.dtype)
 
-    def flops(self, case: Case) -> int:
-        return int(2 * self.result(case).size * case.k * (3 if case.backward else 1))
 
-    def inputs(self, case: Case, rng: RandomState) -> list[Array]:
-        return _inputs(self.operands(case), self.chain(case), rng)
-
-    def probes(self, case: Case, rng: RandomState) -> Iterator[list[Array]]:
-        specs = self.operands(case)
-        return _probes(case, specs, around(specs[1].shape, 2 if case.transpose == "b" else 1), rng)
-
-    def reference(
-        self, case: Case, inputs: list[Array], output: Spec, actual: Array
-    ) -> Iterator[Part]:
-        return _parts(inputs[0], inputs[1], case.transpose == "b", None, inputs[-1], output, actual)
-
-
-class Linear(Operator):
+class Linear(MatrixProduct):
     params = (
         Param(
             "rows",
@@ -129,13 +151,6 @@ class Linear(Operator):
         PASS,
     )
     examples = ("--rows 1..256:x4", "--rows 197 --in-features 768 --out-features 3072 --bias")
-    family = "matrix product"
-
-    def resolve(self, chosen: dict[str, Any]) -> Case:
-        if chosen["out_features"] != "in-features":
-            return Case(self.name, chosen)
-        params = chosen | {"out_features": chosen["in_features"]}
-        return Case(self.name, params, {"out_features": "= in features"})
 
     def forward_operands(self, case: Case) -> list[Spec]:
         return [
@@ -147,73 +162,13 @@ class Linear(Operator):
     def result(self, case: Case) -> Spec:
         return Spec("output", (case.rows, case.out_features), case.dtype)
 
-    def flops(self, case: Case) -> int:
-        products, bias = (3, 2) if case.backward else (1, 1)
-        return int(self.result(case).size * (2 * case.in_features * products + case.bias * bias))
 
-    def inputs(self, case: Case, rng: RandomState) -> list[Array]:
-        specs, layers = self.operands(case), self.chain(case)
-        arrays = _inputs(specs, layers, rng)
-        if case.bias and layers > 1:
-            arrays[2] = values.small(specs[2], rng, 1 / layers)
-        return arrays
-
-    def probes(self, case: Case, rng: RandomState) -> Iterator[list[Array]]:
-        specs = self.operands(case)
-        return _probes(case, specs, around(specs[1].shape, 1), rng)
-
-    def reference(
-        self, case: Case, inputs: list[Array], output: Spec, actual: Array
-    ) -> Iterator[Part]:
-        if output.name == "bias gradient":
-            fields = sum_over(inputs[-1], "ab->b", case.dtype)
-            return iter([Part(output.shape, (slice(None),), **fields)])
-        first, weight, upstream = inputs[0][None], inputs[1][None], inputs[-1][None]
-        bias = inputs[2] if case.bias else None
-        return _parts(first, weight, True, bias, upstream, output, actual[None])
+def _transposed(case: Case) -> bool:
+    """Whether the second factor is stored as (n, k), as a weight always is."""
+    return bool(case.params.get("transpose", "b") == "b")
 
 
-def _inputs(specs: list[Spec], layers: int, rng: RandomState) -> list[Array]:
-    terms = specs[0].shape[-1]
-    arrays = products.ordinary(specs, terms, rng)
-    if layers > 1:
-        arrays[1] = products.steady(specs[1], terms, layers, rng)
-        arrays[1][..., range(terms), range(terms)] = 1
-    return arrays
-
-
-def _probes(case: Case, specs: list[Spec], second: View, rng: RandomState) -> Iterator[list[Array]]:
-    first = around(specs[0].shape, -1)
-    gradient_terms = max(specs[-1].shape[-2:]) if case.backward else 1
-    yield from products.probes(case, specs, rng, first[1], gradient_terms, (first, second))
-    if case.dtype in HALVES:  # a sum that is kept in 16 bits stalls on terms of one sign
-        arrays = products.ordinary(specs, first[1], rng)
-        yield [np.abs(arrays[0]), np.abs(arrays[1]), *arrays[2:]]
-
-
-def _parts(
-    first: Array,
-    second: Array,
-    transposed: bool,
-    bias: Array | None,
-    upstream: Array,
-    output: Spec,
-    actual: Array,
-) -> Iterator[Part]:
-    """Each gradient of a product is a product too. Every array has a batch axis."""
-    if transposed:
-        second = second.swapaxes(1, 2)
-    if output.name == "output":
-        return _product(first, second, bias, output.dtype, actual)
-    if output.name == "input gradient":
-        return _product(upstream, second.swapaxes(1, 2), None, output.dtype, actual)
-    left, right = (upstream, first) if transposed else (first, upstream)
-    return _product(left.swapaxes(1, 2), right, None, output.dtype, actual)
-
-
-def _product(
-    left: Array, right: Array, bias: Array | None, dtype: str, actual: Array
-) -> Iterator[Part]:
+def _product(left: Array, right: Array, bias: Array | None, dtype: str, actual: Array) -> Parts:
     if actual.shape[:2] == (1, 1):
         batches = rows = np.zeros(1, int)
     else:

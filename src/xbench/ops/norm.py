@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import replace
 from math import gcd
 from typing import Any
@@ -13,18 +12,19 @@ from numpy.random import RandomState
 from xbench.ops import values
 from xbench.ops.base import Operator
 from xbench.ops.case import DEPTH, DTYPE, PASS, Case, Impossible, Param, Spec, by
-from xbench.ops.dtypes import HALVES, is_float, reach
+from xbench.ops.dtypes import HALVES, reach
 from xbench.ops.params import SHAPE, op_param
 from xbench.ops.reference import (
-    ALL,
     Part,
+    Parts,
     are_signs,
     bias_of_equal_terms,
     exactly,
     slices,
     sum_over,
+    summed,
 )
-from xbench.ops.values import Array, around
+from xbench.ops.values import Array, Probes, around
 
 OPS = ("layer", "rms", "group", "batch")
 EPSILON = 1e-5  # added to the variance, in every op and dtype
@@ -62,10 +62,9 @@ class Norm(Operator):
     )
     examples = ("--op layer,rms --shape 197x768,1x4096", "--op group --shape 1x320x64x64")
     family = "normalisation"
+    floats_only = True
     bandwidth_bound = True
-
-    def layer_name(self, case: Case) -> str:
-        return f"{case.op} norm"
+    title = "{} norm"
 
     def resolve(self, chosen: dict[str, Any]) -> Case:
         params = dict(chosen)
@@ -110,9 +109,6 @@ class Norm(Operator):
     def flops(self, case: Case) -> int:
         return self.result(case).size * FLOPS_PER_ELEMENT[case.op] * (3 if case.backward else 1)
 
-    def undefined(self, case: Case) -> str | None:
-        return None if is_float(case.dtype) else "normalisation is defined on floats"
-
     def inputs(self, case: Case, rng: RandomState) -> list[Array]:
         specs, layers = self.operands(case), self.chain(case)
         arrays = super().inputs(case, rng)
@@ -122,7 +118,7 @@ class Norm(Operator):
             arrays[4] = np.abs(arrays[4]) if layers == 1 else values.constant(specs[4], 1)
         return arrays
 
-    def probes(self, case: Case, rng: RandomState) -> Iterator[list[Array]]:
+    def probes(self, case: Case, rng: RandomState) -> Probes:
         specs = self.operands(case)
         arrays = [values.random(spec, rng) for spec in specs]
         images, groups, channels, pixels = _view(case)
@@ -150,9 +146,7 @@ class Norm(Operator):
             offset *= np.resize(np.roll(scales, turn), (rows[0], 1, 1))
             yield [values.stored(offset, case.dtype).reshape(case.shape), *arrays[1:]]
 
-    def reference(
-        self, case: Case, inputs: list[Array], output: Spec, actual: Array
-    ) -> Iterator[Part]:
+    def reference(self, case: Case, inputs: list[Array], output: Spec, actual: Array) -> Parts:
         view = _view(case)
         specs = self.operands(case)
         named = {
@@ -171,11 +165,11 @@ def _view(case: Case) -> tuple[int, int, int, int]:
     return images, groups, channels // groups, pixels
 
 
-def _parts(op: str, operands: dict[str, Array], output: Spec) -> Iterator[Part]:
+def _parts(op: str, operands: dict[str, Array], output: Spec) -> Parts:
     view, weight = operands["input"].shape, operands["weight"]
     if output.name == "bias gradient":
         fields = sum_over(operands["upstream gradient"], "ngcp->gc", output.dtype)
-        yield Part(view[1:3], (ALL,), **fields)
+        yield Part(view[1:3], (), **fields)
         return
     roundings = 6.0 if output.dtype in HALVES else 16.0
     if are_signs(operands["input"]):  # each 0 adds the same square of the mean to the variance
@@ -183,7 +177,12 @@ def _parts(op: str, operands: dict[str, Array], output: Spec) -> Iterator[Part]:
     total, squares = np.zeros(view[1:3]), np.zeros(view[1:3])
     for some in slices(view[0], operands["input"][0].size):
         x = exactly(operands["input"][some])
-        mean, variance, terms = _statistics(op, x, operands)
+        terms: Array | int = 0
+        if op == "batch":
+            mean, variance = operands["mean"], operands["variance"]
+        else:
+            mean, terms = _mean(x) * (op != "rms"), np.count_nonzero(x, (2, 3), keepdims=True)
+            variance = _mean(np.square(x - mean))
         deviation = np.sqrt(variance + EPSILON)
         normal = (x - mean) / deviation
         # Taking off a large mean cancels digits, and so does a variance as E[x²] - E[x]².
@@ -201,31 +200,17 @@ def _parts(op: str, operands: dict[str, Array], output: Spec) -> Iterator[Part]:
             squares += np.square(upstream * size).sum(axis=(0, 3))
             continue
         flow = upstream * weight / deviation
-        expected, size, summed = flow, np.abs(flow) * loss + size * _size(flow * normal), terms
         if op == "batch":
-            size = np.abs(flow)
-        else:
-            expected = flow - normal * _mean(flow * normal) - _mean(flow) * (op != "rms")
-            size += _size(flow) * loss
-            summed = np.maximum(terms, np.count_nonzero(flow, axis=(2, 3), keepdims=True))
-        yield Part(view, (some,), expected, size, roundings, summed)
+            yield Part(view, (some,), flow, np.abs(flow), roundings)
+            continue
+        expected = flow - normal * _mean(flow * normal) - _mean(flow) * (op != "rms")
+        size = size * _mean(np.abs(flow * normal)) + (np.abs(flow) + _mean(np.abs(flow))) * loss
+        terms = np.maximum(terms, np.count_nonzero(flow, (2, 3), keepdims=True))
+        yield Part(view, (some,), expected, size, roundings, terms)
     if output.name == "weight gradient":
-        size = np.maximum(np.sqrt(squares), np.abs(total))
-        yield Part(view[1:3], (ALL,), total, size, roundings, view[0] * view[3] + np.max(terms))
+        fields = summed(total, squares, view[0] * view[3] + np.max(terms), output.dtype)
+        yield Part(view[1:3], (), roundings=roundings, **fields)
 
 
-def _statistics(op: str, x: Array, operands: dict[str, Array]) -> tuple[Array, Array, Array | int]:
-    """The mean and the variance, and how many terms were summed for them."""
-    if op == "batch":
-        return operands["mean"], operands["variance"], 0
-    mean = _mean(x) * (op != "rms")
-    return mean, _mean(np.square(x - mean)), np.count_nonzero(x, axis=(2, 3), keepdims=True)
-
-
-def _mean(array: Array) -> Array:
-    mean: Array = array.mean(axis=(2, 3), keepdims=True)
-    return mean
-
-
-def _size(array: Array) -> Array:
-    return _mean(np.abs(array))
+def _mean(array: Array) -> Any:
+    return array.mean(axis=(2, 3), keepdims=True)

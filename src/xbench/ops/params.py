@@ -1,6 +1,6 @@
 """Parameters of shapes and windows that several operators have."""
 
-from xbench.ops.case import Impossible, Param, by
+from xbench.ops.case import Case, Impossible, Param, by, flag
 
 CHANNELS = Param(
     "channels",
@@ -74,6 +74,11 @@ AXIS = Param(
 
 def op_param(default: str, text: str, words: tuple[str, ...]) -> Param:
     return Param("op", "word", default, text, words, bare=True, naming=True)
+
+
+def spelt(case: Case, *sizes: str) -> str:
+    """For a message: '--resolution 7 with --padding 1x2'."""
+    return " with ".join(f"{flag(name)} {KERNEL.written(case.params[name])}" for name in sizes)
 
 
 def check_axis(axis: int, shape: tuple[int, ...]) -> None:

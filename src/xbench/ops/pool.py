@@ -2,30 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import reduce
 from math import log, prod
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.random import RandomState
 
 from xbench.ops import values
 from xbench.ops.base import Operator
-from xbench.ops.case import BATCH, DEPTH, DTYPE, PASS, Case, Impossible, Param, Spec, flag, per_axis
+from xbench.ops.case import BATCH, DEPTH, DTYPE, PASS, Case, Impossible, Param, Spec
 from xbench.ops.dtypes import SMALLEST_NORMAL, is_float, reach
-from xbench.ops.params import CHANNELS, KERNEL, PADDING, RESOLUTION, STRIDE, op_param
+from xbench.ops.params import CHANNELS, KERNEL, PADDING, RESOLUTION, STRIDE, op_param, spelt
 from xbench.ops.reference import (
     EXACT_MEAN_TERMS,
     Part,
+    Parts,
     are_signs,
     exactly,
     share_of,
     slices,
     summed,
 )
-from xbench.ops.values import Array
+from xbench.ops.values import Array, Probes
 
 OPS = ("max", "avg", "adaptive-max", "adaptive-avg", "fractional-max")
 
@@ -33,9 +33,10 @@ OPS = ("max", "avg", "adaptive-max", "adaptive-avg", "fractional-max")
 # it is far from simple fractions, so that float32 and float64 round the windows alike.
 FRACTIONAL_SAMPLE = 0.381966
 
+Spans = list[tuple[Array, Array]]  # along each axis, where each window starts and stops
 
-@dataclass(frozen=True)
-class Sliding:
+
+class Sliding(NamedTuple):
     """Windows of one size at even steps: what a framework's plain pooling can do."""
 
     kernel: tuple[int, ...]
@@ -54,20 +55,24 @@ def output_size(case: Case) -> tuple[int, ...]:
     return tuple((n + 2 * p - k) // s + 1 for n, p, k, s in axes)
 
 
-def windows(case: Case, axis: int) -> tuple[Array, Array]:
-    """Where each output's window starts and stops along one axis. Padding lies outside."""
-    length, count = case.resolution[axis], output_size(case)[axis]
-    index = np.arange(count)
-    if case.op.startswith("adaptive"):
-        return index * length // count, -(-(index + 1) * length // count)
-    kernel = case.kernel[axis]
-    if case.op == "fractional-max":
-        step = (length - kernel) / max(count - 1, 1)
-        starts = ((index + FRACTIONAL_SAMPLE) * step).astype(int) - int(FRACTIONAL_SAMPLE * step)
-        starts[-1] = length - kernel
-    else:
-        starts = index * case.stride[axis] - case.padding[axis]
-    return starts, starts + kernel
+def windows(case: Case) -> Spans:
+    """Padding lies outside the input, so a window may start below 0."""
+    spans = []
+    for axis, (length, count) in enumerate(zip(case.resolution, output_size(case), strict=True)):
+        index = np.arange(count)
+        if case.op.startswith("adaptive"):
+            spans.append((index * length // count, -(-(index + 1) * length // count)))
+            continue
+        if case.op == "fractional-max":
+            step = (length - case.kernel[axis]) / max(count - 1, 1)
+            starts = ((index + FRACTIONAL_SAMPLE) * step).astype(int) - int(
+                FRACTIONAL_SAMPLE * step
+            )
+            starts[-1] = length - case.kernel[axis]
+        else:
+            starts = index * case.stride[axis] - case.padding[axis]
+        spans.append((starts, starts + case.kernel[axis]))
+    return spans
 
 
 def sliding(case: Case) -> Sliding | None:
@@ -75,8 +80,7 @@ def sliding(case: Case) -> Sliding | None:
     if "stride" in case.params:
         return Sliding(case.kernel, case.stride, case.padding)
     kernel, stride = [], []
-    for axis in range(case.dims):
-        starts, stops = windows(case, axis)
+    for starts, stops in windows(case):
         widths, steps = set((stops - starts).tolist()), set(np.diff(starts).tolist())
         if starts[0] != 0 or len(widths) > 1 or len(steps) > 1 or 0 in steps:
             return None
@@ -108,9 +112,7 @@ class Pool(Operator):
     )
     examples = ("--op max,avg --kernel 3 --stride 2", "--op adaptive-max --dims 3 --resolution 16")
     family = "pooling"
-
-    def layer_name(self, case: Case) -> str:
-        return f"{case.op} pool"
+    title = "{} pool"
 
     def resolve(self, chosen: dict[str, Any]) -> Case:
         family = chosen["op"].split("-")[0]
@@ -119,46 +121,36 @@ class Pool(Operator):
             "fractional": ("stride", "padding"),
         }.get(family, ("output_size",))
         params = {name: value for name, value in chosen.items() if name not in irrelevant}
-        implied = {}
-        if params.get("stride") == "kernel":
-            implied["stride"], params["stride"] = "= kernel", params["kernel"]
-        if params.get("padding") == "same":
-            if any(k % 2 == 0 for k in params["kernel"]):
-                raise Impossible(
-                    f"--padding same needs an odd --kernel, not {KERNEL.written(params['kernel'])}"
-                )
-            implied["padding"], params["padding"] = "same", tuple(k // 2 for k in params["kernel"])
-        sizes = {name: value for name, value in params.items() if isinstance(value, tuple)}
         if params["dims"] == "auto":
-            params["dims"] = 3 if max(map(len, sizes.values())) > 2 else 2
+            longest = max(len(size) for size in params.values() if isinstance(size, tuple))
+            params["dims"] = 3 if longest > 2 else 2
         if params["dims"] > 3:
             raise Impossible(f"--dims {params['dims']} is not 1, 2 or 3")
-        params |= {name: per_axis(name, size, params["dims"]) for name, size in sizes.items()}
-        case = Case(self.name, params, implied)
-        self._validate(case)
-        return case
-
-    def _validate(self, case: Case) -> None:
-        def named(*names: str) -> str:
-            flags = (f"{flag(n)} {KERNEL.written(case.params[n])}" for n in names)
-            return " with ".join(flags)
-
+        case = super().resolve(params)
+        if params.get("padding") == "same":
+            if any(k % 2 == 0 for k in case.kernel):
+                kernel = KERNEL.written(case.kernel)
+                raise Impossible(f"--padding same needs an odd --kernel, not {kernel}")
+            case.implied["padding"] = "same"
+            case.params["padding"] = tuple(k // 2 for k in case.kernel)
         if case.op == "fractional-max":
             if case.dims == 1:
                 raise Impossible("--op fractional-max exists for --dims 2 and 3, not --dims 1")
             axes = zip(case.resolution, case.kernel, case.output_size, strict=True)
             if any(k + o - 1 > n for n, k, o in axes):
-                raise Impossible(
-                    f"{named('kernel', 'output_size')} does not fit {named('resolution')}"
-                )
+                wanted = spelt(case, "kernel", "output_size")
+                raise Impossible(f"{wanted} does not fit {spelt(case, 'resolution')}")
         elif "padding" in case.params:
             if any(2 * p > k for p, k in zip(case.padding, case.kernel, strict=True)):
-                raise Impossible(f"{named('padding')} is over half of {named('kernel')}")
-            if min(output_size(case)) < 1:
                 raise Impossible(
-                    f"{named('kernel')} is larger than {named('resolution', 'padding')}; "
-                    "use a smaller kernel"
+                    f"{spelt(case, 'padding')} is over half of {spelt(case, 'kernel')}"
                 )
+            if min(output_size(case)) < 1:
+                image = spelt(case, "resolution", "padding")
+                raise Impossible(
+                    f"{spelt(case, 'kernel')} is larger than {image}; use a smaller kernel"
+                )
+        return case
 
     def forward_operands(self, case: Case) -> list[Spec]:
         return [
@@ -177,8 +169,8 @@ class Pool(Operator):
 
     def _visits(self, case: Case, clip: bool) -> int:
         total: int = case.batch * case.channels * (2 if case.backward else 1)
-        for axis, length in enumerate(case.resolution):
-            starts, stops = np.clip(windows(case, axis), 0, length) if clip else windows(case, axis)
+        for span, length in zip(windows(case), case.resolution, strict=True):
+            starts, stops = np.clip(span, 0, length) if clip else span
             total *= int((stops - starts).sum())
         return total
 
@@ -197,7 +189,7 @@ class Pool(Operator):
         room = log(SMALLEST_NORMAL.get(case.dtype, 1.0)) / 2
         return max(1, min(layers, int(room / log(kept))))
 
-    def probes(self, case: Case, rng: RandomState) -> Iterator[list[Array]]:
+    def probes(self, case: Case, rng: RandomState) -> Probes:
         image, *upstream = self.operands(case)
         if is_max(case):
             # A wrong window often holds the right random maximum. On a rising ramp the maximum
@@ -205,7 +197,7 @@ class Pool(Operator):
             for pixels in (values.tied(image, rng), _ramp(image, True), _ramp(image, False)):
                 yield [pixels, *(values.random(spec, rng) for spec in upstream)]
             return
-        spans = _spans(case)
+        spans = windows(case)
         area = prod(int((stops - starts).max()) for starts, stops in spans)
         share = share_of(area, EXACT_MEAN_TERMS, case.dtype)
         planes = (case.batch * case.channels, prod(case.resolution), 1)
@@ -215,27 +207,24 @@ class Pool(Operator):
         large = 2.0 ** (reach(case.dtype) * 0.3)
         yield [values.scaled(spec, rng, large) for spec in (image, *upstream)]
 
-    def reference(
-        self, case: Case, inputs: list[Array], output: Spec, actual: Array
-    ) -> Iterator[Part]:
-        spans = _spans(case)
+    def reference(self, case: Case, inputs: list[Array], output: Spec, actual: Array) -> Parts:
+        spans = windows(case)
         image, *upstream = (array.reshape(-1, *array.shape[2:]) for array in inputs)
         area = reduce(np.multiply.outer, [stops - starts for starts, stops in spans])
         for some in slices(len(image), max(image[0].size, area.size)):
             planes = exactly(image[some])
-            if output.name != "output":
-                flow = exactly(upstream[0][some])
-                fields = (
-                    _max_gradient(planes, flow, spans)
-                    if is_max(case)
-                    else _spread(flow / area, _readers(spans, planes.shape[1:]))
-                )
+            if is_max(case) and output.name == "output":
+                fields: dict[str, Any] = {"expected": _over(np.maximum, planes, spans)}
             elif is_max(case):
-                fields = {"expected": _over(np.maximum, planes, spans)}
-            else:
+                fields = _max_gradient(planes, exactly(upstream[0][some]), spans)
+            elif output.name == "output":
                 total, squares = (_over(np.add, x, spans) for x in (planes, np.square(planes)))
+                fields = summed(total, squares, area.max(), case.dtype, are_signs(planes), area)
+            else:
+                flow, readers = exactly(upstream[0][some]) / area, _readers(spans, planes.shape[1:])
+                total, squares = (_over(np.add, x, readers) for x in (flow, np.square(flow)))
                 fields = summed(
-                    total, squares, int(area.max()), output.dtype, are_signs(planes), area
+                    total, squares, _over(np.add, 1.0 * (flow != 0), readers), case.dtype
                 )
             yield Part((len(image), *output.shape[2:]), (some,), **fields)
 
@@ -254,22 +243,14 @@ def _ramp(spec: Spec, rising: bool) -> Array:
     return values.repeated(plane.ravel(), spec)
 
 
-Spans = list[tuple[Array, Array]]  # along each axis, where each window starts and stops
-
-
-def _spans(case: Case) -> Spans:
-    return [windows(case, axis) for axis in range(case.dims)]
-
-
 def _over(function: np.ufunc, planes: Array, spans: Spans) -> Array:
     """Each window's reduction, without its padding. An empty window gives 0."""
     for axis, span in enumerate(spans, 1):
         starts, stops = np.clip(span, 0, planes.shape[axis])
         lines = np.moveaxis(planes, axis, 0)
         if len(starts) <= (stops - starts).max():  # take the shorter loop
-            windows = zip(starts, stops, strict=True)
-            empty = np.zeros_like(lines[0])
-            result = np.stack([function.reduce(lines[a:b]) if a < b else empty for a, b in windows])
+            edges, empty = zip(starts, stops, strict=True), np.zeros_like(lines[0])
+            result = np.stack([function.reduce(lines[a:b]) if a < b else empty for a, b in edges])
         else:
             lines = np.ascontiguousarray(lines)
             result = np.zeros((len(starts), *lines.shape[1:]), lines.dtype)
@@ -284,17 +265,9 @@ def _over(function: np.ufunc, planes: Array, spans: Spans) -> Array:
 def _readers(spans: Spans, lengths: tuple[int, ...]) -> Spans:
     """The windows that hold a pixel are neighbours, so they too form a window."""
     return [
-        (
-            np.searchsorted(stops, np.arange(n), "right"),
-            np.searchsorted(starts, np.arange(n), "right"),
-        )
-        for (starts, stops), n in zip(spans, lengths, strict=True)
+        (stops.searchsorted(pixels, "right"), starts.searchsorted(pixels, "right"))
+        for (starts, stops), pixels in zip(spans, map(np.arange, lengths), strict=True)
     ]
-
-
-def _spread(flow: Array, readers: Spans) -> dict[str, Any]:
-    total, squares, terms = (_over(np.add, x, readers) for x in (flow, flow**2, 1.0 * (flow != 0)))
-    return {"expected": total, "size": np.maximum(np.sqrt(squares), np.abs(total)), "terms": terms}
 
 
 def _max_gradient(planes: Array, flow: Array, spans: Spans) -> dict[str, Any]:

@@ -19,23 +19,32 @@ from xbench.ops import values
 from xbench.ops.case import Case, Spec
 from xbench.ops.dtypes import is_float, reach
 from xbench.ops.reference import EXACT_TERMS, are_signs, exactly, share_of, slices, summed
-from xbench.ops.values import Array, View
+from xbench.ops.values import Array, Probes, View
 
 WORST_ROWS, OTHER_ROWS = 8, 4
 
 
-def ordinary(specs: list[Spec], terms: int, rng: RandomState) -> list[Array]:
-    """The second factor is scaled as a layer's weights are, so that sums stay near 1."""
-    scales = {1: 1 / sqrt(terms)}
-    return [values.scaled(spec, rng, scales.get(n, 1)) for n, spec in enumerate(specs)]
+def flops(case: Case, multiplications: int, outputs: int) -> int:
+    products, biases = (3, 2) if case.backward else (1, 1)
+    return 2 * multiplications * products + outputs * biases * bool(case.params.get("bias"))
 
 
-def steady(spec: Spec, terms: int, layers: int, rng: RandomState) -> Array:
-    """Noise that, with the identity, makes a second factor that can be applied `layers` times.
+def inputs(
+    specs: list[Spec], terms: int, rng: RandomState, layers: int = 1, identity: Any = None
+) -> list[Array]:
+    """The second factor is scaled as a layer's weights are, so that sums stay near 1.
 
-    It moves the gain in any direction by about 1/layers, so a run's gain stays near 1.
+    For a chain it is the identity, with ones at that index, and noise that moves the gain in any
+    direction by about 1/layers.
     """
-    return values.small(spec, rng, 0.5 / layers / sqrt(terms))
+    scales = {1: 1 / sqrt(terms)}
+    arrays = [values.scaled(spec, rng, scales.get(n, 1)) for n, spec in enumerate(specs)]
+    if layers > 1:
+        arrays[1] = values.small(specs[1], rng, 0.5 / layers / sqrt(terms))
+        arrays[1][identity] = 1
+        if any(spec.role == "bias" for spec in specs):
+            arrays[2] = values.small(specs[2], rng, 1 / layers)
+    return arrays
 
 
 def probes(
@@ -45,7 +54,7 @@ def probes(
     terms: int,
     gradient_terms: int,
     views: tuple[View | None, View],
-) -> Iterator[list[Array]]:
+) -> Probes:
     """`specs` are two factors, then any bias and upstream gradient. `views` show the sum's axis."""
     if not is_float(case.dtype):
         spare = max(reach(case.dtype) - log2(terms + 1) - 2, 7)

@@ -19,12 +19,13 @@ from xbench.ops.reference import (
     EXACT_MEAN_TERMS,
     EXACT_TERMS,
     Part,
+    Parts,
     blocks,
     exactly,
     share_of,
     sum_over,
 )
-from xbench.ops.values import Array, View, around
+from xbench.ops.values import Array, Probes, View, around
 
 OPS = ("sum", "mean", "max", "argmax")
 
@@ -46,9 +47,6 @@ class Reduce(Operator):
     examples = ("--op sum,max --shape 4096x4096 --axis 0,-1,all", "--op argmax --shape 8x32000")
     family = "reduction"
     bandwidth_bound = True
-
-    def layer_name(self, case: Case) -> str:
-        return str(case.op)
 
     def resolve(self, chosen: dict[str, Any]) -> Case:
         if chosen["axis"] != "all":
@@ -81,15 +79,13 @@ class Reduce(Operator):
         scale = min(1, 2**20 / _view(case)[1]) if case.dtype == "float16" else 1
         return [values.scaled(first, rng, scale), *(values.random(s, rng) for s in upstream)]
 
-    def probes(self, case: Case, rng: RandomState) -> Iterator[list[Array]]:
+    def probes(self, case: Case, rng: RandomState) -> Probes:
         first, *upstream = self.operands(case)
         flows = [values.random(spec, rng) for spec in upstream]
         arrays = _sum_probes if case.op in ("sum", "mean") else _max_probes
         return ([array, *flows] for array in arrays(case, first, rng))
 
-    def reference(
-        self, case: Case, inputs: list[Array], output: Spec, actual: Array
-    ) -> Iterator[Part]:
+    def reference(self, case: Case, inputs: list[Array], output: Spec, actual: Array) -> Parts:
         view = _view(case)
         array = inputs[0].reshape(view)
         divisor = view[1] if case.op == "mean" else 1
@@ -98,7 +94,7 @@ class Reduce(Operator):
                 fields = sum_over(array, "abc->ac", case.dtype, divisor)
             else:
                 fields = {"expected": exactly(getattr(array, case.op)(axis=1))}
-            yield Part((view[0], view[2]), (slice(None),), **fields)
+            yield Part((view[0], view[2]), (), **fields)
             return
         upstream = exactly(inputs[1]).reshape(view[0], 1, view[2])
         for at in blocks(view):

@@ -44,6 +44,9 @@ class Part:
     notable: float = inf  # an error of this many epsilons is allowed, with a footnote
 
 
+Parts = Iterator[Part]
+
+
 def exactly(array: Array) -> Array:
     """In the type that a reference computes in."""
     return array.astype(np.float64 if array.dtype.kind == "f" else np.int64)
@@ -87,7 +90,7 @@ def share_of(terms: int, most: dict[str, int], dtype: str) -> float:
 
 
 def summed(
-    total: Array, squares: Array, terms: int, dtype: str, signs: bool, divisor: Array | int = 1
+    total: Array, squares: Array, terms: Any, dtype: str, signs: bool = False, divisor: Any = 1
 ) -> dict[str, Any]:
     """The fields of a Part for sums, from their totals and the totals of their terms' squares."""
     if not is_float(dtype):

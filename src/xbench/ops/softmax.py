@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -12,10 +11,10 @@ from numpy.random import RandomState
 from xbench.ops import values
 from xbench.ops.base import Operator
 from xbench.ops.case import DEPTH, DTYPE, PASS, Case, Spec
-from xbench.ops.dtypes import HALVES, is_float
+from xbench.ops.dtypes import HALVES
 from xbench.ops.params import AXIS, SHAPE, check_axis
-from xbench.ops.reference import CLAMPED_EXP, Part, bias_of_equal_terms, blocks, exactly
-from xbench.ops.values import Array, around
+from xbench.ops.reference import CLAMPED_EXP, Part, Parts, bias_of_equal_terms, blocks, exactly
+from xbench.ops.values import Array, Probes, around
 
 # Where a row's largest logits lie. A plain exp overflows there, and a maximum that rows share
 # leaves the lower rows nothing.
@@ -26,6 +25,7 @@ class Softmax(Operator):
     params = (replace(SHAPE, default="12x197x197,8x32000"), AXIS, DEPTH, DTYPE, PASS)
     examples = ("--shape 12x512x512", "--shape 1024x1024 --axis 0,-1 --pass forward,backward")
     family = "softmax"
+    floats_only = True
     bandwidth_bound = True
 
     def resolve(self, chosen: dict[str, Any]) -> Case:
@@ -41,10 +41,7 @@ class Softmax(Operator):
     def flops(self, case: Case) -> int:
         return self.result(case).size * (9 if case.backward else 5)
 
-    def undefined(self, case: Case) -> str | None:
-        return None if is_float(case.dtype) else "softmax is defined on floats"
-
-    def probes(self, case: Case, rng: RandomState) -> Iterator[list[Array]]:
+    def probes(self, case: Case, rng: RandomState) -> Probes:
         logits, view = self.result(case), around(case.shape, case.axis)
         rows = np.add.outer(range(view[0]), range(view[2]))[:, None]
         # A few equal logits share each row, so that one which is missed shows.
@@ -55,16 +52,14 @@ class Softmax(Operator):
             yield self._with(case, rng, np.take(LEVELS, rows + turn, mode="wrap") + noise)
         yield self._with(case, rng, noise + LEVELS[0] * values.peaks(view, rng))
 
-    def negative_probes(self, case: Case, rng: RandomState) -> Iterator[list[Array]]:
+    def negative_probes(self, case: Case, rng: RandomState) -> Probes:
         yield self._with(case, rng, values.random(self.result(case), rng, 0, 8) - LEVELS[0])
 
     def _with(self, case: Case, rng: RandomState, logits: Array) -> list[Array]:
         flows = [values.random(spec, rng) for spec in self.operands(case)[1:]]
         return [values.stored(logits, case.dtype).reshape(case.shape), *flows]
 
-    def reference(
-        self, case: Case, inputs: list[Array], output: Spec, actual: Array
-    ) -> Iterator[Part]:
+    def reference(self, case: Case, inputs: list[Array], output: Spec, actual: Array) -> Parts:
         view = around(case.shape, case.axis)
         for at in blocks(view):
             logits = exactly(inputs[0].reshape(view)[at])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from math import prod
 from typing import Any
 
@@ -13,6 +14,7 @@ from xbench.ops.case import Spec
 from xbench.ops.dtypes import EPSILON, SMALLEST_NORMAL, is_float, reach
 
 Array = NDArray[Any]
+Probes = Iterator[list[Array]]  # each is a set of operands
 View = tuple[int, int, int]  # a tensor's lengths before, along and after one axis
 
 # Large tensors repeat a block, as drawing every value would take longer than the timing.
