@@ -29,7 +29,7 @@ def commands_in(page):
     code = "\n".join(re.findall(r"(?ms)^```sh\n(.*?)^```", text))
     lines = re.findall(r"(?:\bxbench|scripts/run\.sh) ([^#>|\n]+)", code)
     lines += [line for line in re.findall(r"`xbench ([^`]+)`", text) if "OPERATOR" not in line]
-    return [re.sub(r"\$SLURM_ARRAY_TASK_ID|\{\}", "1", line) for line in lines]
+    return [re.sub(r"\$SLURM_ARRAY_TASK_ID|\$threads|(?<!\S)\{\}", "1", line) for line in lines]
 
 
 @pytest.fixture
@@ -37,6 +37,9 @@ def files_that_the_docs_name():
     Path("my.toml").write_text(blocks("suites.md", "toml")[0])
     Path("layers.csv").write_text(blocks("layer-lists.md", "csv")[0])
     Path("my_kernel.py").write_text(blocks("writing-a-backend.md", "python")[0])
+    Path("old").mkdir()
+    for copy in ("kernel.py", "old/kernel.py"):
+        shutil.copy("my_kernel.py", copy)
     Path("model.log").write_text(SHAPES)
     Path("model.onnx").write_bytes(exported(0))
     shutil.copytree(ROOT / "examples", "examples")
@@ -48,7 +51,7 @@ def files_that_the_docs_name():
 def test_every_command_parses(page, files_that_the_docs_name):
     for line in commands_in(page):
         command, words = commands, shlex.split(line)
-        if words[0] in (*OPERATORS, "run"):
+        if words[0] in (*OPERATORS, "run", "expr") and words[1:]:
             assert listed(f"{line} --no-install"), line  # or --bisect would ask the index
             continue
         while isinstance(command, click.Group) and words and not words[0].startswith("-"):

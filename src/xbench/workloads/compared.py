@@ -13,6 +13,7 @@ from xbench.workloads.outputs import UNCHECKED, Outputs, difference
 
 # Calls in a row that give a rough time and expose a random result, as far as the time allows.
 MOST_REPEATS, REPEATS_NS = 8, 50e6
+SHORT_RUN_NS = 50e3  # such runs are timed many at once, which hides the cost of the clock
 SLOW_START_NS = 1e9  # a process that takes longer to get ready serves every round
 UNSTEADY = "its result is random, or changes from call to call"
 
@@ -61,7 +62,8 @@ class ComparedWorkload(Workload):
         outputs.save(request.outputs)
         lazy = request.block and self._is_lazy(run)
         block = request.block and not lazy
-        floor_ns = min(run_ns(lambda: result, self.sync, 100 if block else 5, block) for _ in "123")
+        count = 100 if block or min(run_times) < SHORT_RUN_NS else 5
+        floor_ns = min(run_ns(lambda: result, self.sync, count, block) for _ in range(3))
         return Calibration(
             first_call_ms=first_call_ns / 1e6,
             run_ms=min(run_times) / 1e6,
