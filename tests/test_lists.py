@@ -145,7 +145,7 @@ def test_xbenchs_own_results_run_again():
         (CLEAN.replace(",4\n", ",4,9\n"), "line 3, column 13"),
         (CLEAN.replace("C_out", "in_channels"), "'C_in' and 'in_channels' both mean channels"),
         (CLEAN.replace("C_out", "K"), "'K' could be kernel or out_channels"),
-        (CLEAN.replace(",W,", ",X,"), "'H' has no column for the resolution's width"),
+        (CLEAN.replace(",W,", ",X,"), "needs a column 'resolution width'"),
         ("channels,resolution,kernel\n8,16,3", "needs a column 'out_channels'"),
         (CLEAN.splitlines()[0], "no layers under it"),
         ("", "has no header"),
@@ -333,11 +333,30 @@ def test_a_layer_that_xbench_cannot_express_is_left_out_and_counted(title, plain
         (f"{HEAD}\na,2,2,8,3\nb;2;2;8;3", "line 3"),
         (f"{HEAD},stride\na,2,2,8,3,#REF!", "column 'stride' = #REF!"),
         (f"{HEAD},stride,count\na,2,2,8,3,#two,5", "column 'stride' = #two"),
+        ("rows,in_features,out_features\n,8,16", "column 'rows' = nothing"),
+        ("type,M,N,K\nlinear,,8,16", "column 'M' = nothing"),
         ("M,N,K\n8,16,", "column 'K' = nothing: matmul needs it"),
     ],
 )
 def test_a_malformed_row_is_an_error(text, cause):
     assert cause in refusal(run(text))
+
+
+@pytest.mark.parametrize(
+    ("text", "assumed"),
+    [
+        (f"{HEAD},batch\na,2,2,8,3,32\nb,2,2,8,5,", "batch 1 on line 3"),
+        (f"{HEAD},stride_h,stride_w\na,2,2,8,3,,", "stride 1 on line 2"),
+        ("batch,rows,in_features,out_features\n4,,8,16", "rows 4 on line 2"),
+        ("heads,kv_heads,length,head_size\n4,,8,16", "kv_heads 4 on line 2"),
+    ],
+)
+def test_what_an_empty_cell_stands_for_is_said(text, assumed):
+    assert assumed in said(text)
+
+
+def test_a_cell_that_its_layer_has_no_use_for_may_be_empty():
+    assert "on line" not in said(f"{HEAD},stride,type\na,2,2,8,,,relu\nb,2,2,8,3,1,conv")
 
 
 def test_scale_sims_mark_of_a_depthwise_layer():

@@ -144,6 +144,13 @@ def test_a_long_dotted_key_is_refused_before_it_is_parsed(line):
     assert "line 13: a dotted key has over 8 parts" in refusal(suite(f"{SUITE}\n{line}"))
 
 
+def test_many_large_sweeps_are_refused_before_they_are_all_read():
+    sweep = "[[sweep]]\noperator = 'matmul'\nsize = '1..100000'\n"
+    assert "over 100,000 cases" in refusal(suite(sweep * 3 + "[[sweep]]\nunread = 1"))
+    ranges = ",".join(f"{n}..90000" for n in range(1, 4))
+    assert "the most is 100,000" in refusal(f"matmul --size {ranges},unread")
+
+
 def test_dots_in_texts_and_comments_are_no_keys():
     dots = "." * 30
     assert listed(suite(f'description = """\n{dots}"""  # {dots}\n{SUITE}')) == listed(suite(SUITE))

@@ -86,7 +86,7 @@ def convolution(window: list[Axis], **given: Any) -> Work:
     return Work(conv_operator(given), given, () if exact else (UNEVEN,))
 
 
-def pool(op: str, window: list[Axis], counts_padding: bool = True, **given: Any) -> Work:
+def pool(window: list[Axis], op: str, counts_padding: bool = True, **given: Any) -> Work:
     given |= _sizes(window) | {"op": op, "dims": len(window)}
     if any(x.dilation > 1 for x in window):
         raise LeftOut("dilated")

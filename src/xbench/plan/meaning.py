@@ -85,7 +85,7 @@ def _same_windows(case: Case, op: str) -> Values:
         return found
     if (windows := pool.sliding(case)) is None:
         raise Impossible(f"--op {op} cannot have this layer's windows, whose sizes or steps differ")
-    return found | vars(windows)
+    return found | windows._asdict()
 
 
 def _on_its_own_axes(was: Values, new: Values, overrides: Collection[str]) -> Values:

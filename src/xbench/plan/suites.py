@@ -11,8 +11,8 @@ from typing import Any
 from xbench.errors import UsageError, suggest
 from xbench.ops import OPERATORS
 from xbench.plan.options import OPTIONS, key, naming, one_of
-from xbench.plan.sweeps import Source, Sweep, every_param, params_of, parse_given
-from xbench.plan.syntax import MOST_CASES, BadValue, as_text
+from xbench.plan.sweeps import Source, Sweep, every_param, params_of, parse_given, refuse_if_many
+from xbench.plan.syntax import BadValue, as_text
 from xbench.plan.targets import Catalogue, parse_targets
 
 if sys.version_info >= (3, 11):
@@ -50,12 +50,16 @@ def read_suite(text: str, name: str, catalogue: Catalogue) -> Source:
     if not isinstance(tables, list) or not tables or not all(isinstance(t, dict) for t in tables):
         raise UsageError(f"{name} has no sweeps; start each with a line that reads [[sweep]]")
     options: dict[str, str] = {}
-    sweeps = []
+    sweeps, listed = [], 0
     for number, table in enumerate(tables, 1):
         place = f"{name}, sweep {number}"
         own = _texts(_keyed(table, place), place, list(every_param()))
         texts = shared | own
         sweeps.append(_sweep(texts, own, place))
+        listed += max(
+            map(len, sweeps[-1].given.values()), default=1
+        )  # it has at least so many cases
+        refuse_if_many(listed, name)
         chosen = {option: texts[option] for option in SUITE_OPTIONS if option in texts}
         if number > 1 and chosen != options:
             differing = min(dict(chosen.items() ^ options.items()))
@@ -80,8 +84,7 @@ def _check_limits(text: str, name: str) -> None:
             f"{name}, line {line}: a dotted key has over {MOST_KEY_PARTS} parts. "
             "A suite's keys are plain names, such as kernel"
         )
-    if bare.count("[[") > MOST_CASES:
-        raise UsageError(f"{name} has over {MOST_CASES:,} sweeps, which is the most; split it")
+    refuse_if_many(bare.count("[["), name)
 
 
 def _shown(value: object) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cache
 from itertools import product
 from math import prod
 from typing import Any
@@ -96,10 +97,12 @@ class Source:
     dims: tuple[str, ...] = ()  # the names that an ONNX model gives --dim
 
 
+@cache
 def params_of(name: str) -> dict[str, Param]:
     return {param.name: param for param in operator(name).params}
 
 
+@cache
 def every_param() -> dict[str, Param]:
     """Each name that some operator has, with the first declaration of it.
 

@@ -28,13 +28,13 @@ def parse(param: Param, text: str) -> list[Any]:
     tight = re.sub(r"\s+", " ", text.lower().replace("×", "x"))
     if param.kind in ("count", "size", "shape"):
         tight = re.sub(r" ?(\.\.|:|x) ?", r"\1", re.sub(r"(?<=\d) (?=[kmg]\b)", "", tight))
-    values: dict[Any, None] = {}
-    for item in tight.replace(",", " ").split():
-        values.update(dict.fromkeys(_item(param, item)))
+    values: list[Any] = []
+    for item in dict.fromkeys(tight.replace(",", " ").split()):
+        values += _item(param, item)
         _refuse_if_many(len(values))
     if not values:
         raise BadValue("no value is given")
-    return list(values)
+    return list(dict.fromkeys(values))
 
 
 def _item(param: Param, item: str) -> Sequence[Any]:

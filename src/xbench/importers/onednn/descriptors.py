@@ -71,7 +71,7 @@ class Descriptor:
         if (name := algorithm.removeprefix("pooling_")) not in POOLS:
             raise LeftOut(algorithm)
         op, counts_padding = POOLS[name]
-        return work.pool(op, window, counts_padding, batch=self._batch(), channels=channels)
+        return work.pool(window, op, counts_padding, batch=self._batch(), channels=channels)
 
     def inner_product(self, bias: bool) -> Work:
         features, out_features = self._needed("ic", "oc")

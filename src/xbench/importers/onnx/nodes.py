@@ -101,7 +101,7 @@ def _pool(graph: Graph, node: NodeProto) -> Work:
     if node.op_type.startswith("Global"):
         return work.adaptive_pool(op, graph.shape(node.input[0]), (1,))
     counts_padding = bool(attributes(node).get("count_include_pad"))
-    return work.pool(op, _window(graph, node), counts_padding, **_image(graph, node))
+    return work.pool(_window(graph, node), op, counts_padding, **_image(graph, node))
 
 
 def _matmul(graph: Graph, node: NodeProto) -> Work:

@@ -9,30 +9,35 @@ from xbench.errors import UsageError
 from xbench.importers.table import vocabulary
 from xbench.importers.table.vocabulary import CONVOLUTION, plain
 from xbench.ops import OPERATORS
+from xbench.ops.case import Param
 from xbench.plan.sweeps import params_of
 
 # Titles besides those that each Param declares.
 TITLES = {
-    "name": "name layer layername",
-    "count": "count repeat repeats repetitions occurrences",
-    "target": "target",  # in xbench's own output, which has a line for each target
-    "listing": "listing",  # and for each design
+    "name": "layer layername",
+    "count": "repeat repeats repetitions occurrences",
+    "target": "",  # in xbench's own output, which has a line for each target
+    "listing": "",  # and for each design
     "dtype": "precision",
     "pass": "direction dir phase",
     "resolution height": "h ih hin inh height inheight inputh inputheight ifmapheight imageheight",
     "resolution width": "w iw win inw width inwidth inputw inputwidth ifmapwidth imagewidth",
     "padding height": "padtop paddingtop",
     "padding width": "padleft paddingleft",
-    "bottom padding": "padbottom paddingbottom",
-    "right padding": "padright paddingright",
-    "third axis": "kd kerneld kerneldepth filterdepth",
-    "is depthwise": "depthwise isdepthwise",
-    "is transposed": "transposed istransposed deconv isdeconv",
-    "is training": "training istraining backward isbackward",
-    "ceil mode": "ceilmode",
-    "first transposed": "transa transposea at",
-    "second transposed": "transb transposeb bt",
+    "pad_bottom": "paddingbottom",
+    "pad_right": "paddingright",
+    "kernel_depth": "kd kerneld filterdepth",
+    "depthwise": "isdepthwise",
+    "transposed": "istransposed deconv isdeconv",
+    "training": "istraining backward isbackward",
+    "trans_a": "transposea at",
+    "trans_b": "transposeb bt",
 }
+# Columns that are no operator's parameter, yet change what a layer is.
+MARKS = {
+    name: Param(name, "switch", None, "")
+    for name in ("depthwise", "transposed", "training", "ceil_mode", "trans_a", "trans_b")
+} | {x: Param(x, "count", None, "", minimum=0) for x in ("pad_bottom", "pad_right", "kernel_depth")}
 TYPE_TITLES = ("operator", "type", "layertype", "optype", "opname", "kind", "operation", "convtype")
 PER_AXIS = {
     "kernel": "k f kernel kernelsize filter",
@@ -71,6 +76,7 @@ def _titles(operators: tuple[str, ...]) -> dict[str, str]:
     """Only of these operators, so that a convolution's 'units' or 'length' stays a remark."""
     params = [param for name in operators for param in params_of(name).values()]
     known = {title: meaning for meaning, titles in TITLES.items() for title in titles.split()}
+    known |= {plain(meaning): meaning for meaning in (*TITLES, *MARKS)}
     for name, stems in PER_AXIS.items():
         for axis, endings in (("height", ("h", "y", "height")), ("width", ("w", "x", "width"))):
             spellings = [stem + ending for stem in stems.split() for ending in endings]
@@ -90,90 +96,70 @@ class Columns:
 
     def __init__(self, titles: list[str], rows: list[list[str]], place: str) -> None:
         self.titles, self._place = titles, place
-        self._words = [plain(title) for title in titles]
-        values = [[row[at] if at < len(row) else "" for row in rows] for at in range(len(titles))]
-        distinct = [set(column) for column in values]
-        self.meanings = [""] * len(titles)
-        typed = self._type_column(distinct)
-        known = _titles(self._operators(distinct[typed] if typed is not None else set()))
-        for at, word in enumerate(self._words):
-            by_title = "operator" if at == typed else self._by_title(at, known)
-            self._assign(at, by_title or _by_values(distinct[at] - {""}))
-            if word in TYPE_TITLES and not self.meanings[at] and distinct[at] - {""}:
-                self._assign(at, "" if "operator" in self._words else "operator")
-        for name in ("resolution", *PER_AXIS):
-            self._check_axes(name)
+        self.words = [plain(title) for title in titles]
+        values = [{row[at] if at < len(row) else "" for row in rows} for at in range(len(titles))]
+        typed = self._type_column(values)
+        known = _titles(self._operators(values[typed] if typed is not None else set()))
+        self.meanings: list[str] = []
+        for at, word in enumerate(self.words):
+            filled = values[at] - {""}
+            meaning = "operator" if at == typed else self._by_title(at, known) or _by_values(filled)
+            if not meaning and word in TYPE_TITLES and filled and "operator" not in self.words:
+                meaning = "operator"  # a second one, which is refused
+            rival = meaning and (self.find(meaning) or self.title(meaning.split()[0]))
+            if rival and meaning not in REPEATABLE:
+                raise UsageError(
+                    f"{place}: the columns '{rival}' and '{titles[at]}' both mean "
+                    f"{meaning.split()[0]}; remove or rename one"
+                )
+            self.meanings.append(meaning)
 
-    def title(self, meaning: str) -> str:
-        return self.titles[self.meanings.index(meaning)] if meaning in self.meanings else meaning
+    def title(self, *meanings: str) -> str:
+        """That of the first column with one of these meanings, or ''."""
+        pairs = zip(self.titles, self.meanings, strict=False)
+        return next((title or "?" for title, meaning in pairs if meaning in meanings), "")
 
-    @property
-    def is_scale_sim(self) -> bool:
-        return "ifmapheight" in self._words
+    def find(self, meaning: str) -> str:
+        """The title of a column that gives this, or one axis of it."""
+        return self.title(meaning, f"{meaning} height", f"{meaning} width")
 
     def describe(self) -> str:
-        pairs = [
-            (t, "" if m == "target" else m) for t, m in zip(self.titles, self.meanings, strict=True)
+        pairs = list(zip(self.titles, self.meanings, strict=True))
+        ignored = [title for title, meaning in pairs if title and meaning in ("", "target")]
+        read = [
+            t if plain(t) == plain(m) else f"{t} as {m}"
+            for t, m in pairs
+            if m not in ("", "target")
         ]
-        read = [t if plain(t) == plain(m) else f"{t} as {m}" for t, m in pairs if m]
-        ignored = [title for title, meaning in pairs if title and not meaning]
         return f"Columns read: {', '.join(read)}. Ignored: {', '.join(ignored) or 'none'}."
 
     def _type_column(self, distinct: list[set[str]]) -> int | None:
         for title in (*TYPE_TITLES, "op"):
-            at = self._words.index(title) if title in self._words else None
+            at = self.words.index(title) if title in self.words else None
             if at is not None and (title == "operator" or not _by_values(distinct[at] - {""})):
                 return at
         known = _titles(tuple(OPERATORS))
-        unknown = (at for at, word in enumerate(self._words) if word not in known)
+        unknown = (at for at, word in enumerate(self.words) if word not in known)
         return next((at for at in unknown if _are_types(distinct[at])), None)
 
     def _operators(self, types: Iterable[str]) -> tuple[str, ...]:
-        named = {kind.operator for kind in map(vocabulary.known_type, types) if kind} - {
-            CONVOLUTION
-        }
+        named = {kind.operator for kind in map(vocabulary.known_type, types) if kind}
         for name, needed in TELLTALE.items():
-            if needed <= {_titles((name,)).get(word) for word in self._words}:
+            if needed <= {_titles((name,)).get(word) for word in self.words}:
                 named.add(name)
-        return (*ALWAYS_READ, *sorted(named))
+        return (*ALWAYS_READ, *sorted(named - {CONVOLUTION}))
 
     def _by_title(self, at: int, known: dict[str, str]) -> str:
-        word, cudnn = self._words[at], {"r", "s"} <= set(self._words)
-        if word == "n" and not TELLTALE["matmul"] <= set(self._words):
+        word, cudnn = self.words[at], {"r", "s"} <= set(self.words)
+        if word == "n" and not TELLTALE["matmul"] <= set(self.words):
             return "batch"
         meaning = (CUDNN.get(word) if cudnn else None) or known.get(word, "")
-        if not meaning and word in AMBIGUOUS and not (cudnn and word == "p" and "q" in self._words):
+        if not meaning and word in AMBIGUOUS and not (cudnn and word == "p" and "q" in self.words):
             raise UsageError(
                 f"{self._place}: the column '{self.titles[at]}' could be {AMBIGUOUS[word]}; "
                 "rename it"
             )
         return meaning
-
-    def _assign(self, at: int, meaning: str) -> None:
-        if meaning and meaning in self.meanings and meaning not in REPEATABLE:
-            raise UsageError(
-                f"{self._place}: the columns '{self.title(meaning)}' and '{self.titles[at]}' both "
-                f"mean {meaning}; remove or rename one"
-            )
-        self.meanings[at] = meaning
-
-    def _check_axes(self, name: str) -> None:
-        present = [axis for axis in ("height", "width") if f"{name} {axis}" in self.meanings]
-        if not present:
-            return
-        title = self.title(f"{name} {present[0]}")
-        if name in self.meanings:
-            raise UsageError(
-                f"{self._place}: the columns '{self.title(name)}' and '{title}' both give the "
-                f"{name}; remove one"
-            )
-        if len(present) == 1:
-            other = "width" if present == ["height"] else "height"
-            example = other if name == "resolution" else f"{name}_{other[0]}"
-            raise UsageError(
-                f"{self._place}: '{title}' has no column for the {name}'s {other}; "
-                f"add '{example}', or rename it '{name}' for a square"
-            )
 
 
 def _by_values(values: set[str]) -> str:

@@ -19,10 +19,8 @@ from xbench.plan.sweeps import Source, refuse_if_many
 
 DELIMITERS = ",;\t|"
 HEADER_WITHIN = 50  # rows that are not empty
-# A spreadsheet's #N/A or #REF! is a value that went wrong.
-COMMENT = re.compile(r"(?:^|\s|(?<=\d))(?:#(?!N/A$|[A-Z/0]+[!?]$|#+$)|//)")
-
-Line = tuple[int, list[str]]  # its number, and its cells
+# #2 is part of a name, and a spreadsheet's #N/A or #REF! is a value that went wrong.
+COMMENT = re.compile(r"(?:^|\s|(?<=\d))(?:#(?![0-9]+$|N/A$|[A-Z/0]+[!?]$|#+$)|//)")
 
 
 class Header(NamedTuple):
@@ -46,38 +44,30 @@ def read_table(text: str, header: Header, name: str) -> list[Source]:
     lines, notices = _layer_lines(text, header, name)
     if not lines:
         raise UsageError(f"{name} has a header on line {header.line}, and no layers under it")
-    place = f"{name}, line {header.line}"
-    uncommented = [[COMMENT.split(cell)[0].strip() for cell in cells] for _, cells in lines]
-    columns = Columns(header.titles, uncommented, place)
+    columns = Columns(header.titles, list(lines.values()), f"{name}, line {header.line}")
     rows = {
-        number: ListRow(
-            f"{name}, line {number}", _before_comment(cells, columns), columns, header.delimiter
-        )
-        for number, cells in lines
+        number: ListRow(f"{name}, line {number}", cells, columns, header.delimiter)
+        for number, cells in lines.items()
     }
-    if "target" in columns.meanings and {"status", "timems"} & set(
-        map(vocabulary.plain, header.titles)
-    ):
+    if "target" in columns.meanings and {"status", "timems"} & set(columns.words):
         rows = _one_row_per_case(rows)
     several = len({row.texts.get("listing") for row in rows.values()}) > 1
     designs: dict[str, Layers] = {}
     for number, row in rows.items():
         design = row.texts.get("listing", name) if several else name
-        _add(row, number, designs.setdefault(design, Layers(design)))
+        layers = designs.setdefault(design, Layers(design))
+        if not vocabulary.does_no_work(row.texts.get("operator", "")):
+            layer = row.layer()
+            try:
+                layers.add(row.work(), layer)
+            except LeftOut as why:
+                layers.leave_out(row.kind, why, layer.count, number)
+    assumed = [f"{x} on line {number}" for number, row in rows.items() for x in row.assumed]
+    notices += [f"Empty cells were read as: {some(assumed)}."] if assumed else []
     return [layers.source([columns.describe(), *notices]) for layers in designs.values()]
 
 
-def _add(row: ListRow, number: int, layers: Layers) -> None:
-    if vocabulary.does_no_work(row.texts.get("operator", "")):
-        return
-    layer = row.layer()
-    try:
-        layers.add(row.work(), layer)
-    except LeftOut as why:
-        layers.leave_out(row.kind, why, layer.count, number)
-
-
-def _lines(text: str, delimiter: str, name: str) -> Iterator[Line]:
+def _lines(text: str, delimiter: str, name: str) -> Iterator[tuple[int, list[str]]]:
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
     try:
         for cells in reader:
@@ -94,8 +84,9 @@ def _trimmed(cells: list[str]) -> list[str]:
     return cells
 
 
-def _layer_lines(text: str, header: Header, name: str) -> tuple[list[Line], list[str]]:
-    lines, titles = [], []
+def _layer_lines(text: str, header: Header, name: str) -> tuple[dict[int, list[str]], list[str]]:
+    """The cells of each layer, by its line, and notices of the other lines."""
+    lines, titles = {}, []
     comments: Counter[str] = Counter()
     for number, cells in _lines(text, header.delimiter, name):
         if number <= header.line or cells == header.titles:
@@ -105,7 +96,7 @@ def _layer_lines(text: str, header: Header, name: str) -> tuple[list[Line], list
         elif _is_title(cells, header):
             titles.append(f"line {number} ('{next(filter(None, cells))[:30]}')")
         else:
-            lines.append((number, cells))
+            lines[number] = _before_comment(cells, len(header.titles))
             refuse_if_many(len(lines), name)
     skipped = [f"Skipped as a title: {some(titles)}."] if titles else []
     return lines, tally("Lines left out", comments) + skipped
@@ -133,16 +124,11 @@ def _is_title(cells: list[str], header: Header) -> bool:
     return not (another_delimiter or is_layer)
 
 
-def _before_comment(cells: list[str], columns: Columns) -> list[str]:
-    """A name or a remark may hold a #, unless the row would then have too many cells."""
-    for at, cell in enumerate(cells):
-        meaning = columns.meanings[at] if at < len(columns.meanings) else "beyond"
-        is_text = meaning in ("name", "target", "listing") or (
-            not meaning and len(cells) <= len(columns.meanings)
-        )
-        comment = None if is_text else COMMENT.search(cell)
-        if comment and not any(map(str.isdigit, cells[at + 1 : len(columns.meanings)])):
-            return _trimmed([*cells[:at], cell[: comment.start()]])
+def _before_comment(cells: list[str], columns: int) -> list[str]:
+    """A comment starts in the row's last cell, or in one that has no title. Others may hold a #."""
+    for at in range(min(columns, len(cells)) - 1, len(cells)):
+        if comment := COMMENT.search(cells[at]):
+            return _trimmed([*cells[:at], cells[at][: comment.start()]])
     return cells
 
 

@@ -1,17 +1,17 @@
-"""One row of a layer list, as the work that it describes."""
+"""One row of a layer list: its cells as values, and the errors that name a cell."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from xbench.errors import UsageError
 from xbench.importers.layer import LeftOut, Work
 from xbench.importers.table import shapes, vocabulary
-from xbench.importers.table.columns import TELLTALE, Columns
+from xbench.importers.table.columns import MARKS, TELLTALE, Columns
 from xbench.importers.table.vocabulary import CONVOLUTION, LayerType
-from xbench.importers.work import conv_operator
 from xbench.ops.case import Impossible, Param
 from xbench.plan import syntax
 from xbench.plan.options import naming
@@ -24,14 +24,12 @@ NEVER_ASSUMED = (
     *sorted(name for names in TELLTALE.values() for name in names),
 )
 # What a table holds where a layer has no use for the column.
-NEUTRAL = {"batch": 1, "kernel": (1,), "stride": (1,), "padding": (0,), "dilation": (1,)} | {
-    "groups": 1,
-    "bias": False,
-    "pass": "forward",
-}
+NEUTRAL = {"batch": 1, "groups": 1, "bias": False, "pass": "forward", "padding": (0,)}
+NEUTRAL |= dict.fromkeys(("kernel", "stride", "dilation"), (1,))
 EMPTY = ("", "-", "--", "\N{EN DASH}", "\N{EM DASH}", "n/a")
 # Why a row is left out if it sets one of these parameters and its operator lacks that.
 BEYOND = {"dilation": "dilated", "bias": "with a bias", "pass": "backward"}
+LETTERS = {"t": "on", "y": "on", "n": "off", "f": "off"}  # as BLAS says whether to transpose
 
 
 class ListRow:
@@ -48,6 +46,7 @@ class ListRow:
             if meaning and text and (meaning == "name" or text.lower() not in EMPTY)
         ]
         self.texts = {meaning: text for meaning, _, text in self._cells}
+        self.assumed: list[str] = []  # what work() took for the empty cells that matter
 
     @property
     def kind(self) -> str:
@@ -65,17 +64,20 @@ class ListRow:
         given = self._given("conv2d" if kind.operator == CONVOLUTION else kind.operator)
         if kind.op and given.setdefault("op", kind.op) != kind.op:
             raise UsageError(f"{self._at('op')} {given['op']}: the layer's type says {kind.op}")
-        self._follow_marks(given)
-        if self._is_marked_depthwise() and kind.operator in (CONVOLUTION, "conv2d"):
-            kind, given = kind._replace(operator="dwconv"), self._with_multiplier(given)
-        name = conv_operator(given) if kind.operator == CONVOLUTION else kind.operator
-        work = shapes.translated(Work(name, given), kind)
+        is_dp = "ifmapheight" in self._columns.words and "DP" in self.texts.get("name", "")
+        work = shapes.translated(kind, given, is_dp)
         self._refuse_foreign(work)
-        self._refuse_missing(work)
-        return shapes.evenly_padded(work, round_up=bool(self._read("ceil mode", _switch)))
+        self._check_missing(work)
+        return shapes.evenly_padded(work, round_up=given.get("ceil_mode", False))
 
     def _at(self, meaning: str) -> str:
-        return f"{self._place}, column '{self._columns.title(meaning)}' ="
+        return f"{self._place}, column '{self._columns.find(meaning) or meaning}' ="
+
+    def _lacks(self, meaning: str, operator: str) -> UsageError:
+        if title := self._columns.find(meaning):
+            return UsageError(f"{self._place}, column '{title}' = nothing: {operator} needs it")
+        also = ", or 'height' and 'width'" if meaning == "resolution" else ""
+        return UsageError(f"{self._place}: {operator} needs a column '{meaning}'{also}")
 
     def _read(self, meaning: str, parse: Callable[[str], Any]) -> Any:
         """The value of the cells with this meaning, or None if they are empty."""
@@ -101,69 +103,41 @@ class ListRow:
         keeps_channels = self.texts.get("out_channels") in (None, self.texts.get("channels"))
         return named if named and says_pool and keeps_channels else LayerType(CONVOLUTION)
 
-    def _is_marked_depthwise(self) -> bool:
-        return self._is_marked_dp() or bool(self._read("is depthwise", _switch))
+    def _given(self, operator: str) -> dict[str, Any]:
+        params, given = every_param() | params_of(operator) | MARKS, {}
+        for name in dict.fromkeys(meaning.split()[0] for meaning in self.texts):
+            if name not in params:
+                continue
+            parse = vocabulary.PARSERS.get(name) or partial(self._value, params[name], operator)
+            given[name] = self._read(name, parse)
+            axes = {axis: self._read(axis, parse) for axis in (f"{name} height", f"{name} width")}
+            if any(axes.values()):
+                given[name] = self._joined(axes, operator)
+        return {name: value for name, value in given.items() if value is not None}
 
-    def _is_marked_dp(self) -> bool:
-        return self._columns.is_scale_sim and "DP" in self.texts.get("name", "")
+    def _joined(self, axes: dict[str, Any], operator: str) -> Any:
+        for axis, value in axes.items():
+            if value is None:
+                raise self._lacks(axis, operator)
+            if value != "same" and len(value) > 1:
+                raise UsageError(f"{self._at(axis)} {self.texts[axis]}: write one number")
+        height, width = axes.values()
+        if "same" in (height, width) and height != width:
+            raise LeftOut("padded 'same' on one axis")
+        return "same" if height == "same" else height + width
 
-    def _with_multiplier(self, given: dict[str, Any]) -> dict[str, Any]:
-        """SCALE-Sim gives each channel of a DP layer that many filters."""
-        channels, filters = given.get("channels", 1), given.get("out_channels", 1)
-        each = self._is_marked_dp() and filters != channels
-        return given | {"out_channels": channels * filters} if each else given
-
-    def _given(self, name: str) -> dict[str, Any]:
-        params, parsed = every_param() | params_of(name), {}
-        for meaning in self.texts:
-            if meaning in ("dtype", "pass"):
-                parsed[meaning] = self._read(
-                    meaning, vocabulary.dtype if meaning == "dtype" else vocabulary.pass_
-                )
-            elif meaning.split()[0] in params:
-                with naming(self._at(meaning), self.texts[meaning]):
-                    parsed[meaning] = self._value(params[meaning.split()[0]], meaning, name)
-        parsed = {meaning: value for meaning, value in parsed.items() if value is not None}
-        given = {meaning: value for meaning, value in parsed.items() if " " not in meaning}
-        for param in {meaning.split()[0] for meaning in parsed if " " in meaning}:
-            axes = (f"{param} height", f"{param} width")
-            if missing := [axis for axis in axes if axis not in parsed]:
-                raise UsageError(f"{self._at(missing[0])} nothing: fill it in")
-            height, width = (parsed[axis] for axis in axes)
-            if "same" in (height, width) and height != width:
-                raise LeftOut("padded 'same' on one axis")
-            given[param] = "same" if height == "same" else height + width
-        return given
-
-    def _value(self, param: Param, meaning: str, operator: str) -> Any:
-        text = self._number(self.texts[meaning])
-        if param.name not in params_of(operator) and text == "0":
+    def _value(self, param: Param, operator: str, text: str) -> Any:
+        text = self._number(text).lower()
+        if text == "0" and param.name not in params_of(operator) | MARKS:
             return None
-        if param.name == "padding" and text.lower() in ("valid", "none"):
+        if param.name == "padding" and text in ("valid", "none"):
             return (0,)
-        value, *more = syntax.parse(param, text)
-        if more or (" " in meaning and value != "same" and len(value) != 1):
+        value, *more = syntax.parse(
+            param, LETTERS.get(text, text) if param.kind == "switch" else text
+        )
+        if more:
             raise BadValue("a cell holds one value; write a size as 7 or 51x5")
         return value
-
-    def _follow_marks(self, given: dict[str, Any]) -> None:
-        """Columns that are no parameter, yet change what the layer is."""
-        for mark, why in (
-            ("is transposed", "transposed"),
-            ("first transposed", "first transposed"),
-        ):
-            if self._read(mark, _switch):
-                raise LeftOut(why)
-        if (self._read("third axis", self._size) or 1) > 1:
-            raise LeftOut("3-D")
-        padding = given.get("padding", (0,))
-        for mark, before in (("bottom padding", padding[0]), ("right padding", padding[-1])):
-            if self._read(mark, self._size) not in (None, before):
-                raise LeftOut("unevenly padded")
-        if self._read("is training", _switch):
-            given["pass"] = "backward"
-        if self._read("second transposed", _switch):
-            given["transpose"] = "b"
 
     def _refuse_foreign(self, work: Work) -> None:
         """A value that the operator has no use for must not change what the row means."""
@@ -180,24 +154,24 @@ class ListRow:
                 f"{self._at(param)} {shown}: {work.operator} cannot do that; empty the cell"
             )
 
-    def _refuse_missing(self, work: Work) -> None:
+    def _check_missing(self, work: Work) -> None:
+        """An empty cell that would size the layer is an error. Any other's default is said."""
         try:
-            used = set(work.case().params)
+            used = work.case().params
         except Impossible:  # the plan says why, unless an assumed value is the cause
-            used = set(work.sweep().axes(cuda=False)) - {"kernel", "output_size"}
+            used = next(work.sweep().combinations(cuda=False))
+            used = {k: v for k, v in used.items() if k not in ("kernel", "output_size")}
         if work.operator == "matmul" and "size" in work.given:
             return
         for name in NEVER_ASSUMED:
-            if name not in used or name in work.given:
-                continue
-            column = name if name in self._columns.meanings else f"{name} height"
-            if column in self._columns.meanings:
-                raise UsageError(f"{self._at(column)} nothing: {work.operator} needs it")
-            also = ", or 'height' and 'width'" if name == "resolution" else ""
-            raise UsageError(f"{self._place}: {work.operator} needs a column '{name}'{also}")
-
-    def _size(self, text: str) -> int:
-        return syntax.whole_number(self._number(text), 0)
+            if name in used and name not in work.given:
+                raise self._lacks(name, work.operator)
+        empty = [name for name in used if self._columns.find(name) and name not in self.texts]
+        if "rows" in used.keys() - work.given and ("rows" in empty or "k" in self.texts):
+            raise self._lacks("rows" if "rows" in empty else "m", work.operator)
+        params = params_of(work.operator)
+        assumed = (name for name in empty if name not in work.given or name == "rows")
+        self.assumed = [f"{name} {params[name].written(used[name])}" for name in assumed]
 
     def _number(self, text: str) -> str:
         """Other programs' ways to write a whole number or a size: 3,0 and 3.0e+00 and (3, 5)."""
@@ -211,8 +185,3 @@ class ListRow:
             number = float(text.replace(",", "."))
             return str(int(number)) if number.is_integer() else text
         return text.removeprefix("'")  # xbench's own CSV guards an axis of -1 so
-
-
-def _switch(text: str) -> bool:
-    """Also as BLAS says whether a matrix is transposed."""
-    return syntax.switch({"t": "on", "y": "on", "n": "off", "f": "off"}.get(text.lower(), text))

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from xbench.errors import suggest
 from xbench.importers.layer import LeftOut
 from xbench.ops import OPERATORS
+from xbench.ops.case import PASS
 from xbench.ops.dtypes import ALIASES, DTYPES
 from xbench.plan.sweeps import params_of
 from xbench.plan.syntax import BadValue
@@ -48,11 +49,9 @@ OTHER_DTYPES = re.compile(
     r"q?u?int(2|4|8|16|32|64)|[siu](4|8|16|32)|(fp|f|float|bf)[468].*|e[45]m[23].*|nf4|tf32|bool"
     r"|w[0-9]+a[0-9]+|complex[0-9]*|mixed|amp"
 )
-PASSES = {
-    "forward": "forward fwd fw fprop inference infer fwdi fwdd fwdb forwardinference "
-    "forwardtraining",
-    "backward": "backward bwd bw bprop train training fwdbwd forwardbackward",
-}
+FORWARD = "forward fwd fw fprop inference infer fwdi fwdd fwdb forwardinference forwardtraining"
+BACKWARD = "backward bwd bw bprop train training fwdbwd forwardbackward"
+PASSES = dict.fromkeys(FORWARD.split(), "forward") | dict.fromkeys(BACKWARD.split(), "backward")
 ONE_GRADIENT = re.compile(r"(bwd|backward)(d|w|wb|data|weights?|filter|input)|[dw]grad")
 
 
@@ -120,16 +119,15 @@ def dtype(text: str) -> str:
 
 
 def is_pass(text: str) -> bool:
-    word = plain(text)
-    return any(word in words.split() for words in PASSES.values()) or bool(
-        ONE_GRADIENT.fullmatch(word)
-    )
+    return plain(text) in PASSES or bool(ONE_GRADIENT.fullmatch(plain(text)))
 
 
 def pass_(text: str) -> str:
-    for name, words in PASSES.items():
-        if plain(text) in words.split():
-            return name
+    if plain(text) in PASSES:
+        return PASSES[plain(text)]
     if is_pass(text):
         raise LeftOut("one gradient alone")
-    raise BadValue(f"'{text}' is unknown. {suggest(plain(text), PASSES)}")
+    raise BadValue(f"'{text}' is unknown. {suggest(plain(text), PASS.words)}")
+
+
+PARSERS = {"dtype": dtype, "pass": pass_}

@@ -143,7 +143,7 @@ def _pool(call: Call) -> Work:
         return work.adaptive_pool(op, image, tuple(call.outputs[0]["shape"][-dims:]))
     kernel, counts_padding = call.size("kernel_size", dims), call.arguments.get("count_include_pad")
     window = _window(call, kernel, kernel)
-    return work.pool(op, window, bool(counts_padding), batch=image[0], channels=image[1])
+    return work.pool(window, op, bool(counts_padding), batch=image[0], channels=image[1])
 
 
 def _linear(call: Call) -> Work:
