@@ -1,0 +1,208 @@
+"""`xbench model`, on the real runtimes, with small models that the tests make."""
+
+import json
+import pickle
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from onnx import numpy_helper, parser
+from support import QUICK, listed, refusal, xbench
+
+import xbench as api
+from xbench.importers.onnx.whole import OnnxFile
+from xbench.workloads.outputs import UNCHECKED
+
+WEIGHTS = np.random.default_rng(0).standard_normal((64, 64), "float32")
+LINEAR = "(float[batch, 64] x) => (float[batch, 64] y) { y = MatMul(x, w) }"
+LANGUAGE = """(int64[batch, seq] input_ids, int64[batch, seq] attention_mask) => (float[?,?,?] y) {
+    rows = Gather(w, input_ids)
+    y = com.microsoft.FastGelu(rows)
+}"""
+NETWORK = """
+import numpy, torch
+from torch import nn
+
+class Network(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layers = nn.Sequential(nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.Dropout())
+        # No seed reaches this generator.
+        self.scale = torch.tensor(numpy.random.default_rng().random(6, "float32"))
+
+    def forward(self, x):
+        return {"y": self.layers(x) * self.scale}
+
+def build():
+    return Network(), {"x": torch.randn(1, 3, 8, 8)}
+"""
+
+
+def onnx_file(name, graph=LINEAR, saving=None, **weights):
+    opsets = '["": 17, "com.microsoft": 1, "ai.onnx.ml": 1]'
+    model = parser.parse_model(f"<ir_version: 8, opset_import: {opsets}> model {graph}")
+    used = {name for node in model.graph.node for name in node.input}
+    for key, array in ({"w": WEIGHTS} | weights).items():
+        if key in used:
+            model.graph.initializer.append(numpy_helper.from_array(np.asarray(array), key))
+    Path(name).parent.mkdir(exist_ok=True)
+    onnx.save(model, name, **saving or {})
+
+
+def timed(arguments):
+    return xbench(f"model {arguments} {QUICK} --format csv")
+
+
+def noted(outcome, words):
+    return [words in note for note in outcome.column("note")]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("missing.onnx", "missing.onnx"),
+        ("model.pt", "build()"),
+        ("notes.txt", ".onnx"),
+        ("text.onnx", "not a valid ONNX"),
+        ("language.onnx", "--dim seq=N"),
+        ("language.onnx --dim sq=8", "seq"),
+        ("language.onnx --dim seq=8 --input input_id=1x8", "input_ids"),
+        ("language.onnx --input input_ids=8", "batchxseq"),
+        ("language.onnx --input input_ids=1x8:float32", "int64"),
+        ("fixed.onnx --batch 8", "dynamic batch"),
+        ("fixed.onnx -b torch", "onnxruntime"),
+        ("model.py -b jax", "torch,onnxruntime"),
+        ("model.py --input x=4", "ONNX"),
+        ("model.py --dtype int8", "bfloat16"),
+        ("model.py -b torch --fail-over 10%", "baseline"),
+    ],
+)
+def test_bad_input_is_refused_before_any_code_runs(arguments, cause, monkeypatch):
+    monkeypatch.setattr("xbench.commands.job.Job.run", None)
+    onnx_file("language.onnx", LANGUAGE)
+    onnx_file("fixed.onnx", LINEAR.replace("batch", "1"))
+    Path("model.pt").write_bytes(pickle.dumps({}))
+    for name in ("model.py", "notes.txt", "text.onnx"):
+        Path(name).write_text("raise SystemExit")
+    assert cause in refusal(f"model {arguments}")
+
+
+def test_rows_are_the_product_of_the_sizes():
+    onnx_file("language.onnx", LANGUAGE)
+    rows = listed("model language.onnx --batch 1,8 --dim seq=16,32")
+    assert [(row["batch"], row["seq"]) for row in rows] == [
+        (batch, seq) for batch in ("1", "8") for seq in ("16", "32")
+    ]
+
+
+def test_tokens_span_their_table_and_a_mask_hides_nothing():
+    onnx_file("language.onnx", LANGUAGE)
+    file = OnnxFile("language.onnx", "language.onnx")
+    assert file.feeds(None, {"seq": 8}, []) == [
+        ("input_ids", (1, 8), "int64", (0, 63)),
+        ("attention_mask", (1, 8), "int64", (1, 1)),
+    ]
+    assert file.feeds(4, {}, ["input_ids=1x16:5..9"]) == [
+        ("input_ids", (4, 16), "int64", (5, 9)),
+        ("attention_mask", (4, 16), "int64", (1, 1)),
+    ]
+
+
+def test_external_weights_are_read_only_from_the_models_folder():
+    onnx_file("own/model.onnx", saving={"save_as_external_data": True, "location": "data"})
+    assert timed("own/model.onnx -b onnxruntime").column("status") == ["ok"]
+    Path("own/data").rename("data")
+    assert "not beside it" in refusal("model own/model.onnx")
+    Path("own/link").symlink_to("../data")
+    for location in ("../data", str(Path("data").resolve()), "link"):
+        model = onnx.load("own/model.onnx", load_external_data=False)
+        model.graph.initializer[0].external_data[0].value = location
+        Path("own/moved.onnx").write_bytes(model.SerializeToString())
+        assert "own folder" in refusal("model own/moved.onnx")
+
+
+def test_a_file_runs_whatever_its_nodes():
+    onnx_file("contrib.onnx", LANGUAGE)
+    onnx_file("selu.onnx", "(float[3] x) => (float[3] y) { y = Selu(x) }")
+    lstm = "(float[5,1,64] x) => (float[5,1,1,16] y) { y = LSTM<hidden_size=16>(x, w, r) }"
+    onnx_file("lstm.onnx", lstm, w=WEIGHTS[None], r=WEIGHTS[None, :, :16])
+    classifier = """(float[N, 1] x) => (int64[N] label, seq(map(int64, float)) scores) {
+        label, raw = ai.onnx.ml.LinearClassifier<
+            coefficients=[1., -1.], intercepts=[0., 0.], classlabels_ints=[0, 1]>(x)
+        scores = ai.onnx.ml.ZipMap<classlabels_int64s=[0, 1]>(raw)
+    }"""
+    onnx_file("ml.onnx", classifier)
+    outcome = timed("contrib.onnx selu.onnx lstm.onnx ml.onnx --dim seq=8")
+    assert outcome.column("status") == ["ok"] * 7 + ["unsupported"]  # OpenVINO lacks ai.onnx.ml
+
+
+def test_between_files_a_difference_is_shown_and_the_results_can_be_read_back():
+    quantised = LINEAR.replace("y = MatMul(x, w)", "v = DequantizeLinear(w, s) y = MatMul(x, v)")
+    onnx_file("float.onnx")
+    onnx_file("int8.onnx", quantised, w=np.round(WEIGHTS * 20).astype("int8"), s=np.float32(0.05))
+    outcome = timed("float.onnx int8.onnx -b onnxruntime --batch 1,8 --save a.json --plot a.svg")
+    assert (outcome.code, outcome.column("model")) == (0, ["float.onnx", "int8.onnx"] * 2)
+    assert noted(outcome, "%") == [False, True] * 2
+    for reading in ("show a.json", "compare a.json a.json", "report a.json -o a.html"):
+        assert xbench(reading).code == 0
+    assert all("int8.onnx" in Path(name).read_text() for name in ("a.svg", "a.html"))
+    assert [row["batch"] for row in api.load("a.json")] == [1, 1, 8, 8]
+
+
+def test_a_runtime_that_disagrees_with_the_baseline_has_no_time():
+    onnx_file("model.onnx")
+    Path("off.py").write_text(
+        "from xbench.backends.onnxruntime import OnnxRuntimeBackend\n"
+        "class Off(OnnxRuntimeBackend):\n"
+        "    def onnx_model(self, *arguments):\n"
+        "        run = super().onnx_model(*arguments)\n"
+        "        return lambda: [1.01 * y for y in run()]\n"
+    )
+    given = {"backend": "onnxruntime,off.py", "threads": 1, "max_time": "1ms"}
+    assert [row["status"] for row in api.run("model", "model.onnx", **given)] == ["ok", "wrong"]
+    assert timed("model.onnx -b onnxruntime,off.py --no-check").column("status") == ["ok"] * 2
+
+
+def test_every_target_gets_the_weights_of_one_build():
+    Path("model.py").write_text(NETWORK)
+    outcome = timed("model.py -b torch,torch:layout=nhwc,onnxruntime,openvino --batch 2")
+    assert (outcome.column("status"), noted(outcome, UNCHECKED)) == (["ok"] * 4, [False] * 4)
+
+
+def test_a_training_step_is_in_train_mode_and_says_what_was_cast():
+    Path("model.py").write_text(
+        "import torch\n"
+        "class Model(torch.nn.Linear):\n"
+        "    def forward(self, x):\n"
+        "        assert self.training and x.dtype == self.weight.dtype == torch.bfloat16\n"
+        "        y = super().forward(x)\n"
+        "        y.register_hook(lambda _: open('backward', 'w').close())\n"
+        "        return y\n"
+        "def build():\n"
+        "    return Model(4, 4).eval(), torch.randn(2, 4)\n"
+    )
+    outcome = timed("model.py --pass backward --dtype bfloat16 --save a.json")
+    assert outcome.column("status") == ["ok", "unsupported"] and Path("backward").exists()
+    assert noted(outcome, "from float32 to bfloat16")[0]
+    assert json.loads(Path("a.json").read_text())["command"][0] == "model"
+
+
+def test_a_failed_export_costs_only_its_columns():
+    Path("model.py").write_text(
+        "import torch\n"
+        "def stubborn(x):\n"
+        "    assert not torch.compiler.is_exporting(), 'not for export'\n"
+        "    return x.mul_(2)\n"
+        "def plain():\n"
+        "    return stubborn, (torch.ones(4),)\n"
+    )
+    outcome = timed("model.py:plain")
+    assert (outcome.code, outcome.column("status")) == (0, ["ok", "unsupported"])
+    assert noted(outcome, "put back")[0] and noted(outcome, "not for export")[1]
+
+
+def test_a_missing_import_names_the_remedy():
+    Path("model.py").write_text("import no_such_package")
+    message = refusal(f"model model.py -b onnxruntime {QUICK}")
+    assert "no_such_package" in message and "python=" in message
