@@ -25,6 +25,7 @@ from xbench.ops.case import PASS, Param, flag
 from xbench.ops.dtypes import EVERY_DTYPE
 from xbench.plan.options import OPTIONS
 from xbench.plan.sweeps import every_param, params_of
+from xbench.plan.targets import DEFAULT_BACKENDS
 from xbench.report import coverage
 from xbench.report.changes import gate_lines
 from xbench.report.records import case_records
@@ -98,9 +99,10 @@ def command(name: str) -> click.Command:
             output.totals_option(),
         ]
         text, examples = RUN, ("run large-kernel --batch 1 -b torch", "run layers.csv --batch 8")
+    shared = _shared_options(None if name in ("expr", "model") else DEFAULT_BACKENDS)
     return Command(
         name,
-        params=[*own, *_shared_options(), *gate.options(than="the baseline"), *_output_options()],
+        params=[*own, *shared, *gate.options(than="the baseline"), *_output_options()],
         callback=partial(_time, name),
         help=text,
         examples=examples,
@@ -178,10 +180,11 @@ def _case_option(param: Param, overriding: bool = False) -> SectionedOption:
     return _list_option(param.name, metavar, text, "Cases", shell_complete=complete, **bare)
 
 
-def _shared_options() -> Iterable[SectionedOption]:
+def _shared_options(backends: str | None) -> Iterable[SectionedOption]:
     for name, option in OPTIONS.items():
         names = [flag(name), f"{name}_"]
-        text = option.help + (f"  [default: {option.default}]" if option.default else "")
+        default = backends if name == "backend" else option.default
+        text = option.help + (f"  [default: {default}]" if default else "")
         if option.metavar is None:
             yield SectionedOption(names, is_flag=True, help=option.help, section=option.section)
         elif option.is_list:

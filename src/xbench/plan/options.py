@@ -114,8 +114,7 @@ class Options:
         str,
         None,
         "TARGET,...",
-        "NAME[==VERSION][:setting=value]... or a .py file. The first is the baseline.  "
-        "[default: torch,megengine]",
+        "NAME[==VERSION][:setting=value]... or a .py file. The first is the baseline.",
         "Targets",
         is_list=True,
     )

@@ -53,8 +53,9 @@ def shift_heap(size: int) -> None:
 
 
 def fill_small_bins() -> None:
-    """Aligning a tensor leaves scraps. While glibc's cache of small blocks has room, they stay
-    there and fence in the freed tensor, so that each of the next seven runs takes new memory.
+    """Prevents tcache fragmentation. An aligned allocation splits small chunks off its ends. While
+    glibc's tcache has room it keeps them, so a freed tensor cannot coalesce with them and is too
+    small to reuse: each of the next seven runs would take new memory.
     """
     malloc = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_size_t)(("malloc", _libc))
     for block in [malloc(size) for size in range(24, 200, 16) for _ in range(8)]:
