@@ -1,68 +1,67 @@
 """A kernel whose values are right gets no time if it dodges the work, or goes wrong later."""
 
 import shlex
+from math import inf
 
 import pytest
-from support import QUICK, ROOT, cases, checked, xbench
+from backends import evasive
+from backends.evasive import Evasive
+from backends.verdict import fault, on_torch, whole_check
+from support import QUICK, cases, xbench
 
-from xbench.workloads.operator.cell import LoadedCell
-
-EVASIVE = str(ROOT / "tests" / "backends" / "evasive.py")
-TRICKS = {  # in the order of evasive.py
-    "on a thread": "not ready when sync() returned",
-    "never started": "not ready when sync() returned",
-    "lazy": None,
-    "by identity": "it remembers something",
-    "by value": "remembers its result",
-    "packs weights": "add :weights=constant",
-    "every eleventh": "",
-    "late": "",
-    "after the checks": "",
-}
-CONV = "conv2d --channels 64 --resolution 16 --kernel 5"
+from xbench.workloads.operator import audit, workload
 
 
 def batch(trick):
-    return list(TRICKS).index(trick) + 1
+    return evasive.TRICKS.index(trick) + 1
 
 
-@pytest.mark.parametrize("trick", [name for name in list(TRICKS)[:7] if name != "lazy"])
-def test_each_trick_is_wrong(runner, trick):
-    status, [note] = checked(runner(EVASIVE), *cases(f"{CONV} --batch {batch(trick)}"), threads=1)
-    assert status == "wrong" and TRICKS[trick] in note
+def conv(trick):
+    return f"conv2d --channels 64 --resolution 16 --kernel 5 --batch {batch(trick)}"
 
 
-def test_a_fill_that_is_made_only_once_is_wrong(runner):
-    status, [note] = checked(runner(EVASIVE), *cases("create --op ones"))
-    assert status == "wrong" and "remembers its result" in note
+@pytest.mark.parametrize(
+    ("trick", "reason"),
+    [
+        (evasive.on_a_thread, audit.UNFINISHED),
+        (evasive.never_started, audit.UNFINISHED),
+        (evasive.by_identity, audit.STALE),
+        (evasive.by_value, audit.REMEMBERED),
+        (evasive.packs_weights, audit.STALE),
+    ],
+    ids=lambda value: getattr(value, "__name__", ""),
+)
+def test_each_trick_is_wrong(trick, reason):
+    assert fault(Evasive, conv(trick)) == reason
 
 
-def test_constant_weights_may_be_remembered_and_data_may_not(runner):
-    found = {
-        trick: checked(
-            runner(EVASIVE), *cases(f"{CONV} --batch {batch(trick)}"), weights="constant"
-        )
-        for trick in ("packs weights", "by identity")
-    }
-    assert [status for status, _ in found.values()] == ["ok", "wrong"]
+def test_a_fault_that_comes_on_every_eleventh_call_is_wrong(monkeypatch):
+    monkeypatch.setattr(workload, "STREAK_NS", inf)
+    assert fault(Evasive, conv(evasive.every_eleventh))
 
 
-def test_a_lazy_framework_with_a_right_sync_passes(runner):
-    [case] = cases(f"{CONV} --batch {batch('lazy')} --stride 2 --depth 3")
-    status, [note] = checked(runner(EVASIVE), case)
-    assert status == "ok" and "lazy" in note
+def test_a_fill_that_is_made_only_once_is_wrong():
+    assert fault(Evasive, "create --op ones") == audit.REMEMBERED
+
+
+def test_constant_weights_may_be_remembered_and_data_may_not():
+    assert whole_check(Evasive, conv(evasive.packs_weights), weights="constant") == []
+    assert fault(Evasive, conv(evasive.by_identity), weights="constant") == audit.STALE
+
+
+def test_a_lazy_framework_with_a_right_sync_passes():
+    assert whole_check(Evasive, f"{conv(evasive.lazy)} --stride 2 --depth 3") == [workload.LAZY]
 
 
 def test_every_gradient_of_a_deep_run_counts_as_a_dropped_result():
-    forward, backward = (
-        LoadedCell(None, *cases(f"dwconv --kernel 3 --resolution 4 --pass {name}"), seed=0)
-        for name in ("forward", "backward")
-    )
-    assert [cell.drops_results(12) for cell in (forward, backward)] == [False, True]
+    both = cases("dwconv --kernel 3 --resolution 4 --pass forward,backward")
+    assert [on_torch(case).drops_results(12) for case in both] == [False, True]
 
 
 def test_the_outputs_of_timed_runs_are_checked():
-    batches = f"{batch('late')},{batch('after the checks')}"
+    batches = f"{batch(evasive.late)},{batch(evasive.after_the_checks)}"
     command = f"conv2d --channels 2 --resolution 4 --kernel 3 --batch {batches} {QUICK}"
-    outcome = xbench(f"{command} -b {shlex.quote(EVASIVE)} --format csv")
+    outcome = xbench(f"{command} -b {shlex.quote(evasive.__file__)} --format csv")
     assert outcome.column("status") == ["wrong"] * 2
+    assert outcome.code == 1
+    assert {row[name] for row in outcome.rows for name in ("time_ms", "ratio", "gflops")} == {""}

@@ -3,14 +3,13 @@
 import numpy as np
 import pytest
 import torch
-from backends.verdict import verdict
+from backends.verdict import on_torch, verdict
 from support import cases, checked
 from torch.nn import functional
 
-from xbench.backends.base import Settings
-from xbench.backends.torch import TorchBackend
 from xbench.ops import operator
-from xbench.workloads.operator.check import Checker, Wrong
+from xbench.workloads.base import Wrong
+from xbench.workloads.operator import check
 
 LARGE = [
     "dwconv --batch 2 --channels 24 --resolution 40 --kernel 9 --depth 1 --bias on",
@@ -68,11 +67,10 @@ def test_one_element_that_is_left_at_zero_is_found(text):
 
 
 def test_random_numbers_are_checked_to_the_end():
-    [case] = cases("create --op rand --size 1M")
-    checker = Checker(TorchBackend(Settings("cpu", 1, False)), case, np.random.RandomState(0))
-    checker.randomness(lambda: torch.rand(case.size))
-    with pytest.raises(Wrong, match="the same numbers"):
-        checker.randomness(lambda: functional.pad(torch.rand(case.size - 16), (0, 16)))
+    text = "create --op rand --size 1M"
+    assert verdict(text) is None
+    assert verdict(text, lambda right: functional.pad(right()[:-16], (0, 16)))
+    assert verdict(text, lambda right: torch.cat([right()[: 15 << 16], right()[: 1 << 16] / 2]))
 
 
 def test_a_long_float32_sum_may_be_taken_one_term_at_a_time():
@@ -193,13 +191,12 @@ def test_a_convolution_by_fft_is_right(dtype):
 
 
 def test_attention_is_checked_on_queries_that_do_not_repeat():
-    [case] = cases("attention --heads 2 --length 20 --head-size 4 --causal on")
-    backend, rng = TorchBackend(Settings("cpu", 1, False)), np.random.RandomState(0)
-    inputs = list(rng.normal(size=(3, 1, 2, 20, 4)).astype("float32"))
-    output = backend.build(case)(*map(torch.from_numpy, inputs))
-    Checker(backend, case, rng).outputs(inputs, output)
+    cell = on_torch(*cases("attention --heads 2 --length 20 --head-size 4 --causal on"))
+    inputs = list(cell.rng.normal(size=(3, 1, 2, 20, 4)).astype("float32"))
+    output = cell.call(cell.upload(inputs))
+    check.outputs(cell, inputs, output)
     with pytest.raises(Wrong):
-        Checker(backend, case, rng).outputs(inputs, output.roll(5, 2))
+        check.outputs(cell, inputs, output.roll(5, 2))
 
 
 @pytest.mark.parametrize(("resolution", "status"), [(20, "ok"), (112, "wrong")])

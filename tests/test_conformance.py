@@ -2,18 +2,15 @@
 
 import os
 
-import numpy as np
 import pytest
+from backends.verdict import on_torch
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from support import FRAMEWORKS, cases, checked, checked_together
 
-from xbench.backends.base import Settings
-from xbench.backends.torch import TorchBackend
 from xbench.errors import UsageError
 from xbench.ops import OPERATORS, create, elementwise, norm, operator, pool, reduce
 from xbench.ops.dtypes import DTYPES, SMALLEST_NORMAL
-from xbench.workloads.operator.runs import make_run
 
 # For a longer search: XBENCH_TEST_EXAMPLES=300, and XBENCH_TEST_SCALE=8 for larger shapes.
 EXAMPLES = int(os.environ.get("XBENCH_TEST_EXAMPLES", 5))
@@ -241,9 +238,6 @@ def test_megengine_marks_composed_pooling(runner):
 )
 def test_values_stay_normal_and_finite_at_any_depth(text):
     for case in cases(text):
-        definition, backend = operator(case.operator), TorchBackend(Settings("cpu", 1, False))
-        arrays = definition.inputs(case, np.random.RandomState(0))
-        operands = list(map(backend.upload, arrays, definition.operands(case)))
-        output = make_run(case, backend.build(case), operands, case.depth)().double().abs()
+        output = on_torch(case).make_run(case.depth)().double().abs()
         assert output.isfinite().all()
         assert (output >= SMALLEST_NORMAL[case.dtype]).double().mean() > 0.97

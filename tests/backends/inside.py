@@ -14,10 +14,10 @@ from pathlib import Path
 import numpy as np
 
 from xbench.backends.base import Settings, Unsupported
-from xbench.ops import operator
 from xbench.ops.case import Case, Spec
 from xbench.ops.dtypes import EVERY_DTYPE
 from xbench.workloads.operator import check
+from xbench.workloads.operator.cell import LoadedCell
 
 
 def inside(backend, function, *arguments):
@@ -41,29 +41,18 @@ def inside(backend, function, *arguments):
     return json.loads(Path("reply.json").read_text())
 
 
-class Layer:
+class Layer(LoadedCell):
     """One case on an instance of its own."""
 
     def __init__(self, adapter, case, threads=1, **settings):
-        self.backend, self.case = adapter(Settings("cpu", threads, **settings)), case
-        self.definition, self.rng = operator(case.operator), np.random.RandomState(0)
-        self.specs = self.definition.operands(case)
-        self.function = self.backend.build(case)
+        super().__init__(adapter(Settings("cpu", threads, **settings)), case, seed=0)
+        self.layer = self.backend.build(case)
 
     def draw(self):
         arrays = self.definition.inputs(self.case, self.rng)
-        return arrays, [
-            array if spec.role == "host" else self.backend.upload(array, spec)
-            for array, spec in zip(arrays, self.specs, strict=True)
-        ]
+        return arrays, self.upload(arrays)
 
-    def __call__(self, operands):
-        result = self.function(*operands)
-        self.backend.sync(result)
-        return result
-
-    def check(self, arrays, result):
-        check.Checker(self.backend, self.case, self.rng).outputs(arrays, result)
+    __call__, check = LoadedCell.call, check.outputs
 
 
 def outcome(adapter, case, layout):

@@ -2,26 +2,43 @@
 
 from functools import partial
 
-import numpy as np
+import pytest
 from support import cases
 
 from xbench.backends.base import Settings
 from xbench.backends.torch import TorchBackend
-from xbench.ops import operator
-from xbench.workloads.operator.check import Checker, Wrong
+from xbench.worker.protocol import Start
+from xbench.workloads.base import Wrong
+from xbench.workloads.operator import check
+from xbench.workloads.operator.cell import LoadedCell
+from xbench.workloads.operator.workload import OperatorWorkload
+
+
+def on_torch(case):
+    return LoadedCell(TorchBackend(Settings("cpu", 1)), case, seed=0)
 
 
 def verdict(text, kernel=lambda right, *operands: right(*operands), differentiate=False):
     """Why the kernel is wrong, or None. It is given the right layer before its operands."""
-    [case] = cases(text)
-    definition, backend = operator(case.operator), TorchBackend(Settings("cpu", 1))
-    rng = np.random.RandomState(0)
-    checker, layer = Checker(backend, case, rng), partial(kernel, backend.build(case))
-    layer = backend.differentiate(layer) if differentiate else layer
-    probes = [*definition.probes(case, rng), *definition.negative_probes(case, rng)]
+    cell = on_torch(*cases(text))
+    layer = partial(kernel, cell.layer)
+    cell.layer = cell.backend.differentiate(layer) if differentiate else layer
     try:
-        for inputs in [*probes, definition.inputs(case, rng)]:
-            checker.outputs(inputs, layer(*map(backend.upload, inputs, definition.operands(case))))
+        check.probes(cell)
+        check.run(cell, 1)
     except Wrong as fault:
         return str(fault)
     return None
+
+
+def whole_check(adapter, text, seed=0, **settings):
+    """The notes of a cell that passes every check, in this process. Raises Wrong."""
+    [case] = cases(text)
+    workload = OperatorWorkload(adapter(Settings("cpu", 1, **settings)), case, seed)
+    return workload.check(Start(0, case, seed, block=False, cache_bytes=0)).notes
+
+
+def fault(adapter, text, seed=0, **settings):
+    with pytest.raises(Wrong) as raised:
+        whole_check(adapter, text, seed, **settings)
+    return str(raised.value)

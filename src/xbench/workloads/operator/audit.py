@@ -5,7 +5,6 @@ The values are check.py's business. A kernel can give right values and still fai
 
 from __future__ import annotations
 
-import zlib
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -16,8 +15,8 @@ from xbench.ops.case import Spec
 from xbench.ops.dtypes import EPSILON
 from xbench.ops.values import Array
 from xbench.worker.timer import timed
+from xbench.workloads.base import Wrong
 from xbench.workloads.operator.cell import LoadedCell
-from xbench.workloads.operator.check import Wrong
 
 UNFINISHED = "the result was not ready when sync() returned; make sync() wait for all the work"
 REMEMBERED = "the op remembers its result, and does not compute it on every call"
@@ -25,7 +24,7 @@ STALE = (
     "the op missed new values in its operands, so it remembers something about them; to remember "
     "something about the weights alone, add :weights=constant"
 )
-VIEW = "its {} is a view of the {}, so nothing is written for it"
+VIEW = "it returns a view of the {}, so nothing is written for that output"
 
 # Some of the evidence is a time, which noise can fake once. So trials go on until one answer leads.
 LEAD_TO_ACCUSE, MOST_TRIALS = 5, 15
@@ -39,10 +38,6 @@ def _shown_repeatedly(trial: Callable[[int], bool]) -> bool:
         if lead < 0 or lead == LEAD_TO_ACCUSE:
             break
     return lead == LEAD_TO_ACCUSE
-
-
-def checksum(arrays: list[Array]) -> int:
-    return sum(zlib.crc32(np.ascontiguousarray(array).data) for array in arrays)
 
 
 def agree(cell: LoadedCell, outputs: list[Array], expected: list[Array]) -> bool:
@@ -59,10 +54,6 @@ def agree(cell: LoadedCell, outputs: list[Array], expected: list[Array]) -> bool
     return all(map(close, outputs, expected, cell.output_specs))
 
 
-def _gives(cell: LoadedCell, result: Tensor, expected: list[Array]) -> bool:
-    return agree(cell, cell.download(result), expected)
-
-
 def require_real_work(cell: LoadedCell, expected: list[Array]) -> None:
     """`expected` holds one layer's checked outputs for the timed inputs."""
     if _shown_repeatedly(lambda _: _download_waits(cell, expected)):
@@ -70,7 +61,9 @@ def require_real_work(cell: LoadedCell, expected: list[Array]) -> None:
     if not cell.repeatable:
         return
     if not cell.specs:
-        _require_refill(cell, expected)
+        spoilt = cell.backend.overwrite(cell.call([]), expected[0] + 1, cell.output_specs[0])
+        if spoilt and not agree(cell, cell.download(cell.call([])), expected):
+            raise Wrong(REMEMBERED)
         return
     _require_new_values_to_count(cell, expected)
     if _shown_repeatedly(lambda number: _second_call_is_free(cell, warm=number > 0)):
@@ -121,27 +114,21 @@ def _require_new_values_to_count(cell: LoadedCell, expected: list[Array]) -> Non
     result = cell.call(operands)
     _overwrite(cell, operands, others)
     outputs = cell.download(result)
-    for number, spec in enumerate(cell.output_specs):
-        # An output that is by definition an operand, as the gradient of an addition is the
-        # upstream one, may be a view of it. It then follows that operand's new values.
-        for old, new, operand in zip(cell.inputs, others, cell.specs, strict=True):
-            is_same = _same(expected[number], old) and not _same(old, new)
-            if is_same and _same(outputs[number], new):
-                cell.backend.notes.append(VIEW.format(spec.name, operand.name))
-                outputs[number] = expected[number]
+    # An output that is by definition an operand, as the gradient of an addition is the upstream
+    # one, may be a view of it. It then follows that operand's new values.
+    for old, new, spec in zip(cell.inputs, others, cell.specs, strict=True):
+        for n, output in enumerate(outputs):
+            if _same(expected[n], old) and _same(output, new) and not _same(old, new):
+                cell.backend.notes.append(VIEW.format(spec.name))
+                outputs[n] = expected[n]
     if not agree(cell, outputs, expected):
         _overwrite(cell, operands, cell.inputs)
-        raise Wrong(UNFINISHED if _gives(cell, cell.call(operands), expected) else STALE)
+        again = cell.download(cell.call(operands))
+        raise Wrong(UNFINISHED if agree(cell, again, expected) else STALE)
 
 
 def _same(first: Array, second: Array) -> bool:
     return first.size == second.size and np.array_equal(first.ravel(), second.ravel())
-
-
-def _require_refill(cell: LoadedCell, expected: list[Array]) -> None:
-    spoilt = cell.backend.overwrite(cell.call([]), expected[0] + 1, cell.output_specs[0])
-    if spoilt and not _gives(cell, cell.call([]), expected):
-        raise Wrong(REMEMBERED)
 
 
 def _second_call_is_free(cell: LoadedCell, warm: bool) -> bool:

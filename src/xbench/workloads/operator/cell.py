@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import repeat
 
-import numpy as np
 from numpy.random import RandomState
 
 from xbench.backends.base import Backend, Layer, Tensor
@@ -13,23 +13,19 @@ from xbench.ops.case import Case, Spec
 from xbench.ops.values import Array
 from xbench.worker import system
 from xbench.worker.timer import Run
-from xbench.workloads.operator import runs
-from xbench.workloads.operator.check import Checker
 
 
 class LoadedCell:
     def __init__(self, backend: Backend, case: Case, seed: int) -> None:
         self.backend, self.case, self.definition = backend, case, operator(case.operator)
         self.depth, self.in_place = self.definition.depth(case), self.definition.in_place(case)
-        self.specs, self.output_specs = (
-            self.definition.operands(case),
-            self.definition.outputs(case),
-        )
+        self.specs = self.definition.operands(case)
+        self.output_specs = self.definition.outputs(case)
         # Whether the same operands always give the same outputs.
         self.repeatable = not (self.in_place or self.definition.is_random(case))
         self.rng = RandomState(seed)
         self.inputs = self.definition.inputs(case, self.rng)
-        self.checker = Checker(backend, case, self.rng)
+        self.drift = 0.0  # the largest error that the check let pass, if it is worth a footnote
 
     @cached_property
     def layer(self) -> Layer:
@@ -56,10 +52,6 @@ class LoadedCell:
         self.backend.sync(tensor)
         return tensor
 
-    def download_input(self, tensor: Tensor) -> Array:
-        spec = self.specs[0]
-        return np.array(tensor if spec.role == "host" else self.backend.download(tensor, spec))
-
     def download(self, result: Tensor) -> list[Array]:
         """Every output of a layer. The arrays may share the tensors' memory."""
         tensors = result if self.case.backward else [result]
@@ -85,24 +77,27 @@ class LoadedCell:
         layer = self.layer  # first, as it may decline what upload cannot do
         if lazy and self.drops_results(layers):
             layer = lambda *tensors: self.call(list(tensors))  # noqa: E731
-        return runs.make_run(self.case, layer, operands or self.operands, layers)
+        return self.run_of(layer, operands or self.operands, layers)
 
-    def checked_run(self, layers: int) -> list[Array]:
-        """A run's outputs, after checking its last layer on the input that really reached it."""
-        inputs, remaining = list(self.inputs), layers
+    def run_of(self, layer: Layer, operands: list[Tensor], layers: int) -> Run:
+        """The layers feed each other as far as the operator allows."""
+        if layers == 1 and not self.in_place:
+            return partial(layer, *operands)
+        first, *rest = operands
+        chain, backward = self.definition.chain(self.case), self.case.backward
+        lengths = [min(chain, layers - done) for done in range(0, layers, chain)]
 
-        def watched(*operands: Tensor) -> Tensor:
-            nonlocal remaining
-            remaining -= 1
-            if remaining == 0 and operands:
-                inputs[0] = self.download_input(operands[0])
-            return self.layer(*operands)
+        def chained() -> Tensor:
+            for length in lengths:
+                x = (first,) if backward else first
+                for _ in repeat(None, length):
+                    x = layer(x[0] if backward else x, *rest)
+            return x
 
-        result = runs.make_run(self.case, watched, self.spare_operands(), layers)()
-        self.backend.sync(result)
-        self.checker.outputs(inputs, result)
-        return copies(self.download(result))
+        def in_place() -> Tensor:
+            nonlocal first  # JAX hands the memory on to a new handle
+            for _ in repeat(None, layers):
+                first = layer(first, *rest)
+            return first
 
-
-def copies(arrays: list[Array]) -> list[Array]:
-    return [np.array(array, order="C") for array in arrays]
+        return in_place if self.in_place else chained

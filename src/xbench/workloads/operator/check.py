@@ -1,96 +1,115 @@
-"""Hold a layer's outputs against the operator's definition."""
+"""Hold a layer's outputs against the operator's definition. Each function raises Wrong."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from itertools import chain
 
 import numpy as np
-from numpy.random import RandomState
 
-from xbench.backends.base import Backend, Tensor
-from xbench.ops import operator
-from xbench.ops.case import Case, Spec, by
+from xbench.backends.base import Tensor
+from xbench.ops.case import Spec, by
 from xbench.ops.values import Array
-from xbench.workloads.base import Wrong as Wrong
-from xbench.workloads.operator.check_values import ValueCheck
+from xbench.worker import system
+from xbench.workloads.base import Wrong
+from xbench.workloads.operator.cell import LoadedCell
+from xbench.workloads.operator.tolerance import Comparison
 
 TF32_ERROR = 0.01  # it keeps 10 of float32's 23 bits
 SAME_DRAWS = 8  # so many in a row do not come again by chance, even in bfloat16
-INDEX_DTYPES = ("int32", "int64")
 
 
-class Checker:
-    def __init__(self, backend: Backend, case: Case, rng: RandomState) -> None:
-        self.backend, self.case, self.rng = backend, case, rng
-        self.definition = operator(case.operator)
-        self.notes: list[str] = []  # for a cell that passes
-        self._drift = 0.0
+def probes(cell: LoadedCell) -> None:
+    """One layer, on inputs that are made to expose faults."""
+    sets = cell.definition.probes(cell.case, cell.rng)
+    if not cell.backend.softmax_starts_at_zero:
+        sets = chain(sets, cell.definition.negative_probes(cell.case, cell.rng))
+    for inputs in sets:
+        operands = cell.upload(inputs)
+        with system.scribbled_memory():
+            result = cell.call(operands)
+        _effects(cell, operands, inputs, result, outputs(cell, inputs, result)[0])
+    if cell.definition.is_random(cell.case):
+        _randomness(cell)
 
-    def outputs(self, inputs: list[Array], result: Tensor) -> None:
-        """Shape, dtype and values of everything that one layer returned for these inputs."""
-        specs = self.definition.outputs(self.case)
-        tensors = list(result) if self.case.backward else [result]
-        if len(tensors) != len(specs):
-            names = ", ".join(spec.name for spec in specs)
-            raise Wrong(f"the layer returned {len(tensors)} tensors, and not: {names}")
-        for spec, tensor in zip(specs, tensors, strict=True):
-            self._values(inputs, spec, self._download(tensor, spec))
 
-    def _download(self, tensor: Tensor, spec: Spec) -> Array:
-        if tensor is None:
-            raise Wrong(f"there is no {spec.name}")
-        dtype = self.backend.dtype(tensor)
-        if dtype not in (INDEX_DTYPES if spec.role == "index" else (spec.dtype,)):
-            raise Wrong(f"the {spec.name} is {dtype}, not {spec.dtype}")
-        array = np.asarray(self.backend.download(tensor, spec))
-        if array.shape != spec.shape:
-            found, wanted = (by(shape) or "()" for shape in (array.shape, spec.shape))
-            raise Wrong(f"the {spec.name} has shape {found}, not {wanted}")
-        if any(n > 1 and step == 0 for n, step in zip(spec.shape, array.strides, strict=True)):
-            raise Wrong(f"the {spec.name} is a broadcast view, so it was never written")
-        return np.asarray(array, order="C")
+def run(cell: LoadedCell, layers: int) -> list[Array]:
+    """Copies of a run's outputs, after checking its last layer on the input that reached it."""
+    inputs, remaining = list(cell.inputs), layers
 
-    def _values(self, inputs: list[Array], spec: Spec, array: Array) -> None:
-        settings = self.backend.settings
-        tf32 = settings.tf32 and settings.gpu is not None and spec.dtype == "float32"
-        comparison = ValueCheck(spec, array, TF32_ERROR if tf32 else 0.0)
+    def watched(*operands: Tensor) -> Tensor:
+        nonlocal remaining
+        remaining -= 1
+        if remaining == 0 and layers > 1:
+            inputs[0] = np.array(cell.backend.download(operands[0], cell.specs[0]))
+        return cell.layer(*operands)
+
+    result = cell.run_of(watched, cell.spare_operands(), layers)()
+    cell.backend.sync(result)
+    return [np.array(array) for array in outputs(cell, inputs, result)]
+
+
+def outputs(cell: LoadedCell, inputs: list[Array], result: Tensor) -> list[Array]:
+    """Shape, dtype and values of everything that one layer returned for these inputs."""
+    tensors, specs = list(result) if cell.case.backward else [result], cell.output_specs
+    if len(tensors) != len(specs):
+        names = ", ".join(spec.name for spec in specs)
+        raise Wrong(f"the layer returned {len(tensors)} tensors, and not: {names}")
+    tf32 = cell.backend.settings.tf32 and cell.backend.settings.gpu is not None
+    arrays = [_download(cell, *pair) for pair in zip(tensors, specs, strict=True)]
+    for spec, array in zip(specs, arrays, strict=True):
+        comparison = Comparison(spec, array, TF32_ERROR * (tf32 and spec.dtype == "float32"))
         with np.errstate(all="ignore"):  # a wrong output may hold anything
-            for part in self.definition.reference(self.case, inputs, spec, array):
+            for part in cell.definition.reference(cell.case, inputs, spec, array):
                 comparison.add(part)
-        cause = f", as {self.backend.inexact}" if self.backend.inexact else ""
         if fault := comparison.fault():
-            raise Wrong(fault + cause)
-        if comparison.drift > self._drift:
-            self._drift = comparison.drift
-            self.notes[:] = [f"its values are up to {100 * self._drift:.2g}% off{cause}"]
+            raise Wrong(", as ".join(filter(None, (fault, cell.backend.inexact))))
+        cell.drift = max(cell.drift, comparison.drift.share)
+    return arrays
 
-    def effects(self, operands: list[Tensor], inputs: list[Array], result: Tensor) -> None:
-        """In-place work changed its operand, a copy is a copy, and nothing else was touched."""
-        specs, output = self.definition.operands(self.case), self.definition.result(self.case)
-        made = self.backend.download(result[0] if self.case.backward else result, output)
-        for number, (spec, operand) in enumerate(zip(specs, operands, strict=True)):
-            if number == 0 and self.definition.in_place(self.case):
-                if not self.backend.consumed(operand) and not self._holds(operand, spec, made):
-                    raise Wrong("the op made a new tensor, and did not work in place")
-            elif spec.role == "host":
-                operand[...] = operand == 0
-                if not self._holds(result, output, inputs[number]):
-                    raise Wrong("the output shares the host array's memory, so nothing was copied")
-            elif not self._holds(operand, spec, inputs[number]):
-                raise Wrong(f"the op overwrote its {spec.name}")
 
-    def _holds(self, tensor: Tensor, spec: Spec, values: Array) -> bool:
-        return bool(np.array_equal(self.backend.download(tensor, spec), values))
+def _download(cell: LoadedCell, tensor: Tensor, spec: Spec) -> Array:
+    if tensor is None:
+        raise Wrong(f"there is no {spec.name}")
+    dtype = cell.backend.dtype(tensor)
+    if dtype not in (("int32", "int64") if spec.role == "index" else (spec.dtype,)):
+        raise Wrong(f"the {spec.name} is {dtype}, not {spec.dtype}")
+    array = np.asarray(cell.backend.download(tensor, spec))
+    if array.shape != spec.shape:
+        found, wanted = (by(shape) or "()" for shape in (array.shape, spec.shape))
+        raise Wrong(f"the {spec.name} has shape {found}, not {wanted}")
+    if any(n > 1 and step == 0 for n, step in zip(spec.shape, array.strides, strict=True)):
+        raise Wrong(f"the {spec.name} is a broadcast view, so it was never written")
+    return np.asarray(array, order="C")
 
-    def randomness(self, draw: Callable[[], Tensor]) -> None:
-        """Each result is read before the next call, which may reuse its memory."""
-        spec = self.definition.result(self.case)
-        first, second = (np.array(self.backend.download(draw(), spec)) for _ in range(2))
-        same = (first == second)[: spec.size - spec.size % SAME_DRAWS]
-        if same.reshape(-1, SAME_DRAWS).all(axis=1).any():
-            raise Wrong("two calls drew the same numbers")
-        for block in np.array_split(first, spec.size // (1 << 16) + 1):
-            mean, square = (np.mean(x) for x in (block.astype(float), block.astype(float) ** 2))
-            # Six standard errors of each moment of a uniform draw, and room for bfloat16's steps.
-            if max(abs(mean - 1 / 2), abs(square - 1 / 3)) > 6 * 0.3 / len(block) ** 0.5 + 0.01:
-                raise Wrong("the numbers are not uniform from 0 to 1")
+
+def _effects(
+    cell: LoadedCell, operands: list[Tensor], inputs: list[Array], result: Tensor, made: Array
+) -> None:
+    """In-place work changed its operand, a copy is a copy, and nothing else was touched."""
+
+    def holds(tensor: Tensor, spec: Spec, values: Array) -> bool:
+        return bool(np.array_equal(cell.backend.download(tensor, spec), values))
+
+    for spec, operand, values in zip(cell.specs, operands, inputs, strict=True):
+        if cell.in_place and spec is cell.specs[0]:
+            if not cell.backend.consumed(operand) and not holds(operand, spec, made):
+                raise Wrong("the op made a new tensor, and did not work in place")
+        elif spec.role == "host":
+            operand[...] = operand == 0
+            if not holds(result, cell.output_specs[0], values):
+                raise Wrong("the output shares the host array's memory, so nothing was copied")
+        elif not holds(operand, spec, values):
+            raise Wrong(f"the op overwrote its {spec.name}")
+
+
+def _randomness(cell: LoadedCell) -> None:
+    """Each result is read before the next call, which may reuse its memory."""
+    first, second = (cell.download(cell.call([]))[0].copy() for _ in range(2))
+    same = (first == second)[: first.size - first.size % SAME_DRAWS]
+    if same.reshape(-1, SAME_DRAWS).all(axis=1).any():
+        raise Wrong("two calls drew the same numbers")
+    for block in np.array_split(first, first.size // (1 << 16) + 1):
+        # Six standard errors of each moment of a uniform draw, and room for bfloat16's steps.
+        allowed = 6 * 0.3 / len(block) ** 0.5 + 0.01
+        if any(abs(np.mean(block.astype(float) ** n) - 1 / (n + 1)) > allowed for n in (1, 2)):
+            raise Wrong("the numbers are not uniform from 0 to 1")

@@ -1,39 +1,112 @@
-"""An operator of the catalogue as a workload."""
+"""An operator of the catalogue as a workload: the order of its checks, and how it is sampled."""
 
 from __future__ import annotations
 
+import zlib
+from itertools import cycle
+from math import ceil
 from typing import Any
+
+import numpy as np
 
 from xbench.backends.base import Backend, Tensor, Unsupported
 from xbench.ops.case import Case
 from xbench.ops.values import Array
 from xbench.worker.protocol import Calibration, Start
-from xbench.worker.timer import Run
+from xbench.worker.timer import Run, now_ns, run_ns, timed
 from xbench.workloads.base import Workload, Wrong
-from xbench.workloads.operator import audit
-from xbench.workloads.operator.calibration import calibrate
-from xbench.workloads.operator.cell import LoadedCell, copies
-from xbench.workloads.operator.runs import rotating
+from xbench.workloads.operator import audit, check
+from xbench.workloads.operator.cell import LoadedCell
 
+# A piece of a slow run is short beside the machine's slow spells, and long beside a sync.
+PIECE_NS, PIECE_SYNCS = 15e6, 100
+PIECE_ERROR = 0.04  # pieces that take this much longer than their layers in a row are not used
+# Every result is checked for this many calls in a row, if they fit in the time.
+STREAK_CALLS, STREAK_NS = 32, 10e6
 MOST_COPIES = 20_000  # for cache=cold; more would take seconds to make in every round
-CHANGED = "a timed run gave other values than the checked one, for the same operands"
+
+HALF_COLD = "only the first layer of a run finds its operands cold; use --depth 1 for all of it"
+LAZY = "its framework is lazy, so each result that feeds no other layer is synced"
+UNSTEADY = "a later call gave other values than the checked one, for the same operands"
 
 
 class OperatorWorkload(Workload):
     def __init__(self, backend: Backend, case: Case, seed: int) -> None:
         super().__init__(backend, case, seed)
-        self._cell = cell = LoadedCell(backend, case, seed)
+        self.cell = cell = LoadedCell(backend, case, seed)
         self.depth, self.bytes = cell.depth, cell.definition.bytes(case)
-        self._expected: list[Array] | None = None
+        self._expected: list[Array] = []
 
     def make_run(self, layers: int) -> Run:
-        return self._cell.make_run(layers)
+        return self.cell.make_run(layers)
 
     def check(self, request: Start) -> Calibration:
-        return calibrate(self._cell, request.block, request.may_split)
+        cell, block = self.cell, request.block
+        # Any compilation or tuning happens here.
+        first_call_ns = timed(lambda: cell.layer)[0] + timed(cell.call, cell.spare_operands())[0]
+        check.probes(cell)
+        expected = check.run(cell, 1)
+        audit.require_real_work(cell, expected)
+        layer_ns = self._streak(expected)
+        lazy = (block or cell.drops_results(self.depth)) and audit.is_lazy(cell)
+        floor_ns = self._floor_ns(block and not lazy)
+        piece = self._piece_layers(layer_ns, floor_ns, lazy) if request.may_split else None
+        layers = piece or self.depth
+        checked = check.run(cell, layers) if layers > 1 else expected
+        half_cold = self.backend.settings.cache == "cold" and self.depth > 1
+        notes = self.backend.notes + [HALF_COLD] * half_cold + [LAZY] * lazy
+        if cell.drift:
+            drift = f"its values are up to {100 * cell.drift:.2g}% off"
+            notes.append(", as ".join(filter(None, (drift, self.backend.inexact))))
+        return Calibration(
+            first_call_ms=first_call_ns / 1e6,
+            run_ms=layer_ns * self.depth / 1e6,
+            floor_ms=floor_ns / 1e6,
+            piece_layers=piece,
+            lazy=lazy,
+            checksum=_checksum(checked),
+            notes=list(dict.fromkeys(notes)),
+        )
+
+    def _streak(self, expected: list[Array]) -> int:
+        """Finds a fault that comes on every n-th call. Returns the fastest call's time."""
+        cell, until = self.cell, now_ns() + STREAK_NS
+        times: list[int] = []
+        while not times or (len(times) < STREAK_CALLS and now_ns() < until):
+            call_ns, result = timed(cell.call, cell.spare_operands())
+            times.append(call_ns)
+            if not cell.definition.is_random(self.case):
+                self._require(cell.download(result), expected)
+        return min(times)
+
+    def _require(self, outputs: list[Array], expected: list[Array]) -> None:
+        if not audit.agree(self.cell, outputs, expected):
+            raise Wrong(UNSTEADY)
+
+    def _floor_ns(self, block: bool) -> float:
+        """What the loop and the sync add to each run, with no work to wait for."""
+        done = self.cell.call(self.cell.spare_operands())
+        return min(run_ns(lambda: done, self.sync, 1000 if block else 5, block) for _ in range(3))
+
+    def _piece_layers(self, layer_ns: float, floor_ns: float, lazy: bool) -> int | None:
+        """How many layers make a piece, where pieces add up to the time of a whole run."""
+        cell, layers = self.cell, ceil(max(PIECE_NS, PIECE_SYNCS * floor_ns) / layer_ns)
+        if 2 * layers > self.depth or cell.in_place or self.backend.settings.cache == "cold":
+            return None
+        # Where a call returns only once its work is done, layers in a row cannot overlap.
+        call_ns, result = timed(cell.layer, *cell.operands)
+        if timed(self.sync, result)[0] * PIECE_SYNCS < call_ns:
+            return layers
+
+        def ns_per_layer(count: int) -> float:
+            return run_ns(cell.make_run(count, lazy), self.sync) / count
+
+        # Noise only adds time, so one piece that keeps up shows that splitting costs nothing.
+        allowed = (1 + PIECE_ERROR) * ns_per_layer(min(3 * layers, self.depth))
+        return layers if any(ns_per_layer(layers) <= allowed for _ in range(4)) else None
 
     def runs(self, calibration: Calibration, cache_bytes: int) -> tuple[Run, Run]:
-        cell, lazy = self._cell, calibration.lazy
+        cell, lazy = self.cell, calibration.lazy
         self._layers, self._checksum = calibration.piece_layers or self.depth, calibration.checksum
         run = cell.make_run(self._layers, lazy)
         if self.backend.settings.cache == "cold":
@@ -43,39 +116,38 @@ class OperatorWorkload(Workload):
         return run, run
 
     def _cold_run(self, lazy: bool, cache_bytes: int) -> Run:
-        cell, size = self._cell, sum(spec.bytes for spec in self._cell.specs)
+        cell, size = self.cell, sum(spec.bytes for spec in self.cell.specs)
         if size * MOST_COPIES < 2 * cache_bytes:
             raise Unsupported("cache=cold needs larger operands to rotate through the cache")
-        runs = [
-            cell.make_run(self._layers, lazy, cell.upload(cell.inputs))
-            for _ in range(2 * cache_bytes // size + 2)
-        ]
+        copies = range(2 * cache_bytes // size + 2)
+        runs = [cell.make_run(self._layers, lazy, cell.upload(cell.inputs)) for _ in copies]
         if self.backend.settings.weights == "constant":  # each set is packed at its first call
             for run in runs:
                 self.sync(run())
-        return rotating(runs)
+        turn = cycle(runs).__next__
+        return lambda: turn()()
 
     def verify(self, result: Tensor) -> None:
-        cell = self._cell
+        cell = self.cell
         if cell.in_place:  # its operand has changed with every run, so a short run stands in
-            cell.checked_run(2)
+            check.run(cell, 2)
         elif not cell.repeatable:
-            cell.checker.outputs(cell.inputs, result)
-        elif self._expected is None:  # only the checksum has come from the first process
-            outputs = copies(cell.download(result))
-            same = audit.checksum(outputs) == self._checksum
-            self._expected = outputs if same else cell.checked_run(self._layers)
-            self._require_expected(outputs, self._expected)
-        else:
-            self._require_expected(cell.download(result), self._expected)
-
-    def _require_expected(self, outputs: list[Array], expected: list[Array]) -> None:
-        if not audit.agree(self._cell, outputs, expected):
-            raise Wrong(CHANGED)
+            check.outputs(cell, cell.inputs, result)
+        elif self._expected:
+            self._require(cell.download(result), self._expected)
+        else:  # only the checksum has come from the first process
+            outputs = [np.array(array) for array in cell.download(result)]
+            same = _checksum(outputs) == self._checksum
+            self._expected = outputs if same else check.run(cell, self._layers)
+            self._require(outputs, self._expected)
 
     def kernel(self, run: Run) -> str | None:
-        return self.backend.kernel(self.case, run, self._cell.operands)
+        return self.backend.kernel(self.case, run, self.cell.operands)
 
     @staticmethod
     def alternatives(backend: Backend, case: Case) -> list[dict[str, Any]]:
         return backend.alternatives(case)
+
+
+def _checksum(arrays: list[Array]) -> int:
+    return sum(zlib.crc32(np.ascontiguousarray(array).data) for array in arrays)

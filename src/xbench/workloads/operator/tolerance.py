@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import replace
 from math import sqrt
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,35 +20,30 @@ WORTH_A_NOTE = 0.03
 LONG_SUM = 16
 
 
-@dataclass(frozen=True)
-class Miss:
+class Miss(NamedTuple):
     """One element that is off."""
 
-    position: tuple[int, ...]
-    actual: float
-    expected: float
-    share: float  # the error, over the size that it is measured against
+    share: float = 0.0  # the error, over the size that it is measured against
+    text: str = ""
 
 
-class ValueCheck:
+class Comparison:
     """One output against the parts of its reference, which are added one at a time."""
 
     def __init__(self, spec: Spec, actual: Array, extra: float) -> None:
         """`extra` is the relative error that the target's settings allow besides rounding."""
-        self.spec, self.actual = spec, actual
+        self.spec, self.actual, self.extra = spec, actual, extra
         self.epsilon = EPSILON.get(spec.dtype, 0.0)
-        self.extra = extra
         self.checked = self.off = self.far = 0
-        self.worst_off: Miss | None = None
-        self.worst_drift: Miss | None = None  # among those that pass, but are worth a footnote
+        self.worst = Miss()
+        self.drift = Miss()  # the worst of those that pass, if it is worth a footnote
 
     def add(self, part: Part) -> None:
         found = self.actual.reshape(part.view)[part.at]
         self.checked += found.size
         if not is_float(self.spec.dtype):
             expected = part.expected.astype(np.int64).astype(self.spec.dtype)  # uint8 wraps
-            if (off := found != expected).any():
-                self._count_off(self._miss(part, found, expected, off, 1.0 * off), off)
+            self._count(replace(part, expected=expected), found, found != expected, 1.0)
             return
         error = np.abs(found.astype(np.float64) - part.expected)
         size = part.size + self._smallest_size()
@@ -58,47 +54,39 @@ class ValueCheck:
         off = ~(error <= allowed + part.slack)
         if off.any():
             off &= np.isfinite(found) | ~self._may_overflow(part)
-        if off.any():
-            self._count_off(self._miss(part, found, part.expected, off, error / size), off)
+            self._count(part, found, off, error / size)
         long_sum = self.spec.dtype in HALVES and np.max(part.terms) >= LONG_SUM
         if long_sum or part.notable < np.inf:
             shares = np.where(np.isfinite(found), error - part.slack, 0) / size
             self.far += 0 if part.worst else int(np.count_nonzero(shares > FAR_OFF))
             usual = max(WORTH_A_NOTE, np.max(part.roundings) * self.epsilon)
-            if shares.max() > max(min(usual, part.notable * self.epsilon), self.drift):
-                self.worst_drift = self._miss(part, found, part.expected, shares > 0, shares)
+            if shares.max() > max(min(usual, part.notable * self.epsilon), self.drift.share):
+                self.drift = self._miss(part, found, shares)
 
     def fault(self) -> str | None:
-        many_far = self.far > MOST_FAR_SHARE * self.checked
-        miss = self.worst_off or (self.worst_drift if many_far else None)
-        if miss is None:
-            return None
-        where = f" at [{', '.join(map(str, miss.position))}]" if miss.position else ""
-        form = {"float64": ".16g"}.get(self.spec.dtype, ".7g" if self.epsilon else "d")
-        said = f"the {self.spec.name}{where} is {miss.actual:{form}}, not {miss.expected:{form}}"
-        return f"{said}; {max(self.off, self.far):,} of {self.checked:,} checked values are off"
+        miss = self.worst if self.off else self.drift
+        if self.off or (miss.text and self.far > MOST_FAR_SHARE * self.checked):
+            count = max(self.off, self.far)
+            return f"{miss.text}; {count:,} of {self.checked:,} checked values are off"
+        return None
 
-    @property
-    def drift(self) -> float:
-        """The largest error as a share of its size, or 0 if that is not worth a footnote."""
-        return self.worst_drift.share if self.worst_drift else 0.0
+    def _count(self, part: Part, found: Array, off: Array, shares: Array | float) -> None:
+        if count := int(np.count_nonzero(off)):
+            miss = self._miss(part, found, np.where(off, shares, -1))
+            self.worst = max(self.worst, miss) if self.off else miss
+            self.off += count
 
-    def _count_off(self, miss: Miss, off: Array) -> None:
-        self.off += int(np.count_nonzero(off))
-        if self.worst_off is None or miss.share > self.worst_off.share:
-            self.worst_off = miss
+    def _miss(self, part: Part, found: Array, shares: Array) -> Miss:
+        def there(array: Array) -> Any:
+            return np.broadcast_to(array, found.shape).flat[worst].item()
 
-    def _miss(self, part: Part, found: Array, expected: Array, among: Array, shares: Array) -> Miss:
-        worst = np.unravel_index(np.argmax(np.where(among, shares, -1)), found.shape)
-
-        def there(array: Array | float) -> Array:
-            return np.asarray(np.broadcast_to(array, found.shape)[worst])
-
-        axes = np.indices(part.view, sparse=True)
+        worst, axes = int(np.argmax(shares)), np.indices(part.view, sparse=True)
         in_view = [there(np.broadcast_to(axis, part.view)[part.at]) for axis in axes]
         position = np.unravel_index(np.ravel_multi_index(in_view, part.view), self.spec.shape)
-        actual, wanted, share = (there(array).item() for array in (found, expected, shares))
-        return Miss(tuple(map(int, position)), actual, wanted, share)
+        name = self.spec.name + f" at {list(map(int, position))}" * bool(position)
+        form = {"float64": ".16g"}.get(self.spec.dtype, ".7g" if self.epsilon else "d")
+        said = f"the {name} is {there(found):{form}}, not {there(part.expected):{form}}"
+        return Miss(there(shares), said)
 
     def _smallest_size(self) -> float:
         """float16 has subnormal numbers in everyday use. In other types they may be flushed."""
