@@ -146,6 +146,12 @@ def test_another_dtype_and_a_view_get_footnotes():
     )
 
 
+def test_a_view_is_told_from_a_copy_and_from_a_random_result_in_megengine():
+    codes = ("x.transpose(1, 0)", "x + 0", "mge.random.normal(size=(8, 4))")
+    outcome = timed(*codes, options="-b megengine --input x=8x4 --no-check")
+    assert noted(outcome, "view") == [True, False, False]
+
+
 def test_a_view_in_torch_is_set_against_a_copy_in_jax():
     outcome = timed("x.T", options="-b jax,torch --input x=8x4")
     assert (statuses(outcome), noted(outcome, "view")) == (["ok"] * 2, [False, True])

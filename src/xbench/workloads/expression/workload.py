@@ -104,7 +104,7 @@ class ExpressionWorkload(ComparedWorkload):
                 f"it changes {', '.join(self._changed)}, which is put back before each run, untimed"
             )
         elif self.case.compared and outputs.arrays:
-            outputs.is_view = self._is_view(result, outputs, before)
+            outputs.is_view = self._is_view(outputs, before)
         for leaf in filter(self._reader.is_foreign, leaves(result)):
             self.backend.notes.append(
                 f"its result is from {type(leaf).__module__.partition('.')[0]}, so the time "
@@ -112,7 +112,7 @@ class ExpressionWorkload(ComparedWorkload):
             )
         return call_ns, outputs
 
-    def _is_view(self, result: Any, outputs: Outputs, originals: dict[str, Array]) -> bool:
+    def _is_view(self, outputs: Outputs, originals: dict[str, Array]) -> bool:
         """A view follows what it looks at when that is overwritten."""
 
         def put(values: dict[str, Array]) -> None:
@@ -120,12 +120,18 @@ class ExpressionWorkload(ComparedWorkload):
                 with suppress(ValueError, RuntimeError):  # a read-only or a broadcast tensor
                     self._scope.put({name: array})
 
+        def differs(result: Any) -> bool:
+            return not any(map(_same, outputs.arrays, self.outputs(result).arrays))
+
         tensors = {name: self._scope.names[name] for name in originals}
+        unread = self.call(self._run)[1]  # MegEngine keeps the values that it was once asked for
         put({name: (array == 0).astype(array.dtype) for name, array in originals.items()})
-        follows = not any(map(_same, outputs.arrays, self.outputs(result).arrays))
+        follows = differs(unread)
         put(originals)
         self._scope.names |= tensors
-        return follows or any(result is tensor for tensor in tensors.values())
+        if follows:
+            return not differs(self.call(self._run)[1])  # or else it is merely random
+        return any(unread is tensor for tensor in tensors.values())
 
     def outputs(self, result: Any) -> Outputs:
         """Code such as `x.sort()` returns nothing, and its outputs are the inputs it changes."""
