@@ -40,7 +40,8 @@ def with_timeit(backend, code, shape, threads):
     values = f"__import__('numpy').random.randn(*{shape}).astype('float32')"
     setup = f"{IMPORTS[backend]}; x = {TO_TENSOR[backend].format(values)}"
     if backend == "jax":
-        setup, code = f"{setup}; f = jax.jit(lambda x: {code}); f(x)", "f(x).block_until_ready()"
+        call = "f(x).block_until_ready()"
+        setup, code = f"{setup}; f = jax.jit(lambda x: {code}); {call}", call
     variables = os.environ | ALLOCATOR | {"OMP_NUM_THREADS": str(threads)}
     command = [sys.executable, SCRIPTS / "with_timeit.py", setup, code]
     return float(subprocess.check_output(command, env=variables))
