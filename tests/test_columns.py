@@ -34,7 +34,7 @@ def test_a_reply_to_a_bug_report():
         (CUBES, []),
         ({"jax": ("jax", "x"), "torch": ("torch", "x")}, ["code: x"]),
         ({"a": ("a", "x[i]"), "b": ("b", "x.T")}, ["code of a: x[i]", "code of b: x.T"]),
-        ({f"{n}: code 1": (n, "1\n2") for n in "ab"}, ["code 1: 1", "        2"]),
+        ({f"{n}: code 1": (n, "1\n2") for n in "ab"}, ["code 1:", "    1", "    2"]),
     ],
 )
 def test_code_is_shown_once_where_no_label_gives_it(columns, legend):

@@ -138,7 +138,7 @@ def test_text_stays_text_in_the_terminal_markdown_and_csv(text, monkeypatch):
 def test_long_code_is_given_whole_once(browser):
     code = "y = x[i] | `<b>`\nif y.any():\n    y = " + "$x$ + " * 20 + "1"
     results = saved("results.json", coded({"x": ("torch", "x"), "code 2": ("torch", code)}))
-    legend = "code 2: " + code.replace("\n", "\n        ")
+    legend = "code 2:\n    " + code.replace("\n", "\n    ")
     text = xbench(f"show {results} --plot plot.svg").out
     assert (text.count(legend), text.count("if y.any"), text.count("code 2 ms")) == (1, 1, 1)
     tokens = MarkdownIt().parse(xbench(f"show {results} --format markdown").out)

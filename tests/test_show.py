@@ -156,6 +156,7 @@ def test_the_main_commands_six_rows_are_one_table_in_80_columns():
         cell.time_ms, cell.notes = Interval(123, 80, 250), [str(id(cell))]
     for case in made.cases:
         case.cells[1].ratio, case.cells[1].verdict = Interval(1, 0.91, 1.13), "unclear"
+        case.params["padding"] = "same"
     [table] = build_report(made).fitted(80).tables
     assert (len(table.rows), table.width() <= 80) == (6, True)
 
@@ -341,7 +342,7 @@ def test_the_gate_says_which_cells_could_hide_a_slowdown():
 
 def test_compare_names_a_target_that_the_new_file_lacks():
     outcome = compare(document({7: (1, 1)}), document({7: (1,)}, ["torch"]))
-    assert re.search("lacks .+ megengine", outcome.text)
+    assert re.search("lacks megengine", outcome.text)
 
 
 @pytest.mark.parametrize(
@@ -414,9 +415,9 @@ def test_different_lists_do_not_share_one_lists_counts():
 def test_a_cliff_among_rectangular_kernels():
     made = document({9: (30, 1), 7: (1.1, 1), 6: (1, 1)}, method=Method(explain=True))
     made.cases[0].params["kernel"], made.cases[2].params["kernel"] = "5x11", "5x9"
-    [series] = findings.all_series(grids(made)[0])
-    [cliff] = findings.cliffs(series)
-    assert [end.result.params["kernel"] for end in (cliff.before, cliff.after)] == [7, "5x11"]
+    [(_, series)] = findings.all_series(grids(made)[0])
+    [(*ends, _, _)] = findings.cliffs(series, 0)
+    assert [end.result.params["kernel"] for end in ends] == [7, "5x11"]
 
 
 def test_compare_does_not_blame_max_pooling_for_the_change_of_inputs():

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from xbench.analysis import estimator, setups, stats
 from xbench.analysis.gate import Gate, Judgement, judge
+from xbench.analysis.grid import Entry
 from xbench.results import legacy
 from xbench.results.document import Cell, Document, Interval, RecordedTarget, Result
 
@@ -41,12 +42,12 @@ class Comparison:
         return None if self.threshold is None else Gate(self.threshold, judged)
 
 
-def change(was: Result, old: Cell, now: Result, new: Cell, one_machine: bool) -> Interval | None:
+def change(before: Entry, after: Entry, one_machine: bool) -> Interval | None:
     """New over old, for two runs that were not interleaved.
 
     On one machine, a change in the reference workloads is drift, and the interval allows for it.
     """
-    old, new = _by_one_method(was, old, now, new)
+    was, now, (old, new) = before.result, after.result, _by_one_method(before, after)
     if not (old.time_ms and new.time_ms):
         return None
     drift = _drift(was, now) if one_machine else ()
@@ -58,22 +59,20 @@ def change(was: Result, old: Cell, now: Result, new: Cell, one_machine: bool) ->
     return ratio
 
 
-def _by_one_method(was: Result, old: Cell, now: Result, new: Cell) -> tuple[Cell, Cell]:
+def _by_one_method(was: Entry, now: Entry) -> tuple[Cell, Cell]:
     """Across methods, both times are estimated anew from their saved samples."""
 
     def anew(cell: Cell) -> Cell:
         rounds = [round_.ms for round_ in cell.rounds if round_.ms]
         return replace(cell, time_ms=estimator.time_of(rounds)) if cell.time_ms and rounds else cell
 
-    return (old, new) if was.estimator == now.estimator else (anew(old), anew(new))
+    is_alike = was.result.estimator == now.result.estimator
+    return (was.cell, now.cell) if is_alike else (anew(was.cell), anew(now.cell))
 
 
 def _drift(was: Result, now: Result) -> tuple[float, ...]:
-    references = (
-        (was.reference_ms, now.reference_ms),
-        (was.parallel_reference_ms, now.parallel_reference_ms),
-    )
-    return tuple(after.value / before.value for before, after in references if before and after)
+    before, after = ((x.reference_ms, x.parallel_reference_ms) for x in (was, now))
+    return tuple(b.value / a.value for a, b in zip(before, after, strict=True) if a and b)
 
 
 def compare(old: Document, new: Document, threshold: float | None = None) -> Comparison:
@@ -83,15 +82,13 @@ def compare(old: Document, new: Document, threshold: float | None = None) -> Com
     pairs = _paired_targets(old.targets, new.targets, one_each)
     label_now = {before.label: after.label for before, after in pairs}
     targets = {target.label: target for target in old.targets + new.targets}
-    earlier = {
-        (result.key, label_now.get(cell.target, cell.target)): (result, cell)
-        for result, cell in old.cells()
-    }
-    changes = []
-    for result, cell in new.cells():
-        before = earlier.pop((result.key, cell.target), None)
-        added = Change(result, targets[cell.target], None, cell, "added")
-        changes.append(_changed(*before, added, cell, threshold) if before else added)
+    earlier = {(r.key, label_now.get(c.target, c.target)): Entry(r, c) for r, c in old.cells()}
+    changes = [
+        _changed(before, Entry(result, cell), targets[cell.target], threshold)
+        if (before := earlier.pop((result.key, cell.target), None))
+        else Change(result, targets[cell.target], None, cell, "added")
+        for result, cell in new.cells()
+    ]
     # Leaving a cell out on purpose is no regression. Failing to reach it is.
     reached = {result.key for result in new.cases}
     same_sweep = (old.plan, old.shard) == (new.plan, new.shard)
@@ -99,27 +96,21 @@ def compare(old: Document, new: Document, threshold: float | None = None) -> Com
         lost = targets[label].own_label in new.left_out or (same_sweep and key not in reached)
         regressed = lost and cell.status == "ok"
         changes.append(Change(result, targets[label], cell, None, "missing", regressed=regressed))
-    differences = setups.machine_changes(old, new)
-    differences += setups.method_changes(old, new, ("sync", "seed", "best"))
+    differences = setups.run_changes(old, new, "sync", "seed", "best")
     anew = ", so both sides are estimated anew from their saved samples"
     differences += [text + anew for text in setups.estimator_changes(old, new)]
-    differences += setups.target_list_changes(old, new)
-    for was, now in pairs:
-        differences += setups.target_changes(was, now)
+    differences += [text for pair in pairs for text in setups.target_changes(*pair)]
     lost_targets = [target.label for target in old.targets if target.label not in label_now]
     return Comparison(changes, differences, threshold, lost_targets)
 
 
-def _changed(was: Result, old: Cell, now: Change, new: Cell, threshold: float | None) -> Change:
-    result = now.result
-    old, new = _by_one_method(was, old, result, new)
-    ratio = change(was, old, result, new, one_machine=True)
-    if ratio is None:
-        verdict = "broke" if old.time_ms else "fixed" if new.time_ms else "untimed"
-        return Change(result, now.target, old, new, verdict, regressed=verdict == "broke")
-    verdict, drift = stats.verdict(ratio), _drift(was, result)
-    regressed, may_hide = judge(ratio, threshold)
-    return Change(result, now.target, old, new, verdict, ratio, drift, regressed, may_hide)
+def _changed(was: Entry, now: Entry, target: RecordedTarget, threshold: float | None) -> Change:
+    old, new = _by_one_method(was, now)
+    if ratio := change(was, now, one_machine=True):
+        verdict, drift = stats.verdict(ratio), _drift(was.result, now.result)
+        return Change(now.result, target, old, new, verdict, ratio, drift, *judge(ratio, threshold))
+    lack = "broke" if old.time_ms else "fixed" if new.time_ms else "untimed"
+    return Change(now.result, target, old, new, lack, regressed=lack == "broke")
 
 
 def _paired_targets(

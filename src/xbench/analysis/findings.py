@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import pairwise
 from math import prod
 from typing import NamedTuple
 
 from xbench.analysis import stats
-from xbench.analysis.grid import Axes, Entry, Grid, Row
+from xbench.analysis.grid import Entry, Grid, Row
 from xbench.results.document import Cell, Interval, RecordedTarget, Result
 
 # Leaving a cache level costs up to about twice the time for the same work; a cliff is more.
@@ -60,12 +59,8 @@ def ratio_between(row: Row, column: int, other: int) -> Interval | None:
     return stats.quotient(ours.cell.time_ms, theirs.cell.time_ms)
 
 
-def timed_columns(row: Row) -> list[int]:
-    return [column for column, entry in enumerate(row.entries) if entry and entry.cell.time_ms]
-
-
 def is_race(row: Row) -> bool:
-    return len(timed_columns(row)) > 1 and not row.undecided
+    return sum(map(bool, map(row.time, range(len(row.entries))))) > 1 and not row.undecided
 
 
 class Lead(NamedTuple):
@@ -78,7 +73,7 @@ def lead(row: Row) -> Lead | None:
     """The column that clearly beats every other timed one, if there is one."""
     if not is_race(row):
         return None
-    timed = timed_columns(row)
+    timed = [column for column in range(len(row.entries)) if row.time(column)]
     over_first = {n: ratio.value for n in timed[1:] if (ratio := ratio_between(row, n, timed[0]))}
     best = min(timed, key=lambda column: over_first.get(column, 1))
     leads = [Lead(best, n, r) for n in timed if n != best and (r := ratio_between(row, best, n))]
@@ -90,24 +85,13 @@ def leader(row: Row) -> int | None:
     return found.first if (found := lead(row)) else None
 
 
-@dataclass(frozen=True)
-class Series:
-    """Rows that differ in one numeric axis only, in its order."""
-
-    axis: str
-    where: Axes  # the other varying axes
-    rows: list[Row]
-
-
-def all_series(grid: Grid) -> Iterator[Series]:
+def all_series(grid: Grid) -> Iterator[tuple[str, list[Row]]]:
+    """Each numeric axis, with each set of rows that differ in it alone, in its order."""
     varying = [] if grid.is_layers else grid.axes()[1]
     for axis in varying:
-        others = [name for name in varying if name != axis]
-        for part in grid.split(others):
-            rows = _in_order_of_size(part.rows, axis)
-            if len(rows) > 1:
-                where = {name: rows[0].params[name] for name in others if name in rows[0].params}
-                yield Series(axis, where, rows)
+        for part in grid.split([name for name in varying if name != axis]):
+            if len(rows := _in_order_of_size(part.rows, axis)) > 1:
+                yield axis, rows
 
 
 def _in_order_of_size(rows: list[Row], axis: str) -> list[Row]:
@@ -122,31 +106,18 @@ def _in_order_of_size(rows: list[Row], axis: str) -> list[Row]:
     return [row for row, _ in sizes]
 
 
-def crossovers(series: Series) -> Iterator[tuple[Row, int]]:
+def crossovers(series: list[Row]) -> Iterator[tuple[Row, int]]:
     """Each row at which the lead passes to another column, with that column."""
-    led = [(row, column) for row in series.rows if (column := leader(row)) is not None]
+    led = [(row, column) for row in series if (column := leader(row)) is not None]
     return (after for before, after in pairwise(led) if before[1] != after[1])
 
 
-@dataclass(frozen=True)
-class Cliff:
-    column: int
-    before: Entry
-    after: Entry
-    time: float
-    work: float
-
-
-def cliffs(series: Series) -> Iterator[Cliff]:
-    for column in range(len(series.rows[0].entries)):
-        entries = (row.entries[column] for row in series.rows)
-        timed = [(entry, entry.cell.time_ms) for entry in entries if entry and entry.cell.time_ms]
-        for (before, earlier), (after, later) in pairwise(timed):
-            growth = [
-                getattr(after.result, amount) / getattr(before.result, amount)
-                for amount in ("flops", "bytes")
-                if getattr(before.result, amount)
-            ]
-            work, time = max(growth, default=1), stats.quotient(later, earlier)
-            if growth and time.value > CLIFF * max(work, 1) and time.low > max(work, 1):
-                yield Cliff(column, before, after, time.value, work)
+def cliffs(series: list[Row], column: int) -> Iterator[tuple[Entry, Entry, float, float]]:
+    """Neighbours between which the time grows far more than the work, and those two factors."""
+    timed = [(e, e.cell.time_ms) for row in series if (e := row.entries[column]) and e.cell.time_ms]
+    for (before, earlier), (after, later) in pairwise(timed):
+        was, now = before.result, after.result
+        growth = [b / a for a, b in ((was.flops, now.flops), (was.bytes, now.bytes)) if a]
+        work, time = max(growth, default=1), stats.quotient(later, earlier)
+        if growth and time.value > CLIFF * max(work, 1) and time.low > max(work, 1):
+            yield before, after, time.value, work

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import shlex
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from msgspec.structs import replace
 
 from xbench.analysis import setups
+from xbench.analysis.grid import Entry
 from xbench.analysis.machines import against, same_hardware
 from xbench.errors import UsageError
-from xbench.results.document import Document, Layer, Listing, Result
+from xbench.results.document import Document, Layer, Result
 from xbench.results.files import read
 
 UNPAIRED = (
@@ -21,26 +23,31 @@ UNPAIRED = (
 )
 
 
+@dataclass
+class Stack:
+    """Files that continue each other."""
+
+    path: str  # of the first
+    whole: Document
+    members: list[Document]
+
+
 def read_joined(paths: Iterable[str]) -> Document:
     files = [(path, read(path)) for path in paths]
     if len(files) == 1:
         return files[0][1]
-    stacks: list[tuple[str, Document]] = []
-    members: list[list[Document]] = []
+    stacks: list[Stack] = []
     names, documents = zip(*_unpacked(files), strict=True)
     for path, document in zip(names, setups.labelled_alike(list(documents)), strict=True):
-        for position, (name, stack) in enumerate(stacks):
-            if _continues(stack, document):
-                stacks[position] = (name, _by_rows(stack, document))
-                members[position].append(document)
-                break
+        if stack := next((own for own in stacks if _continues(own.whole, document)), None):
+            stack.whole = _by_rows(stack.whole, document)
+            stack.members.append(document)
         else:
-            stacks.append((path, document))
-            members.append([document])
-    whole = stacks[0][1] if len(stacks) == 1 else _side_by_side(stacks)
+            stacks.append(Stack(path, document, [document]))
+    whole = stacks[0].whole if len(stacks) == 1 else _side_by_side(stacks)
     commands = (setups.without_options(document.command, ("--shard",)) for _, document in files)
     command, *others = dict.fromkeys(map(tuple, commands))
-    notes = [note for documents in members for note in _absent_shards(documents)]
+    notes = [note for stack in stacks for note in _absent_shards(stack.members)]
     notes += [f"Also from: xbench {shlex.join(words)}" for words in others]
     return replace(whole, command=list(command), notes=whole.notes + list(dict.fromkeys(notes)))
 
@@ -65,7 +72,7 @@ def _absent_shards(documents: list[Document]) -> Iterator[str]:
 def _continues(first: Document, second: Document) -> bool:
     return (
         same_hardware(first, second)
-        and not setups.method_changes(first, second, ("versus", "best"))
+        and not setups.option_changes(first, second, "versus", "best")
         and [t.label for t in first.targets] == [t.label for t in second.targets]
         and not any(map(setups.target_changes, first.targets, second.targets))
         and not {r.key for r in first.cases} & {r.key for r in second.cases}
@@ -95,105 +102,67 @@ def _by_rows(first: Document, second: Document) -> Document:
             replace(r, cells=[c.with_note("time", note) if c.time_ms else c for c in r.cells])
             for r in added
         ]
-    layers, listings = first.layers, first.listings
-    if not one_sweep:
-        more_layers, more_listings = _kept_apart(first, second, shift)
-        layers, listings = layers + more_layers, listings + more_listings
-    return _merged(
-        first,
-        second,
-        cases=sorted(first.cases + added, key=lambda result: result.group),
-        layers=layers,
-        listings=listings,
-        planned=first.planned + second.planned,
-        shard=(1, 1),
-        plan=first.plan if one_sweep else f"{first.plan}+{second.plan}",
-    )
-
-
-def _kept_apart(first: Document, second: Document, shift: int) -> tuple[list[Layer], list[Listing]]:
-    """The second file's lists, each with a total of its own and no ratio to the first file's."""
+    whole = _merged(first, second, planned=first.planned + second.planned, shard=(1, 1))
+    whole.cases = sorted(first.cases + added, key=lambda result: result.group)
+    if one_sweep:
+        return whole
+    # The second file's lists each keep a total of their own, with no ratio to the first file's.
     number = first.plan.count("+") + 2
-    variant = f"file {number}"
-    taken = {listing.name for listing in first.listings}
-
-    def unique(name: str) -> str:
-        return f"{name} #{number}" if name in taken else name
-
-    layers = [
-        replace(
-            layer,
-            group=layer.group + shift,
-            variant=", ".join(filter(None, [variant, layer.variant])),
-            listing=unique(layer.listing),
-        )
-        for layer in second.layers
+    unique = {listing.name: f"{listing.name} #{number}" for listing in first.listings}
+    whole.listings = first.listings + [
+        replace(x, name=unique.get(x.name, x.name)) for x in second.listings
     ]
-    return layers, [replace(listing, name=unique(listing.name)) for listing in second.listings]
+    whole.layers = first.layers.copy()
+    for x in second.layers:
+        variant = ", ".join(filter(None, [f"file {number}", x.variant]))
+        whole.layers.append(
+            Layer(x.name, x.count, x.group + shift, variant, unique.get(x.listing, x.listing))
+        )
+    return replace(whole, plan=f"{first.plan}+{second.plan}")
 
 
-def _side_by_side(stacks: list[tuple[str, Document]]) -> Document:
-    whole = stacks[0][1]
-    for path, document in stacks[1:]:
-        if differences := setups.method_changes(whole, document, ("sync", "versus")):
+def _side_by_side(stacks: list[Stack]) -> Document:
+    whole = first = stacks[0].whole
+    listed = next((stack for stack in stacks if stack.whole.layers), stacks[0])
+    for stack in stacks:
+        other, why = stacks[0], setups.option_changes(first, stack.whole, "sync", "versus")
+        # One table has one set of names and counts, and would weigh every column by the first's.
+        if stack.whole.layers and stack.whole.plan != listed.whole.plan:
+            other, why = listed, ["they list different layers"]
+        if why:
             raise UsageError(
-                f"{path} cannot stand beside {stacks[0][0]}: {differences[0]}. Show each alone"
+                f"{stack.path} cannot stand beside {other.path}: {why[0]}. Show each alone"
             )
-    _refuse_different_lists(stacks)
-    first = stacks[0][1]
-    parts = dict(zip(_names([path for path, _ in stacks]), (d for _, d in stacks), strict=True))
+    parts = dict(zip(_names([x.path for x in stacks]), (x.whole for x in stacks), strict=True))
     bases = {result.key: result for result in first.cases}
     results: dict[tuple[Any, ...], Result] = {}
     taken = {layer.group for layer in first.layers} | {result.group for result in first.cases}
-    targets = []
+    targets, notes = [], [UNPAIRED]
     for name, document in parts.items():
-        targets += [
-            replace(
-                t,
-                label=f"{name} {t.label}",
-                name=t.name and f"{name} {t.name}",
-                machine=t.machine or document.machine,
-            )
-            for t in document.targets
-        ]
+        for t in document.targets:
+            own = replace(t, label=f"{name} {t.label}", name=t.name and f"{name} {t.name}")
+            targets.append(replace(own, machine=t.machine or document.machine))
         shift = 0 if document.plan == first.plan else max(taken, default=-1) + 1
-        for result in document.cases:
-            cells = result.cells
+        one_machine = same_hardware(first, document)
+        for result, cell in document.cells():
             # Under --versus, each target is its own baseline.
             if document is not first and first.method.versus is None:
-                base = bases.get(result.key)
-                baseline = base.cell(first.targets[0].label) if base else None
-                one_machine = same_hardware(first, document)
-                cells = [against(cell, result, baseline, base, one_machine) for cell in cells]
+                base, label = bases.get(result.key), first.targets[0].label
+                cell = against(Entry(result, cell), base, label, one_machine)
             empty = replace(result, cells=[], group=result.group + shift)
             merged = results.setdefault(result.key, empty)
-            merged.cells += [replace(cell, target=f"{name} {cell.target}") for cell in cells]
+            merged.cells.append(replace(cell, target=f"{name} {cell.target}"))
             taken.add(merged.group)
         whole = _merged(whole, document)
-    cases = sorted(results.values(), key=lambda result: result.group)
-    notes = [*whole.notes, UNPAIRED]
-    for name, document in parts.items():
         notes += [f"In {name}, {text}." for text in setups.estimator_changes(first, document)]
-    return replace(whole, targets=targets, cases=cases, notes=notes, parts=parts)
-
-
-def _refuse_different_lists(stacks: list[tuple[str, Document]]) -> None:
-    """One table has one set of names and counts, and would weigh every column by the first's."""
-    lists = [(path, document) for path, document in stacks if document.layers]
-    for path, document in lists[1:]:
-        if document.plan != lists[0][1].plan:
-            raise UsageError(
-                f"{path} cannot stand beside {lists[0][0]}: they list different layers. "
-                "Show each alone"
-            )
+    cases = sorted(results.values(), key=lambda result: result.group)
+    return replace(whole, targets=targets, cases=cases, notes=whole.notes + notes, parts=parts)
 
 
 def _names(paths: list[str]) -> list[str]:
     """The shortest way to tell the files apart."""
-    for names in (
-        [Path(path).stem for path in paths],
-        [Path(path).absolute().parent.name for path in paths],
-    ):
+    files = [Path(path).absolute() for path in paths]
+    for names in ([file.stem for file in files], [file.parent.name for file in files]):
         if len(set(names)) == len(paths):
             return names
     return [f"{Path(path).stem}#{number}" for number, path in enumerate(paths, 1)]

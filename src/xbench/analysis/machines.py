@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from xbench.analysis import stats
 from xbench.analysis.compare import change
-from xbench.analysis.grid import TARGET, Axes, Grid, column_of, grids, variant_axes
+from xbench.analysis.grid import TARGET, Axes, Entry, Grid, column_of, grids, variant_axes
 from xbench.results.document import Cell, Document, Interval, Layer, Result
 
 
@@ -15,12 +15,11 @@ def have_shared_target(document: Document) -> bool:
     return any(labels[0] & others for others in labels[1:])
 
 
-def against(
-    cell: Cell, result: Result, baseline: Cell | None, base: Result | None, one_machine: bool
-) -> Cell:
-    """The cell with its ratio to one from another run, in place of its own."""
-    cell = cell.with_notes(note for note in cell.all_notes() if note.kind != "ratio")
-    found = change(base, baseline, result, cell, one_machine) if base and baseline else None
+def against(own: Entry, base: Result | None, label: str, one_machine: bool) -> Cell:
+    """A cell with its ratio to that target's in another run, in place of its own ratio."""
+    cell = own.cell.with_notes(note for note in own.cell.all_notes() if note.kind != "ratio")
+    baseline = base.cell(label) if base else None
+    found = change(Entry(base, baseline), own, one_machine) if base and baseline else None
     return replace(cell, ratio=found, verdict=stats.verdict(found) if found else None)
 
 
@@ -35,9 +34,9 @@ def same_target_cells(document: Document) -> dict[tuple[object, str, str], Cell]
     cells: dict[tuple[object, str, str], Cell] = {}
     for name, part in document.parts.items():
         for result, cell in part.cells():
-            base = bases.get(result.key)
-            baseline = base.cell(cell.target) if base else None
-            own = against(cell, result, baseline, base, same_hardware(first, part))
+            own = against(
+                Entry(result, cell), bases.get(result.key), cell.target, same_hardware(first, part)
+            )
             if part is first and own.ratio:
                 own = replace(own, ratio=Interval(1, 1, 1), verdict="baseline")
             cells[result.key, name, cell.target] = replace(own, target=name)
@@ -45,12 +44,9 @@ def same_target_cells(document: Document) -> dict[tuple[object, str, str], Cell]
 
 
 def shown_grids(document: Document) -> list[Grid]:
-    """The grids that tables and plots show: like for like, where files share a target."""
-    return _like_for_like(document) if have_shared_target(document) else grids(document)
-
-
-def _like_for_like(document: Document) -> list[Grid]:
-    """Grids whose columns are the files, and which have each case once for each target."""
+    """Where files share a target, they are the columns, and each case has a row for each target."""
+    if not have_shared_target(document):
+        return grids(document)
     parts, cells = document.parts, same_target_cells(document)
     labels = dict.fromkeys(target.label for part in parts.values() for target in part.targets)
     groups, axis = document.groups(), document.method.versus

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Iterator
 from typing import Any
 
@@ -59,8 +60,7 @@ def facts(target: RecordedTarget) -> dict[str, Any]:
     """All that its times may depend on, but for the machine."""
     names = ("backend", "file_digest", "version", "python", "numpy", "gpu")
     own = {name: getattr(target, name) for name in names}
-    compiled = {"compile": target.framework == "jax"}  # which records it only when it is off
-    return own | UNRECORDED | compiled | recorded(target) | target.params
+    return own | UNRECORDED | recorded(target) | target.params
 
 
 def labelled_alike(documents: list[Document]) -> list[Document]:
@@ -89,18 +89,16 @@ def target_changes(old: RecordedTarget, new: RecordedTarget) -> list[str]:
     return list(changes(facts(old), facts(new), f"{new.label}: "))
 
 
-def target_list_changes(old: Document, new: Document) -> list[str]:
+def option_changes(old: Document, new: Document, *names: str) -> list[str]:
+    before, after = (asdict(d.method) | {"shard": "{}/{}".format(*d.shard)} for d in (old, new))
+    return list(changes({n: before[n] for n in names}, {n: after[n] for n in names}, "--"))
+
+
+def run_changes(old: Document, new: Document, *options: str) -> list[str]:
+    """In the machine, in these options, and in the list of targets."""
     were, are = ({"the list of targets": [t.label for t in d.targets]} for d in (old, new))
-    return list(changes(were, are))
-
-
-def machine_changes(old: Document, new: Document) -> list[str]:
-    return list(changes(asdict(old.machine), asdict(new.machine), "machine: "))
-
-
-def method_changes(old: Document, new: Document, names: tuple[str, ...]) -> list[str]:
-    before, after = ({name: getattr(d.method, name) for name in names} for d in (old, new))
-    return list(changes(before, after, "--"))
+    machine = changes(asdict(old.machine), asdict(new.machine), "machine: ")
+    return [*machine, *option_changes(old, new, *options), *changes(were, are)]
 
 
 def estimator_changes(old: Document, new: Document) -> list[str]:
@@ -109,15 +107,9 @@ def estimator_changes(old: Document, new: Document) -> list[str]:
 
 
 def obstacles_to_resuming(old: Document, new: Document) -> list[str]:
-    found = machine_changes(old, new)
-    found += method_changes(old, new, ("sync", "seed", "versus", "best", "explain"))
-    found += target_list_changes(old, new) or [
-        change
-        for before, after in zip(old.targets, new.targets, strict=True)
-        for change in target_changes(before, after)
-    ]
-    if old.shard != new.shard:
-        found.append("--shard was {}/{}, is {}/{}".format(*old.shard, *new.shard))
+    found = run_changes(old, new, "sync", "seed", "versus", "best", "explain", "shard")
+    pairs = zip(old.targets, new.targets, strict=False)
+    found += [text for a, b in pairs if a.label == b.label for text in target_changes(a, b)]
     if old.plan != new.plan:
-        found.append(f"the cases differ from those of: xbench {' '.join(old.command)}")
+        found.append(f"the cases differ from those of: xbench {shlex.join(old.command)}")
     return found

@@ -44,7 +44,8 @@ def comparison_report(comparison: Comparison, names: tuple[str, str]) -> Report:
 
 def conclusions(comparison: Comparison) -> list[str]:
     """What the new run lacks, and what the gate found or could not tell."""
-    lines = [f"The new file lacks the target {label}." for label in comparison.lost_targets]
+    lost = comparison.lost_targets
+    lines = [f"The new file lacks {words.listed(lost, most=len(lost))}."] if lost else []
     return lines + (gate_lines(comparison.gate) if comparison.gate else [])
 
 

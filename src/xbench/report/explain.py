@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+
 from xbench.analysis import findings
-from xbench.analysis.findings import Cliff, Series
-from xbench.analysis.grid import Grid, Row
+from xbench.analysis.grid import TARGET, Axes, Entry, Grid, Row
 from xbench.report import words
 from xbench.report.keys import keyed_table
 from xbench.report.model import Column, Table, Text
@@ -12,87 +15,71 @@ from xbench.results.document import Document, RecordedTarget
 
 MOST_FINDINGS = 20
 COSTS = ("export", "load", "compile")
-COLUMNS = [
-    *map(Column, ("GFLOP/s", "GB/s", "of limit", "peak MB", "first ms")),
-    *(Column(f"{name} ms") for name in COSTS),
-    Column("ran", left=True),
-]
 
 
 def findings_in(grid: Grid) -> list[str]:
-    lines = []
-    for series in findings.all_series(grid):
-        where = (
-            f" (at {', '.join(words.phrases(series.where, grid.display))})" if series.where else ""
-        )
-        for row, column in findings.crossovers(series):
-            point = words.named(row, [series.axis])
-            lines.append(f"Crossover: {grid.columns[column]} leads from {point}{where}.")
-        lines += [_cliff(grid, series, cliff, where) for cliff in findings.cliffs(series)]
+    varying, lines = grid.axes()[1], list[str]()
+    for axis, series in findings.all_series(grid):
+        at = words.named(series[0], [name for name in varying if name != axis])
+        lines += _findings(Grid("", grid.columns, series), axis, f" (at {at})" * bool(at))
     more = [f"And {len(lines) - MOST_FINDINGS} more."] if len(lines) > MOST_FINDINGS else []
     return lines[:MOST_FINDINGS] + more
 
 
-def _cliff(grid: Grid, series: Series, cliff: Cliff, where: str) -> str:
-    before, after = cliff.before.cell.kernel, cliff.after.cell.kernel
-    kernels = ""
-    if before and after:
-        kernels = f"; both run {after}" if before == after else f"; {before} gives way to {after}"
-    first = words.named(Row.of(cliff.before.result), [series.axis])
-    last = words.value(series.axis, cliff.after.result.params[series.axis], grid.display)
-    return (
-        f"Cliff: from {first} to {last}{where}, "
-        f"{grid.columns[cliff.column]} takes {words.digits(cliff.time, 2)}× the time for "
-        f"{words.digits(cliff.work, 2)}× the work{kernels}."
-    )
+def _findings(series: Grid, axis: str, where: str) -> Iterator[str]:
+    for row, column in findings.crossovers(series.rows):
+        yield f"Crossover: {series.columns[column]} leads from {words.named(row, [axis])}{where}."
+    for column, label in enumerate(series.columns):
+        for before, after, time, work in findings.cliffs(series.rows, column):
+            was, now = before.cell.kernel, after.cell.kernel
+            kernels = f"; both run {now}" if was == now else f"; {was} gives way to {now}"
+            yield (
+                f"Cliff: from {words.named(Row.of(before.result), [axis])} to "
+                f"{words.value(axis, after.result.params[axis], series.display)}{where}, "
+                f"{label} takes {words.digits(time, 2)}× the time for "
+                f"{words.digits(work, 2)}× the work{kernels * bool(was and now)}."
+            )
 
 
 def tables(grid: Grid, document: Document) -> list[Table]:
-    """For each column, a table of the rates, memory and kernel behind its times."""
-    targets = {target.label: target for target in document.targets}
-    found = []
-    for column, label in enumerate(grid.columns):
-        rows = [
-            Row(
-                row.operator,
-                {"layer": words.layer_name(row)} if row.layer else row.params,
-                row.implied,
-                [entry],
-                row.display,
-            )
-            for row in grid.rows
-            if (entry := row.entries[column]) and entry.cell.time_ms
-        ]
-        if rows:
-            own = Grid(f"{label} explained", [label], rows)
-            facts = [_facts(targets, row) for row in rows]
-            known = [n for n in range(len(COLUMNS)) if any(x[n].text != "-" for x in facts)]
-            texts = [[x[n] for n in known] for x in facts]
-            found.append(keyed_table(own, [COLUMNS[n] for n in known], texts))
+    """The rates, memory and kernel behind the times: a table for each column, or one for a row."""
+    targets, found = {target.label: target for target in document.targets}, []
+    is_one = len(grid.rows) == 1 and not document.method.versus
+    parts: dict[str, list[Row]] = defaultdict(list)
+    for row in grid.rows:
+        for label, entry in zip(grid.columns, row.entries, strict=True):
+            params: Axes = {"layer": words.layer_name(row)} if row.layer else row.params
+            if entry and entry.cell.time_ms:
+                own = replace(
+                    row, params={TARGET: label} | params if is_one else params, entries=[entry]
+                )
+                parts[grid.title if is_one else label].append(own)
+    for title, rows in parts.items():
+        facts = [_facts(entry, targets) for row in rows for entry in row.entries if entry]
+        if names := [name for name in facts[0] if any(own[name] for own in facts)]:
+            columns = [Column(name, left=name == "ran") for name in names]
+            texts = [[own[name] or Text("-") for name in names] for own in facts]
+            found.append(keyed_table(Grid(f"{title} explained".strip(), [], rows), columns, texts))
     if found and any(result.flops or result.bytes for result in document.cases):
         found[-1].remarks = list(dict.fromkeys(filter(None, map(_limits, document.targets))))
     return found
 
 
-def _facts(targets: dict[str, RecordedTarget], row: Row) -> list[Text]:
-    def number(amount: float | None) -> Text:
-        return Text("-") if amount is None else Text(words.digits(amount, 2), number=amount)
+def _facts(entry: Entry, targets: dict[str, RecordedTarget]) -> dict[str, Text | None]:
+    def number(amount: float | None) -> Text | None:
+        return None if amount is None else Text(words.digits(amount, 2), number=amount)
 
-    [(result, cell)] = filter(None, row.entries)
-    target = targets[cell.target]
-    share, bound = findings.share_of_limit(result, cell, target) or (None, "")
-    percent = Text("-")
-    if share is not None:
-        percent = Text(f"{share:.{int(share < 0.095)}%} {bound}", number=share)
-    return [
-        number(findings.rate(result.flops, cell)),
-        number(findings.rate(result.bytes, cell)),
-        percent,
-        number(None if cell.peak_bytes is None else cell.peak_bytes / 1e6),
-        number(cell.first_call_ms),
-        *(number(cell.costs_ms.get(name)) for name in COSTS),
-        Text(cell.kernel or "-"),
-    ]
+    result, cell = entry
+    share, bound = findings.share_of_limit(result, cell, targets[cell.target]) or (0, "")
+    return {
+        "GFLOP/s": number(findings.rate(result.flops, cell)),
+        "GB/s": number(findings.rate(result.bytes, cell)),
+        "of limit": Text(f"{share:.{int(share < 0.095)}%} {bound}", "", share) if bound else None,
+        "peak MB": number(None if cell.peak_bytes is None else cell.peak_bytes / 1e6),
+        "first ms": number(cell.first_call_ms),
+        **{f"{name} ms": number(cell.costs_ms.get(name)) for name in COSTS},
+        "ran": Text(cell.kernel) if cell.kernel else None,
+    }
 
 
 def _limits(target: RecordedTarget) -> str:

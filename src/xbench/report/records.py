@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Mapping
 from typing import Any
 
 from xbench.analysis import findings, machines, totals
-from xbench.analysis.compare import Comparison
-from xbench.analysis.grid import TARGET, Grid, Row, grids, param_names, variant_axes
+from xbench.analysis.compare import Change, Comparison
+from xbench.analysis.grid import TARGET, grids, grouped, param_names, variant_axes
 from xbench.report import words
 from xbench.results.document import Cell, Document, Interval, Layer, Listing, RecordedTarget, Result
 
@@ -23,6 +23,11 @@ SAME_TARGET = (
     *("file", "same_target_ratio", "same_target_low", "same_target_high", "same_target_verdict"),
 )
 EXPLAINED = ("kernel_name", "share_of_limit", "bound", "peak_bytes", "first_call_ms")
+CHANGED = (
+    *("target", "old_ms", "new_ms", "ratio", "ratio_low", "ratio_high", "machine_ratio"),
+    *("verdict", "regressed", "may_hide"),
+)
+OF_CELLS_ONLY = ("samples", "gflops", "gbps", "typical_ms")
 FIELDS = ("operator", *MEASURED, *EXPLAINED, *WHERE, *SAME_TARGET, "mean_ms")
 
 
@@ -30,15 +35,14 @@ def _ends(interval: Interval | None) -> tuple[float | None, ...]:
     return (interval.value, interval.low, interval.high) if interval else (None,) * 3
 
 
-def _ms(cell: Cell | None) -> float | None:
-    return cell.time_ms.value if cell and cell.time_ms else None
-
-
-def _case(result: Result, names: list[str], target: RecordedTarget | None = None) -> Record:
-    """A parameter that the user has named like another column, such as `samples`, gets a _."""
-    params = result.params | (target.params if target else {})
-    taken = {"operator", *MEASURED, *WHERE, "mean_ms"}
-    return {"operator": result.operator} | {n + "_" * (n in taken): params.get(n) for n in names}
+def _record(result: Result, names: list[str], own: Mapping[str, str], fields: Record) -> Record:
+    """A parameter that the user has named like a field, such as `count`, gets a _."""
+    params = {**result.params, **own}
+    return (
+        {"operator": result.operator}
+        | {n + "_" * (n in fields): params.get(n) for n in names}
+        | fields
+    )
 
 
 def _names(results: list[Result], targets: list[RecordedTarget]) -> list[str]:
@@ -47,13 +51,10 @@ def _names(results: list[Result], targets: list[RecordedTarget]) -> list[str]:
 
 def _listed(layers: list[Layer]) -> dict[int, dict[str, Record]]:
     """For each group and each list that has it: the first layer's name, and the count of all."""
-    sharing = defaultdict(list)
-    for layer in layers:
-        sharing[layer.group, layer.listing].append(layer)
     found: dict[int, dict[str, Record]] = defaultdict(dict)
-    for (group, listing), (first, *others) in sharing.items():
-        count = sum(x.count for x in (first, *others) if x.variant == first.variant)
-        found[group][listing] = {"name": first.name, "count": count}
+    for (group, listing), own in grouped(layers, lambda x: (x.group, x.listing)).items():
+        count = sum(layer.count for layer in own if layer.variant == own[0].variant)
+        found[group][listing] = {"name": own[0].name, "count": count}
     return found
 
 
@@ -61,7 +62,7 @@ def case_records(results: list[Result], layers: list[Layer]) -> list[Record]:
     names, listed = param_names(results), _listed(layers)
     several = len({layer.listing for layer in layers}) > 1
     return [
-        _case(result, names) | layer | ({"listing": listing} if several else {})
+        _record(result, names, {}, layer | ({"listing": listing} if several else {}))
         for result in results
         for listing, layer in listed.get(result.group, {"": {}}).items()
     ]
@@ -74,61 +75,49 @@ def cell_records(document: Document) -> list[Record]:
     targets = {target.label: target for target in document.targets}
     listings = {listing.name: listing for listing in document.listings}
     same_target = _same_target(document) if document.parts else {}
-    return [
-        _case(result, names, targets[cell.target])
-        | _measured(result, cell, targets[cell.target])
-        | layer
-        | (_explained(result, cell, targets[cell.target]) if document.method.explain else {})
-        | _where(cell, targets[cell.target], document)
-        | (_covered(listings.get(listing)) if listings else {})
-        | same_target.get((result.key, cell.target), {})
-        | {"mean_ms": cell.mean_ms}
-        for result, cell in document.cells()
-        for listing, layer in listed.get(result.group, unlisted).items()
-    ]
+    records = []
+    for result, cell in document.cells():
+        target = targets[cell.target]
+        for listing, layer in listed.get(result.group, unlisted).items():
+            fields = _measured(result, cell, target) | layer
+            fields |= _explained(result, cell, target) if document.method.explain else {}
+            fields |= _where(cell, target, document)
+            fields |= _covered(listings.get(listing)) if listings else {}
+            fields |= same_target.get((result.key, cell.target), {}) | {"mean_ms": cell.mean_ms}
+            records.append(_record(result, names, target.params, fields))
+    return records
 
 
 def total_records(document: Document) -> list[Record]:
     """One for each list, each value of the swept options, and each target."""
-    lists = [grid for grid in grids(document) if grid.is_layers]
-    sums = zip(lists, totals.by_variant(lists).rows, strict=True) if lists else ()
-    records = [record for grid, row in sums for record in _totals(grid, row, document)]
-    names = dict.fromkeys(name for case, _ in records for name in case)
-    return [names | case | measured for case, measured in records]
-
-
-def _totals(grid: Grid, row: Row, document: Document) -> Iterator[tuple[Record, Record]]:
-    axis = document.method.versus
-    targets = {target.label: target for target in document.targets}
-    params = {name: v for name, v in row.params.items() if name not in (totals.LIST, TARGET)}
-    for title, entry in zip(grid.columns, row.entries, strict=True):
-        target = targets[str(grid.variant.get(TARGET, title))]
-        cell = entry.cell if entry else Cell(target.label, "failed")
-        compared = (
-            variant_axes(f"{axis} {title.removeprefix(f'{words.title(axis)} ')}") if axis else {}
-        )
-        measured = _measured(Result(0, row.operator, {}, []), cell, target) | _where(
-            cell, target, document
-        )
-        for name in ("samples", "gflops", "gbps", "typical_ms"):
-            del measured[name]
-        yield (
-            {"listing": grid.list_name} | params | compared,
-            measured
-            | {"status": cell.status if entry else "missing"}
-            | {"layers": totals.layer_count(grid.rows)}
-            | _covered(grid.listing or Listing(grid.list_name))
-            | {"model_ms": totals.model_ms(grid)},
-        )
+    lists, axis = [grid for grid in grids(document) if grid.is_layers], document.method.versus
+    rows = totals.by_variant(lists).rows if lists else []
+    names = dict.fromkeys(n for row in rows for n in row.params if n not in (totals.LIST, TARGET))
+    targets, records = {target.label: target for target in document.targets}, []
+    for grid, row in zip(lists, rows, strict=True):
+        for title, entry in zip(grid.columns, row.entries, strict=True):
+            target = targets[str(grid.variant.get(TARGET, title))]
+            cell = entry.cell if entry else Cell(target.label, "failed")
+            record: Record = {"listing": grid.list_name} | {n: row.params.get(n) for n in names}
+            if axis:
+                record |= variant_axes(f"{axis} {title.removeprefix(f'{words.title(axis)} ')}")
+            record |= _measured(Result(0, "", {}, []), cell, target) | _where(
+                cell, target, document
+            )
+            record["status"] = cell.status if entry else "missing"
+            record["layers"] = totals.layer_count(grid.rows)
+            record |= _covered(grid.listing or Listing(grid.list_name))
+            record["model_ms"] = totals.model_ms(grid)
+            records.append({name: v for name, v in record.items() if name not in OF_CELLS_ONLY})
+    return records
 
 
 def _where(cell: Cell, target: RecordedTarget, document: Document) -> Record:
-    settings = target.settings
     values = (
         *(cell.typical_ms if cell.time_ms else None, target.framework, target.version),
-        *(settings.get("device"), settings.get("threads"), target.hardware(document.machine)),
+        *map(target.settings.get, ("device", "threads")),
     )
-    return dict(zip(WHERE, values, strict=True))
+    return dict(zip(WHERE, (*values, target.hardware(document.machine)), strict=True))
 
 
 def _covered(listing: Listing | None) -> Record:
@@ -166,17 +155,12 @@ def _explained(result: Result, cell: Cell, target: RecordedTarget) -> Record:
 def change_records(comparison: Comparison) -> list[Record]:
     changes = comparison.changes
     names = _names([change.result for change in changes], [change.target for change in changes])
-    return [
-        _case(change.result, names, change.target)
-        | {
-            "target": change.target.own_label,
-            "old_ms": _ms(change.old),
-            "new_ms": _ms(change.new),
-            **dict(zip(("ratio", "ratio_low", "ratio_high"), _ends(change.ratio), strict=True)),
-            "machine_ratio": change.machine,
-            "verdict": change.verdict,
-            "regressed": change.regressed,
-            "may_hide": change.may_hide,
-        }
-        for change in changes
-    ]
+    return [_record(x.result, names, x.target.params, _changed(x)) for x in changes]
+
+
+def _changed(change: Change) -> Record:
+    old, new = (_ends(cell.time_ms if cell else None)[0] for cell in (change.old, change.new))
+    values = (change.target.own_label, old, new, *_ends(change.ratio), change.machine)
+    return dict(
+        zip(CHANGED, (*values, change.verdict, change.regressed, change.may_hide), strict=True)
+    )

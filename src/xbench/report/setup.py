@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import re
+import textwrap
 from collections.abc import Iterable, Iterator
-
-from rich.cells import cell_len
 
 from xbench.analysis.machines import have_shared_target
 from xbench.analysis.setups import UNRECORDED, recorded, written
@@ -57,20 +56,19 @@ def legend(document: Document) -> list[str]:
 
 def legend_of(targets: Iterable[RecordedTarget]) -> list[str]:
     """What the columns run, such as their set-up and code, where their labels do not give it."""
-    params, lines = {target.label: target.params for target in targets}, []
-    unsaid: dict[tuple[str, str], list[str]] = {}
-    for label, own in params.items():
-        for name, text in own.items():
-            if f" {text}:" not in f" {label}:":
-                unsaid.setdefault((name, text), []).append(label)
-    for (name, text), labels in sorted(unsaid.items(), key=lambda item: item[0][0] != "setup"):
-        whose = f" of {words.listed(labels, most=len(labels))}" * (len(labels) < len(params))
-        numbered = re.search(rf"\b{re.escape(name)} \d+\b", labels[0])  # such as "code 2"
-        is_named = numbered and all(numbered[0] in label for label in labels)
-        key = words.printable(f"{numbered[0] if numbered and is_named else name + whose}:")
-        for number, line in enumerate(text.strip("\n").expandtabs(4).split("\n")):
-            lines.append(f"{' ' * cell_len(key) if number else key} {words.printable(line)}")
-    return lines
+    columns, lines = {target.label: target for target in targets}.values(), []
+    params = dict.fromkeys(param for target in columns for param in target.params.items())
+    for name, text in sorted(params, key=lambda param: param[0] != "setup"):
+        own = [target for target in columns if target.params.get(name) == text]
+        others = {target.own_label for target in columns if target not in own}
+        names = [*dict.fromkeys(x.label if x.own_label in others else x.own_label for x in own)]
+        key = name + f" of {words.listed(names, most=len(names))}" * bool(others)
+        numbered = re.search(rf"\b{re.escape(name)} \d+\b", own[0].label)  # such as "code 2"
+        key = numbered[0] if numbered and all(numbered[0] in x.label for x in own) else key
+        if any(f" {text}:" not in f" {target.label}:" for target in own):
+            block = textwrap.indent(text.expandtabs(4), "    ").split("\n")
+            lines += [f"{key}:", *block] if len(block) > 1 else [f"{key}: {text}"]
+    return list(map(words.printable, lines))
 
 
 def _targets(document: Document) -> list[str]:

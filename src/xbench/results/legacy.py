@@ -6,12 +6,7 @@ from msgspec.structs import replace
 
 from xbench.results.document import Display, Listing, RecordedTarget, Result, Value
 
-FAMILIES = {
-    "dwconv": "convolution",
-    "conv2d": "convolution",
-    "pool": "pooling",
-    "create": "creation",
-}
+FAMILIES = {"dwconv": "convolution", "conv2d": "convolution", "pool": "pooling"}
 NEUTRAL: dict[str, Value] = {
     "dims": 2,
     "stride": 1,
@@ -49,8 +44,8 @@ def display_of(result: Result) -> Display:
     return Display(
         family=FAMILIES.get(result.operator, result.operator),
         name=f"{op} pool" if result.operator == "pool" else str(op or result.operator),
-        shape=_shape(result.params),
-        beside=["batch", "broadcast", "dtype", "other_dtype", "pass"],
+        shape="",
+        beside=[name for name in result.params if name != "op"],
         neutral=NEUTRAL,
         bare=["op", "dtype", "pass"],
         binary=["size"],
@@ -59,20 +54,10 @@ def display_of(result: Result) -> Display:
     )
 
 
-def _shape(params: dict[str, Value]) -> str:
-    parts = []
-    if "channels" in params:
-        widened = f">{params['out_channels']}" if "out_channels" in params else ""
-        parts.append(f"{params['channels']}{widened}@{params.get('resolution')}")
-    parts += [str(params[name]) for name in ("size", "shape") if name in params]
-    for name in ("kernel", "stride", "dilation", "groups", "output_size"):
-        if name in params and NEUTRAL.get(name) != params[name]:
-            parts.append(f"{name[0]}{params[name]}")
-    return " ".join(parts)
-
-
 def settings_of(target: RecordedTarget) -> dict[str, Value]:
-    """ONNX Runtime took its weights as inputs until that became a setting."""
-    if target.backend == "onnxruntime" and "weights" not in target.settings:
-        return target.settings | {"weights": "input"}
-    return target.settings
+    """With what went unrecorded: JAX compiled, and ONNX Runtime took its weights as inputs."""
+    unsaid: dict[str, dict[str, Value]] = {
+        "jax": {"compile": True},
+        "onnxruntime": {"weights": "input"},
+    }
+    return target.settings | unsaid.get(target.backend, {}) | target.settings
