@@ -29,14 +29,14 @@ size = "1..8"
 XBENCH = """
 import os, sys
 from xbench.cli import main
-from xbench.results.files import Saver
+from xbench.results.journal import Journal
 
-def append_and_die(saver, group, append=Saver.append):
-    append(saver, group)
+def add_and_die(journal, group, add=Journal.add):
+    add(journal, group)
     os.kill(os.getpid(), 9)
 
 if "2/4" in sys.argv and not os.path.exists("part-2.json"):
-    Saver.append = append_and_die
+    Journal.add = add_and_die
 main()
 """
 

@@ -14,6 +14,7 @@ from support import DATA, FAULTY, QUICK, ROOT, refusal, shell, xbench
 from xbench.errors import UsageError
 from xbench.results import files
 from xbench.results.document import Cell
+from xbench.results.journal import Journal
 from xbench.results.privacy import without_home
 
 ADD = f"elementwise --op add --size 11,12,13 -b {FAULTY} {QUICK}"
@@ -76,12 +77,12 @@ def test_resume_times_only_what_is_missing_and_refuses_a_changed_set_up(monkeypa
 
 def test_a_kill_at_any_byte_of_a_write_loses_only_the_case_in_hand():
     whole = document(TIMES)
-    saver, states = files.Saver("results.json", document({}, plan="")), []
+    journal, states = Journal(document({}, plan="", complete=False), "results.json"), []
     for result in whole.cases:
         states.append(Path("results.json").read_bytes())
-        saver.append([result])
+        journal.add([result])
     before, after = states[-1], Path("results.json").read_bytes()
-    saver.close(complete=False)
+    journal.close()
     for written in range(len(before) - len(files.TAIL), len(after)):
         Path("killed.json").write_bytes(after[:written] + before[written:])
         assert files.read("killed.json").cases in (whole.cases[:2], whole.cases)
@@ -90,11 +91,11 @@ def test_a_kill_at_any_byte_of_a_write_loses_only_the_case_in_hand():
 def test_saving_writes_only_the_new_case(monkeypatch):
     sizes, write = [], files.os.pwrite
     monkeypatch.setattr(files.os, "pwrite", lambda *a: sizes.append(len(a[1])) or write(*a))
-    saver = files.Saver("results.json", document(TIMES))
+    journal = Journal(document(TIMES), "results.json")
     for group in range(10, 60):
-        saver.append([replace(document(TIMES).cases[0], group=group)])
-    saver.close(complete=False)
+        journal.add([replace(document(TIMES).cases[0], group=group)])
     assert len(set(sizes)) == 1
+    journal.close()
     assert len(files.read("results.json").cases) == 53
 
 
@@ -152,7 +153,7 @@ def test_an_endless_file_is_refused():
 
 def test_a_replaced_file_keeps_its_mode():
     os.chmod(saved("results.json", document(TIMES)), 0o600)
-    files.Saver("results.json", document(TIMES)).close(complete=True)
+    Journal(document(TIMES), "results.json").close()
     assert os.stat("results.json").st_mode & 0o777 == 0o600
 
 

@@ -52,12 +52,11 @@ def test_a_shown_ratio_is_the_quotient_of_the_shown_times():
         assert f"{high / low:.{len(shown.partition('.')[2])}f}" == shown
 
 
-def test_a_paired_ratio_is_kept_and_explained():
+def test_a_paired_ratio_is_kept():
     made = document({7: (2.37, 2.59)})
     made.cases[0].cells[1].ratio = Interval(0.78, 0.76, 0.8)
     made.cases[0].cells[1].verdict = "faster"
     assert tables(made) == [[["2.37", "2.59", "1.28× faster"]]]
-    assert remarks.PAIRED in remarks.remarks(made)
 
 
 def test_a_vague_ratio_is_shown_as_its_range():

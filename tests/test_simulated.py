@@ -9,6 +9,7 @@ from simulation import PROBE_MS, Card, Framework, Machine, spells
 from support import xbench
 
 from xbench.results import files
+from xbench.results.journal import Journal
 from xbench.runtime import probe
 
 ALWAYS = [(0, 1000)]
@@ -242,19 +243,15 @@ def test_the_budget_goes_to_the_cases_that_are_not_settled():
 
 
 def test_results_are_saved_at_least_every_30_seconds(monkeypatch):
-    machine, saves, append = unequal(0, spells=ALWAYS, history=[PROBE_MS]), [0], files.Saver.append
-    monkeypatch.setattr(
-        files.Saver, "append", lambda *a: saves.append(machine.clock.now()) or append(*a)
-    )
+    machine, saves, append = unequal(0, spells=ALWAYS, history=[PROBE_MS]), [0], Journal.add
+    monkeypatch.setattr(Journal, "add", lambda *a: saves.append(machine.clock.now()) or append(*a))
     assert len(machine.rows("--size 1000..1029 --save a.json")) == 60
     assert max(after - before for before, after in pairwise(saves)) < 30
 
 
 def test_quick_cases_are_saved_before_a_slow_one_is_sampled(monkeypatch):
-    machine, saves, append = Machine([Framework(1)]), [], files.Saver.append
-    monkeypatch.setattr(
-        files.Saver, "append", lambda *a: saves.append(machine.clock.now()) or append(*a)
-    )
+    machine, saves, append = Machine([Framework(1)]), [], Journal.add
+    monkeypatch.setattr(Journal, "add", lambda *a: saves.append(machine.clock.now()) or append(*a))
     rows = machine.rows("--size 1,20000,2 --save a.json")
     assert numbers(rows) == pytest.approx([1, 20000, 2], rel=0.02)
     assert saves[1] - saves[0] > 60

@@ -83,7 +83,7 @@ def test_a_total_repeats_the_caveat_on_a_large_layer():
 def test_a_narrow_terminal_keeps_each_layers_name_operator_and_shape():
     name = "encoder.layer.0.attention.attention.query"
     outcome = show(model([("net", name, "matrix product", 3, (4, 1))]))
-    assert f"{name} product 64@56 k1 3 4.00 100% 1.00 4.0× faster" in outcome.text
+    assert f"{name} product 64@56 k1 3 4.00 1.00 4.0× faster" in outcome.text
     assert max(map(len, outcome.out.splitlines())) <= 80
 
 
@@ -147,7 +147,6 @@ def test_only_a_list_that_covers_enough_names_a_winner(listing, names_a_winner):
     assert tables(made)[0][-1][-1] == ("2.0× faster" if names_a_winner else "no winner")
     assert totals_of(made).column("verdict")[1] == ("faster" if names_a_winner else "")
     assert bool(summary.sentences(made, for_one_row=True)) == names_a_winner
-    assert ("megengine gains" in show(made).text) == names_a_winner
 
 
 def test_coverage_is_never_rounded_up():
@@ -171,7 +170,7 @@ def test_each_batch_has_the_models_own_time_beside_its_total():
     assert totals_of(made).column("model_ms") == ["3.25", "3.25", "7.5", "7.5", "", ""]
     made.listings[0].model_target = "torch"
     assert re.search(
-        r"3\.25 ms at kernel 7\D+2\.00 ms; 7\.50 ms at kernel 13\D+4\.00", show(made).text
+        r"3\.25 ms at kernel 7\D+2\.00 ms\D+7\.50 ms at kernel 13\D+4\.00", show(made).text
     )
 
 

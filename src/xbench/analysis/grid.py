@@ -61,6 +61,12 @@ class Row:
         params = result.params | ({TARGET: target} if target else {})
         return cls(result.operator, params, result.implied, list(entries), display_of(result))
 
+    @property
+    def typed(self) -> Axes:
+        """Its parameters, with a usual rule in place of its result, such as padding 'same'."""
+        usual = {n: rule for n, rule in self.implied.items() if rule == self.display.neutral.get(n)}
+        return {name: usual.get(name, given) for name, given in self.params.items()}
+
     def time(self, column: int) -> Interval | None:
         return entry.cell.time_ms if (entry := self.entries[column]) else None
 
@@ -111,6 +117,12 @@ class Grid:
                 varying.append(name)
         return constant, varying
 
+    def shared(self, names: list[str]) -> Axes:
+        """Those of these parameters that have one value in all the rows that have them."""
+        rows = [row.typed for row in self.rows]
+        found = {name: {row[name] for row in rows if name in row} for name in names}
+        return {name: min(values) for name, values in found.items() if len(values) == 1}
+
     def rivals(self) -> list[tuple[int, str]]:
         """The columns after the baseline, each with its position."""
         return list(enumerate(self.columns))[1:]
@@ -155,11 +167,14 @@ def param_names(results: list[Result]) -> list[str]:
     return _in_order([list(result.params) for result in results])
 
 
-def grids(document: Document, variants: dict[str, Axes] | None = None) -> list[Grid]:
-    """A grid for each operator, and for each list at each value of the swept options.
+def subject(document: Document) -> str:
+    """The model that every column runs, if there is one. It is a better title than 'model'."""
+    first, *others = {target.params.get("model", "") for target in document.targets}
+    return "" if others else first
 
-    `variants` gives the axes behind a layer's variant, where its text does not.
-    """
+
+def grids(document: Document) -> list[Grid]:
+    """A grid for each operator, and for each list at each value of the swept options."""
     groups = document.groups()
     listed = {layer.group for layer in document.layers}
     unlisted, found = (group for number, group in groups.items() if number not in listed), []
@@ -168,8 +183,8 @@ def grids(document: Document, variants: dict[str, Axes] | None = None) -> list[G
         rows = [row for group in members for row in _rows(document, group, columns)]
         if any("pass" in row.params for row in rows):  # a forward-only sweep may not record it
             rows = [dataclasses.replace(r, params=with_pass(r.params)) for r in rows]
-        found.append(Grid(operator, columns, rows))
-    return found + (_layer_grids(document, groups, variants or {}) if listed & set(groups) else [])
+        found.append(Grid(subject(document) or operator, columns, rows))
+    return found + (_layer_grids(document, groups) if listed & set(groups) else [])
 
 
 def variant_axes(variant: str) -> Axes:
@@ -180,9 +195,7 @@ def variant_axes(variant: str) -> Axes:
     }
 
 
-def _layer_grids(
-    document: Document, groups: dict[int, list[Result]], variants: dict[str, Axes]
-) -> list[Grid]:
+def _layer_grids(document: Document, groups: dict[int, list[Result]]) -> list[Grid]:
     axis = document.method.versus
     swept = {n: group for n, group in groups.items() if not axis or axis in group[0].params}
     columns = _columns(document, list((swept or groups).values()))
@@ -205,7 +218,7 @@ def _layer_grids(
             columns,
             rows,
             listings.get(name),
-            (variants.get(variant) or variant_axes(variant)) | ({TARGET: label} if label else {}),
+            variant_axes(variant) | ({TARGET: label} if label else {}),
         )
         for (name, variant, label), rows in parts.items()
     ]

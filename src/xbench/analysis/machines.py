@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from itertools import product
+
 from msgspec.structs import replace
 
 from xbench.analysis import stats
 from xbench.analysis.compare import change
-from xbench.analysis.grid import TARGET, Axes, Entry, Grid, column_of, grids, variant_axes
+from xbench.analysis.grid import TARGET, Entry, Grid, column_of, grids, subject
+from xbench.analysis.setups import written
 from xbench.results.document import Cell, Document, Interval, Layer, Result
 
 
@@ -34,9 +37,8 @@ def same_target_cells(document: Document) -> dict[tuple[object, str, str], Cell]
     cells: dict[tuple[object, str, str], Cell] = {}
     for name, part in document.parts.items():
         for result, cell in part.cells():
-            own = against(
-                Entry(result, cell), bases.get(result.key), cell.target, same_hardware(first, part)
-            )
+            base = bases.get(result.key)
+            own = against(Entry(result, cell), base, cell.target, same_hardware(first, part))
             if part is first and own.ratio:
                 own = replace(own, ratio=Interval(1, 1, 1), verdict="baseline")
             cells[result.key, name, cell.target] = replace(own, target=name)
@@ -49,32 +51,30 @@ def shown_grids(document: Document) -> list[Grid]:
         return grids(document)
     parts, cells = document.parts, same_target_cells(document)
     labels = dict.fromkeys(target.label for part in parts.values() for target in part.targets)
-    groups, axis = document.groups(), document.method.versus
+    axis, groups = document.method.versus, document.groups()
+    results = [result for group in groups.values() for result in group]
+    columns = [column_of(x, axis) if axis and axis in x.params else "" for x in results]
+    values = {x: r.params[axis] for r, x in zip(results, columns, strict=True) if axis and x}
     cases: list[Result] = []
     layers: list[Layer] = []
-    variants: dict[str, Axes] = {}
     for label in labels:
         numbers: dict[tuple[int, str], int] = {}
-        for number, group in groups.items():
-            for result in group:
-                found = [cell for name in parts if (cell := cells.get((result.key, name, label)))]
-                column = column_of(result, axis) if axis and axis in result.params else ""
-                numbers[number, column] = len(cases)
-                params = {TARGET: label, **result.params}
-                cases.append(replace(result, group=len(cases), params=params, cells=found))
-        for value in dict.fromkeys(value for _, value in numbers if value) or [""]:
-            for layer in document.layers:
-                variant = ", ".join(filter(None, [layer.variant, value, label]))
-                compared: Axes = {axis: value.split()[-1]} if axis and value else {}
-                variants[variant] = {TARGET: label} | variant_axes(layer.variant) | compared
-                number = numbers.get((layer.group, value), numbers.get((layer.group, ""), -1))
-                layers.append(replace(layer, group=number, variant=variant))
+        for result, column in zip(results, columns, strict=True):
+            found = [cell for name in parts if (cell := cells.get((result.key, name, label)))]
+            numbers[result.group, column] = len(cases)
+            params = {TARGET: label, **result.params}
+            cases.append(replace(result, group=len(cases), params=params, cells=found))
+        for column, layer in product(values or [""], document.layers):
+            value = f"{axis} {written(values[column])}" if column else ""
+            variant = ", ".join(filter(None, [f"{TARGET} {label}", layer.variant, value]))
+            number = numbers.get((layer.group, column), numbers.get((layer.group, ""), -1))
+            layers.append(replace(layer, group=number, variant=variant))
+    own = {"model": subject(document)}
     turned = replace(
         document,
-        method=replace(document.method, versus=None, explain=False),
-        targets=[replace(part.targets[0], label=name) for name, part in parts.items()],
+        method=replace(document.method, versus=None),
+        targets=[replace(part.targets[0], label=name, params=own) for name, part in parts.items()],
         cases=[result for result in cases if result.cells],
         layers=layers,
-        parts={},
     )
-    return grids(turned, variants)
+    return grids(turned)

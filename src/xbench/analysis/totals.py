@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
-from itertools import accumulate
 from math import hypot, log
 
 from msgspec.structs import replace
@@ -149,13 +148,6 @@ def _rated(cell: Cell, ratio: Interval | None, column: int) -> Cell:
     return replace(cell, ratio=ratio, verdict=stats.verdict(ratio) if ratio else None)
 
 
-def shared_params(grid: Grid) -> Axes:
-    """Of the parameters that no shape shows, those with one value in all of a list's layers."""
-    rows, names = grid.rows, grid.display.beside
-    found = {name: {row.params[name] for row in rows if name in row.params} for name in names}
-    return {name: min(values) for name, values in found.items() if len(values) == 1}
-
-
 def are_swept(lists: list[Grid]) -> bool:
     """Whether some list has a total for each of several values of an option."""
     variants = {(g.list_name, *(x for x in g.variant.items() if x[0] != TARGET)) for g in lists}
@@ -164,7 +156,9 @@ def are_swept(lists: list[Grid]) -> bool:
 
 def by_variant(lists: list[Grid]) -> Grid:
     """The totals, with a row for each list and each value of the swept options."""
-    first, *others = map(shared_params, lists)
+    first, *others = (
+        grid.shared([n for n in grid.axes()[0] if n in grid.display.beside]) for grid in lists
+    )
     common = {name: v for name, v in first.items() if all(x.get(name) == v for x in others)}
     sums = (summed(grid, grid.rows) for grid in lists)
     rows = [dataclasses.replace(row, params=row.params | common) for row in sums]
@@ -226,13 +220,3 @@ def design_ratio(grid: Grid, baseline: Grid, column: int) -> Interval | None:
             errors[entry.result.key] += sign * count * time.value / total * log(1 + time.spread)
     above, below = (sum(e for e in errors.values() if e * sign > 0) for sign in (1, -1))
     return stats.around(log(sums[0] / sums[1]), hypot(above, below))
-
-
-def main_gaps(grid: Grid, column: int) -> list[tuple[Row, float]]:
-    """The few layers behind most of the difference from the baseline, with their ms of it."""
-    ratios = ((row, entry.cell.ratio) for row in grid.rows if (entry := row.entries[column]))
-    gaps = [(row, row_ms(row, 0) * (ratio.value - 1)) for row, ratio in ratios if ratio]
-    sign = 1 if sum(gap for _, gap in gaps) > 0 else -1
-    ranked = sorted(((row, abs(ms)) for row, ms in gaps if ms * sign > 0), key=lambda x: -x[1])
-    sums = list(accumulate(ms for _, ms in ranked))
-    return ranked[: min(5, 1 + sum(so_far < 0.75 * sums[-1] for so_far in sums))]

@@ -244,7 +244,7 @@ def _case(document: Document, result: Result) -> str:
     row, cases = Row.of(result), document.cases
     varying = [n for n in row.display.beside if len({case.params.get(n) for case in cases}) > 1]
     choice = f"which changed most of {len(cases)} cases" * (len(cases) > 1)
-    return ", ".join(filter(None, [words.brief(row), words.named(row, varying), choice]))
+    return ", ".join(filter(None, [words.layer_name(row), words.named(row, varying), choice]))
 
 
 def _faults(result: Result) -> str:

@@ -40,9 +40,10 @@ def sentences(listing: Listing, layers: list[Layer]) -> list[str]:
 
 def of_document(document: Document) -> list[str]:
     lists = [grid for grid in grids(document) if grid.is_layers] if document.layers else []
-    said = []
+    said: list[str] = []
     for listing in document.listings:
-        said += _whole_model(listing, [grid for grid in lists if grid.listing is listing])
+        own = (_whole_model(listing, grid) for grid in lists if grid.listing is listing)
+        said += dict.fromkeys(filter(None, own))
         said += sentences(listing, document.layers)
     if document.layers:
         said.append("A total is the sum of its layers, each timed alone: not a whole-model time.")
@@ -51,18 +52,11 @@ def of_document(document: Document) -> list[str]:
     return said
 
 
-def _whole_model(listing: Listing, lists: list[Grid]) -> list[str]:
+def _whole_model(listing: Listing, grid: Grid) -> str:
     """The time of the model itself, beside that of its layers on the same target."""
-    label, times = listing.model_target, []
-    for grid in lists:
-        if ms := totals.model_ms(grid):
-            total = label in grid.columns and totals.total_time(
-                grid.rows, grid.columns.index(label)
-            )
-            where = f" at {grid.title}" * bool(listing.variant_ms)
-            layers = f", where its layers sum to {words.digits(total.value)} ms" if total else ""
-            times.append(f"{words.digits(ms)} ms{where}{layers}")
-    took = "; ".join(dict.fromkeys(times))
-    return [f"Run whole and eagerly on {label or 'torch'}, {listing.name} took {took}."] * bool(
-        times
-    )
+    label, ms = listing.model_target, totals.model_ms(grid)
+    total = label in grid.columns and totals.total_time(grid.rows, grid.columns.index(label))
+    where = f" at {grid.title}" * bool(listing.variant_ms)
+    layers = f"; its layers sum to {words.digits(total.value)} ms" if total else ""
+    took = f"{listing.name} took {words.digits(ms)} ms{where}{layers}." if ms else ""
+    return took and f"Run whole and eagerly on {label or 'torch'}, {took}"

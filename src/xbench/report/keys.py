@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from xbench.analysis.grid import TARGET, Axes, Grid, Row, grouped
+from xbench.analysis.grid import TARGET, Grid, Row, grouped
 from xbench.report import words
 from xbench.report.model import Column, Table, Text
 from xbench.report.words import SEPARATOR
@@ -12,8 +12,7 @@ CASE = Column("case", is_key=True, left=True, wraps=True)
 
 def heading(grid: Grid) -> str:
     """The operator, and what is the same in every row."""
-    constant = words.remarkable(grid.axes()[0], grid.display)
-    return SEPARATOR.join([grid.title, *words.phrases(constant, grid.display)])
+    return SEPARATOR.join([grid.title, *words.notable(grid.axes()[0], grid.display)])
 
 
 def keyed_table(grid: Grid, columns: list[Column], texts: list[list[Text]]) -> Table:
@@ -25,18 +24,11 @@ def keyed_table(grid: Grid, columns: list[Column], texts: list[list[Text]]) -> T
     ]
 
     def brief() -> Table:
-        shared = words.remarkable(_same_where_given(grid), grid.display)
-        title = SEPARATOR.join([heading(grid), *words.phrases(shared, grid.display)])
+        title = SEPARATOR.join([heading(grid), *words.notable(grid.shared(varying), grid.display)])
         labelled = [[Text(label), *own] for label, own in zip(labels(grid), texts, strict=True)]
         return Table(title, [CASE, *columns], labelled)
 
     return Table(heading(grid), keys + columns, rows, brief=brief if len(varying) > 2 else None)
-
-
-def _same_where_given(grid: Grid) -> Axes:
-    """The axes that vary only in that some rows lack them."""
-    given = {n: {row.params[n] for row in grid.rows if n in row.params} for n in grid.axes()[1]}
-    return {name: min(values) for name, values in given.items() if len(values) == 1}
 
 
 def _key(name: str, row: Row) -> Text:
@@ -66,12 +58,12 @@ def labels(grid: Grid) -> list[str]:
     def with_axes(names: list[str]) -> list[str]:
         texts = []
         for row, brief in zip(grid.rows, briefs, strict=True):
-            own = {n: v for n, v in words.remarkable(row.params, row.display).items() if n in names}
-            parts = [str(own.pop(TARGET, "")), brief, *words.phrases(own, row.display)]
+            target = str(row.params[TARGET]) if TARGET in names else ""
+            parts = [target, brief, *words.notable(row.typed, row.display, set(names) - {TARGET})]
             texts.append(SEPARATOR.join(filter(None, parts)))
         return texts
 
-    shared = _same_where_given(grid)
+    shared = grid.shared(varying)
     shown = [name for name in varying if name in grid.display.beside and name not in shared]
     for name in varying:
         if len(set(with_axes([*shown, name]))) > len(set(with_axes(shown))):

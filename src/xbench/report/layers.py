@@ -26,7 +26,7 @@ def _with_total(
     total = totals.summed(grid, grid.rows)
 
     def share(row: Row, column: int) -> Text:
-        ms, whole = totals.row_ms(row, column), totals.row_ms(total, column)
+        ms, whole = totals.row_ms(row, column), totals.row_ms(total, column) * (len(rows) > 1)
         return Text(words.percent(ms / whole), number=ms / whole) if ms and whole else Text()
 
     columns, texts = cells.side_by_side(
@@ -48,20 +48,21 @@ def _family_table(grid: Grid, families: dict[str, list[Row]], report: Report) ->
 
 
 def _layer_table(grid: Grid, report: Report) -> Table:
-    shared = totals.shared_params(grid)
-    differing = [name for name in grid.display.beside if name not in shared]
+    display, shared = grid.display, grid.shared(grid.display.beside)
+    differing = [name for name in display.beside if name not in shared]
+    in_all = {n: v for n, v in shared.items() if all(n in row.params for row in grid.rows)}
 
     def names(row: Row) -> list[str]:
-        own = {n: v for n, v in words.remarkable(row.params, row.display).items() if n in differing}
-        shape = ", ".join(filter(None, [row.display.shape, *words.phrases(own, row.display)]))
-        return [row.layer.name if row.layer else "", row.display.name, shape]
+        shape = filter(None, [row.display.shape, *words.notable(row.typed, row.display, differing)])
+        return [row.layer.name if row.layer else "", row.display.name, ", ".join(shape)]
 
     columns, texts = _with_total(grid, grid.rows, report)
     keys = [*map(names, grid.rows), ["total", "", ""]]
     counts = [*(totals.layer_count([row]) for row in grid.rows), totals.layer_count(grid.rows)]
-    parts = [grid.listing.name] if grid.listing else []
-    parts.append(words.counted(counts[-1], "layer"))
-    parts += words.phrases(words.remarkable(shared | grid.variant, grid.display), grid.display)
+    parts = [grid.list_name] * bool(grid.listing) + [words.counted(counts[-1], "layer")]
+    heading = SEPARATOR.join(parts + words.notable(in_all | grid.variant, display))
+    in_some = words.notable(shared, display, shared.keys() - in_all - grid.variant.keys())
+    remarks = [f"In the layers that have them: {', '.join(in_some)}."] * bool(in_some)
 
     def table(key_columns: list[Column], keys: list[list[str]]) -> Table:
         *rows, total = (
@@ -69,7 +70,7 @@ def _layer_table(grid: Grid, report: Report) -> Table:
             for key, count, own in zip(keys, counts, texts, strict=True)
         )
         titles = [*key_columns, Column("count"), *columns]
-        return Table(SEPARATOR.join(parts), titles, rows, [total], _gaps(grid))
+        return Table(heading, titles, rows, [total] * (counts[-1] > 1), remarks)
 
     joined = [[SEPARATOR.join(filter(None, [n, f"{op} {shape}".strip()]))] for n, op, shape in keys]
     brief = table([LAYER], joined)
@@ -77,15 +78,3 @@ def _layer_table(grid: Grid, report: Report) -> Table:
         return brief
     apart = [Column(title, is_key=True, left=True) for title in ("layer", "operator", "shape")]
     return replace(table(apart, keys), brief=lambda: brief)
-
-
-def _gaps(grid: Grid) -> list[str]:
-    """For each column that is faster or slower in total, the few layers that make it so."""
-    lines, total = [], totals.summed(grid, grid.rows)
-    for column, label in grid.rivals():
-        entry = total.entries[column]
-        verb = entry and {"faster": "gains", "slower": "loses"}.get(entry.cell.verdict or "")
-        if verb and len(found := totals.main_gaps(grid, column)) < len(grid.rows):
-            layers = [f"{words.layer_name(row)} ({words.digits(ms, 2)} ms)" for row, ms in found]
-            lines.append(f"{label} {verb} most against {grid.columns[0]} in {', '.join(layers)}.")
-    return lines

@@ -161,8 +161,7 @@ def _sweep(grid: Grid, unit: str, log_lines: bool = False) -> Chart:
     limits = (low / 2, high * 2) if is_log else (0, high * 1.2)
 
     def draw(part: Grid, axes: Axes) -> None:
-        shared = {name: value for name, value in part.axes()[0].items() if name in varying}
-        title = ", ".join(words.phrases(words.remarkable(shared, part.display), part.display))
+        title = ", ".join(words.notable(part.axes()[0], part.display, varying))
         title += _cut(len(part.rows), MOST_BARS, "rows") * (not lines)
         axes.set_title(_wrapped(title, 44), fontsize=9)
         scale = axes.yaxis if lines else axes.xaxis
@@ -252,13 +251,8 @@ def _stacks(lists: list[Grid]) -> Chart:
         for grid in lists:
             bar: Counter[str] = Counter()
             for row in grid.rows if all(row.time(column) for row in grid.rows) else ():
-                bar.update(
-                    {
-                        row.display.family if by_family else words.layer_name(row): totals.row_ms(
-                            row, column
-                        )
-                    }
-                )
+                part = row.display.family if by_family else words.layer_name(row)
+                bar.update({part: totals.row_ms(row, column)})
             name = grid.list_name if len(names) > 1 else ""
             labels.append(words.SEPARATOR.join(filter(None, [name, grid.title, label])))
             bars.append(bar)

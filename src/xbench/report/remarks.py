@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from statistics import fmean, median
 
-from xbench.analysis.grid import grids
 from xbench.report import words
 from xbench.report.model import Report
 from xbench.results.document import Cell, Document, Result
@@ -13,8 +12,6 @@ from xbench.results.legacy import display_of
 
 MOST_SKIPPED = 5
 OFTEN_SLOW = 1 / 3
-VISIBLE_DISAGREEMENT = 1.05
-PAIRED = "Here a ratio comes from paired samples, so it can differ from the quotient of its times."
 TRY_BEST = "Another layout can be far faster here: --best races the settings not given."
 FAULTS = {
     "wrong": "gave a wrong result in",
@@ -47,8 +44,6 @@ def alerts(document: Document, report: Report) -> list[str]:
 
 def remarks(document: Document) -> list[str]:
     found = [*_intervals(document), *for_each_machine(document, machine_speed)]
-    if not document.parts and _ratios_disagree(document):
-        found.append(PAIRED)
     found += [f"Skipped: {reason}" for reason in document.skipped[:MOST_SKIPPED]]
     if len(document.skipped) > MOST_SKIPPED:
         found.append(f"Skipped for {len(document.skipped) - MOST_SKIPPED} more such reasons.")
@@ -101,17 +96,6 @@ def missed_full_speed(document: Document) -> Iterator[str]:
 
 def _timed(document: Document) -> list[Result]:
     return [result for result in document.cases if any(cell.time_ms for cell in result.cells)]
-
-
-def _ratios_disagree(document: Document) -> bool:
-    for row in (row for grid in grids(document) for row in grid.rows):
-        baseline = row.entries[0].cell.time_ms if row.entries[0] else None
-        for cell in (entry.cell for entry in row.entries[1:] if entry):
-            if baseline and cell.time_ms and cell.ratio:
-                apart = cell.ratio.value * baseline.value / cell.time_ms.value
-                if max(apart, 1 / apart) > VISIBLE_DISAGREEMENT:
-                    return True
-    return False
 
 
 def _has_layout_to_race(document: Document) -> bool:

@@ -5,7 +5,9 @@ from __future__ import annotations
 import re
 import textwrap
 from collections.abc import Iterable, Iterator
+from os.path import basename
 
+from xbench.analysis.grid import subject
 from xbench.analysis.machines import have_shared_target
 from xbench.analysis.setups import UNRECORDED, recorded, written
 from xbench.report import words
@@ -51,7 +53,7 @@ def _covers(document: Document) -> str:
 
 def legend(document: Document) -> list[str]:
     parts = document.parts.values() if have_shared_target(document) else [document]
-    return legend_of(target for part in parts for target in part.targets)
+    return [] if subject(document) else legend_of(x for part in parts for x in part.targets)
 
 
 def legend_of(targets: Iterable[RecordedTarget]) -> list[str]:
@@ -65,7 +67,8 @@ def legend_of(targets: Iterable[RecordedTarget]) -> list[str]:
         key = name + f" of {words.listed(names, most=len(names))}" * bool(others)
         numbered = re.search(rf"\b{re.escape(name)} \d+\b", own[0].label)  # such as "code 2"
         key = numbered[0] if numbered and all(numbered[0] in x.label for x in own) else key
-        if any(f" {text}:" not in f" {target.label}:" for target in own):
+        forms = [text, basename(text)] if name == "model" else [text]
+        if not all(any(f" {form}:" in f" {x.label}:" for form in forms) for x in own):
             block = textwrap.indent(text.expandtabs(4), "    ").split("\n")
             lines += [f"{key}:", *block] if len(block) > 1 else [f"{key}: {text}"]
     return list(map(words.printable, lines))

@@ -25,7 +25,7 @@ def sentences(document: Document, for_one_row: bool) -> list[str]:
     """`for_one_row` also puts a table of one row into words, for a reader who has not seen it."""
     found = shown_grids(document)
     if have_shared_target(document):
-        return [*_across_machines(found), *_unlike_targets(document), *_winners(document)]
+        return [*_across_machines(found), *_unlike_targets(document)]
     said = []
     for race in _races(found):
         if len(race.rows) > 1:
@@ -54,10 +54,15 @@ def _races(found: list[Grid]) -> Iterator[Grid]:
 def _wins(race: Grid) -> Iterator[str]:
     wins = Counter(map(findings.leader, race.rows))
     for column, label in enumerate(race.columns):
-        if rows := [row for row in race.rows if row.entries[column]]:
-            mean = _against_baseline(rows, race, column) if column else "the baseline"
-            won = f"fastest in {wins[column]} of {words.counted(len(rows), race.title)}"
-            yield f"{label}: {'; '.join(filter(None, [won, mean]))}."
+        rows = [row for row in race.rows if row.entries[column]]
+        won = f"fastest in {wins[column]} of {words.counted(len(rows), race.title)}"
+        clauses = [won] * bool(wins[column]) + [_against_baseline(rows, race, column)] * (
+            column > 0
+        )
+        if any(clauses):
+            yield f"{label}: {'; '.join(filter(None, clauses))}."
+    if set(wins) == {None}:
+        yield f"No column is clearly the fastest in any {race.title}."
 
 
 def _mean(rows: list[Row], column: int) -> tuple[Interval | None, int, dict[int, str]]:
@@ -141,13 +146,25 @@ def _unlike_targets(document: Document) -> Iterator[str]:
                 yield f"{target.label} also differs in {words.listed(clauses, most=len(clauses))}."
 
 
-def _winners(document: Document) -> Iterator[str]:
+def winners(document: Document) -> Iterator[Table]:
+    """For each case and each total, each machine's fastest column."""
+    cases: dict[object, Row] = {}
+    found: dict[tuple[object, str], Text] = {}
     for name, part in document.parts.items():
-        for race in _races(grids(part)):
-            wins = Counter(map(findings.leader, race.rows)).most_common()
-            clauses = [f"{race.columns[n]} in {won}" for n, won in wins if n is not None]
-            raced = words.counted(len(race.rows), race.title)
-            yield f"Clearly the fastest on {name}, of {raced}: {words.listed(clauses) or 'none'}."
+        for race, row in ((own, row) for own in _races(grids(part)) for row in own.rows):
+            case = (row.operator, *sorted(row.params.items()))
+            cases.setdefault(case, row)
+            found[case, name] = Text("no clear winner", tone="unclear")
+            if lead := findings.lead(row):
+                ratio = words.as_divided(lead.ratio, row.time(lead.first), row.time(lead.second))
+                found[case, name] = Text(f"{race.columns[lead.first]} {words.factor(ratio)}")
+    rows = [
+        [Text(label), *(found.get((case, name), Text("-")) for name in document.parts)]
+        for case, label in zip(cases, keys.labels_across(list(cases.values())), strict=True)
+    ]
+    columns = [keys.CASE, *(Column(f"on {name}", left=True) for name in document.parts)]
+    if rows:
+        yield Table("The fastest on each machine, and its lead over the next", columns, rows)
 
 
 def family_tables(found: list[Grid], least: int) -> Iterator[Table]:

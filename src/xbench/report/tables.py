@@ -9,16 +9,14 @@ from xbench.analysis import findings, totals
 from xbench.analysis.grid import Grid, Row, grids, grouped
 from xbench.analysis.machines import have_shared_target, shown_grids
 from xbench.report import cells, coverage, explain, keys, layers, remarks, setup, summary, words
-from xbench.report.model import Column, Report, Table, Text
+from xbench.report.model import Report, Table, Text
 from xbench.results.document import Document, Result
 
 
 def build_report(document: Document, only_totals: bool = False) -> Report:
     report = Report(setup.heading(document), legend=setup.legend(document))
-    report.details, report.command = (
-        setup.details(document),
-        shlex.join(["xbench", *document.command]),
-    )
+    report.details = setup.details(document)
+    report.command = shlex.join(["xbench", *document.command])
     report.alerts = remarks.alerts(document, report)
     found = shown_grids(document)
     lists = [grid for grid in found if grid.is_layers]
@@ -35,17 +33,17 @@ def build_report(document: Document, only_totals: bool = False) -> Report:
 
 
 def _tables(document: Document, found: list[Grid], report: Report) -> Iterator[Table]:
-    across = have_shared_target(document)
+    explains, across = document.method.explain, have_shared_target(document)
     for grid in found:
         tables = layers.tables(grid, report) if grid.is_layers else [_table(grid, report)]
         yield from tables
-        if document.method.explain and not across:
+        if explains and not across:
             tables[-1].remarks += explain.findings_in(grid)
             yield from explain.tables(grid, document)
     if across:
-        for grid in grids(document) if document.method.explain else ():
+        yield from summary.winners(document)
+        for grid in grids(document) if explains else ():
             yield from explain.tables(grid, document)
-        yield from _winners(document)
 
 
 def listing_report(results: list[Result]) -> Report:
@@ -66,26 +64,3 @@ def _rate(row: Row, column: int) -> Text:
     entry = row.entries[column]
     rate = findings.rate(entry.result.bytes, entry.cell) if entry else None
     return Text(words.digits(rate), number=rate) if rate else Text()
-
-
-def _winners(document: Document) -> Iterator[Table]:
-    """For each case, each machine's fastest column."""
-    cases: dict[object, Row] = {}
-    winners: dict[tuple[object, str], Text] = {}
-    for name, part in document.parts.items():
-        for grid in grids(part):
-            for row in filter(findings.is_race, [] if grid.is_layers else grid.rows):
-                case = (row.operator, *sorted(row.params.items()))
-                cases.setdefault(case, row)
-                winners[case, name] = Text("no clear winner", tone="unclear")
-                if lead := findings.lead(row):
-                    times = (row.time(lead.first), row.time(lead.second))
-                    factor = words.factor(words.as_divided(lead.ratio, *times))
-                    winners[case, name] = Text(f"{grid.columns[lead.first]} {factor}")
-    rows = [
-        [Text(label), *(winners.get((case, name), Text("-")) for name in document.parts)]
-        for case, label in zip(cases, keys.labels_across(list(cases.values())), strict=True)
-    ]
-    columns = [keys.CASE, *(Column(f"on {name}", left=True) for name in document.parts)]
-    if rows:
-        yield Table("The fastest on each machine, and its lead over the next", columns, rows)

@@ -98,10 +98,9 @@ def _padded(table: Table, height: int) -> Iterator[list[str]]:
 
 
 def _spilled(label: str, room: int, width: int) -> tuple[list[str], str]:
-    """The lines of a long label that stand above its row, and the end that fits beside it."""
-    if cell_len(label) <= room:
-        return [], label
+    """The lines of a label that stand above its row, and the end that fits beside it."""
     start, _, end = label.rpartition(SEPARATOR)
-    if start and cell_len(end) + 2 <= room:
-        return _wrapped_at_dots(start, width), f"  {end}"
+    end = "  " * bool(start) + end
+    if cell_len(end) <= room:
+        return _wrapped_at_dots(start, width), end
     return _wrapped_at_dots(label, width), ""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Container
 from math import ceil, floor, isclose, log10
 
 from xbench.analysis import stats
@@ -130,9 +131,10 @@ def phrases(axes: Axes, display: Display) -> list[str]:
     ]
 
 
-def remarkable(params: Axes, display: Display) -> Axes:
-    """Without the values that go without saying."""
-    return {name: given for name, given in params.items() if not is_neutral(name, params, display)}
+def notable(axes: Axes, display: Display, names: Container[str] | None = None) -> list[str]:
+    """The phrases for these names, or for all, without the values that go without saying."""
+    wanted = (name for name in axes if names is None or name in names)
+    return phrases({n: axes[n] for n in wanted if not is_neutral(n, axes, display)}, display)
 
 
 def named(row: Row, names: list[str]) -> str:
@@ -140,9 +142,5 @@ def named(row: Row, names: list[str]) -> str:
     return ", ".join(phrases({n: v for n, v in row.params.items() if n in names}, row.display))
 
 
-def brief(row: Row) -> str:
-    return f"{row.display.name} {row.display.shape}".strip()
-
-
 def layer_name(row: Row) -> str:
-    return (row.layer.name if row.layer else "") or brief(row)
+    return (row.layer and row.layer.name) or f"{row.display.name} {row.display.shape}".strip()

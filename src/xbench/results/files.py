@@ -41,11 +41,11 @@ def encode(document: Document) -> bytes:
         if not layer["listing"]:
             del layer["listing"]
     head = json.encode(fields).removesuffix(b"]}")
-    lines = [_line(group, first=not n) for n, group in enumerate(document.groups().values())]
+    lines = [line_of(group, first=not n) for n, group in enumerate(document.groups().values())]
     return b"".join([head, b"\n", *lines, TAIL])
 
 
-def _line(group: list[Result], first: bool) -> bytes:
+def line_of(group: list[Result], first: bool) -> bytes:
     return (b"" if first else b",") + json.encode(group)[1:-1] + b"\n"
 
 
@@ -213,39 +213,3 @@ def write_whole(path: str, data: bytes) -> None:
         raise XbenchError(f"cannot write {path}: {error.strerror}") from None
     finally:
         aside.unlink(missing_ok=True)
-
-
-class Saver:
-    """Appends each group in place of the closing brackets, at a cost that does not grow."""
-
-    def __init__(self, path: str, document: Document) -> None:
-        data = encode(replace(document, complete=False))
-        write_whole(path, data)
-        self._path = path
-        self._descriptor = os.open(path, os.O_RDWR)
-        self._flag_at = data.index(UNFINISHED)
-        self._end = len(data) - len(TAIL)
-        self._empty = not document.cases
-
-    def append(self, group: list[Result]) -> None:
-        line = _line(group, first=self._empty)
-        try:
-            data, at = line + TAIL, self._end
-            while data:
-                written = os.pwrite(self._descriptor, data, at)
-                data, at = data[written:], at + written
-        except OSError as error:
-            with suppress(OSError):
-                os.ftruncate(self._descriptor, self._end)
-                os.pwrite(self._descriptor, TAIL, self._end)
-            raise XbenchError(
-                f"cannot save to {self._path}: {error.strerror}. The earlier cases are in it; "
-                "make room, and run the same command with --resume"
-            ) from None
-        self._end, self._empty = self._end + len(line), False
-
-    def close(self, complete: bool) -> None:
-        with suppress(OSError):  # an unset flag loses nothing
-            if complete:
-                os.pwrite(self._descriptor, FINISHED, self._flag_at)
-        os.close(self._descriptor)

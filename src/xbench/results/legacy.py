@@ -9,6 +9,7 @@ from xbench.results.document import Display, Listing, RecordedTarget, Result, Va
 FAMILIES = {"dwconv": "convolution", "conv2d": "convolution", "pool": "pooling"}
 NEUTRAL: dict[str, Value] = {
     "dims": 2,
+    "depth": 1,
     "stride": 1,
     "dilation": 1,
     "groups": 1,
@@ -39,7 +40,7 @@ def has_weights(result: Result) -> bool:
 
 def display_of(result: Result) -> Display:
     if display := result.display:
-        return replace(display, neutral={"dims": 2} | display.neutral)
+        return replace(display, neutral={"dims": 2, "depth": 1} | display.neutral)
     op = result.params.get("op")
     return Display(
         family=FAMILIES.get(result.operator, result.operator),
