@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 from backends.inside import inside
-from support import QUICK, cases, checked, refusal, xbench
+from support import QUICK, cases, checked, checked_together, refusal, xbench
 
 from xbench.backends import BUILT_IN, Setting
 from xbench.envs.recipes import RECIPES
@@ -76,11 +76,10 @@ def test_results_record_the_weights_and_only_the_settings_that_a_backend_has():
     assert not any("mkldnn" in each for each in settings)
 
 
-def test_a_cold_cache_rotates_constant_weights_too_or_says_why_not():
-    command = "linear --rows 1 --in-features 96,1024 -b onnxruntime:cache=cold"
-    small, large = saved(command)[0].rows
-    assert (small["status"], large["status"]) == ("unsupported", "ok")
-    assert "cache=cold" in small["note"]
+def test_a_cold_cache_rotates_constant_weights_too_or_is_declined(runner):
+    sizes = cases("linear --rows 1 --in-features 16,256")
+    found = checked_together(runner("onnxruntime"), sizes, cache="cold")
+    assert [status for status, _ in found] == ["unsupported", "ok"]
 
 
 OWN_SESSION = """

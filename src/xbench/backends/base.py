@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -42,12 +43,16 @@ class Backend(ABC):
     devices: ClassVar[tuple[str, ...]] = ("cpu", "cuda")  # the kinds that it may be asked for
     nhwc_ranks: ClassVar[tuple[int, ...]] = (4, 5)
     missing_dtypes: ClassVar[dict[str, str]] = {}  # each with the reason that a footnote gives
+    # The errors with which the framework declines a case: a pattern, and the footnote.
+    refusals: ClassVar[dict[str, str]] = {}
     # The name prefix of the framework's own compute thread, if it does not compute in the caller's.
     lead_thread: str | None = None
     # False if it has more spinning threads than thread affinity can keep on separate cores.
     placeable = True
     # True spares it the probes whose logits are all far below 0.
     softmax_starts_at_zero: ClassVar[bool] = False
+    # True if each call waits for an accelerator, so that a run has more than its one sync.
+    waits_in_call = False
     # Why the last case's values may drift, if the adapter knows. The check guesses no cause.
     inexact: str | None = None
 
@@ -204,6 +209,9 @@ class Backend(ABC):
 
     def refusal(self, error: Exception) -> str | None:
         """The reason, if the error is the framework declining a case rather than failing."""
+        for pattern, reason in self.refusals.items():
+            if match := re.search(pattern, f"{type(error).__name__}: {error}"):
+                return reason.format(match[0][:200])
         return None
 
     def consumed(self, tensor: Tensor) -> bool:
@@ -225,12 +233,6 @@ class Backend(ABC):
         """One call's time by the device's own timer, if it has one."""
         return None
 
-    def reset_gpu_peak(self) -> None:  # noqa: B027
-        """Start `gpu_peak_bytes` anew."""
-
-    def gpu_peak_bytes(self) -> int | None:
-        return None
-
-    def gpu_yardsticks(self) -> tuple[Layer, Layer] | None:
-        """A matrix product and a copy, from which a card's limits are measured."""
+    def gpu_peak_bytes(self, run: Callable[[], Tensor]) -> int | None:
+        """The most device memory in use during one more call, if the framework can tell."""
         return None

@@ -1,34 +1,74 @@
-"""Operators made of simpler calls, for frameworks that lack them."""
+"""Operators made of simpler calls, for tensors with NumPy's operators. Each adds its footnote."""
 
-from collections.abc import Callable
+from functools import partial
+from math import prod
+from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from xbench.backends.base import Backend, Layer, Tensor
-from xbench.ops import pool
+from xbench.ops import operator, pool
 from xbench.ops.case import Case
+from xbench.ops.dtypes import HALVES
+from xbench.ops.elementwise import compute_dtype
 from xbench.ops.norm import EPSILON, is_per_channel
-from xbench.ops.values import Array
 
-BY_SLICES = "a slice and a reduction for each window along each axis"
+LONG_NAMES = {"sub": "subtract", "mul": "multiply", "div": "divide", "eq": "equal", "gt": "greater"}
 ATTENTION = "two matrix products and a softmax"
-IN_FLOAT32 = "casts to float32 and back, round the op"
 NORMS = {
     **dict.fromkeys(("layer", "group"), "a mean, a variance, a scale and a shift"),
     "rms": "a mean square and a scale",
     "batch": "a scale and a shift",
 }
+NARROW_SUM = "the sum is told to keep its dtype; the usual call widens it, and takes another time"
+UNFUSED = "{} has no fused attention kernel for this case, so it stores all the scores"
+BOUND = "it has no in-place op, so the output is bound to the input's memory"
+
+# An adapter's table of elementwise ops. An op that takes several calls comes with their names.
+Functions = dict[str, Layer | tuple[str, Layer]]
 
 
-def in_float32(layer: Layer, dtype: object) -> Layer:
+def function(backend: Backend, op: str, table: Functions, module: Any) -> Layer:
+    """An op that is not in the table is the module's function of that name."""
+    found: Layer | tuple[str, Layer]
+    found = table.get(op) or getattr(module, op if hasattr(module, op) else LONG_NAMES[op])
+    if isinstance(found, tuple):
+        backend.composed(found[0])
+        return found[1]
+    return found
+
+
+def promoting(backend: Backend, case: Case, layer: Layer, cast: Layer) -> Layer:
+    """For an elementwise op whose operands need `cast(x, dtype)` to get the result's dtype."""
+    dtype = compute_dtype(case)
+    if case.dtypes == {dtype}:
+        return layer
+    backend.composed(f"a cast to {dtype} and the op")
+    return lambda x, y: layer(cast(x, dtype), cast(y, dtype))
+
+
+def in_float32(backend: Backend, layer: Layer, dtype: str) -> Layer:
     """For 16-bit floats, whose long sums drift and whose squares overflow."""
-    return lambda *operands: layer(*(x.astype("float32") for x in operands)).astype(dtype)
+    if dtype not in HALVES:
+        return layer
+    backend.composed("casts to float32 and back, round the op")
+    own = backend.names(dtype).get("dtype", dtype)
+    return lambda *operands: layer(*(x.astype("float32") for x in operands)).astype(own)
+
+
+def reduction(backend: Backend, case: Case, layer: Layer) -> Layer:
+    """For a framework that sums narrow integers in wider ones."""
+    if case.op != "sum" or case.dtype not in ("int32", "uint8"):
+        return layer
+    backend.notes.append(NARROW_SUM)
+    return partial(layer, dtype=backend.names(case.dtype).get("dtype", case.dtype))
 
 
 def with_written_gradient(backend: Backend, case: Case, step: Layer, write: Layer) -> Layer:
     """A sum's gradient comes as a broadcast view, which `write` turns into a real tensor."""
     if not (case.backward and case.operator == "reduce" and case.op == "sum"):
+        return step
+    if operator("reduce").result(case).size == prod(case.shape):  # nothing is broadcast
         return step
     backend.composed("the backward pass and a copy, as the gradient would be a broadcast view")
 
@@ -40,34 +80,34 @@ def with_written_gradient(backend: Backend, case: Case, step: Layer, write: Laye
 
 
 def matmul(case: Case, product: Layer) -> Layer:
-    """For tensors with NumPy's methods."""
     return (lambda a, b: a @ b.swapaxes(1, 2)) if case.transpose == "b" else product
 
 
 def linear(backend: Backend, case: Case) -> Layer:
-    """For tensors with NumPy's operators."""
     if not case.bias:
         return lambda x, w: x @ w.T
     backend.composed("a product and an addition")
     return lambda x, w, b: x @ w.T + b
 
 
-def folded_heads(case: Case) -> tuple[tuple[int, ...], tuple[int, ...]]:
-    """The query's shape with the heads that share a key laid end to end, and its own shape.
+def attention(backend: Backend, case: Case, product: Layer, softmax: Layer, tensor: Layer) -> Layer:
+    """`product(a, b)` transposes b, `softmax` takes the last axis, and `tensor` makes a constant.
 
-    Grouped attention is then two plain products, with no copies of the keys and values.
+    Heads that share a key are laid end to end, so the keys and values need no copies.
     """
-    rows = case.heads // case.kv_heads * case.length
-    return (
-        (case.batch, case.kv_heads, rows, case.head_size),
-        (case.batch, case.heads, case.length, case.head_size),
-    )
+    backend.composed(ATTENTION)
+    share, shape = case.heads // case.kv_heads, operator("attention").result(case).shape
+    folded = (case.batch, case.kv_heads, share * case.length, case.head_size)
+    scale, mask = tensor(case.head_size**-0.5), None
+    if case.causal:
+        hidden = np.triu(np.full((case.length, case.kv_length), -np.inf, "float32"), 1)
+        mask = tensor(np.tile(hidden, (share, 1)))
 
+    def layer(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+        scores = product(q.reshape(folded) * scale, k)
+        return (softmax(scores if mask is None else scores + mask) @ v).reshape(shape)
 
-def causal_mask(case: Case, dtype: DTypeLike) -> Array:
-    """What to add to the scores of folded heads."""
-    mask = np.triu(np.full((case.length, case.kv_length), -np.inf, dtype), 1)
-    return np.tile(mask, (case.heads // case.kv_heads, 1))
+    return layer
 
 
 def weight_shape(case: Case) -> tuple[int, ...]:
@@ -75,9 +115,10 @@ def weight_shape(case: Case) -> tuple[int, ...]:
     return (-1, *[1] * (len(case.shape) - 2)) if is_per_channel(case) else (-1,)
 
 
-def norm(case: Case, mean: Layer, rsqrt: Layer, channels_last: bool = False) -> Layer:
-    """For tensors with NumPy's operators. `mean(x, axis)` keeps the axis."""
-    lengths = (-1,) if channels_last else weight_shape(case)
+def norm(backend: Backend, case: Case, mean: Layer, rsqrt: Layer, nhwc: bool = False) -> Layer:
+    """`mean(x, axis)` keeps the axis. With `nhwc`, the channels are a tensor's last axis."""
+    backend.composed(NORMS[case.op])
+    lengths = (-1,) if nhwc else weight_shape(case)
 
     def standardize(x: Tensor, axis: object) -> Tensor:
         # In two passes: E[x²] - E[x]² loses its digits where the mean is large.
@@ -89,12 +130,13 @@ def norm(case: Case, mean: Layer, rsqrt: Layer, channels_last: bool = False) -> 
         return y if bias is None else y + bias
 
     def group_norm(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-        batch, channels, groups = case.shape[0], case.shape[1], case.groups
-        if channels_last:
-            y = standardize(x.reshape(batch, -1, groups, channels // groups), (1, 3))
+        (batch, channels, *pixels), groups = case.shape, case.groups
+        if nhwc:
+            y = standardize(x.reshape((batch, -1, groups, channels // groups)), (1, 3))
         else:
-            y = standardize(x.reshape(batch, groups, -1), 2)
-        return y.reshape(x.shape) * weight.reshape(lengths) + bias.reshape(lengths)
+            y = standardize(x.reshape((batch, groups, -1)), 2)
+        y = y.reshape((batch, *pixels, channels) if nhwc else case.shape)
+        return y * weight.reshape(lengths) + bias.reshape(lengths)
 
     def batch_norm(x: Tensor, *weights: Tensor) -> Tensor:
         weight, bias, centre, variance = (each.reshape(lengths) for each in weights)
@@ -105,15 +147,13 @@ def norm(case: Case, mean: Layer, rsqrt: Layer, channels_last: bool = False) -> 
 
 
 def pool_by_slices(
-    case: Case,
-    reduce: Callable[[Tensor, int, int, int], Tensor],
-    concatenate: Callable[[list[Tensor], int], Tensor],
-    first_axis: int = 2,
-) -> Callable[[Tensor], Tensor]:
+    backend: Backend, case: Case, reduce: Layer, concatenate: Layer, first_axis: int = 2
+) -> Layer:
     """A box's maximum or mean can be taken one axis at a time.
 
     `reduce(x, axis, start, stop)` reduces that slice and keeps the axis.
     """
+    backend.composed("a slice and a reduction for each window along each axis")
     spans = [np.transpose(edges).tolist() for edges in pool.windows(case)]
 
     def layer(x: Tensor) -> Tensor:
@@ -124,5 +164,5 @@ def pool_by_slices(
     return layer
 
 
-def along(axis: int, start: int, stop: int) -> tuple[slice, ...]:
-    return (*[slice(None)] * axis, slice(start, stop))
+def slicing(reduce: Layer) -> Layer:
+    return lambda x, axis, *span: reduce(x[(slice(None),) * axis + (slice(*span),)], axis)

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Callable
 from functools import partial
 from math import prod
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import numpy as np
@@ -19,23 +18,14 @@ from xbench.backends.base import Backend, Layer, Settings, Tensor, Unsupported
 from xbench.backends.weights import Weights
 from xbench.ops import conv, elementwise, operator, pool
 from xbench.ops.case import Case, Spec
-from xbench.ops.dtypes import HALVES, is_float
+from xbench.ops.dtypes import is_float
 from xbench.ops.reduce import reduced_axis
 from xbench.ops.values import Array
 
-ELEMENTWISE: dict[str, Layer] = {
-    "add": jnp.add,
-    "sub": jnp.subtract,
-    "mul": jnp.multiply,
-    "div": jnp.divide,
-    "eq": jnp.equal,
-    "gt": jnp.greater,
-    "relu": jax.nn.relu,
+ELEMENTWISE: compose.Functions = {
+    **{op: getattr(jax.nn, op) for op in ("relu", "sigmoid", "silu")},
     "gelu": partial(jax.nn.gelu, approximate=False),
     "gelu-tanh": partial(jax.nn.gelu, approximate=True),
-    **{op: getattr(jnp, op) for op in ("exp", "log", "sin", "cos", "tanh", "sqrt", "square")},
-    "sigmoid": jax.nn.sigmoid,
-    "silu": jax.nn.silu,
     "cube": lambda x: x**3,
     "int-div": lambda x, y: jax.lax.div(*jnp.broadcast_arrays(x, y)),  # // would round down
     "cast": lambda x: x,
@@ -43,8 +33,8 @@ ELEMENTWISE: dict[str, Layer] = {
     "add-alpha": lambda x, y: x + elementwise.ALPHA * y,
     "add-scalar": lambda x: x + elementwise.SCALAR,
 }
-
-
+MISSING_KERNEL = r"(UNIMPLEMENTED: |Algorithm not supported|Can't lower one or more integer conv).*"
+DONATED = "its input is donated to a jitted call, as += would make a new array"
 EAGER = "-b jax:compile=off runs it eagerly"
 
 
@@ -63,6 +53,7 @@ class JaxBackend(Backend):
     version = jax.__version__
     honours = tuple(BUILT_IN["jax"])
     default_compile = True
+    refusals: ClassVar = {MISSING_KERNEL: "XLA has no such kernel: {}"}
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
@@ -77,8 +68,6 @@ class JaxBackend(Backend):
         configure: Any = jax.config.update
         configure("jax_platforms", platform)
         configure("jax_enable_x64", True)
-        # Layers that do not feed each other could otherwise overlap, and outlast the last one.
-        configure("jax_cpu_enable_async_dispatch", False)
         if settings.gpu is not None and "XBENCH_SCRATCH" in os.environ:  # it keeps autotuning too
             configure("jax_compilation_cache_dir", os.environ["XBENCH_SCRATCH"])
             configure("jax_persistent_cache_min_compile_time_secs", 0)
@@ -182,6 +171,7 @@ class JaxBackend(Backend):
         if case.operator == "create":
             return layer
         donated = (0,) if operator(case.operator).in_place(case) else ()
+        self.notes += [DONATED] * len(donated)
         if not self.settings.compile:
             if donated:
                 raise Unsupported("JAX works in place only in a jitted call")
@@ -196,13 +186,6 @@ class JaxBackend(Backend):
 
         return self._weights.layer(case, compile_, lambda tensor, spec: np.array(tensor))
 
-    def refusal(self, error: Exception) -> str | None:
-        pattern = (
-            r"(UNIMPLEMENTED: |Algorithm not supported|Can't lower one or more integer conv).*"
-        )
-        missing = re.search(pattern, str(error))
-        return f"XLA has no such kernel: {missing[0][:200]}" if missing else None
-
     def differentiate(self, layer: Layer) -> Layer:
         def step(*tensors: Tensor) -> Tensor:
             output, pull_back = jax.vjp(layer, *tensors[:-1])
@@ -210,12 +193,9 @@ class JaxBackend(Backend):
 
         return step
 
-    def gpu_peak_bytes(self) -> int | None:
+    def gpu_peak_bytes(self, run: Callable[[], Tensor]) -> int | None:
+        """JAX cannot reset its peak, so this includes the first call."""
         return int(self.device.memory_stats()["peak_bytes_in_use"])
-
-    def gpu_yardsticks(self) -> tuple[Layer, Layer] | None:
-        precision = "default" if self.settings.tf32 else "highest"
-        return jax.jit(partial(jnp.matmul, precision=precision)), jax.jit(jnp.negative)
 
     def conv2d(self, case: Case) -> Layer:
         shape = conv.geometry(case)
@@ -233,24 +213,16 @@ class JaxBackend(Backend):
         return lambda x, w, b: convolve(x, w) + (b if self.nhwc else b[:, None, None])
 
     def pool(self, case: Case) -> Layer:
-        layer = self._pool(case)
-        if pool.is_max(case) or case.dtype not in HALVES:
-            return layer
-        # A 16-bit running sum drifts; the other frameworks also sum in float32.
-        return compose.in_float32(layer, case.dtype)
+        layer = self._pool(case)  # a 16-bit running sum drifts
+        return layer if pool.is_max(case) else compose.in_float32(self, layer, case.dtype)
 
     def _pool(self, case: Case) -> Layer:
         sliding = pool.sliding(case)
         if sliding is None:
-            self.composed(compose.BY_SLICES)
-            reduction = jnp.max if pool.is_max(case) else jnp.mean
+            reduce = partial(jnp.max if pool.is_max(case) else jnp.mean, keepdims=True)
+            first_axis = 1 if self.nhwc else 2
             return compose.pool_by_slices(
-                case,
-                lambda x, axis, *span: reduction(
-                    x[compose.along(axis, *span)], axis, keepdims=True
-                ),
-                jnp.concatenate,
-                first_axis=1 if self.nhwc else 2,
+                self, case, compose.slicing(reduce), jnp.concatenate, first_axis
             )
 
         def spread(spatial: Any, other: Any) -> tuple[Any, ...]:
@@ -281,29 +253,39 @@ class JaxBackend(Backend):
             self.composed(compose.ATTENTION)  # its own takes the softmax in float32
             return partial(_attend, causal=case.causal)
         attend = partial(jax.nn.dot_product_attention, is_causal=case.causal)
-        if case.dtype == "float16" and self.settings.gpu is None:  # which it refuses on a CPU
-            self.composed(compose.IN_FLOAT32)
-            return compose.in_float32(attend, case.dtype)
-        return attend
+        if self.settings.gpu is None:  # it refuses float16 on a CPU
+            return (
+                compose.in_float32(self, attend, case.dtype) if case.dtype == "float16" else attend
+            )
+        fused = partial(attend, implementation="cudnn")
+        specs = operator("attention").operands(case)
+        operands = [jnp.zeros(spec.shape, spec.dtype).swapaxes(1, 2) for spec in specs]
+        try:  # which cases cuDNN takes depends on the card and on its version
+            self.sync(jax.jit(self.differentiate(fused) if case.backward else fused)(*operands))
+        except (NotImplementedError, RuntimeError, TypeError, ValueError):
+            self.notes.append(compose.UNFUSED.format("JAX"))
+            return attend
+        return fused
 
     def norm(self, case: Case) -> Layer:
-        self.composed(compose.NORMS[case.op])
-        layer = compose.norm(case, partial(jnp.mean, keepdims=True), lax.rsqrt, self.nhwc)
-        return compose.in_float32(layer, case.dtype) if case.dtype in HALVES else layer
+        layer = compose.norm(self, case, partial(jnp.mean, keepdims=True), lax.rsqrt, self.nhwc)
+        return compose.in_float32(self, layer, case.dtype)
 
     def softmax(self, case: Case) -> Layer:
         return partial(jax.nn.softmax, axis=case.axis)
 
     def reduce(self, case: Case) -> Layer:
-        function = partial(getattr(jnp, case.op), axis=reduced_axis(case))
-        widens = case.op == "sum" and not is_float(case.dtype)
-        return partial(function, dtype=case.dtype) if widens else function
+        layer = partial(getattr(jnp, case.op), axis=reduced_axis(case))
+        return compose.reduction(self, case, layer)
 
     def elementwise(self, case: Case) -> Layer:
-        dtype, function = elementwise.compute_dtype(case), ELEMENTWISE[case.op]
+        dtype = elementwise.compute_dtype(case)
+        layer = compose.function(self, case.op, ELEMENTWISE, jnp)
         if case.dtypes == {dtype}:
-            return function
-        return lambda *operands: function(*(x.astype(dtype) for x in operands))
+            return layer
+        if case.op == "div" and dtype not in case.dtypes:  # it would divide int64 in float64
+            self.composed(f"a cast to {dtype} and the op")
+        return lambda *operands: layer(*(x.astype(dtype) for x in operands))
 
     def create(self, case: Case) -> Layer:
         if case.op == "from-host":

@@ -30,37 +30,26 @@ from xbench.backends.base import Backend, Layer, Settings, Tensor, Unsupported
 from xbench.ops import conv, elementwise, operator, pool
 from xbench.ops.case import Case, Spec
 from xbench.ops.dtypes import HALVES, is_float
+from xbench.ops.functions import ALPHA, SCALAR
 from xbench.ops.norm import EPSILON
 from xbench.ops.reduce import reduced_axis
 from xbench.ops.values import Array
 
 MOST_AXES = 7
-ELEMENTWISE: dict[str, Layer] = {
-    "add": functional.add,
-    "sub": functional.sub,
-    "mul": functional.mul,
-    "div": functional.div,
-    "eq": functional.equal,
-    "gt": functional.greater,
-    "relu": functional.relu,
-    "gelu": functional.gelu,
-    **{
-        op: getattr(functional, op)
-        for op in ("exp", "log", "sin", "cos", "tanh", "sigmoid", "silu")
-    },
-}
 MULTIPLYING = ("mul", "add-alpha", "square", "cube")
 POWERS = {"sqrt": 0.5, "square": 2, "cube": 3}
+CACHED_BYTES = 56
+WIDE_SUMS = "it is told to sum in float32, where the usual call sums in 16 bits"
+PRIVATE_ADD = "it is timed as the private _inplace_add_, as += would make a new tensor"
+UNCACHED = "it is told not to cache the tensor, as the usual call would for so small an array"
 
 
 def native(dtype: str) -> object:
     return bfloat16 if dtype == "bfloat16" else dtype
 
 
-def _compute_mode(case: Case) -> str:
-    if case.dtype not in ("float32", "float16"):
-        raise Unsupported(f"MegEngine has no {case.dtype} matrix product")
-    return "float32" if case.dtype == "float16" else "default"  # or it would sum in 16 bits
+def _cast(x: Tensor, dtype: str) -> Tensor:
+    return x if x.dtype == native(dtype) else x.astype(native(dtype))
 
 
 def _traced(layer: Layer) -> Layer:
@@ -133,13 +122,6 @@ class MegEngineBackend(Backend):
         if case and case.operator == "norm":
             return spec.weight and case.op == "batch"
         return spec.role == "bias" and not (case and case.operator == "linear")
-
-    def _summing(self, layer: Layer, case: Case) -> Layer:
-        """MegEngine sums 16-bit floats in 16 bits, which is far off for a long row."""
-        if case.dtype not in HALVES:
-            return layer
-        self.composed(compose.IN_FLOAT32)
-        return compose.in_float32(layer, native(case.dtype))
 
     def overwrite(self, tensor: Tensor, array: Array, spec: Spec) -> bool:
         if spec.size <= MOST_AXES:  # it may be a shape, so ops read a host copy of it instead
@@ -214,14 +196,10 @@ class MegEngineBackend(Backend):
         if self.settings.autotune:
             megengine._persistent_cache.flush()  # it would do so only at exit
 
-    def reset_gpu_peak(self) -> None:
+    def gpu_peak_bytes(self, run: Callable[[], Tensor]) -> int | None:
         megengine.reset_max_memory_stats(self.device)
-
-    def gpu_peak_bytes(self) -> int | None:
+        self.sync(run())
         return int(megengine.get_max_allocated_memory(self.device))
-
-    def gpu_yardsticks(self) -> tuple[Layer, Layer] | None:
-        return functional.matmul, functional.neg
 
     def conv2d(self, case: Case) -> Layer:
         if case.dtype not in ("float32", "float16"):
@@ -271,16 +249,10 @@ class MegEngineBackend(Backend):
     def _pool_by_slices(self, case: Case) -> Layer:
         if self.nhwc and case.backward:
             raise Unsupported("a MegEngine bug: the gradient of a concatenation fails in NHWC")
-        self.composed(compose.BY_SLICES)
-        reduction = functional.max if pool.is_max(case) else functional.mean
-        layer = compose.pool_by_slices(
-            case,
-            lambda x, axis, *span: reduction(x[compose.along(axis, *span)], axis, True),
-            functional.concat,
-        )
-        if pool.is_max(case) or case.dtype not in HALVES:
-            return layer
-        return compose.in_float32(layer, native(case.dtype))  # its mean is float32 in any case
+        reduce = partial(functional.max if pool.is_max(case) else functional.mean, keepdims=True)
+        layer = compose.pool_by_slices(self, case, compose.slicing(reduce), functional.concat)
+        # Its mean is float32 in any case.
+        return layer if pool.is_max(case) else compose.in_float32(self, layer, case.dtype)
 
     def _pool2d(
         self, case: Case, kernel: tuple[int, ...], stride: tuple[int, ...], padding: tuple[int, ...]
@@ -299,34 +271,34 @@ class MegEngineBackend(Backend):
             self.inexact = "MegEngine sums each window in 16 bits"
         return lambda x: functional.avg_pool2d(x, kernel, stride, padding, mode="average")
 
+    def _compute_mode(self, case: Case) -> str:
+        if case.dtype not in ("float32", "float16"):
+            raise Unsupported(f"MegEngine has no {case.dtype} matrix product")
+        self.notes += [WIDE_SUMS] * (case.dtype == "float16")
+        return "float32" if case.dtype == "float16" else "default"
+
     def matmul(self, case: Case) -> Layer:
-        mode = _compute_mode(case)
+        mode = self._compute_mode(case)
         return partial(functional.matmul, transpose_b=case.transpose == "b", compute_mode=mode)
 
     def linear(self, case: Case) -> Layer:
-        return partial(functional.linear, compute_mode=_compute_mode(case))
+        return partial(functional.linear, compute_mode=self._compute_mode(case))
+
+    # MegEngine sums 16-bit floats in 16 bits, which is far off for a long row, so sums get casts.
 
     def attention(self, case: Case) -> Layer:
-        self.composed(compose.ATTENTION)
-        folded, _ = compose.folded_heads(case)
-        scale = megengine.Tensor(case.head_size**-0.5, dtype="float32")
-        mask = megengine.Tensor(compose.causal_mask(case, np.float32)) if case.causal else None
-
-        def layer(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-            scores = functional.matmul(q.reshape(folded) * scale, k, transpose_b=True)
-            weights = functional.softmax(scores if mask is None else scores + mask, 3)
-            return functional.matmul(weights, v).reshape(q.shape)
-
-        return self._summing(layer, case)
+        product = partial(functional.matmul, transpose_b=True)
+        tensor = partial(megengine.Tensor, dtype="float32")
+        layer = compose.attention(self, case, product, partial(functional.softmax, axis=3), tensor)
+        return compose.in_float32(self, layer, case.dtype)
 
     def norm(self, case: Case) -> Layer:
-        return self._summing(self._norm(case), case)
+        return compose.in_float32(self, self._norm(case), case.dtype)
 
     def _norm(self, case: Case) -> Layer:
         if case.op == "rms" or (case.op == "batch" and case.backward):
-            self.composed(compose.NORMS[case.op])
             mean = partial(functional.mean, keepdims=True)
-            return compose.norm(case, mean, lambda x: functional.pow(x, -0.5))
+            return compose.norm(self, case, mean, lambda x: functional.pow(x, -0.5))
         shape, last, groups = case.shape, case.shape[-1:], case.params.get("groups")
         layers: dict[str, Layer] = {
             "layer": lambda x, w, b: functional.layer_norm(x, last, True, w, b, EPSILON),
@@ -344,7 +316,7 @@ class MegEngineBackend(Backend):
 
     def softmax(self, case: Case) -> Layer:
         layer = partial(functional.softmax, axis=case.axis % len(case.shape))
-        return self._summing(layer, case)
+        return compose.in_float32(self, layer, case.dtype)
 
     def reduce(self, case: Case) -> Layer:
         if (case.op, case.dtype) == ("argmax", "int32"):
@@ -352,7 +324,7 @@ class MegEngineBackend(Backend):
         # After a cast, the gradient of a vector's sum fails if the axis is named.
         axis = None if case.backward and len(case.shape) == 1 else reduced_axis(case)
         layer = partial(getattr(functional, case.op), axis=axis)
-        return self._summing(layer, case) if case.op in ("sum", "mean") else layer
+        return layer if "max" in case.op else compose.in_float32(self, layer, case.dtype)
 
     def elementwise(self, case: Case) -> Layer:
         dtype = elementwise.compute_dtype(case)
@@ -362,59 +334,50 @@ class MegEngineBackend(Backend):
         if dtype == "int32" and case.op in MULTIPLYING and self.settings.gpu is None:
             raise Unsupported("a MegEngine bug: on a CPU it rounds int32 products to float32")
         if dtype in HALVES and case.backward and case.op in ("div", "sqrt"):
-            self.composed(compose.IN_FLOAT32)  # or the gradient would be float32
-            return compose.in_float32(self._same_dtype_function(case, "float32"), native(dtype))
-        function = self._same_dtype_function(case, dtype)
-        promotes = "float32" in case.dtypes and case.op in ("add", "sub", "mul", "div")
-        if case.dtypes == {dtype} or promotes:
-            return function
-        self.composed(f"a cast to {dtype} and the op")
-        wanted = native(dtype)
+            # Or the gradient would be float32.
+            return compose.in_float32(self, self._function(case, "float32"), dtype)
+        layer = self._function(case, dtype)
+        if "float32" in case.dtypes and case.op in ("add", "sub", "mul", "div"):  # these promote
+            return layer
+        return compose.promoting(self, case, layer, _cast)
+
+    def _function(self, case: Case, dtype: str) -> Layer:
+        """For operands of this one dtype."""
+        # A Python number would turn bfloat16 into float32.
+        numbers = (1, 0.5, sqrt(2 / pi), 0.044715, ALPHA, SCALAR, POWERS.get(case.op, 1))
+        one, half, a, b, alpha, scalar, power = (
+            _cast(megengine.Tensor(1.0 * n), dtype) for n in numbers
+        )
+        if case.op == "sqrt" or (case.op in POWERS and dtype == "float32"):
+            return lambda x: functional.pow(x, power)  # as its own sqrt and square do
         if case.op == "add-inplace":
-            return lambda x, y: function(x, y.astype(wanted))
-        return lambda x, y: function(x.astype(wanted), y.astype(wanted))
-
-    def _same_dtype_function(self, case: Case, dtype: str) -> Layer:
-        def constant(value: float, dtype: str) -> Tensor:
-            # A Python number would turn bfloat16 into float32.
-            return megengine.Tensor(float(value)).astype(native(dtype))
-
-        if case.op in POWERS:
-            if dtype == "float32" or case.op == "sqrt":  # as its own sqrt and square do
-                exponent = constant(POWERS[case.op], dtype)
-                return lambda x: functional.pow(x, exponent)
-            self.composed("multiplications, as its power is exact only in float32")
-            return (lambda x: x * x) if case.op == "square" else lambda x: x * x * x
-        if case.op == "gelu-tanh":
-            self.composed("tanh and arithmetic")
-            half, one, a, b = (constant(n, dtype) for n in (0.5, 1, sqrt(2 / pi), 0.044715))
-            return lambda x: half * x * (one + functional.tanh(a * x * (one + b * x * x)))
-        if case.op == "int-div":
-            if dtype == "uint8":
-                return functional.floor_div  # type: ignore[no-any-return]
-            self.composed("a floor division of magnitudes, and a sign")
-            return _truncating_division
-        if case.op == "add-scalar":
-            scalar = constant(elementwise.SCALAR, dtype)
-            return lambda x: functional.add(x, scalar)
-        if case.op == "add-alpha":
-            self.composed("a multiplication and an addition")
-            alpha = constant(elementwise.ALPHA, dtype)
-            return lambda x, y: functional.add(x, functional.mul(y, alpha))
-        if case.op == "add-inplace":  # `+=` would allocate
             if dtype != "float32":
                 raise Unsupported("MegEngine's in-place addition takes only float32")
-            one = constant(1, dtype)
+            self.notes.append(PRIVATE_ADD)
             first, second = (spec.shape for spec in operator(case.operator).operands(case))
             if first == second:
                 return lambda x, y: _inplace_add_(x, y, one, one)
             self.composed("a broadcast view and an in-place addition")
             return lambda x, y: _inplace_add_(x, functional.broadcast_to(y, first), one, one)
-        return ELEMENTWISE[case.op]
+        by_products = "multiplications, as its power is exact only in float32"
+        by_signs = ("a floor division of magnitudes, and a sign", _truncating_division)
+        table: compose.Functions = {
+            "square": (by_products, lambda x: x * x),
+            "cube": (by_products, lambda x: x * x * x),
+            "gelu-tanh": (
+                "tanh and arithmetic",
+                lambda x: half * x * (one + functional.tanh(a * x * (one + b * x * x))),
+            ),
+            "int-div": functional.floor_div if dtype == "uint8" else by_signs,
+            "add-scalar": lambda x: functional.add(x, scalar),
+            "add-alpha": ("a multiplication and an addition", lambda x, y: x + y * alpha),
+        }
+        return compose.function(self, case.op, table, functional)
 
     def create(self, case: Case) -> Layer:
         if case.op == "from-host":
-            return partial(megengine.Tensor, no_cache=True)  # small arrays are otherwise cached
+            self.notes += [UNCACHED] * (operator("create").result(case).bytes <= CACHED_BYTES)
+            return partial(megengine.Tensor, no_cache=True)
         if case.op != "rand":  # `full` would only make a view
             return partial(getattr(functional, case.op), (case.size,), dtype=native(case.dtype))
         if case.dtype != "float32":

@@ -15,23 +15,14 @@ from xbench.backends import BUILT_IN, compose
 from xbench.backends.base import Backend, Layer, Settings, Tensor, Unsupported
 from xbench.ops import elementwise
 from xbench.ops.case import Case, Spec
-from xbench.ops.dtypes import is_float
 from xbench.ops.reduce import reduced_axis
 from xbench.ops.values import Array
 
-NATIVE: dict[str, Layer] = {
-    **{op: getattr(np, op) for op in ("add", "exp", "log", "sin", "cos", "tanh", "sqrt", "square")},
-    "sub": np.subtract,
-    "mul": np.multiply,
-    "div": np.divide,
-    "eq": np.equal,
-    "gt": np.greater,
+ELEMENTWISE: compose.Functions = {
     "relu": lambda x: np.maximum(x, 0),
     "add-inplace": lambda x, y: np.add(x, y, out=x),
     "add-scalar": lambda x: x + elementwise.SCALAR,
     "cube": lambda x: x**3,
-}
-COMPOSED: dict[str, tuple[str, Layer]] = {
     "add-alpha": ("a multiplication and an addition", lambda x, y: x + elementwise.ALPHA * y),
     "sigmoid": ("exp and arithmetic", lambda x: 1 / (1 + np.exp(-x))),
     "silu": ("exp and arithmetic", lambda x: x / (1 + np.exp(-x))),
@@ -41,6 +32,7 @@ COMPOSED: dict[str, tuple[str, Layer]] = {
     ),
     "int-div": ("a remainder and a floor division", lambda x, y: (x - np.fmod(x, y)) // y),
 }
+PROMOTED = "it is told to compute in {}, where the usual call would promote to another dtype"
 
 
 def _openblas(function: str) -> Any:
@@ -51,7 +43,7 @@ def _openblas(function: str) -> Any:
     return next((getattr(library, name) for name in names if hasattr(library, name)), None)
 
 
-def _softmax(x: Tensor, axis: int) -> Tensor:
+def _softmax(x: Tensor, axis: int = -1) -> Tensor:
     powers = np.exp(x - x.max(axis, keepdims=True))
     return powers / powers.sum(axis, keepdims=True)
 
@@ -88,47 +80,32 @@ class NumpyBackend(Backend):
     def sync(self, result: Tensor) -> None:
         """Every call finishes before it returns."""
 
-    def _summing(self, layer: Layer, case: Case) -> Layer:
-        """NumPy sums float16 in 16 bits along any axis but the last."""
-        if case.dtype != "float16":
-            return layer
-        self.composed(compose.IN_FLOAT32)
-        return compose.in_float32(layer, case.dtype)
-
     def matmul(self, case: Case) -> Layer:
         return compose.matmul(case, np.matmul)
 
     def linear(self, case: Case) -> Layer:
         return compose.linear(self, case)
 
+    # NumPy sums float16 in 16 bits along any axis but the last, so sums get casts to float32.
+
     def attention(self, case: Case) -> Layer:
-        self.composed(compose.ATTENTION)
-        folded, unfolded = compose.folded_heads(case)
-        scale = case.head_size**-0.5
-        mask = compose.causal_mask(case, np.float32) if case.causal else None
-
-        def layer(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-            scores = (q.reshape(folded) * scale) @ k.swapaxes(2, 3)
-            return (_softmax(scores if mask is None else scores + mask, -1) @ v).reshape(unfolded)
-
-        return self._summing(layer, case)
+        tensor = partial(np.asarray, dtype=np.promote_types(case.dtype, "float32"))
+        layer = compose.attention(self, case, lambda q, k: q @ k.swapaxes(2, 3), _softmax, tensor)
+        return compose.in_float32(self, layer, case.dtype)
 
     def norm(self, case: Case) -> Layer:
-        self.composed(compose.NORMS[case.op])
-        layer = compose.norm(case, partial(np.mean, keepdims=True), lambda x: 1 / np.sqrt(x))
-        return self._summing(layer, case)
+        layer = compose.norm(self, case, partial(np.mean, keepdims=True), lambda x: 1 / np.sqrt(x))
+        return compose.in_float32(self, layer, case.dtype)
 
     def softmax(self, case: Case) -> Layer:
         self.composed("a maximum, exp, a sum and a division")
-        return self._summing(partial(_softmax, axis=case.axis), case)
+        return compose.in_float32(self, partial(_softmax, axis=case.axis), case.dtype)
 
     def reduce(self, case: Case) -> Layer:
-        function = partial(getattr(np.ndarray, case.op), axis=reduced_axis(case))
+        layer = partial(getattr(np.ndarray, case.op), axis=reduced_axis(case))
         if case.op != "sum":
-            return function
-        if not is_float(case.dtype):
-            return partial(function, dtype=case.dtype)  # or it would widen to 64 bits
-        return self._summing(function, case)
+            return layer
+        return compose.in_float32(self, compose.reduction(self, case, layer), case.dtype)
 
     def elementwise(self, case: Case) -> Layer:
         dtype = elementwise.compute_dtype(case)
@@ -136,15 +113,13 @@ class NumpyBackend(Backend):
             return lambda x: x.astype(dtype)
         if case.op == "gelu":
             raise Unsupported("NumPy has no erf; it can run gelu-tanh")
-        how, function = COMPOSED.get(case.op) or (None, NATIVE[case.op])
-        if how:
-            self.composed(how)
-        if case.dtypes == {dtype}:
-            return function
-        if isinstance(function, np.ufunc):  # it would promote int32 with float32 to float64
-            return partial(function, signature=(dtype, dtype, None), casting="unsafe")
-        self.composed(f"a cast to {dtype} and the op")
-        return lambda x, y: function(x.astype(dtype, copy=False), y.astype(dtype, copy=False))
+        layer = compose.function(self, case.op, ELEMENTWISE, np)
+        if not isinstance(layer, np.ufunc):
+            return compose.promoting(self, case, layer, partial(np.ndarray.astype, copy=False))
+        if np.result_type(*case.dtypes) == dtype:
+            return layer
+        self.notes.append(PROMOTED.format(dtype))
+        return partial(layer, signature=(dtype, dtype, None), casting="unsafe")
 
     def create(self, case: Case) -> Layer:
         if case.op == "from-host":

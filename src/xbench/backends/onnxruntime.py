@@ -7,7 +7,9 @@ import re
 import tempfile
 import time
 from collections.abc import Callable
-from functools import cache
+from dataclasses import dataclass, field
+from functools import cache, partial, partialmethod
+from itertools import count
 from math import pi, sqrt
 from pathlib import Path
 from typing import Any, ClassVar
@@ -44,25 +46,18 @@ FIRST_RELEASE = {17: (1, 12), 18: (1, 14), 20: (1, 17), 23: (1, 23)}
 NEWEST_OPSET = max([15, *(opset for opset, first in FIRST_RELEASE.items() if first <= RELEASE)])
 # A model takes this one unless a node needs more: CUDA builds lack kernels at later opsets.
 USUAL_OPSET = min(18, NEWEST_OPSET)
-NEWER_NODES = {
-    "LayerNormalization": 17,
-    "Gelu": 20,
-    "RMSNormalization": 23,
-    "Attention": 23,
-}
+NEWER_NODES = {"LayerNormalization": 17, "Gelu": 20, "RMSNormalization": 23, "Attention": 23}
 # The first release with a CUDA kernel, where that came later than the node.
 FIRST_ON_CUDA = {"Attention": (1, 25)}
 
 TRANSPOSED = "a transpose and a product, which ONNX Runtime fuses where it can"
 NORMS = {"layer": "LayerNormalization", "rms": "RMSNormalization", "batch": "BatchNormalization"}
-NODES = {
-    **{op: op.title() for op in ("add", "sub", "mul", "div", "relu", "exp", "log", "sin", "cos")},
-    **{op: op.title() for op in ("tanh", "sigmoid", "sqrt")},
-    "add-inplace": "Add",
-    "int-div": "Div",
-    "eq": "Equal",
-    "gt": "Greater",
+NODE_NAMES = {"add-inplace": "Add", "int-div": "Div", "eq": "Equal", "gt": "Greater"}
+REFUSALS = {
+    "^(NotImplemented|InvalidGraph):": "ONNX Runtime has no kernel for this op in this dtype",
+    "assigned to the default CPU EP": "ONNX Runtime has no CUDA kernel for this op in this dtype",
 }
+_numbers = count()
 
 
 @cache
@@ -79,52 +74,81 @@ def element_type(dtype: str) -> int:
     return int(helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
 
 
-class Graph:
-    """Collects nodes. A tensor is its name."""
+@dataclass
+class Node:
+    """A tensor of a graph, with as much of NumPy's interface as compose.py needs."""
 
-    def __init__(self, inputs: list[Spec]) -> None:
-        self.inputs = inputs
-        self.names = [spec.name for spec in inputs]
-        self.nodes: list[onnx.NodeProto] = []
+    name: str
+    dtype: str
+    graph: dict[str, onnx.NodeProto] = field(default_factory=dict)  # all that it is computed by
 
-    @classmethod
-    def of(cls, case: Case) -> Graph:
-        return cls(operator(case.operator).forward_operands(case))
+    def _binary(self, op: str, other: Node | float) -> Node:
+        return node(op, self, other if isinstance(other, Node) else constant(other, self.dtype))
 
-    def add(self, op: str, *inputs: str, **attributes: Any) -> str:
-        output = f"t{len(self.nodes)}"
-        self.nodes.append(helper.make_node(op, inputs, [output], **attributes))
-        return output
+    __add__, __sub__ = partialmethod(_binary, "Add"), partialmethod(_binary, "Sub")
+    __mul__, __truediv__ = partialmethod(_binary, "Mul"), partialmethod(_binary, "Div")
+    __pow__, __matmul__ = partialmethod(_binary, "Pow"), partialmethod(_binary, "MatMul")
 
-    def constant(self, value: Any, dtype: str = "int64") -> str:
-        return self.add("Constant", value=numpy_helper.from_array(np.array(value, dtype)))
-
-    def cast(self, x: str, dtype: str) -> str:
-        return self.add("Cast", x, to=element_type(dtype))
-
-    def reshape(self, x: str, shape: tuple[int, ...]) -> str:
-        return self.add("Reshape", x, self.constant(shape))
-
-    def reduce(self, op: str, x: str, axes: list[int], keep: bool = True) -> str:
-        if USUAL_OPSET < 18 and op != "ReduceSum":
-            return self.add(op, x, axes=axes, keepdims=int(keep))
-        return self.add(op, x, self.constant(axes), keepdims=int(keep))
-
-    def model(self, output: str, dtype: str, constants: dict[str, Array]) -> bytes:
-        declare = helper.make_tensor_value_info
-        fed = [x for x in self.inputs if x.name not in constants]
-        graph = helper.make_graph(
-            self.nodes,
-            "layer",
-            [declare(x.name, element_type(x.dtype), x.shape) for x in fed],
-            [declare(output, element_type(dtype), None)],
-            [numpy_helper.from_array(array, name) for name, array in constants.items()],
+    def astype(self, dtype: str) -> Node:
+        return (
+            self if dtype == self.dtype else node("Cast", self, to=element_type(dtype), gives=dtype)
         )
-        opset = max(USUAL_OPSET, *(NEWER_NODES.get(node.op_type, 0) for node in self.nodes))
-        opsets = [helper.make_opsetid("", opset)]
-        ir_version = helper.find_min_ir_version_for(opsets)
-        model = helper.make_model(graph, opset_imports=opsets, ir_version=ir_version)
-        return bytes(model.SerializeToString())
+
+    def reshape(self, shape: tuple[int, ...]) -> Node:
+        return node("Reshape", self, constant(shape))
+
+    def swap_last(self, rank: int) -> Node:
+        return node("Transpose", self, perm=[*range(rank - 2), rank - 1, rank - 2])
+
+
+def node(op: str, *inputs: Node, gives: str = "", **attributes: Any) -> Node:
+    name, graph = f"t{next(_numbers)}", {k: v for x in inputs for k, v in x.graph.items()}
+    graph[name] = helper.make_node(op, [x.name for x in inputs], [name], **attributes)
+    return Node(name, gives or inputs[0].dtype, graph)
+
+
+def constant(value: Any, dtype: str = "int64") -> Node:
+    return node("Constant", value=numpy_helper.from_array(np.array(value, dtype)), gives=dtype)
+
+
+def reduced(op: str, x: Node, *axes: int, keep: bool = True) -> Node:
+    if USUAL_OPSET < 18 and op != "ReduceSum":
+        return node(op, x, axes=axes, keepdims=int(keep))
+    return node(op, x, constant(axes), keepdims=int(keep))
+
+
+def _model(fed: list[Spec], constants: dict[str, Array], output: Node, dtype: str) -> bytes:
+    declare, nodes = helper.make_tensor_value_info, list(output.graph.values())
+    graph = helper.make_graph(
+        nodes,
+        "layer",
+        [declare(x.name, element_type(x.dtype), x.shape) for x in fed],
+        [declare(output.name, element_type(dtype), None)],
+        [numpy_helper.from_array(array, name) for name, array in constants.items()],
+    )
+    opset = max(USUAL_OPSET, *(NEWER_NODES.get(each.op_type, 0) for each in nodes))
+    opsets = [helper.make_opsetid("", opset)]
+    ir_version = helper.find_min_ir_version_for(opsets)
+    model = helper.make_model(graph, opset_imports=opsets, ir_version=ir_version)
+    return bytes(model.SerializeToString())
+
+
+FORMULA = "gelu's formula, which ONNX Runtime fuses where it can"
+ELEMENTWISE: compose.Functions = {
+    "add-scalar": lambda x: x + elementwise.SCALAR,
+    "add-alpha": ("a multiplication and an addition", lambda x, y: x + y * elementwise.ALPHA),
+    "silu": (
+        "a sigmoid and a multiplication, which ONNX Runtime fuses",
+        lambda x: x * node("Sigmoid", x),
+    ),
+    "square": lambda x: x * x,
+    "cube": ("two multiplications", lambda x: x * x * x),
+    "gelu": (FORMULA, lambda x: x * 0.5 * (node("Erf", x / sqrt(2)) + 1)),
+    "gelu-tanh": (
+        FORMULA,
+        lambda x: x * 0.5 * (node("Tanh", (x + x**3 * 0.044715) * sqrt(2 / pi)) + 1),
+    ),
+}
 
 
 class OnnxRuntimeBackend(Backend):
@@ -132,6 +156,7 @@ class OnnxRuntimeBackend(Backend):
     version = str(onnxruntime.__version__)
     honours = tuple(BUILT_IN["onnxruntime"])
     default_weights = "constant"
+    refusals = REFUSALS
     missing_dtypes: ClassVar = {
         "bfloat16": "ONNX Runtime has no bfloat16 kernels for most operators"
     }
@@ -139,6 +164,7 @@ class OnnxRuntimeBackend(Backend):
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
         self.device = ("cpu", 0) if settings.gpu is None else ("cuda", settings.gpu)
+        self.waits_in_call = settings.gpu is not None
         self.profile_prefix: str | None = None
         self.session: Any = None
         self._weights = Weights(self)
@@ -163,9 +189,8 @@ class OnnxRuntimeBackend(Backend):
     def gpu_name(self) -> str:
         if "CUDAExecutionProvider" not in onnxruntime.get_available_providers():
             raise Unsupported("this onnxruntime is a build without CUDA; use onnxruntime-gpu")
-        spec = Spec("input", (1,), "float32")
-        graph = Graph([spec])
-        self._open(graph.model(graph.add("Relu", spec.name), spec.dtype, {}))
+        relu = node("Relu", Node("x", "float32"))
+        self._open(_model([Spec("x", (1,), "float32")], {}, relu, "float32"))
         return ""  # it has no call that names the card
 
     def in_effect(self) -> dict[str, Any]:
@@ -192,13 +217,6 @@ class OnnxRuntimeBackend(Backend):
 
     def sync(self, result: Tensor) -> None:
         """A session waits for its device before it returns."""
-
-    def refusal(self, error: Exception) -> str | None:
-        if type(error).__name__ in ("NotImplemented", "InvalidGraph"):
-            return "ONNX Runtime has no kernel for this op in this dtype"
-        if "assigned to the default CPU EP" in str(error):
-            return "ONNX Runtime has no CUDA kernel for this op in this dtype"
-        return None
 
     def _open(self, model: bytes | str) -> Any:
         options = onnxruntime.SessionOptions()
@@ -248,19 +266,24 @@ class OnnxRuntimeBackend(Backend):
 
         return run
 
-    def _layer(self, case: Case, graph: Graph, output: str) -> Layer:
+    def _layer(self, case: Case, define: Layer, specs: list[Spec] | None = None) -> Layer:
+        """`define` takes the operands' nodes, and returns the output's."""
         definition = operator(case.operator)
+        specs = definition.forward_operands(case) if specs is None else specs
+        output = define(*(Node(spec.name, spec.dtype) for spec in specs))
 
         def compile_(constants: dict[str, Array]) -> Layer:
             if sum(array.nbytes for array in constants.values()) > MOST_CONSTANT_BYTES:
                 raise Unsupported("an ONNX model holds under 2 GB of weights; use weights=input")
-            session = self._open(graph.model(output, definition.result(case).dtype, constants))
-            names = [name for name in graph.names if name not in constants]
+            fed = [spec for spec in specs if spec.name not in constants]
+            session = self._open(_model(fed, constants, output, definition.result(case).dtype))
+            names = [spec.name for spec in fed]
             if definition.in_place(case):
-                return _in_place(session, names, output)
+                self.notes.append(compose.BOUND)
+                return _in_place(session, names, output.name)
             if self.settings.gpu is None:
-                return _on_cpu(session, names, output)
-            return _on_gpu(session, names, output, self.settings.gpu)
+                return _on_cpu(session, names, output.name)
+            return _on_gpu(session, names, output.name, self.settings.gpu)
 
         return self._weights.layer(case, compile_, self.download)
 
@@ -276,137 +299,94 @@ class OnnxRuntimeBackend(Backend):
         return ", ".join(dict.fromkeys(names)) or None
 
     def conv2d(self, case: Case) -> Layer:
-        shape, graph = conv.geometry(case), Graph.of(case)
-        output = graph.add(
-            "Conv",
-            *graph.names,
-            kernel_shape=case.kernel,
-            strides=case.stride,
-            pads=shape.before + shape.after,
-            dilations=case.dilation,
-            group=shape.groups,
-        )
-        return self._layer(case, graph, output)
+        shape = conv.geometry(case)
+        window = {"kernel_shape": case.kernel, "strides": case.stride, "dilations": case.dilation}
+        pads = shape.before + shape.after
+        return self._layer(case, partial(node, "Conv", **window, pads=pads, group=shape.groups))
 
     def pool(self, case: Case) -> Layer:
-        sliding, graph = pool.sliding(case), Graph.of(case)
-        if sliding is not None:
-            output = graph.add(
-                "MaxPool" if pool.is_max(case) else "AveragePool",
-                "input",
-                kernel_shape=sliding.kernel,
-                strides=sliding.stride,
-                pads=sliding.padding * 2,
-                count_include_pad=None if pool.is_max(case) else 1,
-            )
-            return self._layer(case, graph, output)
+        def reduce(x: Node, axis: int, start: int, stop: int) -> Node:
+            window = node("Slice", x, *(constant([n]) for n in (start, stop, axis)))
+            return reduced("ReduceMax" if pool.is_max(case) else "ReduceMean", window, axis)
 
-        def reduce(x: str, axis: int, start: int, stop: int) -> str:
-            window = graph.add("Slice", x, *(graph.constant([n]) for n in (start, stop, axis)))
-            op = "ReduceMax" if pool.is_max(case) else "ReduceMean"
-            return graph.reduce(op, window, [axis])
+        def concatenate(parts: list[Node], axis: int) -> Node:
+            return node("Concat", *parts, axis=axis)
 
-        self.composed(compose.BY_SLICES)
-        by_slices = compose.pool_by_slices(
-            case, reduce, lambda parts, axis: graph.add("Concat", *parts, axis=axis)
-        )
-        return self._layer(case, graph, by_slices("input"))
+        if (sliding := pool.sliding(case)) is None:
+            return self._layer(case, compose.pool_by_slices(self, case, reduce, concatenate))
+        window: dict[str, Any] = {"kernel_shape": sliding.kernel, "strides": sliding.stride}
+        window["pads"] = sliding.padding * 2
+        if pool.is_max(case):
+            return self._layer(case, partial(node, "MaxPool", **window))
+        return self._layer(case, partial(node, "AveragePool", **window, count_include_pad=1))
 
     def matmul(self, case: Case) -> Layer:
-        graph = Graph.of(case)
-        a, b = graph.names
-        if case.transpose == "b":
-            self.composed(TRANSPOSED)
-            b = graph.add("Transpose", b, perm=[0, 2, 1])
-        return self._layer(case, graph, graph.add("MatMul", a, b))
+        if case.transpose != "b":
+            return self._layer(case, partial(node, "MatMul"))
+        self.composed(TRANSPOSED)
+        return self._layer(case, lambda a, b: a @ b.swap_last(3))
 
     def linear(self, case: Case) -> Layer:
-        graph = Graph.of(case)
         if is_float(case.dtype):
-            return self._layer(case, graph, graph.add("Gemm", *graph.names, transB=1))
+            return self._layer(case, partial(node, "Gemm", transB=1))
         self.composed(TRANSPOSED)
-        x, weight, *bias = graph.names
-        y = graph.add("MatMul", x, graph.add("Transpose", weight))
-        return self._layer(case, graph, graph.add("Add", y, *bias) if bias else y)
+        return self._layer(case, lambda x, w, *bias: sum(bias, x @ w.swap_last(2)))
 
     def attention(self, case: Case) -> Layer:
-        graph = Graph.of(case)
         if has("Attention", cuda=self.settings.gpu is not None) and case.dtype != "float64":
-            output = graph.add("Attention", *graph.names, is_causal=int(case.causal))
-            return self._layer(case, graph, output)
-        self.composed(compose.ATTENTION)
-        (q, k, v), (folded, unfolded) = graph.names, compose.folded_heads(case)
-        q = graph.add(
-            "Mul", graph.reshape(q, folded), graph.constant(case.head_size**-0.5, case.dtype)
-        )
-        scores = graph.add("MatMul", q, graph.add("Transpose", k, perm=[0, 1, 3, 2]))
-        if case.causal:
-            mask = graph.constant(compose.causal_mask(case, case.dtype), case.dtype)
-            scores = graph.add("Add", scores, mask)
-        output = graph.add("MatMul", graph.add("Softmax", scores, axis=-1), v)
-        return self._layer(case, graph, graph.reshape(output, unfolded))
+            return self._layer(case, partial(node, "Attention", is_causal=int(case.causal)))
+        softmax, tensor = partial(node, "Softmax", axis=-1), partial(constant, dtype=case.dtype)
+        define = compose.attention(self, case, lambda q, k: q @ k.swap_last(4), softmax, tensor)
+        return self._layer(case, define)
 
     def norm(self, case: Case) -> Layer:
-        graph = Graph.of(case)
+        def group_norm(x: Node, *weights: Node) -> Node:
+            weight, bias = (each.reshape(compose.weight_shape(case)) for each in weights)
+            neutral = (constant([value] * case.groups, case.dtype) for value in (1, 0))
+            x = x.reshape((case.shape[0], case.groups, -1))
+            x = node("InstanceNormalization", x, *neutral, epsilon=EPSILON)
+            return x.reshape(case.shape) * weight + bias
+
+        def rsqrt(x: Node) -> Node:
+            return constant(1, x.dtype) / node("Sqrt", x)
+
         # A node's epsilon, and the statistics of most, are float32 whatever the tensors are.
         if case.dtype == "float64" or (case.op in ("layer", "rms") and not has(NORMS[case.op])):
-            self.composed(compose.NORMS[case.op])
-            output = _by_definition(case, graph)
-        elif case.op == "group":
+            define = compose.norm(self, case, partial(reduced, "ReduceMean"), rsqrt)
+            return self._layer(case, compose.in_float32(self, define, case.dtype))
+        if case.op == "group":
             self.composed("an instance norm, a scale and a shift, as torch exports it")
-            output = _by_instance_norm(case, graph)
-        else:
-            output = graph.add(NORMS[case.op], *graph.names, epsilon=EPSILON)
-        return self._layer(case, graph, output)
+            return self._layer(case, group_norm)
+        return self._layer(case, partial(node, NORMS[case.op], epsilon=EPSILON))
 
     def softmax(self, case: Case) -> Layer:
-        graph = Graph.of(case)
-        return self._layer(case, graph, graph.add("Softmax", "input", axis=case.axis))
+        return self._layer(case, partial(node, "Softmax", axis=case.axis))
 
     def reduce(self, case: Case) -> Layer:
-        graph, axis = Graph.of(case), reduced_axis(case)
+        def define(x: Node) -> Node:
+            if case.op == "argmax":
+                x = x.reshape((-1,)) if axis is None else x
+                return node("ArgMax", x, axis=axis or 0, keepdims=0)
+            axes = range(len(case.shape)) if axis is None else [axis]
+            return reduced(f"Reduce{case.op.title()}", x, *axes, keep=False)
+
         if (case.op, case.dtype) == ("sum", "int64"):
             raise Unsupported("ONNX Runtime sums int64 in float64, which loses digits")
-        if case.op == "argmax":
-            x = graph.reshape("input", (-1,)) if axis is None else "input"
-            output = graph.add("ArgMax", x, axis=axis or 0, keepdims=0)
-        else:
-            axes = list(range(len(case.shape))) if axis is None else [axis]
-            output = graph.reduce(f"Reduce{case.op.title()}", "input", axes, keep=False)
-        return self._layer(case, graph, output)
+        axis = reduced_axis(case)
+        return self._layer(case, define)
 
     def elementwise(self, case: Case) -> Layer:
-        dtype, graph = elementwise.compute_dtype(case), Graph.of(case)
-        operands = [x.name if x.dtype == dtype else graph.cast(x.name, dtype) for x in graph.inputs]
-        if case.op == "cast":
-            return self._layer(case, graph, operands[0])
-        if graph.nodes:
-            self.composed(f"a cast to {dtype} and the op")
-        return self._layer(case, graph, self._apply(case.op, graph, dtype, *operands))
-
-    def _apply(self, op: str, graph: Graph, dtype: str, x: str, *other: str) -> str:
-        if op in NODES:
-            return graph.add(NODES[op], x, *other)
-        if op == "add-scalar":
-            return graph.add("Add", x, graph.constant(elementwise.SCALAR, dtype))
-        if op == "add-alpha":
-            self.composed("a multiplication and an addition")
-            scaled = graph.add("Mul", *other, graph.constant(elementwise.ALPHA, dtype))
-            return graph.add("Add", x, scaled)
-        if op == "silu":
-            self.composed("a sigmoid and a multiplication, which ONNX Runtime fuses")
-            return graph.add("Mul", x, graph.add("Sigmoid", x))
-        if op == "square":
-            return graph.add("Mul", x, x)
+        op, dtype = case.op, elementwise.compute_dtype(case)
+        if op == "cast":
+            return self._layer(case, lambda x: x.astype(dtype))
         if op == "cube" and is_float(dtype):
-            return graph.add("Pow", x, graph.constant(3, dtype))
-        if op == "cube":
-            self.composed("two multiplications")
-            return graph.add("Mul", graph.add("Mul", x, x), x)
-        if has("Gelu") and dtype != "float64":  # its constants are float32
-            return graph.add("Gelu", x, approximate="tanh" if op == "gelu-tanh" else "none")
-        self.composed("gelu's formula, which ONNX Runtime fuses where it can")
-        return _gelu(graph, x, dtype, op == "gelu-tanh")
+            return self._layer(case, lambda x: x**3)
+        form = {"gelu": "none", "gelu-tanh": "tanh"}.get(op)
+        if form and has("Gelu") and dtype != "float64":  # its constants are float32
+            return self._layer(case, partial(node, "Gelu", approximate=form))
+        table = {op: partial(node, NODE_NAMES.get(op, op.title())), **ELEMENTWISE}
+        define = compose.function(self, op, table, None)
+        return self._layer(case, compose.promoting(self, case, define, Node.astype))
 
     def create(self, case: Case) -> Layer:
         if case.op == "from-host":
@@ -416,13 +396,12 @@ class OnnxRuntimeBackend(Backend):
             self.composed("a NumPy copy and a wrapper, as ONNX Runtime would alias the array")
             return lambda array: wrap(array.copy())
         if case.op == "rand":
-            graph = Graph([])
-            output = graph.add("RandomUniform", shape=[case.size], dtype=element_type(case.dtype))
-            return self._layer(case, graph, output)
+            draw = partial(node, "RandomUniform", shape=[case.size], dtype=element_type(case.dtype))
+            return self._layer(case, partial(draw, gives=case.dtype))
         # The shape is an input, or the fill would be folded into a constant.
-        graph = Graph([Spec("shape", (1,), "int64")])
         fill = numpy_helper.from_array(np.array([case.op == "ones"], case.dtype))
-        layer = self._layer(case, graph, graph.add("ConstantOfShape", "shape", value=fill))
+        define = partial(node, "ConstantOfShape", value=fill)
+        layer = self._layer(case, define, [Spec("shape", (1,), "int64")])
         shape = onnxruntime.OrtValue.ortvalue_from_numpy(np.array([case.size], "int64"))
         return lambda: layer(shape)
 
@@ -461,43 +440,3 @@ def _in_place(session: Any, names: list[str], output: str) -> Layer:
         return operands[0]
 
     return layer
-
-
-def _gelu(graph: Graph, x: str, dtype: str, by_tanh: bool) -> str:
-    def with_number(node: str, x: str, number: float) -> str:
-        return graph.add(node, x, graph.constant(number, dtype))
-
-    if by_tanh:
-        cubic = graph.add("Add", x, with_number("Mul", with_number("Pow", x, 3), 0.044715))
-        step = graph.add("Tanh", with_number("Mul", cubic, sqrt(2 / pi)))
-    else:
-        step = graph.add("Erf", with_number("Div", x, sqrt(2)))
-    return graph.add("Mul", with_number("Mul", x, 0.5), with_number("Add", step, 1))
-
-
-def _by_instance_norm(case: Case, graph: Graph) -> str:
-    x, *weights = graph.names
-    weight, bias = (graph.reshape(each, compose.weight_shape(case)) for each in weights)
-    neutral = (graph.constant(np.full(case.groups, value), case.dtype) for value in (1, 0))
-    grouped = graph.reshape(x, (case.shape[0], case.groups, -1))
-    x = graph.add("InstanceNormalization", grouped, *neutral, epsilon=EPSILON)
-    return graph.add("Add", graph.add("Mul", graph.reshape(x, case.shape), weight), bias)
-
-
-def _by_definition(case: Case, graph: Graph) -> str:
-    dtype = "float64" if case.dtype == "float64" else "float32"
-    x, *weights = (name if dtype == case.dtype else graph.cast(name, dtype) for name in graph.names)
-    weight, *others = (graph.reshape(each, compose.weight_shape(case)) for each in weights)
-    if case.op == "group":
-        x = graph.reshape(x, (case.shape[0], case.groups, -1))
-    if case.op != "rms":
-        mean = others[1] if case.op == "batch" else graph.reduce("ReduceMean", x, [-1])
-        x = graph.add("Sub", x, mean)
-    if case.op == "batch":
-        variance = others[2]
-    else:
-        variance = graph.reduce("ReduceMean", graph.add("Mul", x, x), [-1])
-    deviation = graph.add("Sqrt", graph.add("Add", variance, graph.constant(EPSILON, dtype)))
-    x = graph.add("Mul", graph.reshape(graph.add("Div", x, deviation), case.shape), weight)
-    x = graph.add("Add", x, others[0]) if others else x
-    return x if dtype == case.dtype else graph.cast(x, case.dtype)

@@ -89,26 +89,24 @@ def _truncating_division(x: Node, y: Node) -> Node:
     return node
 
 
-NODES: dict[str, Define] = {
-    **{op: getattr(nodes, op) for op in ("add", "relu", "exp", "log", "sin", "cos", "tanh")},
-    **{op: getattr(nodes, op) for op in ("sigmoid", "sqrt")},
-    "sub": nodes.subtract,
-    "mul": nodes.multiply,
-    "div": nodes.divide,
-    "eq": nodes.equal,
-    "gt": nodes.greater,
+ELEMENTWISE: compose.Functions = {
     "gelu": lambda x: nodes.gelu(x, "erf"),
     "gelu-tanh": lambda x: nodes.gelu(x, "tanh"),
     "silu": lambda x: nodes.swish(x, _like(1, x)),
     "add-inplace": nodes.add,
-    "add-alpha": lambda x, y: nodes.add(x, nodes.multiply(y, _like(elementwise.ALPHA, y))),
+    "add-alpha": (
+        "a multiplication and an addition",
+        lambda x, y: nodes.add(x, nodes.multiply(y, _like(elementwise.ALPHA, y))),
+    ),
     "add-scalar": lambda x: nodes.add(x, _like(elementwise.SCALAR, x)),
     "square": lambda x: nodes.multiply(x, x),
-    "cube": lambda x: nodes.multiply(nodes.multiply(x, x), x),
+    "cube": ("two multiplications", lambda x: nodes.multiply(nodes.multiply(x, x), x)),
     "int-div": _truncating_division,
-    "cast": lambda x: x,
 }
-COMPOSED = {"add-alpha": "a multiplication and an addition", "cube": "two multiplications"}
+
+
+def _cast(x: Node, dtype: str) -> Node:
+    return x if x.get_element_type() == TYPES[dtype] else nodes.convert(x, TYPES[dtype])
 
 
 def _like(value: int, x: Node) -> Node:
@@ -296,8 +294,7 @@ class OpenVinoBackend(Backend):
             window = nodes.slice(x, *(constant([n]) for n in (start, stop, 1, axis)))
             return nodes.reduce_max(window, constant([axis]), keep_dims=True)
 
-        self.composed(compose.BY_SLICES)
-        return self._layer(case, compose.pool_by_slices(case, reduce, nodes.concat))
+        return self._layer(case, compose.pool_by_slices(self, case, reduce, nodes.concat))
 
     def matmul(self, case: Case) -> Layer:
         return self._layer(case, lambda a, b: nodes.matmul(a, b, False, case.transpose == "b"))
@@ -369,15 +366,11 @@ class OpenVinoBackend(Backend):
         dtype = elementwise.compute_dtype(case)
         if (case.op, dtype) == ("cast", "bfloat16"):
             self.inexact = "OpenVINO does not always round to the nearest bfloat16"
-        if case.op != "cast" and case.dtypes != {dtype}:
-            self.composed(f"a cast to {dtype} and the op")
-        if case.op in COMPOSED:
-            self.composed(COMPOSED[case.op])
-
-        def cast(x: Node) -> Node:
-            return x if x.get_element_type() == TYPES[dtype] else nodes.convert(x, TYPES[dtype])
-
-        return self._layer(case, lambda *operands: NODES[case.op](*map(cast, operands)))
+        if case.op == "cast":
+            return self._layer(case, lambda x: _cast(x, dtype))
+        self.notes += [compose.BOUND] * (case.op == "add-inplace")
+        define = compose.function(self, case.op, ELEMENTWISE, nodes)
+        return self._layer(case, compose.promoting(self, case, define, _cast))
 
     def create(self, case: Case) -> Layer:
         if case.op == "from-host":

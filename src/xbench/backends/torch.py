@@ -18,7 +18,7 @@ from xbench.backends import BUILT_IN, compose
 from xbench.backends.base import Backend, Layer, Settings, Tensor, Unsupported
 from xbench.ops import conv, elementwise, pool
 from xbench.ops.case import Case, Spec
-from xbench.ops.dtypes import HALVES, is_float
+from xbench.ops.dtypes import HALVES
 from xbench.ops.norm import EPSILON
 from xbench.ops.reduce import reduced_axis
 from xbench.ops.values import Array
@@ -42,19 +42,13 @@ REFUSALS = {
     ),
 }
 
-ELEMENTWISE: dict[str, Layer] = {
-    "add": torch.add,
-    "sub": torch.sub,
-    "mul": torch.mul,
-    "div": torch.div,
-    "eq": torch.eq,
-    "gt": torch.gt,
-    "relu": torch.relu,
+AMAX = "it is timed as amax; max along an axis also finds the indices, and takes another time"
+FIXED_WINDOWS = "its windows are given, where the usual call draws them at random"
+
+ELEMENTWISE: compose.Functions = {
     "gelu": functional.gelu,
     "gelu-tanh": partial(functional.gelu, approximate="tanh"),
-    **{op: getattr(torch, op) for op in ("exp", "log", "sin", "cos", "tanh", "sigmoid", "sqrt")},
     "silu": functional.silu,
-    "square": torch.square,
     "cube": lambda x: torch.pow(x, 3),
     "int-div": partial(torch.div, rounding_mode="trunc"),
     "add-inplace": torch.Tensor.add_,
@@ -68,11 +62,13 @@ class TorchBackend(Backend):
     version = str(torch.__version__)
     honours = tuple(BUILT_IN["torch"])
     devices = ("cpu", "cuda", "xpu", "mps")
+    refusals = REFUSALS
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
         self.device = torch.device(settings.device)
         self.on_gpu, self.on_cuda = settings.gpu is not None, self.device.type == "cuda"
+        self._module: Any = getattr(torch, self.device.type, None)  # such as torch.cuda
         # torch.accelerator serves every kind of device, but old releases have only torch.cuda.
         self._accelerator: Any = torch.cuda if self.on_cuda else getattr(torch, "accelerator", None)
         torch.set_num_threads(settings.threads)
@@ -92,7 +88,7 @@ class TorchBackend(Backend):
 
     def gpu_name(self) -> str:
         """A ROCm build calls AMD's cards `cuda` too."""
-        kind, module = self.device.type, getattr(torch, self.device.type, None)
+        kind, module = self.device.type, self._module
         if kind != "cuda" and not hasattr(torch, "accelerator"):
             raise Unsupported(f"{kind} needs torch 2.6 or newer, and this is {self.version}")
         if module is None or not (count := module.device_count()):
@@ -179,12 +175,6 @@ class TorchBackend(Backend):
 
         return step
 
-    def refusal(self, error: Exception) -> str | None:
-        for pattern, reason in REFUSALS.items():
-            if match := re.search(pattern, str(error)):
-                return reason.format(match[0])
-        return None
-
     def alternatives(self, case: Case) -> list[dict[str, Any]]:
         changes = super().alternatives(case)
         if not self.on_gpu and case.operator in ("dwconv", "conv2d"):
@@ -211,26 +201,21 @@ class TorchBackend(Backend):
         return str(busiest.key) if busiest else None
 
     def event_ms(self, run: Callable[[], Tensor]) -> float | None:
-        module = getattr(torch, self.device.type)
-        start, end = (module.Event(enable_timing=True) for _ in range(2))
+        start, end = (self._module.Event(enable_timing=True) for _ in range(2))
         if self.device.index:  # an event is recorded on the current device
-            module.set_device(self.device)
+            self._module.set_device(self.device)
         start.record()
         result = run()
         end.record()
         self.sync(result)
         return float(start.elapsed_time(end))
 
-    def reset_gpu_peak(self) -> None:
-        if self.device.type != "mps":  # which keeps no peak
-            getattr(torch, self.device.type).reset_peak_memory_stats(self.device)
-
-    def gpu_peak_bytes(self) -> int | None:
-        module = getattr(torch, self.device.type)
-        return None if self.device.type == "mps" else int(module.max_memory_allocated(self.device))
-
-    def gpu_yardsticks(self) -> tuple[Layer, Layer] | None:
-        return torch.matmul, torch.clone
+    def gpu_peak_bytes(self, run: Callable[[], Tensor]) -> int | None:
+        if self.device.type == "mps":  # it keeps no peak
+            return None
+        self._module.reset_peak_memory_stats(self.device)
+        self.sync(run())
+        return int(self._module.max_memory_allocated(self.device))
 
     def conv2d(self, case: Case) -> Layer:
         shape = conv.geometry(case)
@@ -253,6 +238,7 @@ class TorchBackend(Backend):
             return lambda x: function(x, size)
         if case.dtype in HALVES and max(size) > 2:
             raise Unsupported("torch places fractional windows in 16 bits, so they differ")
+        self.notes.append(FIXED_WINDOWS)
         samples = torch.full((case.batch, case.channels, case.dims), pool.FRACTIONAL_SAMPLE)
         samples = samples.to(self.device, getattr(torch, case.dtype))
         return partial(function, kernel_size=case.kernel, output_size=size, _random_samples=samples)
@@ -265,13 +251,28 @@ class TorchBackend(Backend):
 
     def attention(self, case: Case) -> Layer:
         attend = partial(functional.scaled_dot_product_attention, is_causal=case.causal)
-        share = case.heads // case.kv_heads
+        share, fused = case.heads // case.kv_heads, self._fuses(case, case.heads)
+        if not fused:
+            self.notes.append(compose.UNFUSED.format("torch"))
         if share == 1:
             return attend
-        if torch.__version__ >= "2.5":  # it compares as a version, not as text
+        # On CUDA only some fused kernels take groups. Repeating the keys beats the unfused form.
+        has_groups = torch.__version__ >= "2.5"  # it compares as a version, not as text
+        if has_groups and (not fused or self._fuses(case, case.kv_heads, enable_gqa=True)):
             return partial(attend, enable_gqa=True)
         self.composed("a repeat of the keys and values, and attention")
         return lambda q, k, v: attend(q, *(x.repeat_interleave(share, 1) for x in (k, v)))
+
+    def _fuses(self, case: Case, kv_heads: int, **options: Any) -> bool:
+        """Whether torch would choose another attention kernel than its unfused one, number 0."""
+        if self.on_gpu and not self.on_cuda:  # other devices cannot be asked
+            return True
+        empty = partial(torch.empty, dtype=getattr(torch, case.dtype), device=self.device)
+        q, k = (
+            empty(case.batch, *lengths, case.head_size, requires_grad=case.backward)
+            for lengths in ((case.heads, case.length), (kv_heads, case.kv_length))
+        )
+        return torch._fused_sdp_choice(q, k, k, is_causal=case.causal, **options) != 0
 
     def norm(self, case: Case) -> Layer:
         last = case.shape[-1:]
@@ -292,20 +293,18 @@ class TorchBackend(Backend):
         return partial(torch.softmax, dim=case.axis)
 
     def reduce(self, case: Case) -> Layer:
-        axis = reduced_axis(case)
-        # Along an axis, max would also find the indices.
-        function: Layer = getattr(
-            torch, "amax" if case.op == "max" and axis is not None else case.op
-        )
-        if case.op == "sum" and not is_float(case.dtype):  # or it would widen to int64
-            function = partial(function, dtype=getattr(torch, case.dtype))
+        axis, function = reduced_axis(case), getattr(torch, case.op)
+        if case.op == "max" and axis is not None:
+            self.notes.append(AMAX)
+            function = torch.amax
+        function = compose.reduction(self, case, function)
         return function if axis is None else partial(function, dim=axis)
 
     def elementwise(self, case: Case) -> Layer:
         if case.op == "cast":
             dtype = getattr(torch, case.other_dtype)
             return lambda x: x.to(dtype)
-        return ELEMENTWISE[case.op]
+        return compose.function(self, case.op, ELEMENTWISE, torch)
 
     def create(self, case: Case) -> Layer:
         if case.op == "from-host":

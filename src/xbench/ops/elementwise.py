@@ -25,6 +25,7 @@ ALPHA, SCALAR = functions.ALPHA, functions.SCALAR
 OPS = tuple(FUNCTIONS)
 UNARY = tuple(functions.UNARY)
 COMPARISONS = ("eq", "gt")
+UNDER_ONE = 1 - 2.0**-30  # a truncated value can be off by all but a whole step
 
 # The three ways to give the operands' shapes. The first applies when none is given.
 SHAPE_FORMS = (("batch", "channels", "resolution"), ("size", "broadcast"), ("shape", "other_shape"))
@@ -235,7 +236,9 @@ class Elementwise(Operator):
             return parts if output.size == prod(shape) else _unbroadcast(parts, shape, output)
         operands = inputs[: len(self.forward_operands(case))]
         if case.op == "cast":  # to either neighbour, with a footnote unless that is the nearer one
-            return (replace(part, notable=0.51) for part in _pieces(_cast, operands, shape, 0.999))
+            return (
+                replace(part, notable=0.51) for part in _pieces(_cast, operands, shape, UNDER_ONE)
+            )
         return _pieces(function.output, operands, shape, roundings)
 
 

@@ -61,10 +61,9 @@ def _cpu(threads: int, cache_bytes: int) -> dict[str, Any]:
 
 
 def _gpu(backend: Backend, cache_bytes: int) -> dict[str, Any] | None:
-    yardsticks = backend.gpu_yardsticks()
-    if yardsticks is None:
+    matmul = getattr(backend.names("float32").get("xp"), "matmul", None)
+    if matmul is None:
         return None
-    matmul, copy = yardsticks
 
     def square(side: int, dtype: str) -> Any:
         return backend.upload(np.full((side, side), 0.01, dtype), Spec("x", (side, side), dtype))
@@ -76,7 +75,7 @@ def _gpu(backend: Backend, cache_bytes: int) -> dict[str, Any] | None:
     large = square(12288, "float32")
     return {
         "gflops": {dtype: gflops(dtype) for dtype in ("float32", "float16")},
-        "memory_gbps": _best_rate(8 * 12288**2, lambda: backend.sync(copy(large))),
+        "memory_gbps": _best_rate(8 * 12288**2, lambda: backend.sync(-large)),
         "cache_gbps": None,
         "cache_bytes": cache_bytes,
     }

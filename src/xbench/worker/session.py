@@ -125,9 +125,7 @@ def _explain(backend: Backend, request: Explain) -> Explanation:
     workload.sync(run())
     peak_bytes = peak.bytes()
     if backend.settings.gpu is not None:
-        backend.reset_gpu_peak()  # the first call's includes the workspaces of autotuning
-        workload.sync(run())
-        peak_bytes = backend.gpu_peak_bytes()
+        peak_bytes = backend.gpu_peak_bytes(run)  # the first call's includes autotuning
     return Explanation(workload.kernel(run), peak_bytes)
 
 

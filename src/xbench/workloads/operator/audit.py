@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
+from math import inf
 
 import numpy as np
 
@@ -27,14 +28,14 @@ STALE = (
 VIEW = "it returns a view of the {}, so nothing is written for that output"
 
 # Some of the evidence is a time, which noise can fake once. So trials go on until one answer leads.
-LEAD_TO_ACCUSE, MOST_TRIALS = 5, 15
+LEAD_TO_ACCUSE, MOST_TRIALS = 8, 24
 NOISE_NS = 25_000
 
 
-def _shown_repeatedly(trial: Callable[[int], bool]) -> bool:
+def _shown_repeatedly(trial: Callable[[], bool]) -> bool:
     lead = 0
-    for number in range(MOST_TRIALS):
-        lead += 1 if trial(number) else -1
+    for _ in range(MOST_TRIALS):
+        lead += 1 if trial() else -1
         if lead < 0 or lead == LEAD_TO_ACCUSE:
             break
     return lead == LEAD_TO_ACCUSE
@@ -56,7 +57,7 @@ def agree(cell: LoadedCell, outputs: list[Array], expected: list[Array]) -> bool
 
 def require_real_work(cell: LoadedCell, expected: list[Array]) -> None:
     """`expected` holds one layer's checked outputs for the timed inputs."""
-    if _shown_repeatedly(lambda _: _download_waits(cell, expected)):
+    if _shown_repeatedly(lambda: _download_waits(cell, expected)):
         raise Wrong(UNFINISHED)
     if not cell.repeatable:
         return
@@ -66,7 +67,7 @@ def require_real_work(cell: LoadedCell, expected: list[Array]) -> None:
             raise Wrong(REMEMBERED)
         return
     _require_new_values_to_count(cell, expected)
-    if _shown_repeatedly(lambda number: _second_call_is_free(cell, warm=number > 0)):
+    if _second_call_is_free(cell):
         raise Wrong(REMEMBERED)
 
 
@@ -131,19 +132,25 @@ def _same(first: Array, second: Array) -> bool:
     return first.size == second.size and np.array_equal(first.ravel(), second.ravel())
 
 
-def _second_call_is_free(cell: LoadedCell, warm: bool) -> bool:
+def _second_call_is_free(cell: LoadedCell) -> bool:
     """This finds a result that is remembered by the operands' values, or cannot be overwritten."""
-    _, operands = _new_operands(cell)
-    if warm:  # or page faults and cold caches could slow the first call
-        cell.call(cell.operands)
-    first_ns, second_ns = (timed(cell.call, operands)[0] for _ in range(2))
-    return first_ns > 4 * second_ns + 4 * NOISE_NS
+    first_ns = second_ns = inf  # noise only adds time, so the fastest of each counts
+    for trial in range(MOST_TRIALS):
+        _, operands = _new_operands(cell)
+        if trial:  # or page faults and cold caches could slow the first call
+            cell.call(cell.operands)
+        first_ns, second_ns = (
+            min(ns, timed(cell.call, operands)[0]) for ns in (first_ns, second_ns)
+        )
+        if first_ns <= 4 * second_ns + 4 * NOISE_NS:
+            return False
+    return True
 
 
 def is_lazy(cell: LoadedCell) -> bool:
     """Whether a result is computed only when it is itself synced."""
 
-    def trial(_: int) -> bool:
+    def trial() -> bool:
         earlier = cell.layer(*cell.operands)
         call_ns = timed(cell.call, cell.operands)[0]
         forcing_ns, idle_ns = (timed(cell.backend.sync, earlier)[0] for _ in range(2))

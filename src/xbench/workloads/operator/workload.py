@@ -27,6 +27,7 @@ MOST_COPIES = 20_000  # for cache=cold; more would take seconds to make in every
 
 HALF_COLD = "only the first layer of a run finds its operands cold; use --depth 1 for all of it"
 LAZY = "its framework is lazy, so each result that feeds no other layer is synced"
+WAITS = "its framework waits for the device after every layer, where others queue the next"
 UNSTEADY = "a later call gave other values than the checked one, for the same operands"
 
 
@@ -55,6 +56,7 @@ class OperatorWorkload(Workload):
         checked = check.run(cell, layers) if layers > 1 else expected
         half_cold = self.backend.settings.cache == "cold" and self.depth > 1
         notes = self.backend.notes + [HALF_COLD] * half_cold + [LAZY] * lazy
+        notes += [WAITS] * (self.backend.waits_in_call and (block or self.depth > 1))
         if cell.drift:
             drift = f"its values are up to {100 * cell.drift:.2g}% off"
             notes.append(", as ".join(filter(None, (drift, self.backend.inexact))))
