@@ -1,12 +1,11 @@
 """Whole commands on a simulated accelerator, and what stands in for a card elsewhere."""
 
-import json
 from pathlib import Path
 from types import SimpleNamespace
 
 import pynvml
 import pytest
-from simulation import Card, Framework, Machine
+from simulation import PROBE_MS, Card, Framework, Machine
 from support import FAULTY, QUICK, xbench
 
 from xbench.runtime import cards, machine
@@ -50,6 +49,17 @@ def test_an_overheated_card_gets_a_footnote(overheated):
     assert {"heat" in row["note"] for row in rows} == {bool(overheated)}
 
 
+def test_a_slow_host_does_not_judge_a_cards_times():
+    def run(**host):
+        frameworks = [Framework(0.0126, spell=1), Framework(0.01, spell=1)]
+        simulated = Machine(frameworks, card=Card(start_ms=10), **host)
+        [case] = simulated.cases("--size 100")
+        return case["cells"]
+
+    cells = run(spells=[(0, 999)], history=[PROBE_MS])
+    assert cells == run() and cells[1]["verdict"] == "faster"
+
+
 def test_a_case_too_large_for_the_card_is_refused_before_it_is_allocated():
     rows = with_card(memory=1.1e9).rows("--size 10,4M")
     assert [row["status"] for row in rows] == ["ok"] * 2 + ["unsupported"] * 2
@@ -64,8 +74,7 @@ def test_another_program_on_the_card_gets_a_footnote(others):
 
 def test_the_backend_says_which_devices_exist_and_auto_takes_only_nvidias(monkeypatch):
     def device(options):
-        document = json.loads(with_card(start_ms=1).run(f"--size 10 {options} --format json").out)
-        return document["targets"][0]["settings"]["device"]
+        return with_card(start_ms=1).rows(f"--size 10 --max-time 1ms {options}")[0]["device"]
 
     monkeypatch.setattr(machine, "may_have_gpu", lambda: False)
     assert [device(f"--device {name}") for name in ("cuda", "xpu", "auto")] == [
@@ -102,8 +111,9 @@ def test_doctor_on_a_card(monkeypatch, card, framework, broken):
     assert broken in lines[0] if broken else lines == []
 
 
-def test_doctor_on_the_cpu():
-    outcome = xbench("doctor --device cpu -b torch:threads=1")
+def test_doctor_on_the_cpu(monkeypatch):
+    monkeypatch.setattr("xbench.commands.checkup.LEAST_GROWTH", 0)  # no test judges a real time
+    outcome = xbench("doctor --device cpu -b numpy:threads=1")
     assert outcome.code == 0, outcome.out
     assert "outputs are right in" in outcome.out and "8 times the work" in outcome.out
 

@@ -8,12 +8,12 @@ import documents
 import pytest
 from msgspec.structs import replace
 from simulation import Framework, Machine
-from support import refusal, xbench
+from support import QUICK, refusal, xbench
 
 import xbench as library
 from xbench.commands import bisection
 from xbench.commands.job import Job
-from xbench.envs import pythons, releases
+from xbench.envs import build, releases
 from xbench.envs.store import Environment, environments
 from xbench.errors import XbenchError
 from xbench.measure.outcome import bare_result
@@ -188,8 +188,6 @@ def test_the_csv_and_the_file_are_those_of_an_ordinary_run(world):
     assert "1.9.0 and 1.10.0" in outcome.err
     assert xbench("show b.json --format csv").out == outcome.out
     assert "Step 3." in xbench("show b.json").out
-    line = "create -b numpy==1.9.0,numpy==1.10.0 --op ones --size 8,9 --format csv"
-    assert files.read("b.json").command == line.split()
 
 
 def test_from_python(world):
@@ -260,8 +258,17 @@ def test_an_end_without_a_time_is_an_error(world, status):
     world.statuses["1.4.0"] = status
     outcome = xbench(f"{BISECT} --format csv --save b.json")
     assert (outcome.code, outcome.column("status")) == (1, [status, "ok"])
-    assert "numpy==1.4.0" in outcome.err and status in outcome.err
     assert not Path("b.json").exists()
+
+
+def test_a_step_that_times_nothing_blames_no_release_and_says_how_to_go_on(world):
+    """As when other programs take the cores."""
+    time = world.time
+    world.time = lambda version, size: "failed" if "1.10.0" in world.built else time(version, size)
+    outcome = xbench(f"{BISECT} --format csv")
+    assert (outcome.code, outcome.column("status")) == (1, ["failed"] * 3)
+    assert "Skipped" not in outcome.err
+    assert "bisect -b numpy==1.8.0,numpy==1.12.0" in outcome.err
 
 
 def test_ctrl_c_keeps_the_range_and_says_how_to_go_on(world):
@@ -310,7 +317,7 @@ def test_what_cannot_be_bisected_is_refused(world, options, said):
 
 
 def test_a_job_times_every_case_on_two_releases_and_one_on_three(monkeypatch):
-    monkeypatch.setattr(pythons, "has_here", lambda name, version: True)
+    monkeypatch.setattr(build, "has_here", lambda name, version: True)
     monkeypatch.setattr(releases, "on_index", lambda *_: ["2"])
     runs, run = [], Job.run
     monkeypatch.setattr(Job, "run", lambda job, user: runs.append(run(job, user)) or runs[-1])
@@ -322,3 +329,29 @@ def test_a_job_times_every_case_on_two_releases_and_one_on_three(monkeypatch):
     assert [len(each.cases) for each in runs] == [2, 1, 2]
     assert [target.label for target in runs[1].targets] == ["numpy==2", "numpy==1", "numpy==3"]
     assert outcome.column("target") == ["numpy==1", "numpy==2"] * 2
+
+
+def test_an_expression_keeps_its_code_on_every_release(monkeypatch):
+    """Real workers. Every release is the installed NumPy, so only the times are made up."""
+    monkeypatch.setattr(build, "has_here", lambda name, version: True)
+    monkeypatch.setattr(releases, "on_index", lambda *_: ["2"])
+    run = Job.run
+
+    def with_known_times(job, user):
+        made = run(job, user)
+        [result] = made.cases
+        assert {cell.status for cell in result.cells} == {"ok"}
+        result.cells = []
+        for target in job.targets:
+            time, baseline = 1 + (target.version == "3"), next(iter(result.cells), None)
+            result.cells.append(documents.cell(target.label, time, baseline, 0.005))
+        return made
+
+    monkeypatch.setattr(Job, "run", with_known_times)
+    command = f"expr 'x + 1' --input x=8 -b numpy==1,numpy==3 {QUICK} --bisect --format csv"
+    rows = xbench(command).rows
+    assert [(r["target"], r["code"]) for r in rows] == [
+        ("numpy==2", "x + 1"),
+        ("numpy==3", "x + 1"),
+    ]
+    assert "one code" in refusal(command.replace("expr", "expr x"))

@@ -1,17 +1,20 @@
 """Environments: building one for real, and everything that can go wrong around that."""
 
 import os
+import pty
 import socket
+import subprocess
 import sys
 import venv
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
 from zipfile import ZipFile
 
 import psutil
 import pytest
-from support import PROGRAM, QUICK, Quiet, refusal, shell, xbench
+from simulation import Framework, Machine
+from support import PROGRAM, QUICK, refusal, shell, xbench
 
 from xbench.envs import build, pythons
 from xbench.envs.store import Environment
@@ -19,10 +22,7 @@ from xbench.runtime import machine
 
 OLD = "onnxruntime==1.14.0"  # a small download, which loads only opset 18
 ONES = f"create --op ones {QUICK}"
-SLOW_UV = """#!/bin/sh
-[ "$2" = compile ] && exec echo resolved
-dd of=download bs=1048576 seek=212 count=0 && sleep 600
-"""
+ADD = "elementwise --op add --size 8 --max-time 1ms --format csv"
 LATER_THAN_OPSET_18 = """sweep = [
     {operator = "elementwise", op = "gelu,gelu-tanh", size = "64K"},
     {operator = "norm", op = "rms", shape = "64x64"},
@@ -105,7 +105,7 @@ def test_an_old_release_runs_beside_the_installed_one():
 
 
 def test_a_version_that_does_not_exist(cache, index):
-    assert "does not exist" in failure(f"{ONES} -b numpy==0.0.404")
+    assert "no version of numpy==0.0.404" in failure(f"{ONES} -b numpy==0.0.404")  # uv's words
     assert not any(path.is_dir() for path in (cache / "envs").iterdir())
 
 
@@ -116,23 +116,28 @@ def test_no_network(monkeypatch):
             monkeypatch.setenv(name, f"http://127.0.0.1:{closed.getsockname()[1]}/simple")
         monkeypatch.setenv("UV_HTTP_RETRIES", "0")
         message = failure(f"env install {OLD}")
-    assert "network" in message and "error:" in message  # ours, and then uv's
+    assert "UV_DEFAULT_INDEX" in message and "error:" in message  # ours, and uv's
 
 
-def test_progress_counts_what_has_been_written(monkeypatch):
-    Path("slow-uv").write_text(SLOW_UV)
-    Path("slow-uv").chmod(0o755)
-    monkeypatch.setattr("uv.find_uv_bin", lambda: str(Path("slow-uv").absolute()))
-    user, shown = Quiet(), []
+@pytest.mark.parametrize("version", ["1.0", "0.0.404"])
+def test_on_a_terminal_uv_shows_its_own_progress_and_errors(index, version):
+    ours, theirs = pty.openpty()
+    command = [PROGRAM, "env", "install", f"numpy=={version}"]
+    shown = b""
+    with subprocess.Popen(command, stdin=theirs, stderr=theirs) as process:
+        os.close(theirs)
+        with suppress(OSError), open(ours, "rb", 0) as terminal:  # Linux ends it with EIO
+            while part := terminal.read(4096):
+                shown += part
+    built = Environment("numpy", version).ready
+    assert (built, process.returncode) == ((True, 0) if version == "1.0" else (False, 1))
+    assert (b"Installed 1 package" if built else b"No solution found") in shown
 
-    def update(text):
-        shown.append(text)
-        raise KeyboardInterrupt
 
-    user.waiting = lambda text: nullcontext(update)
-    with pytest.raises(KeyboardInterrupt):
-        build.build(Environment(*OLD.split("==")), user)
-    assert "212 MB" in shown[0]
+@pytest.mark.parametrize("name", ["numpi", "numpy:threads=1", "numpy==1.x", "kernel.py", ""])
+def test_every_name_is_checked_before_any_is_built(cache, name):
+    assert name in refusal(f"env install numpy==1.0 '{name}'")
+    assert not cache.exists()
 
 
 def test_kill_9_leaves_no_installer_running():
@@ -176,20 +181,20 @@ def test_no_install_refuses_and_a_terminal_is_asked(cache, monkeypatch):
 
 def test_on_arm_the_default_run_goes_on_with_torch(monkeypatch):
     monkeypatch.setattr("platform.machine", lambda: "aarch64")
-    monkeypatch.setattr(pythons, "has_here", lambda name, version: name == "torch")
-    outcome = xbench(f"{ONES} --format csv")
+    monkeypatch.setattr(build, "has_here", lambda name, version: name == "torch")
+    outcome = Machine([Framework()]).command(f"{ADD} --device cpu")
     assert (outcome.code, outcome.column("target")) == (0, ["torch"])
     assert "aarch64" in outcome.err
     assert "no wheel" in failure(f"{ONES} -b megengine")
 
 
-@pytest.mark.skipif(machine.may_have_gpu(), reason="torch would run on the card")
 @pytest.mark.parametrize(("device", "code"), [("cuda", 1), ("auto", 0)])
-def test_a_torch_that_cannot_use_the_card_is_told_of_other_builds(monkeypatch, device, code):
+@pytest.mark.parametrize("backend", ["torch", "numpy"])
+def test_only_torch_is_told_of_builds_for_the_driver(monkeypatch, backend, device, code):
     monkeypatch.setattr(machine, "may_have_gpu", lambda: True)
-    outcome = xbench(f"create --op ones -b torch --threads 1 --max-time 1ms --device {device}")
+    outcome = Machine([Framework()]).command(f"{ADD} -b {backend} --device {device}")
     assert outcome.code == code
-    assert "UV_TORCH_BACKEND=auto uv pip install" in outcome.text
+    assert ("--torch-backend auto" in outcome.text) == (backend == "torch")
 
 
 def test_a_python_that_is_none_or_lacks_the_framework():
@@ -211,7 +216,7 @@ def test_a_dead_pyenv_shim_is_passed_over_for_the_real_python(monkeypatch):
 
 
 def test_doctor_says_what_runs_and_what_to_install(cache, monkeypatch):
-    monkeypatch.setattr(pythons, "has_here", lambda name, version=None: name == "onnxruntime")
+    monkeypatch.setattr(build, "has_here", lambda name, version: name == "onnxruntime")
     outcome = xbench("doctor")
     assert (outcome.code, cache.exists()) == (0, False)
     assert "xbench env install jax" in outcome.out

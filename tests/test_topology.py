@@ -108,6 +108,14 @@ def test_the_default_is_the_performance_cores_of_one_socket(on, name, mask, limi
     assert (threads.threads, sorted(given), watched) == (count, list(cores), list(cores))
 
 
+@pytest.mark.parametrize(("answer", "count"), [("4", 4), ("", 6)])
+def test_macos_tells_only_how_many_performance_cores_it_has(on, monkeypatch, answer, count):
+    on("container")
+    monkeypatch.setattr("sys.platform", "darwin")
+    monkeypatch.setattr(machine, "_output", lambda *_: answer)
+    assert placement.default_threads() == count
+
+
 @pytest.mark.parametrize("name", MACHINES)
 def test_any_count_has_a_cpu_for_each_thread_and_leads_on_a_performance_core(on, name):
     on(name)

@@ -5,8 +5,8 @@ from __future__ import annotations
 import logging
 import os
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from collections.abc import Iterator, Mapping
+from contextlib import nullcontext
 from numbers import Integral
 from typing import Any
 
@@ -41,9 +41,8 @@ class _Logged:
     def confirm(self, question: str) -> bool:
         return True
 
-    @contextmanager
-    def waiting(self, text: str) -> Iterator[Callable[[str], None]]:
-        yield lambda _: None
+    def waiting(self, text: str) -> nullcontext[None]:
+        return nullcontext()
 
     def progress(self, done: float, total: int) -> None:
         logging.getLogger("xbench").info("%d of %d done", done, total)

@@ -32,10 +32,10 @@ SECTIONS = {
         "report": ("saved", "Write saved results as one HTML page."),
     },
     "Set up": {
-        "list": ("info", "List the suites, the backends and their settings."),
-        "doctor": ("doctor", "Check this machine and every backend."),
-        "env": ("environments", "List, install or remove the frameworks' environments."),
-        "completion": ("info", "Print the script for a shell's tab completion."),
+        "list": ("setup", "List the suites, the backends and their settings."),
+        "doctor": ("setup", "Check this machine and every backend."),
+        "env": ("setup", "List, install or remove the frameworks' environments."),
+        "completion": ("setup", "Print the script for a shell's tab completion."),
     },
 }
 COMMANDS = {name: entry for section in SECTIONS.values() for name, entry in section.items()}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from time import monotonic
 
@@ -52,10 +52,10 @@ class Terminal:
         return click.confirm(question, default=True, err=True)
 
     @contextmanager
-    def waiting(self, text: str) -> Iterator[Callable[[str], None]]:
+    def waiting(self, text: str) -> Iterator[None]:
         self._show(text)
         try:
-            yield self._show
+            yield
         finally:
             self.clear()
 

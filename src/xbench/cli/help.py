@@ -13,10 +13,14 @@ class SectionedOption(click.Option):
         self.section = section
 
 
+def epilog(*examples: str) -> str:
+    return "\n  xbench ".join(["\b\nExamples:", *examples])
+
+
 class Command(click.Command):
     def __init__(self, *arguments: Any, examples: tuple[str, ...] = (), **settings: Any) -> None:
         super().__init__(*arguments, **settings)
-        self.epilog = "\n  xbench ".join(["\b\nExamples:", *examples])
+        self.epilog = epilog(*examples)
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         sections: dict[str, list[tuple[str, str]]] = {}
@@ -26,7 +30,3 @@ class Command(click.Command):
         for title, records in sections.items():
             with formatter.section(title):
                 formatter.write_dl(records, col_max=26)
-
-    def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        formatter.write_paragraph()
-        formatter.write_text(self.epilog or "")

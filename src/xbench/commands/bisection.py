@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -11,11 +10,11 @@ from typing import NamedTuple
 
 from packaging.version import Version
 
-from xbench.analysis import setups, stats
+from xbench.analysis import stats
 from xbench.analysis.grid import Row
 from xbench.commands.job import Job, User
-from xbench.envs import pythons, releases
-from xbench.envs.build import build
+from xbench.envs import releases
+from xbench.envs.build import build, needed
 from xbench.envs.recipes import RECIPES
 from xbench.envs.store import Environment, cache_folder
 from xbench.errors import UsageError, XbenchError
@@ -27,6 +26,7 @@ from xbench.results.privacy import without_home
 
 EXAMPLE = "-b onnxruntime==1.18.0,onnxruntime==1.22.0"
 ONE_CASE_SECONDS = 12.0  # at most, as a run ends once its verdicts are clear
+CLEAR = ("faster", "slower")
 
 
 class Change(NamedTuple):
@@ -42,7 +42,7 @@ class Change(NamedTuple):
 
     @property
     def is_clear(self) -> bool:
-        return self.verdict in ("faster", "slower")
+        return self.verdict in CLEAR
 
     def __str__(self) -> str:
         return f"{self.old} to {self.new}: {words.judged(self.ratio)}"
@@ -91,7 +91,7 @@ class Bisection:
             self.document = self._bisect(user)
         except (KeyboardInterrupt, XbenchError):
             if self._range != whole:
-                narrowed = self._named(self._range)
+                narrowed = ",".join(self._at(v).label.replace(",", "\\,") for v in self._range)
                 user.notice(f"To go on from the range that was reached, bisect -b {narrowed}")
             raise
         finally:
@@ -105,7 +105,7 @@ class Bisection:
         # Both default to what is available, which must not change between the steps.
         pinned = {name: document.targets[0].settings[name] for name in ("device", "threads")}
         self._target = replace(self._target, settings=self._target.settings | pinned)
-        followed = _most_changed(document, self._range)
+        followed = _most_changed(document)
         case, overall = _case(document, followed), self._change(document, followed.group)
         if not overall.is_clear:
             advice = " To resolve a smaller change, raise --max-time." * (overall.verdict != "same")
@@ -127,19 +127,26 @@ class Bisection:
     def _step(self, number: int, overall: Change, group: int, user: User) -> str:
         """Keeps the half in which the time moved further in the direction that it moved overall."""
         at = len(self._releases) // 2
-        three = (self._releases[at], *self._range)  # as the baseline, it is paired with both ends
-        try:
-            [result] = self._time(three, user, group).cases
-            halves, fault = _changes(result, three), _faults(result)
+        (old, new), middle = self._range, self._releases[at]
+        try:  # as the baseline, the middle is paired with both ends
+            document = self._time((middle, old, new), user, group)
         except XbenchError as error:
-            halves, fault = [], str(error).strip().splitlines()[-1]
-        if not halves:  # both ends have run before
-            self._skipped.append(self._releases.pop(at))
-            return f"Skipped {three[0]}: {fault.rstrip('.')}."
+            return self._skip(middle, str(error).strip().splitlines()[-1])
+        [(own, before, after)] = (result.cells for result in document.cases)
+        if not (before.time_ms and after.time_ms):  # both have run before, so nobody is to blame
+            raise self._without_ends(document)
+        if not (before.ratio and after.ratio):
+            return self._skip(middle, "; ".join([own.status, *own.notes]))
+        halves = Change(old, middle, before.ratio.inverse()), Change(middle, new, after.ratio)
         other, larger = sorted(halves, key=lambda h: log(h.ratio.value) * log(overall.ratio.value))
         self._elsewhere += [other] * other.is_clear
         self._releases = self._releases[: at + 1] if larger is halves[0] else self._releases[at:]
         return f"Step {number}. {halves[0]}; {halves[1]}."
+
+    def _skip(self, version: str, cause: str) -> str:
+        self._releases.remove(version)
+        self._skipped.append(version)
+        return f"Skipped {version}: {cause.rstrip('.')}."
 
     def _answer(self, document: Document, overall: Change, last: Change) -> Iterator[str]:
         old, new = document.targets
@@ -165,12 +172,14 @@ class Bisection:
 
     def _change(self, document: Document, group: int) -> Change:
         [result] = [result for result in document.cases if result.group == group]
-        if changes := _changes(result, self._range):
-            return changes[0]
+        if not (ratio := result.cells[1].ratio):
+            raise self._without_ends(document)
+        return Change(*self._range, ratio)
+
+    def _without_ends(self, document: Document) -> XbenchError:
         self.document = document
-        raise XbenchError(
-            f"--bisect needs a time from both ends, and {_faults(result)}. "
-            "Choose another case or release"
+        return XbenchError(
+            "--bisect needs a time from both ends; the footnotes say why one has none"
         )
 
     def _time(self, versions: Sequence[str], user: User, group: int | None = None) -> Document:
@@ -184,16 +193,13 @@ class Bisection:
         if group is not None or len(job.plan.groups) == 1:
             options = replace(options, max_time=options.max_time or ONE_CASE_SECONDS)
         options = replace(options, explain=options.explain and group is None)
-        kept = setups.without_options(job.command, ("-b", "--backend"), ("--bisect",))
-        command = [word for word in kept if not re.match(r"-b\s*\w+\s*==", word)]  # -bjax==0.6.0
-        command[1:1] = ["-b", self._named(versions)]
         targets = [self._at(version) for version in versions]
-        return replace(job, command=command, options=options, targets=targets, only=group).run(user)
+        return replace(job, options=options, targets=targets, only=group).run(user)
 
     def _lacks(self, version: str) -> bool:
         """With --no-install, the run itself says what it lacks."""
-        is_here = pythons.has_here(self._backend, version)
-        return self._may_install and not (is_here or Environment(self._backend, version).ready)
+        environment = needed(self._backend, version)
+        return self._may_install and environment is not None and not environment.ready
 
     def _remove_unneeded(self) -> None:
         for environment in self._built:
@@ -205,36 +211,20 @@ class Bisection:
         label = self._target.label.replace(f"=={self._target.version}", f"=={version}", 1)
         return replace(self._target, version=version, label=label, name=self._target.name and label)
 
-    def _named(self, versions: Sequence[str]) -> str:
-        """As -b takes them."""
-        return ",".join(self._at(version).label.replace(",", "\\,") for version in versions)
 
-
-def _changes(result: Result, versions: Sequence[str]) -> list[Change]:
-    """Between the first release and each other one; none unless all have a time."""
-    first, *others = versions
-    ratios = [cell.ratio for cell in result.cells[1:] if cell.ratio]
-    return [
-        Change(first, other, ratio)
-        if Version(first) < Version(other)
-        else Change(other, first, ratio.inverse())
-        for other, ratio in zip(others, ratios, strict=False)
-        if len(ratios) == len(others)
-    ]
-
-
-def _most_changed(document: Document, ends: Sequence[str]) -> Result:
+def _most_changed(document: Document) -> Result:
     """Clear changes come first. A network's layers count by the time that they add or save."""
     counts: Counter[int] = Counter()
     for layer in document.layers:
         counts[layer.group] += layer.count
 
     def rank(result: Result) -> tuple[float, ...]:
-        for change in _changes(result, ends):
-            old, new = (cell.time_ms.value for cell in result.cells if cell.time_ms)
-            size = counts[result.group] * (new - old) if counts else log(change.ratio.value)
-            return change.is_clear, change.verdict != "same", abs(size)
-        return ()
+        old, new = result.cells
+        if not (old.time_ms and new.time_ms and new.ratio):
+            return ()
+        added = counts[result.group] * (new.time_ms.value - old.time_ms.value)
+        size = added if counts else log(new.ratio.value)
+        return new.verdict in CLEAR, new.verdict != "same", abs(size)
 
     return max(document.cases, key=rank)
 
@@ -245,14 +235,6 @@ def _case(document: Document, result: Result) -> str:
     varying = [n for n in row.display.beside if len({case.params.get(n) for case in cases}) > 1]
     choice = f"which changed most of {len(cases)} cases" * (len(cases) > 1)
     return ", ".join(filter(None, [words.layer_name(row), words.named(row, varying), choice]))
-
-
-def _faults(result: Result) -> str:
-    return "; ".join(
-        f"{cell.target} reads '{cell.status}': {'; '.join(cell.notes)}".rstrip(": .")
-        for cell in result.cells
-        if cell.status != "ok"
-    )
 
 
 def _ends(job: Job, resume: bool) -> list[str]:

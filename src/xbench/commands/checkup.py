@@ -1,19 +1,29 @@
-"""`doctor --device`: whether a backend's numbers on a device can be trusted."""
+"""What `doctor` finds: the machine, which backends run, and whether a device's times hold."""
 
 from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing
+from dataclasses import replace
 from typing import Literal
 
-from xbench.commands.job import Job, User, backend_sources
-from xbench.commands.planning import operator_job, sources_job
-from xbench.plan.targets import Target
+import psutil
+
+from xbench import __version__
+from xbench.commands.job import User, backend_sources
+from xbench.commands.planning import catalogue, operator_job, sources_job
+from xbench.envs.build import needed
+from xbench.envs.recipes import RECIPES
+from xbench.envs.store import cache_folder
+from xbench.errors import XbenchError
+from xbench.ops.case import Case
+from xbench.plan.targets import parse_targets
+from xbench.runtime import machine
 from xbench.runtime.connection import Fault
 from xbench.runtime.host import Host
 from xbench.runtime.placement import Placement, default_threads
-from xbench.runtime.pool import WorkerPool
+from xbench.runtime.pool import LiveTarget, NoSuchDevice, WorkerPool
 from xbench.worker.protocol import TimeByEvents
 
 SUITE = "quick"  # one case of each family
@@ -24,18 +34,50 @@ LEAST_GROWTH, EVENT_TOLERANCE = 2.0, 0.05
 Finding = tuple[Literal["ok", "note", "broken"], str]
 
 
-@contextmanager
-def started(target: Target, user: User) -> Iterator[WorkerPool]:
-    """A worker for the target. It raises XbenchError rather than install anything."""
-    with closing(Host()) as host:
-        pool = WorkerPool(host, user, backend_sources(), Placement(default_threads()))
+def on_machine() -> Iterator[Finding]:
+    found, limit = machine.describe(), machine.cpu_limit()
+    yield "ok", f"xbench {__version__} on {found.os}"
+    yield "ok", f"{found.cpu}: {found.cores} CPUs, {default_threads()} threads by default"
+    yield "ok", f"{machine.free_memory() / 1e9:.1f} GB of memory is free"
+    if limit is not None and limit < found.cores:
+        yield "note", f"a cgroup allows {limit:g} CPUs; keep --threads at or below that"
+    if (load := psutil.cpu_percent(interval=0.3)) > 20:
+        yield "note", f"the processors are {load:.0f}% busy; stop other work for narrower intervals"
+    if found.gpus:
+        yield "ok", f"GPUs: {', '.join(found.gpus)}"
+    else:
+        yield "note", "nvidia-smi shows no GPU, so --device auto runs on the CPU"
+    yield "ok", f"environments go in {cache_folder()}; XBENCH_CACHE_DIR changes that"
+
+
+def on_backend(spec: str, device: str | None, user: User) -> Iterator[Finding]:
+    if (environment := needed(spec)) and not environment.marker.exists():
+        recipe = RECIPES[spec]
+        install = f"{spec} is not installed ({recipe.size}); run: xbench env install {spec}"
+        yield "note", recipe.obstacle() or install
+        return
+    [target] = parse_targets(spec, catalogue())
+    target = replace(target, settings=target.settings | {"device": device or "auto"})
+    pool = WorkerPool(Host(), user, backend_sources(), Placement(default_threads()))
+    try:
         with closing(pool):
             pool.start([target])
-            yield pool
+            [live], [described] = pool.targets, pool.described
+            own = target.python or "xbench's own interpreter"
+            home = live.environment.folder if live.environment else own
+            where = f"{live.device} {described.gpu or ''}".strip()
+            python = f"Python {described.python}, {home}"
+            yield "ok", f"{target.label} {described.version} runs on {where} ({python})"
+            yield from (("note", note) for note in pool.notes)
+            for level, text in _on_device(spec, live, user) if device else ():
+                yield level, f"{target.label}: {text}"
+    except XbenchError as error:
+        yield "note" if isinstance(error, NoSuchDevice) else "broken", str(error)
 
 
-def examine(backend: str, device: str, user: User) -> Iterator[Finding]:
-    given = {"backend": backend, "device": device, "no_install": "on"}
+def _on_device(spec: str, live: LiveTarget, user: User) -> Iterator[Finding]:
+    device = live.device
+    given = {"backend": spec, "device": device, "no_install": "on"}
     outputs = sources_job([SUITE], given | {"max_time": "1ms"}).run(user)
     sizes = {"size": CPU_SIZES if device == "cpu" else CARD_SIZES, "max_time": "1"}
     job = operator_job("matmul", given | sizes)
@@ -54,15 +96,14 @@ def examine(backend: str, device: str, user: User) -> Iterator[Finding]:
     growth = f"8 times the work takes {large / small:.1f} times as long"
     yield "ok" if large >= LEAST_GROWTH * small else "broken", f"{growth} ({large:.3g} ms)"
     if device != "cpu":
-        yield _events(job, large, user)
+        yield _on_events(live, job.plan.groups[-1][0], large)
 
 
-def _events(job: Job, ms: float, user: User) -> Finding:
-    with started(job.targets[0], user) as pool:
-        try:
-            by_events = pool.targets[0].ask(TimeByEvents(job.plan.groups[-1][0], seed=0))
-        except Fault as fault:
-            return "broken", f"the device's event timer fails: {fault.note}"
+def _on_events(live: LiveTarget, case: Case, ms: float) -> Finding:
+    try:
+        by_events = live.ask(TimeByEvents(case, seed=0))
+    except Fault as fault:
+        return "broken", f"the device's event timer fails: {fault.note}"
     if by_events is None:
         return "note", "it has no event timer to hold xbench's time against"
     both = f"xbench times {ms:.4g} ms, and the device's event timer {by_events:.4g} ms"

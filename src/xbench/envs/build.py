@@ -2,21 +2,17 @@
 
 from __future__ import annotations
 
-import re
 import tempfile
-from collections.abc import Callable
 from contextlib import AbstractContextManager
-from functools import partial
 from pathlib import Path
+from subprocess import CalledProcessError
 from typing import Protocol
 
 from xbench.envs import uv
-from xbench.envs.pythons import OWN_MINOR, find_python
+from xbench.envs.pythons import OWN_MINOR, find_python, has_here
 from xbench.envs.recipes import RECIPES
-from xbench.envs.store import Environment, bytes_under, cache_folder
+from xbench.envs.store import Environment, cache_folder
 from xbench.errors import XbenchError
-
-ELSEWHERE = "Set XBENCH_CACHE_DIR to a writable folder with more room."
 
 
 class User(Protocol):
@@ -24,8 +20,14 @@ class User(Protocol):
 
     def confirm(self, question: str) -> bool: ...
 
-    def waiting(self, text: str) -> AbstractContextManager[Callable[[str], None]]:
-        """Shows that something is under way; the function that it yields replaces the text."""
+    def waiting(self, text: str) -> AbstractContextManager[None]: ...
+
+
+def needed(framework: str, version: str | None = None) -> Environment | None:
+    """The environment in which a framework runs, unless xbench's own interpreter has it."""
+    if framework not in RECIPES or has_here(framework, version):
+        return None
+    return Environment(framework, version or RECIPES[framework].version)
 
 
 def provide(environment: Environment, user: User, may_install: bool) -> Path:
@@ -50,29 +52,32 @@ def provide(environment: Environment, user: User, may_install: bool) -> Path:
 
 
 def build(environment: Environment, user: User) -> None:
+    name, parent = environment.framework, environment.folder.parent
     try:
-        environment.folder.parent.mkdir(parents=True, exist_ok=True)
-        with user.waiting(f"Installing {environment}") as update, environment.lock():
+        parent.mkdir(parents=True, exist_ok=True)
+        with environment.lock():
             if environment.ready:  # another xbench may have just built it
                 return
             environment.clear()
-            with tempfile.TemporaryDirectory(
-                prefix=f".{environment.folder.name}.building-", dir=environment.folder.parent
-            ) as aside:
-                _install(environment, Path(aside), user, update)
+            prefix = f".{environment.folder.name}.building-"
+            with tempfile.TemporaryDirectory(prefix=prefix, dir=parent) as aside:
+                _install(environment, Path(aside), user)
                 environment.marker.touch()
                 Path(aside, "env").rename(environment.folder)
-    except uv.UvError as error:
-        raise XbenchError(f"{_explanation(environment, error)} {error}") from None
+    except CalledProcessError as error:
+        raise XbenchError(
+            f"cannot build {environment}; {uv.said(error)}\n"
+            f"`pip index versions {name}` lists the versions, UV_DEFAULT_INDEX names a mirror, and "
+            f"XBENCH_CACHE_DIR another folder. Or name an interpreter: -b {name}:python=PATH"
+        ) from None
     except OSError as error:
         raise XbenchError(
-            f"cannot build {environment} in {cache_folder()}: {error.strerror}. {ELSEWHERE}"
+            f"cannot build {environment} in {cache_folder()}: {error.strerror}. "
+            "Set XBENCH_CACHE_DIR to a writable folder with more room."
         ) from error
 
 
-def _install(
-    environment: Environment, aside: Path, user: User, update: Callable[[str], None]
-) -> None:
+def _install(environment: Environment, aside: Path, user: User) -> None:
     recipe = RECIPES[environment.framework]
     wanted = recipe.requirements(environment.version)
     (aside / "wanted.txt").write_text("\n".join(wanted))
@@ -80,31 +85,10 @@ def _install(
     (aside / "overrides.txt").write_text("\n".join(never))
     limits = ("--override", "overrides.txt", "--only-binary", recipe.name)
     minors = sorted(recipe.pythons, key=lambda minor: minor != OWN_MINOR)
-    fitting = [minor for minor in minors if uv.resolve(aside, minor, *limits, "wanted.txt")]
-    if not fitting:
-        raise XbenchError(
-            f"{environment} does not exist, or has no wheel for this machine and Python "
-            f"{', '.join(recipe.pythons)}. List the versions with: "
-            f"pip index versions {recipe.name}"
-        )
-
-    def show_progress() -> None:
-        update(f"Installing {environment}: {bytes_under(aside) >> 20} MB written")
-
-    python = next(filter(None, map(find_python, fitting)), fitting[0])  # or uv downloads that one
+    # If none fits, the install itself says why.
+    minors = [m for m in minors if uv.resolve(aside, m, *limits, "wanted.txt")] or minors
+    python = next(filter(None, map(find_python, minors)), minors[0])  # or uv downloads that one
     user.notice(f"Installing {', '.join(wanted)} for Python {python}")
-    run = partial(uv.run, aside, each_second=show_progress)
-    run("venv", "--no-project", "--relocatable", "--python", python, "env")
-    run("pip", "install", "-p", "env/bin/python", "--compile-bytecode", *limits, "-r", "wanted.txt")
-
-
-def _explanation(environment: Environment, error: uv.UvError) -> str:
-    if re.search("No space left|quota exceeded|Read-only|Permission denied", error.log):
-        return f"cannot write {environment} to {cache_folder()}. {ELSEWHERE}"
-    if error.is_offline:
-        return (
-            f"cannot download {environment} or its Python. Check the network, set "
-            "UV_DEFAULT_INDEX to a mirror, or name an interpreter that has it: "
-            f"-b {environment.framework}:python=PATH."
-        )
-    return f"cannot build {environment}."
+    uv.run(aside, "venv", "--no-project", "--relocatable", "--python", python, "env")
+    install = ("pip", "install", "-p", "env/bin/python", "--compile-bytecode", *limits)
+    uv.run(aside, *install, "-r", "wanted.txt", shown=True)

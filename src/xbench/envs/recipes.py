@@ -16,14 +16,12 @@ class Recipe:
     pythons: tuple[str, ...] = ("3.13", "3.12", "3.11", "3.10")
     companions: tuple[str, ...] = ()  # packages that it or its adapter needs, and does not declare
     left_out: tuple[str, ...] = ()  # dependencies that it declares, and runs without
-    numpy: str = "numpy"
     numpy_2_from: str = "0"  # its first release that works with NumPy 2
     processors: tuple[str, ...] = ()  # those that it has wheels for; none means all
 
     def requirements(self, version: str) -> list[str]:
-        numpy = self.numpy if Version(version) >= Version(self.numpy_2_from) else "numpy<2"
-        beside = [] if self.name == "numpy" else [numpy]
-        return [f"{self.name}=={version}", *beside, *self.companions]
+        numpy = "numpy" if Version(version) >= Version(self.numpy_2_from) else "numpy<2"
+        return [f"{self.name}=={version}", *[numpy] * (self.name != "numpy"), *self.companions]
 
     def obstacle(self) -> str | None:
         """Why it cannot be installed on this machine, if so."""
@@ -44,17 +42,11 @@ RECIPES = {
             # The headless OpenCV stands in for the one that needs libGL.
             companions=("setuptools==80.10.2", "opencv-python-headless==4.11.0.86"),
             left_out=("opencv-python", "pyarrow"),
-            numpy="numpy==1.26.4",
+            numpy_2_from="2",
             processors=("x86_64",),
         ),
         Recipe("jax", "0.10.2", "600 MB", numpy_2_from="0.4.26"),
-        Recipe(
-            "onnxruntime",
-            "1.32.0",
-            "200 MB",
-            companions=("onnx",),
-            numpy_2_from="1.19",
-        ),
+        Recipe("onnxruntime", "1.32.0", "200 MB", companions=("onnx",), numpy_2_from="1.19"),
         Recipe("numpy", "2.4.6", "80 MB"),
         Recipe(
             "openvino",

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
+from subprocess import CalledProcessError
 
 from packaging.version import Version
 
@@ -25,8 +26,8 @@ def on_index(backend: str, old: str, new: str) -> list[str]:
         with tempfile.TemporaryDirectory() as folder:
             minors = RECIPES[backend].pythons
             found = [v for minor in minors for v in _walk(Path(folder), backend, old, new, minor)]
-    except uv.UvError as error:
-        raise XbenchError(f"cannot list the releases of {backend}. {REMEDY} {error}") from None
+    except CalledProcessError as error:
+        raise XbenchError(f"cannot list {backend}'s releases. {REMEDY} {uv.said(error)}") from None
     if not found:
         raise XbenchError(f"{backend} has no wheel for this machine from {old} to {new}. {REMEDY}")
     # Between 2.5.0+cpu and 2.7.0+cpu, the releases are the same kind of build.

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import shutil
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -49,6 +48,10 @@ class Environment:
         packages = self.folder.glob(f"lib/*/site-packages/{self.framework}/__init__.py")
         return all(map(os.path.exists, parts)) and any(packages)
 
+    @property
+    def bytes(self) -> int:
+        return sum(path.lstat().st_size for path in self.folder.rglob("*"))
+
     def lock(self) -> FileLock:
         return FileLock(f"{self.folder}.lock")
 
@@ -77,13 +80,3 @@ class Environment:
 def environments() -> list[Environment]:
     markers = sorted((cache_folder() / "envs").glob(f"*-*{MARKER}"))
     return [Environment(*path.name.removesuffix(MARKER).rsplit("-", 1)) for path in markers]
-
-
-def bytes_under(folder: Path) -> int:
-    sizes = {}
-    for parent, _, names in os.walk(folder):
-        for name in names:
-            with suppress(OSError):
-                status = os.lstat(os.path.join(parent, name))
-                sizes[status.st_ino] = status.st_size  # hard links count once
-    return sum(sizes.values())

@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import os
-import re
 import subprocess
 import sys
 import textwrap
-from collections.abc import Callable
 from pathlib import Path
 
 from xbench.envs.store import cache_folder
@@ -15,21 +13,14 @@ from xbench.envs.store import cache_folder
 # Runs its arguments, and kills its whole process group when standard input closes. The kernel
 # closes that pipe however xbench ends, so not even kill -9 leaves uv or its children running.
 TIED_TO_STDIN = 'exec 3<&0; { read _ <&3; kill -9 0; } >/dev/null 2>&1 & exec "$@" </dev/null 3<&-'
-OFFLINE = r"(?i)failed to (fetch|download|connect)|dns error|error sending request|network|offline"
+NO_SOLUTION = 1  # uv's exit code; other errors have 2
 
 
-class UvError(Exception):
-    """Its text quotes uv's error, without the lines of progress before it."""
+def run(folder: Path, *arguments: str, shown: bool = False) -> str:
+    """Its output, or CalledProcessError. `folder` is temporary, away from any project's uv.toml.
 
-    def __init__(self, log: str) -> None:
-        self.log = " ".join(log.split())
-        self.is_offline = bool(re.search(OFFLINE, self.log))
-        error = self.log[max(0, self.log.find("error:")) :]
-        super().__init__(f"uv said: {textwrap.shorten(error, 600, placeholder=' ...')}")
-
-
-def run(folder: Path, *arguments: str, each_second: Callable[[], None] = lambda: None) -> str:
-    """Its output. `folder` is a temporary one, away from any project's uv.toml."""
+    If `shown`, uv draws its own progress and errors on a terminal.
+    """
     from uv import find_uv_bin
 
     variables = {
@@ -39,29 +30,22 @@ def run(folder: Path, *arguments: str, each_second: Callable[[], None] = lambda:
         "NO_COLOR": "1",
     }
     theirs, ours = os.pipe()
-    with (
-        subprocess.Popen(
+    with open(theirs, "rb") as tie, open(ours, "wb"):
+        return subprocess.check_output(
             ["sh", "-c", TIED_TO_STDIN, "sh", find_uv_bin(), *arguments],
             cwd=folder,
             env=variables,
-            stdin=theirs,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,  # not a file, so that uv can still report a full disk
+            stdin=tie,
+            stderr=None if shown and sys.stderr.isatty() else subprocess.PIPE,
             errors="replace",
             start_new_session=True,
-        ) as process,
-        open(ours, "wb"),
-    ):
-        os.close(theirs)
-        while True:
-            try:
-                output, log = process.communicate(timeout=1)
-                break
-            except subprocess.TimeoutExpired:
-                each_second()
-    if process.returncode:
-        raise UvError(log)
-    return output
+        )
+
+
+def said(error: subprocess.CalledProcessError) -> str:
+    """uv's error, without the lines of progress before it."""
+    text = error.stderr[max(0, error.stderr.find("error:")) :] if error.stderr else "see above"
+    return f"uv said: {textwrap.shorten(text, 600, placeholder=' ...')}"
 
 
 def resolve(folder: Path, python: str, *arguments: str) -> str | None:
@@ -69,7 +53,7 @@ def resolve(folder: Path, python: str, *arguments: str) -> str | None:
     options = ("--python", sys.executable, "--python-version", python)
     try:
         return run(folder, "pip", "compile", *options, *arguments)
-    except UvError as error:
-        if "No solution found" in error.log and not error.is_offline:
+    except subprocess.CalledProcessError as error:
+        if error.returncode == NO_SOLUTION:
             return None
         raise

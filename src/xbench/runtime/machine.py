@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import platform
 import re
-import shutil
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -38,11 +37,10 @@ def _read(path: Path | str) -> str:
 
 
 def _output(*command: str) -> str:
-    if shutil.which(command[0]):
-        with suppress(OSError, subprocess.SubprocessError):
-            return subprocess.run(
-                command, capture_output=True, text=True, timeout=20, check=True
-            ).stdout.strip()
+    with suppress(OSError, subprocess.SubprocessError):
+        return subprocess.check_output(
+            command, stderr=subprocess.DEVNULL, text=True, timeout=20
+        ).strip()
     return ""
 
 
@@ -84,6 +82,8 @@ def cpus() -> list[Cpu]:
     """The same CPUs, with what Linux shows of their cores and sockets."""
     # On Intel's hybrid processors, many kernels give all cores the same capacity.
     performance = _cpu_list(_read(DEVICES / "cpu_core/cpus"))
+    if sys.platform == "darwin":  # it tells how many, and places threads by itself
+        performance = set(range(int(_output("sysctl", "-n", "hw.perflevel0.physicalcpu") or 0)))
     found = []
     for number in cores():
         folder = DEVICES / f"system/cpu/cpu{number}"
@@ -98,12 +98,6 @@ def _cpu_list(text: str) -> set[int]:
     """From the kernel's notation, such as 0-3,8."""
     spans = re.findall(r"(\d+)(?:-(\d+))?", text)
     return {n for first, last in spans for n in range(int(first), int(last or first) + 1)}
-
-
-def apple_performance_cores() -> int | None:
-    """macOS tells how many there are, but not which."""
-    count = _output("sysctl", "-n", "hw.perflevel0.physicalcpu") if sys.platform == "darwin" else ""
-    return int(count) if count.isdigit() else None
 
 
 def _cgroups(controller: str) -> Iterator[Path]:

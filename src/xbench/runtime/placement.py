@@ -76,7 +76,7 @@ def _keep_to(cores: list[int]) -> None:
 def default_threads() -> int:
     """Two CPUs are both used even if they are one core's, as on a small virtual machine."""
     cpus = machine.cpus()
-    count = machine.apple_performance_cores() or (2 if len(cpus) == 2 else len(preferred(cpus)))
+    count = 2 if len(cpus) == 2 else len(preferred(cpus))
     return max(1, int(min(count, machine.cpu_limit() or count)))
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import os
-import shlex
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
@@ -14,7 +13,7 @@ from typing import Any
 
 from xbench.analysis.setups import written
 from xbench.envs import pythons
-from xbench.envs.build import User, provide
+from xbench.envs.build import User, needed, provide
 from xbench.envs.recipes import RECIPES
 from xbench.envs.store import Environment
 from xbench.errors import UsageError, XbenchError
@@ -28,6 +27,11 @@ from xbench.runtime.host import Host
 from xbench.runtime.placement import Placement
 from xbench.runtime.processes import LOAD_TIMEOUT, Process, Worker
 from xbench.worker.protocol import Describe, Description, Load, Reply, Request
+
+TORCH_FOR_DRIVER = (
+    " For a build that suits the driver, give -b torch:python=cuda after: uv venv cuda && "
+    "uv pip install -p cuda --torch-backend auto torch numpy (before Turing, write cu126 for auto)"
+)
 
 
 class NoSuchDevice(XbenchError):
@@ -105,10 +109,8 @@ class WorkerPool:
 
     def _launch(self, target: Target, framework: str) -> LiveTarget:
         """It returns before the framework is imported, so that workers load side by side."""
-        python, environment = target.python, None
-        if not python and framework in RECIPES and not pythons.has_here(framework, target.version):
-            environment = Environment(framework, target.version or RECIPES[framework].version)
-            python = str(provide(environment, self.user, self.may_install))
+        environment = None if target.python else needed(framework, target.version)
+        python = provide(environment, self.user, self.may_install) if environment else target.python
         threads = target.settings.get("threads", self.placement.threads)
         settings = target.settings | {"device": "cpu", "threads": threads}
         source = self.sources.get(target.backend, target.backend)
@@ -116,7 +118,7 @@ class WorkerPool:
         path = [] if python else pythons.own_path()
         load = Load(source, settings, self.backward, path, cores, held)
         env = _variables(settings) | target.env
-        worker = self.host.start_worker(python or sys.executable, env, load)
+        worker = self.host.start_worker(str(python or sys.executable), env, load)
         self._workers.callback(worker.close)
         return LiveTarget(target, worker, environment, threads)
 
@@ -138,20 +140,17 @@ class WorkerPool:
     def _choose_devices(self, targets: list[LiveTarget]) -> None:
         """`auto` is CUDA only if every such target can use it."""
         undecided = [t for t in targets if t.target.settings.get("device", "auto") == "auto"]
-        reasons: list[str] = []
-        remedies: list[str] = []
-        for live in undecided if machine.may_have_gpu() else ():
+        auto = "cuda:0" if machine.may_have_gpu() else "cpu"
+        for live in undecided if auto != "cpu" else ():
             try:
                 live.ask(Describe(), device="cuda:0")
             except Fault as fault:
-                reasons.append(f"{live.target.label} cannot use CUDA: {fault.note}")
-                remedies += filter(None, [_cuda_remedy(live)])
-        auto = "cuda:0" if machine.may_have_gpu() and not reasons else "cpu"
+                cause = f"{live.target.label} cannot use CUDA: {fault.note}"
+                auto, note = "cpu", f"Timed on the CPU, as {cause}.{_other_build(live)}"
+                self.notes.append(note)
+                self.user.notice(note)
         for live in targets:
             live.device = auto if live in undecided else live.target.settings["device"]
-        for note in [f"Timed on the CPU, as {'; '.join(reasons)}.", *remedies] if reasons else ():
-            self.notes.append(note)
-            self.user.notice(note)
 
     def _add(self, live: LiveTarget, columns: list[Target]) -> None:
         """The columns of one target share its worker."""
@@ -240,8 +239,8 @@ def _cannot_run(target: Target, fault: Fault, live: LiveTarget | None) -> Xbench
     if fault.trace and not (fault.missing and target.python):
         return XbenchError(f"{target.label} cannot run:\n{fault.trace}")
     if live and (fault.status == "unsupported" or live.device != "cpu"):  # the framework did load
-        remedy = _cuda_remedy(live) if live.device.startswith("cuda") else None
-        remedy = remedy or "Use --device cpu, or another build with python="
+        builds = _other_build(live) if live.device.startswith("cuda") else ""
+        remedy = f"Use --device cpu, or another build with python=.{builds}"
     elif live and (environment := live.environment):
         remedy = (
             f"Its environment may be damaged; rebuild it: xbench env install --force {environment}"
@@ -255,16 +254,6 @@ def _cannot_run(target: Target, fault: Fault, live: LiveTarget | None) -> Xbench
     return kind(f"{target.label} cannot run: {fault.note}. {remedy}")
 
 
-def _cuda_remedy(live: LiveTarget) -> str | None:
+def _other_build(live: LiveTarget) -> str:
     """torch's default wheel needs a recent driver and card, so installing it again is no help."""
-    if live.target.backend != "torch" or not machine.may_have_gpu():
-        return None
-    if live.environment:
-        command = f"xbench env install --force {live.environment}"
-    else:
-        python = shlex.quote(live.target.python or sys.executable)
-        command = f"uv pip install --python {python} --reinstall-package torch torch"
-    return (
-        "For a build that suits the driver (on a card older than Turing, write cu126 for auto), "
-        f"run: UV_TORCH_BACKEND=auto {command}"
-    )
+    return TORCH_FOR_DRIVER if live.target.backend == "torch" and machine.may_have_gpu() else ""

@@ -11,10 +11,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from xbench.envs import pythons
-from xbench.envs.build import User, provide
-from xbench.envs.recipes import RECIPES
-from xbench.envs.store import Environment
+from xbench.envs.build import User, needed, provide
 from xbench.errors import UsageError, XbenchError
 from xbench.plan.options import Options
 from xbench.plan.targets import Target
@@ -36,8 +33,7 @@ def capture(
     """The module's answer, under the first torch target's interpreter, threads and variables."""
     target = next((x for x in targets if x.backend == "torch"), Target("torch", "torch"))
     python = target.python or sys.executable
-    if not target.python and not pythons.has_here("torch", target.version):
-        environment = Environment("torch", target.version or RECIPES["torch"].version)
+    if not target.python and (environment := needed("torch", target.version)):
         python = str(provide(environment, user, not options.no_install))
     threads = target.settings.get("threads") or targets[0].settings.get("threads")
     asked = {**request, "threads": threads or default_threads()}
