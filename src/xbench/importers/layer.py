@@ -17,6 +17,8 @@ from xbench.plan import syntax
 from xbench.plan.sweeps import ListedLayer, Source, Sweep, params_of, refuse_if_many
 from xbench.results.document import Listing
 
+# What a layer has when its list is silent, where that is not the command line's default.
+UNSAID = {"batch": "1", "rows": "1", "depth": "1", "stride": "1", "padding": "0"}
 MOST_NAMED = 5  # places in one notice
 MOST_LEFT_OUT = 0.2  # of the estimated work
 # The types of layer that sum products, and so take most of a network's time.
@@ -72,7 +74,7 @@ class Work(NamedTuple):
 @cache
 def _listed_defaults(name: str) -> dict[str, list[Any]]:
     params = params_of(name).values()
-    return {p.name: syntax.parse(p, p.listed_default) for p in params if p.listed_default}
+    return {p.name: syntax.parse(p, UNSAID[p.name]) for p in params if p.name in UNSAID}
 
 
 class Layers:

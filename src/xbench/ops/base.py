@@ -9,10 +9,14 @@ from typing import Any, ClassVar
 from numpy.random import RandomState
 
 from xbench.ops import values
-from xbench.ops.case import Case, Param, Spec, flag, in_units, per_axis
+from xbench.ops.case import Case, Impossible, Param, Spec, by, flag, in_units, per_axis
 from xbench.ops.dtypes import is_float
 from xbench.ops.reference import Parts
 from xbench.ops.values import Array, Probes
+
+# The parameters that make a case smaller, besides its batch and its depth.
+EXTENTS = {"resolution", "shape", "size", "m", "n", "k", "length", "kv_length"}
+EXTENTS |= {"rows", "in_features", "out_features"}
 
 
 class Operator(ABC):
@@ -51,6 +55,10 @@ class Operator(ABC):
                 params[name], implied[name] = params[leader], "= " + leader.replace("_", " ")
             elif param.kind == "size" and isinstance(value, tuple):
                 params[name] = per_axis(name, value, params.get("dims", 2))
+        axis, rank = params.get("axis"), len(params.get("shape", ()))
+        if isinstance(axis, int) and not -rank <= axis < rank:
+            shape = by(params["shape"])
+            raise Impossible(f"--shape {shape} has no --axis {axis}; give -1, or 0 to {rank - 1}")
         return Case(self.name, params, implied)
 
     @abstractmethod
@@ -124,6 +132,7 @@ class Operator(ABC):
     def probes(self, case: Case, rng: RandomState) -> Probes:
         """Other operands, chosen to expose faults. Each set goes through one layer.
 
+        A set may end early, and then takes the rest from the timed operands.
         A set on which sums are exact comes first, so that a missing term is not taken for rounding.
         """
 
@@ -149,7 +158,7 @@ class Operator(ABC):
             usual = written.get(str(param.neutral).removeprefix("= "), param.neutral)
             if param.short is None or value == usual:
                 return ""
-            return param.short.format(in_units(value) if param.binary else value)
+            return param.short.format(in_units(value) if param.name == "size" else value)
 
         return {
             "family": self.family,
@@ -157,21 +166,17 @@ class Operator(ABC):
             "shape": "".join(map(brief, params)).strip(),
             "beside": [p.name for p in params if p.short is None and p.name != "op"],
             "neutral": {p.name: p.neutral for p in params if p.neutral is not None},
-            "bare": [p.name for p in params if p.bare],
-            "binary": [p.name for p in params if p.binary],
-            "naming": [p.name for p in params if p.naming],
+            "bare": [name for name in written if name in ("op", "dtype", "pass")],
+            "binary": [name for name in written if name == "size"],
+            "naming": [name for name in written if name in ("op", "kernel")],
             "layout_matters": self.layout_matters,
             "has_weights": any(spec.weight for spec in self.forward_operands(case)),
         }
 
     def shrinking_options(self, case: Case, memory: bool) -> str:
         """Advice for a case that takes too long or, with `memory`, too much memory."""
-        params = [param for param in self.params if param.name in case.params]
-        for kind in ("copies",) if memory else ("copies", "repeats"):
-            for param in params:
-                if param.shrinks == kind and case.params[param.name] > 1:
-                    return f"{flag(param.name)} 1"
-        extents = [
-            flag(p.name) for p in params if p.shrinks == "extent" and case.params[p.name] != 1
-        ]
+        for name in ("batch",) if memory else ("batch", "depth"):
+            if case.params.get(name, 1) > 1:
+                return f"{flag(name)} 1"
+        extents = [flag(x) for x in self.written(case) if x in EXTENTS and case.params[x] != 1]
         return f"a smaller {' or '.join(extents) or 'shape'}"

@@ -15,7 +15,10 @@ class Impossible(ValueError):
 
 @dataclass(frozen=True)
 class Param:
-    """One parameter. Its flag, suite key and table column all follow from this."""
+    """One parameter. Its flag, suite key and table column all follow from this.
+
+    A name means the same in every operator.
+    """
 
     name: str
     # A size is one length for every spatial axis, or one for each; a shape is taken as written.
@@ -28,15 +31,7 @@ class Param:
     # The written value that asks for nothing special, such as stride 1, and that a heading leaves
     # out. "= dtype" means equal to that parameter.
     neutral: int | str | None = None
-    # What a layer of a list has when the list is silent, where that is not the default.
-    listed_default: str | None = None
-    columns: tuple[str, ...] = ()  # other titles of its column in a list, in a-z and 0-9
     short: str | None = None  # its part of a layer's brief shape: " k{}" in "64@56 k7"
-    # How it makes a case smaller: set to 1 (copies cost memory, repeats only time), or lowered.
-    shrinks: Literal["copies", "repeats", "extent"] | None = None
-    bare: bool = False  # its value is shown without its name
-    binary: bool = False  # shown as 64K or 1M
-    naming: bool = False  # part of a benchstat name, even where every case has the same value
 
     def written(self, value: Any) -> Any:
         """The value as results hold it: a square size is 7, any other '51x5'."""
@@ -46,28 +41,16 @@ class Param:
         return value[0] if square else by(value)
 
 
-DTYPE = Param(
-    "dtype", "dtype", "float32", "Element type.", DTYPES, columns=("datatype",), bare=True
-)
-DEPTH = Param("depth", "count", "1", "Layers in one run.", listed_default="1", shrinks="repeats")
+DTYPE = Param("dtype", "dtype", "float32", "Element type.", DTYPES)
+DEPTH = Param("depth", "count", "1", "Layers in one run.")
 PASS = Param(
     "pass",
     "word",
     "forward",
     "backward is the forward plus the gradients of the operands.",
     ("forward", "backward"),
-    bare=True,
 )
-BATCH = Param(
-    "batch",
-    "count",
-    "1",
-    "Images in the input.",
-    cuda_default="64",
-    listed_default="1",
-    columns=("n", "batchsize", "mb", "minibatch", "bs"),
-    shrinks="copies",
-)
+BATCH = Param("batch", "count", "1", "Images in the input.", cuda_default="64")
 
 
 @dataclass(frozen=True)

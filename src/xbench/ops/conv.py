@@ -50,35 +50,12 @@ def _reach(case: Case) -> tuple[int, ...]:
 
 
 OUT_CHANNELS = Param(
-    "out_channels",
-    "count",
-    "channels",
-    "Channels of the output.",
-    ("channels",),
-    columns=(
-        *("cout", "co", "oc", "outc", "outch", "outchannel", "outputchannels", "channelsout"),
-        *("filters", "numfilter", "numfilters"),
-    ),
-    short=">{}",
+    "out_channels", "count", "channels", "Channels of the output.", ("channels",), short=">{}"
 )
 GROUPS = Param(
-    "groups",
-    "count",
-    "1",
-    "Groups that the channels are split into.",
-    neutral=1,
-    columns=("g", "group", "numgroups"),
-    short=" g{}",
+    "groups", "count", "1", "Groups that the channels are split into.", neutral=1, short=" g{}"
 )
-DILATION = Param(
-    "dilation",
-    "size",
-    "1",
-    "Step between a kernel's taps.",
-    neutral=1,
-    columns=("dilations",),
-    short=" d{}",
-)
+DILATION = Param("dilation", "size", "1", "Step between a kernel's taps.", neutral=1, short=" d{}")
 WINDOW = (STRIDE, PADDING, DILATION, BIAS)
 
 

@@ -19,15 +19,7 @@ OPS = ("zeros", "ones", "rand", "from-host")
 class Create(Operator):
     params = (
         op_param(",".join(OPS), "What fills the vector.", OPS),
-        Param(
-            "size",
-            "count",
-            "64K",
-            "Elements in the vector.",
-            short=" {}",
-            shrinks="extent",
-            binary=True,
-        ),
+        Param("size", "count", "64K", "Elements in the vector.", short=" {}"),
         DTYPE,
     )
     examples = ("--op zeros,rand --size 16,2K,64K --sync block", "--op from-host --size 1M")

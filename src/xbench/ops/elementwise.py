@@ -97,8 +97,6 @@ class Elementwise(Operator):
             "1M",
             "Elements in the output, in place of an image's shape.",
             short=" {}",
-            shrinks="extent",
-            binary=True,
         ),
         replace(SHAPE, help="Any shape for the first operand, such as 8x1x512."),
         Param(
@@ -215,11 +213,10 @@ class Elementwise(Operator):
             bits //= function.degree + case.backward
         zeros = not (case.backward or function.positive or case.op in ("div", "int-div"))
         arrays = [values.wide(spec, rng, min(bits, function.bits), zeros) for spec in specs]
-        upstream = [values.random(result, rng)] if case.backward else []
-        yield self._in_domain(case, arrays + upstream)
+        yield self._in_domain(case, arrays)
         if len(specs) == 1 and case.dtype != "uint8" and not function.positive:
             # With both signs, every element is once on the side where a relu is not 0.
-            yield self._in_domain(case, [-arrays[0], *upstream])
+            yield self._in_domain(case, [-arrays[0]])
 
     def _in_domain(self, case: Case, arrays: list[Array]) -> list[Array]:
         if FUNCTIONS[case.op].positive or (case.op, compute_dtype(case)) == ("cast", "uint8"):

@@ -21,7 +21,7 @@ ROUNDINGS = 64  # room for Strassen-like methods; TF32 is still a hundred times 
 
 
 def _side(name: str, text: str, short: str) -> Param:
-    return Param(name, "count", "size", text, ("size",), short=short, shrinks="extent")
+    return Param(name, "count", "size", text, ("size",), short=short)
 
 
 class MatrixProduct(Operator):
@@ -65,12 +65,7 @@ class MatrixProduct(Operator):
 
 class Matmul(MatrixProduct):
     params = (
-        replace(
-            BATCH,
-            help="Products, each with its own two matrices.",
-            cuda_default=None,
-            columns=("b", "batchsize", "batchcount", "mb", "bs"),
-        ),
+        replace(BATCH, help="Products, each with its own two matrices.", cuda_default=None),
         Param("size", "count", "128,512,1024", "Each of m, n and k that is not given."),
         _side("m", "Rows of the first matrix.", " m{}"),
         _side("n", "Columns of the second matrix.", " n{}"),
@@ -121,29 +116,16 @@ class Linear(MatrixProduct):
             "count",
             "1,16,256",
             "Rows of the input: the batch times the tokens.",
-            listed_default="1",
-            columns=("tokens",),
             short=" {}",
-            shrinks="extent",
         ),
-        Param(
-            "in_features",
-            "count",
-            "768",
-            "Width of the input.",
-            columns=("inputfeatures", "indim", "fanin"),
-            short="x{}",
-            shrinks="extent",
-        ),
+        Param("in_features", "count", "768", "Width of the input.", short="x{}"),
         Param(
             "out_features",
             "count",
             "in-features",
             "Width of the output.",
             ("in-features",),
-            columns=("outputfeatures", "outdim", "fanout", "units"),
             short=">{}",
-            shrinks="extent",
         ),
         BIAS,
         DEPTH,

@@ -53,7 +53,6 @@ class Norm(Operator):
             "auto",
             f"Groups of channels, for group; auto is {USUAL_GROUPS}, or a divisor of it that fits.",
             ("auto",),
-            columns=("g", "group", "numgroups"),
             short=" g{}",
         ),
         DEPTH,

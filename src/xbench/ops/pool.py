@@ -15,16 +15,7 @@ from xbench.ops.base import Operator
 from xbench.ops.case import BATCH, DEPTH, DTYPE, PASS, Case, Impossible, Param, Spec
 from xbench.ops.dtypes import SMALLEST_NORMAL, is_float, reach
 from xbench.ops.params import CHANNELS, KERNEL, PADDING, RESOLUTION, STRIDE, op_param, spelt
-from xbench.ops.reference import (
-    EXACT_MEAN_TERMS,
-    Part,
-    Parts,
-    are_signs,
-    exactly,
-    share_of,
-    slices,
-    summed,
-)
+from xbench.ops.reference import Part, Parts, are_signs, exactly, share_of, slices, summed
 from xbench.ops.values import Array, Probes
 
 OPS = ("max", "avg", "adaptive-max", "adaptive-avg", "fractional-max")
@@ -194,12 +185,11 @@ class Pool(Operator):
         if is_max(case):
             # A wrong window often holds the right random maximum. On a rising ramp the maximum
             # gives away where the window ends, and on a falling one where it starts.
-            for pixels in (values.tied(image, rng), _ramp(image, True), _ramp(image, False)):
-                yield [pixels, *(values.random(spec, rng) for spec in upstream)]
+            yield from ([values.tied(image, rng)], [_ramp(image, True)], [_ramp(image, False)])
             return
         spans = windows(case)
         area = prod(int((stops - starts).max()) for starts, stops in spans)
-        share = share_of(area, EXACT_MEAN_TERMS, case.dtype)
+        share = share_of(area, case.dtype, mean=True)
         planes = (case.batch * case.channels, prod(case.resolution), 1)
         readers = area * prod(output_size(case)) / prod(case.resolution)  # of each pixel
         flows = [values.signs(spec, rng, 8 / readers) for spec in upstream]
@@ -248,16 +238,9 @@ def _over(function: np.ufunc, planes: Array, spans: Spans) -> Array:
     for axis, span in enumerate(spans, 1):
         starts, stops = np.clip(span, 0, planes.shape[axis])
         lines = np.moveaxis(planes, axis, 0)
-        if len(starts) <= (stops - starts).max():  # take the shorter loop
-            edges, empty = zip(starts, stops, strict=True), np.zeros_like(lines[0])
-            result = np.stack([function.reduce(lines[a:b]) if a < b else empty for a, b in edges])
-        else:
-            lines = np.ascontiguousarray(lines)
-            result = np.zeros((len(starts), *lines.shape[1:]), lines.dtype)
-            result[starts < stops] = lines[starts[starts < stops]]
-            for offset in range(1, (stops - starts).max()):
-                wider = np.flatnonzero(starts + offset < stops)
-                result[wider] = function(result[wider], lines[starts[wider] + offset])
+        lines = np.concatenate([lines, lines[:1]])  # reduceat takes no index past the end
+        result = function.reduceat(lines, np.ravel([starts, stops], "F"))[::2]
+        result[starts >= stops] = 0
         planes = np.moveaxis(result, 0, axis)
     return planes
 

@@ -8,7 +8,6 @@ those decide. Every element takes part, and no tolerance is needed for a checksu
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from math import log2, sqrt
 from typing import Any
 
@@ -18,7 +17,7 @@ from numpy.random import RandomState
 from xbench.ops import values
 from xbench.ops.case import Case, Spec
 from xbench.ops.dtypes import is_float, reach
-from xbench.ops.reference import EXACT_TERMS, are_signs, exactly, share_of, slices, summed
+from xbench.ops.reference import are_signs, exactly, share_of, slices, summed
 from xbench.ops.values import Array, Probes, View
 
 WORST_ROWS, OTHER_ROWS = 8, 4
@@ -65,11 +64,11 @@ def probes(
         yield first
         yield list(map(np.abs, second))  # of one sign, the sum outgrows a float's digits
         return
-    share = share_of(terms, EXACT_TERMS, case.dtype)
+    share = share_of(terms, case.dtype)
     for sparse in (1, 0) if share < 1 else (1,):
         shares = {sparse: (share, views[sparse])}
         if case.backward:
-            shares[len(specs) - 1] = (share_of(gradient_terms, EXACT_TERMS, case.dtype), None)
+            shares[len(specs) - 1] = (share_of(gradient_terms, case.dtype), None)
         yield [values.signs(spec, rng, *shares.get(n, ())) for n, spec in enumerate(specs)]
     large, slight = 2.0 ** (reach(case.dtype) * 0.4), 2.0 ** -(reach(case.dtype) // 16)
     scales = [large, slight / sqrt(terms), *[large * slight] * (len(specs) - 2)]
@@ -96,22 +95,12 @@ def suspects(found: Array, expected: Array, dtype: str) -> tuple[Array, ...]:
 def rows_of(left: Array, right: Array, bias: Array | None, dtype: str) -> dict[str, Any]:
     """The fields of a Part for `left @ right + bias`, where `left` has few rows."""
     left = exactly(left)
-    total = np.zeros((len(left), right.shape[1]), left.dtype)
-    squares = total.copy()
-    for inner, columns in tiles(right):
-        tile = exactly(right[inner, columns])
-        total[:, columns] += left[:, inner] @ tile
-        squares[:, columns] += np.square(left[:, inner]) @ np.square(tile, out=tile)
+    total, squares = np.zeros((2, len(left), right.shape[1]), left.dtype)
+    for columns in slices(right.shape[1], len(right), 1 << 20):
+        tile = exactly(right[:, columns])
+        total[:, columns], squares[:, columns] = left @ tile, np.square(left) @ np.square(tile)
     biases = [] if bias is None else [exactly(bias)]
     for each in biases:
         total, squares = total + each, squares + np.square(each)
     signs = are_signs(left, right, *biases)
     return summed(total, squares, len(right), dtype, signs) | {"worst": True}
-
-
-def tiles(matrix: Array) -> Iterator[tuple[slice, slice]]:
-    """Indices that cover a matrix in the order of its memory."""
-    rows, columns = matrix.shape
-    if matrix.strides[0] >= matrix.strides[1]:
-        return ((some, slice(None)) for some in slices(rows, columns, 1 << 18))
-    return ((slice(None), some) for some in slices(columns, rows, 1 << 18))

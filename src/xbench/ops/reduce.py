@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import replace
 from math import log2, prod
-from typing import Any
 
 import numpy as np
 from numpy.random import RandomState
@@ -14,17 +12,8 @@ from xbench.ops import values
 from xbench.ops.base import Operator
 from xbench.ops.case import DEPTH, DTYPE, PASS, Case, Spec
 from xbench.ops.dtypes import HALVES, is_float, reach
-from xbench.ops.params import AXIS, SHAPE, check_axis, op_param
-from xbench.ops.reference import (
-    EXACT_MEAN_TERMS,
-    EXACT_TERMS,
-    Part,
-    Parts,
-    blocks,
-    exactly,
-    share_of,
-    sum_over,
-)
+from xbench.ops.params import AXIS, SHAPE, op_param
+from xbench.ops.reference import Part, Parts, blocks, exactly, share_of, sum_over
 from xbench.ops.values import Array, Probes, View, around
 
 OPS = ("sum", "mean", "max", "argmax")
@@ -47,11 +36,6 @@ class Reduce(Operator):
     examples = ("--op sum,max --shape 4096x4096 --axis 0,-1,all", "--op argmax --shape 8x32000")
     family = "reduction"
     bandwidth_bound = True
-
-    def resolve(self, chosen: dict[str, Any]) -> Case:
-        if chosen["axis"] != "all":
-            check_axis(chosen["axis"], chosen["shape"])
-        return Case(self.name, chosen)
 
     def forward_operands(self, case: Case) -> list[Spec]:
         return [Spec("input", case.shape, case.dtype)]
@@ -80,10 +64,22 @@ class Reduce(Operator):
         return [values.scaled(first, rng, scale), *(values.random(s, rng) for s in upstream)]
 
     def probes(self, case: Case, rng: RandomState) -> Probes:
-        first, *upstream = self.operands(case)
-        flows = [values.random(spec, rng) for spec in upstream]
-        arrays = _sum_probes if case.op in ("sum", "mean") else _max_probes
-        return ([array, *flows] for array in arrays(case, first, rng))
+        spec, view = self.operands(case)[0], _view(case)
+        room = reach(case.dtype) - log2(view[1])  # bits that a term may have
+        if "max" in case.op:
+            yield [values.tied(spec, rng)]
+            # One maximum in each row, below any starting value that a loop may assume.
+            lowest, above = values.stored(values.extremes(case.dtype)[:2], case.dtype)
+            yield [np.where(values.peaks(view, rng), above, lowest).reshape(case.shape)]
+        elif not is_float(case.dtype):
+            terms = values.wide(spec, rng, None if case.dtype == "uint8" else max(room, 1))
+            yield from ([terms], [np.abs(terms)])  # of one sign, the sum outgrows a float's digits
+        else:
+            yield [values.signs(spec, rng, share_of(view[1], case.dtype, case.op == "mean"), view)]
+            # The reference squares the terms, so float64 cannot use its whole range.
+            large = values.scaled(spec, rng, 2.0 ** np.clip(room, -12, 400))
+            # A sum that is kept in 16 bits stalls on terms of one sign.
+            yield [np.abs(large) if case.dtype in HALVES else large]
 
     def reference(self, case: Case, inputs: list[Array], output: Spec, actual: Array) -> Parts:
         view = _view(case)
@@ -107,28 +103,6 @@ class Reduce(Operator):
 
 def _view(case: Case) -> View:
     return (1, prod(case.shape), 1) if case.axis == "all" else around(case.shape, case.axis)
-
-
-def _sum_probes(case: Case, spec: Spec, rng: RandomState) -> Iterator[Array]:
-    view = _view(case)
-    room = reach(case.dtype) - log2(view[1])  # bits that a term may have
-    if not is_float(case.dtype):
-        terms = values.wide(spec, rng, None if case.dtype == "uint8" else max(room, 1))
-        yield from (terms, np.abs(terms))  # of one sign, the sum outgrows a float's digits
-        return
-    most = EXACT_TERMS if case.op == "sum" else EXACT_MEAN_TERMS
-    yield values.signs(spec, rng, share_of(view[1], most, case.dtype), view)
-    # The reference squares the terms, so float64 cannot use its whole range.
-    large = values.scaled(spec, rng, 2.0 ** np.clip(room, -12, 400))
-    # A sum that is kept in 16 bits stalls on terms of one sign.
-    yield np.abs(large) if case.dtype in HALVES else large
-
-
-def _max_probes(case: Case, spec: Spec, rng: RandomState) -> Iterator[Array]:
-    yield values.tied(spec, rng)
-    # One maximum in each row, below any starting value that a loop may assume.
-    lowest, above = values.stored(values.extremes(case.dtype)[:2], case.dtype)
-    yield np.where(values.peaks(_view(case), rng), above, lowest).reshape(case.shape)
 
 
 def _max_gradient(

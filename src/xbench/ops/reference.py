@@ -67,13 +67,8 @@ def blocks(view: View) -> Iterator[tuple[slice, slice, slice]]:
 
 
 def are_signs(*arrays: Array) -> bool:
-    """Whether every value is -1, 0 or 1."""
-    pieces = (
-        np.asarray(piece)
-        for array in arrays
-        for piece in np.nditer(array, ["external_loop", "buffered"], buffersize=CHUNK)
-    )
-    return all(((piece == 0) | (np.abs(piece) == 1)).all() for piece in pieces)
+    """Whether every value is -1, 0 or 1. The first few usually say no."""
+    return all(np.array_equal(x, np.sign(x)) for array in arrays for x in (array.flat[:64], array))
 
 
 def bias_of_equal_terms(terms: int, dtype: str) -> float:
@@ -84,9 +79,9 @@ def bias_of_equal_terms(terms: int, dtype: str) -> float:
     return 0 if dtype in HALVES else terms / 2
 
 
-def share_of(terms: int, most: dict[str, int], dtype: str) -> float:
+def share_of(terms: int, dtype: str, mean: bool = False) -> float:
     """How many of a sum's terms may be other than 0, for one missing term to show."""
-    return min(1.0, most.get(dtype, terms) / terms)
+    return min(1.0, (EXACT_MEAN_TERMS if mean else EXACT_TERMS).get(dtype, terms) / terms)
 
 
 def summed(

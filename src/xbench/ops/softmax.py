@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 from numpy.random import RandomState
@@ -12,7 +11,7 @@ from xbench.ops import values
 from xbench.ops.base import Operator
 from xbench.ops.case import DEPTH, DTYPE, PASS, Case, Spec
 from xbench.ops.dtypes import HALVES
-from xbench.ops.params import AXIS, SHAPE, check_axis
+from xbench.ops.params import AXIS, SHAPE
 from xbench.ops.reference import CLAMPED_EXP, Part, Parts, bias_of_equal_terms, blocks, exactly
 from xbench.ops.values import Array, Probes, around
 
@@ -28,10 +27,6 @@ class Softmax(Operator):
     floats_only = True
     bandwidth_bound = True
 
-    def resolve(self, chosen: dict[str, Any]) -> Case:
-        check_axis(chosen["axis"], chosen["shape"])
-        return Case(self.name, chosen)
-
     def forward_operands(self, case: Case) -> list[Spec]:
         return [Spec("input", case.shape, case.dtype)]
 
@@ -46,18 +41,14 @@ class Softmax(Operator):
         rows = np.add.outer(range(view[0]), range(view[2]))[:, None]
         # A few equal logits share each row, so that one which is missed shows.
         chosen = values.signs(logits, rng, 4 / view[1], view).reshape(view) != 0
-        yield self._with(case, rng, np.take(LEVELS, rows, mode="wrap") - 2048 * ~chosen)
+        yield _probe(case, np.take(LEVELS, rows, mode="wrap") - 2048 * ~chosen)
         noise = values.random(logits, rng, 0, 8).reshape(view)
         for turn in range(1 if rows.max() > 1 else len(LEVELS)):  # every level reaches some row
-            yield self._with(case, rng, np.take(LEVELS, rows + turn, mode="wrap") + noise)
-        yield self._with(case, rng, noise + LEVELS[0] * values.peaks(view, rng))
+            yield _probe(case, np.take(LEVELS, rows + turn, mode="wrap") + noise)
+        yield _probe(case, noise + LEVELS[0] * values.peaks(view, rng))
 
     def negative_probes(self, case: Case, rng: RandomState) -> Probes:
-        yield self._with(case, rng, values.random(self.result(case), rng, 0, 8) - LEVELS[0])
-
-    def _with(self, case: Case, rng: RandomState, logits: Array) -> list[Array]:
-        flows = [values.random(spec, rng) for spec in self.operands(case)[1:]]
-        return [values.stored(logits, case.dtype).reshape(case.shape), *flows]
+        yield _probe(case, values.random(self.result(case), rng, 0, 8) - LEVELS[0])
 
     def reference(self, case: Case, inputs: list[Array], output: Spec, actual: Array) -> Parts:
         view = around(case.shape, case.axis)
@@ -78,3 +69,7 @@ class Softmax(Operator):
                 size = size * np.abs(flow) + size * (size * np.abs(flow)).sum(axis=1, keepdims=True)
                 expected = expected * (flow - (expected * flow).sum(axis=1, keepdims=True))
             yield Part(view, at, expected, size, roundings, terms, slack=CLAMPED_EXP)
+
+
+def _probe(case: Case, logits: Array) -> list[Array]:
+    return [values.stored(logits, case.dtype).reshape(case.shape)]

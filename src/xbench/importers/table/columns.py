@@ -12,13 +12,37 @@ from xbench.ops import OPERATORS
 from xbench.ops.case import Param
 from xbench.plan.sweeps import params_of
 
-# Titles besides those that each Param declares.
+# Other titles of a parameter, which count only in a list of operators that have it.
+PARAMETER_TITLES = {
+    "batch": "batchsize mb bs",
+    "channels": "c cin ci ic inc inch channel inchannel inchannels inputchannels channelsin",
+    "out_channels": "cout co oc outc outch outchannel outputchannels channelsout filters "
+    "numfilter numfilters",
+    "groups": "g group numgroups",
+    "resolution": "inputsize imagesize hw",
+    "kernel": "kernelsize filtersize ksize",
+    "stride": "strides",
+    "padding": "pad pads",
+    "dilation": "dilations",
+    "bias": "hasbias usebias",
+    "rows": "tokens",
+    "in_features": "inputfeatures indim fanin",
+    "out_features": "outputfeatures outdim fanout units",
+    "heads": "numheads nheads nhead qheads",
+    "kv_heads": "numkvheads nkvheads numkeyvalueheads",
+    "length": "seq seqlen sequencelength qlen querylength",
+    "kv_length": "kvlen kvseqlen keylength",
+    "head_size": "headdim dhead",
+    "causal": "iscausal",
+    "axis": "dim",
+}
+BATCH_TITLES = {"matmul": "b batchcount", "attention": "b", "conv2d": "n minibatch"}
 TITLES = {
     "name": "layer layername",
     "count": "repeat repeats repetitions occurrences",
     "target": "",  # in xbench's own output, which has a line for each target
     "listing": "",  # and for each design
-    "dtype": "precision",
+    "dtype": "precision datatype",
     "pass": "direction dir phase",
     "resolution height": "h ih hin inh height inheight inputh inputheight ifmapheight imageheight",
     "resolution width": "w iw win inw width inwidth inputw inputwidth ifmapwidth imagewidth",
@@ -82,7 +106,8 @@ def _titles(operators: tuple[str, ...]) -> dict[str, str]:
             spellings = [stem + ending for stem in stems.split() for ending in endings]
             spellings += [axis[0] + stem for stem in stems.split() if len(stem) > 2]
             known |= dict.fromkeys(spellings, f"{name} {axis}")
-    known |= {title: param.name for param in params for title in param.columns}
+    known |= {title: x.name for x in params for title in PARAMETER_TITLES.get(x.name, "").split()}
+    known |= {title: "batch" for name in operators for title in BATCH_TITLES.get(name, "").split()}
     return known | {plain(param.name): param.name for param in params}
 
 

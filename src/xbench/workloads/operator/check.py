@@ -23,7 +23,8 @@ def probes(cell: LoadedCell) -> None:
     sets = cell.definition.probes(cell.case, cell.rng)
     if not cell.backend.softmax_starts_at_zero:
         sets = chain(sets, cell.definition.negative_probes(cell.case, cell.rng))
-    for inputs in sets:
+    for given in sets:
+        inputs = given + cell.inputs[len(given) :]
         operands = cell.upload(inputs)
         with system.scribbled_memory():
             result = cell.call(operands)
