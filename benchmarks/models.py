@@ -62,7 +62,9 @@ def compare(part, turns, model, exported, targets, **options):
 
 
 @click.command(help=__doc__)
-@click.argument("parts", metavar="[PART]...", nargs=-1, type=click.Choice([*MODELS, "minilm", "wall"]))
+@click.argument(
+    "parts", metavar="[PART]...", nargs=-1, type=click.Choice([*MODELS, "minilm", "wall"])
+)
 @click.option("--turns", default=2, show_default=True, type=click.IntRange(1))
 def main(parts, turns):
     print(f"{'':28}{'xbench ms':>10}{'script ms':>10}{'ratio':>7}  in each turn")
@@ -74,7 +76,9 @@ def main(parts, turns):
             compare(part, turns, file, file, RUNTIMES, dim={"sequence_length": 128})
         elif part == "wall":
             began = time.monotonic()
-            subprocess.check_output([sys.executable, "-m", "xbench", "model", MODELS["resnet50"][0]])
+            subprocess.check_output(
+                [sys.executable, "-m", "xbench", "model", MODELS["resnet50"][0]]
+            )
             print(f"ResNet-50 on torch and ONNX Runtime: {time.monotonic() - began:.0f} s")
         else:
             model, targets = MODELS[part]

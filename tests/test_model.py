@@ -1,6 +1,5 @@
 """`xbench model`, on the real runtimes, with small models that the tests make."""
 
-import json
 import pickle
 from pathlib import Path
 
@@ -12,6 +11,7 @@ from support import QUICK, listed, refusal, xbench
 
 import xbench as api
 from xbench.importers.onnx.whole import OnnxFile
+from xbench.results import files
 from xbench.workloads.outputs import UNCHECKED
 
 WEIGHTS = np.random.default_rng(0).standard_normal((64, 64), "float32")
@@ -27,7 +27,7 @@ from torch import nn
 class Network(nn.Module):
     def __init__(self):
         super().__init__()
-        self.layers = nn.Sequential(nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.Dropout())
+        self.layers = nn.Sequential(nn.Conv2d(3, 4, 3), nn.LazyBatchNorm2d(), nn.Dropout())
         # No seed reaches this generator.
         self.scale = torch.tensor(numpy.random.default_rng().random(6, "float32"))
 
@@ -35,6 +35,8 @@ class Network(nn.Module):
         return {"y": self.layers(x) * self.scale}
 
 def build():
+    with open("builds", "a") as log:
+        log.write("x")
     return Network(), {"x": torch.randn(1, 3, 8, 8)}
 """
 
@@ -65,7 +67,7 @@ def noted(outcome, words):
         ("model.pt", "build()"),
         ("notes.txt", ".onnx"),
         ("text.onnx", "not a valid ONNX"),
-        ("language.onnx", "--dim seq=N"),
+        ("cached.onnx", "--dim seq=N --dim past=N"),
         ("language.onnx --dim sq=8", "seq"),
         ("language.onnx --dim seq=8 --input input_id=1x8", "input_ids"),
         ("language.onnx --input input_ids=8", "batchxseq"),
@@ -81,6 +83,7 @@ def noted(outcome, words):
 def test_bad_input_is_refused_before_any_code_runs(arguments, cause, monkeypatch):
     monkeypatch.setattr("xbench.commands.job.Job.run", None)
     onnx_file("language.onnx", LANGUAGE)
+    onnx_file("cached.onnx", LANGUAGE.replace("seq] attention", "past] attention"))
     onnx_file("fixed.onnx", LINEAR.replace("batch", "1"))
     Path("model.pt").write_bytes(pickle.dumps({}))
     for name in ("model.py", "notes.txt", "text.onnx"):
@@ -109,9 +112,19 @@ def test_tokens_span_their_table_and_a_mask_hides_nothing():
     ]
 
 
-def test_external_weights_are_read_only_from_the_models_folder():
-    onnx_file("own/model.onnx", saving={"save_as_external_data": True, "location": "data"})
-    assert timed("own/model.onnx -b onnxruntime").column("status") == ["ok"]
+def test_an_axis_with_a_usual_name_has_a_default_which_is_told():
+    image = "(float[batch_size, num_channels, height, width] x) => (float[?,?,?,?] y) {y = Relu(x)}"
+    onnx_file("image.onnx", image)
+    [x] = OnnxFile("image.onnx", "image.onnx").feeds(None, {"width": 32}, [])
+    told = xbench("model image.onnx --dim width=32 --dry-run").err
+    assert x.shape == (1, 3, 224, 32) and "--dim height=N" in told and "--dim width" not in told
+
+
+def test_external_weights_count_as_memory_and_are_read_only_from_the_models_folder():
+    wide, saving = np.tile(WEIGHTS, 1024), {"save_as_external_data": True, "location": "data"}
+    onnx_file("own/model.onnx", LINEAR.replace("64] y", "?] y"), saving, w=wide)
+    assert timed("own/model.onnx -b onnxruntime --explain --save a.json").code == 0
+    assert files.read("a.json").cases[0].cells[0].peak_bytes > wide.nbytes
     Path("own/data").rename("data")
     assert "not beside it" in refusal("model own/model.onnx")
     Path("own/link").symlink_to("../data")
@@ -152,6 +165,7 @@ def test_between_files_a_difference_is_shown_and_the_results_can_be_read_back():
 
 def test_a_runtime_that_disagrees_with_the_baseline_has_no_time():
     onnx_file("model.onnx")
+    onnx_file("other.onnx", w=-WEIGHTS)
     Path("off.py").write_text(
         "from xbench.backends.onnxruntime import OnnxRuntimeBackend\n"
         "class Off(OnnxRuntimeBackend):\n"
@@ -160,14 +174,18 @@ def test_a_runtime_that_disagrees_with_the_baseline_has_no_time():
         "        return lambda: [1.01 * y for y in run()]\n"
     )
     given = {"backend": "onnxruntime,off.py", "threads": 1, "max_time": "1ms"}
-    assert [row["status"] for row in api.run("model", "model.onnx", **given)] == ["ok", "wrong"]
+    rows = api.run("model", "model.onnx", "other.onnx", **given)
+    assert [row["status"] for row in rows] == ["ok", "ok", "wrong", "wrong"]
     assert timed("model.onnx -b onnxruntime,off.py --no-check").column("status") == ["ok"] * 2
 
 
-def test_every_target_gets_the_weights_of_one_build():
+def test_every_target_gets_the_weights_of_one_build_and_loads_them_once():
     Path("model.py").write_text(NETWORK)
-    outcome = timed("model.py -b torch,torch:layout=nhwc,onnxruntime,openvino --batch 2")
-    assert (outcome.column("status"), noted(outcome, UNCHECKED)) == (["ok"] * 4, [False] * 4)
+    outcome = timed("model.py -b torch:layout=nhwc,onnxruntime,openvino --batch 2 --save a.json")
+    assert (outcome.column("status"), noted(outcome, UNCHECKED)) == (["ok"] * 3, [False] * 3)
+    assert Path("builds").read_text() == "xx"  # for the export, and for all of torch's rounds
+    [case] = files.read("a.json").cases
+    assert [set(cell.costs_ms) for cell in case.cells] == [{"load"}, *[{"export", "load"}] * 2]
 
 
 def test_a_training_step_is_in_train_mode_and_says_what_was_cast():
@@ -182,10 +200,9 @@ def test_a_training_step_is_in_train_mode_and_says_what_was_cast():
         "def build():\n"
         "    return Model(4, 4).eval(), torch.randn(2, 4)\n"
     )
-    outcome = timed("model.py --pass backward --dtype bfloat16 --save a.json")
+    outcome = timed("model.py --pass backward --dtype bfloat16")
     assert outcome.column("status") == ["ok", "unsupported"] and Path("backward").exists()
     assert noted(outcome, "from float32 to bfloat16")[0]
-    assert json.loads(Path("a.json").read_text())["command"][0] == "model"
 
 
 def test_a_failed_export_costs_only_its_columns():

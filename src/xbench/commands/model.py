@@ -48,7 +48,7 @@ class ModelFile:
         self.function = found[3] or "build"
         self.digest = hashlib.sha256(Path(self.path).read_bytes()).hexdigest()[:12]
         self.prepared: dict[str, dict[str, Any]] = {}  # the fields of each row's Prepared
-        self.note = ""  # on its inputs
+        self.inputs = ""  # in words, for the first row
 
     def open(self, case: Case, inputs: Sequence[str]) -> None:
         """Prepares a row of an ONNX file."""
@@ -57,8 +57,7 @@ class ModelFile:
         fed = sum(prod(x.shape) * ITEM_BYTES.get(x.dtype, 8) for x in feeds)
         known = {"onnx": self.path, "dtypes": self.graph.dtypes, "inputs": feeds}
         self.prepared[case.row] = known | {"bytes": self.graph.bytes + 2 * fed}
-        at = "".join(f" at {title} {size}" for title, size in case.sizes[:1])
-        self.note = self.note or f"{self.name}{at} takes {_listed(feeds)}."
+        self.inputs = self.inputs or _listed(feeds, case)
 
     def build(self, cases: list[Case], columns: list[Target], options: Options, user: User) -> None:
         """Prepares the rows of a Python file. Its workers take the weights of this build."""
@@ -75,7 +74,7 @@ class ModelFile:
         shared = str(folder / "values.npz") if columns[1:] else ""
         own = {"path": self.path, "function": self.function, "shared": shared}
         request = own | {"name": self.name, "facts": str(folder / "facts.json"), "exports": exports}
-        dims = {axis: [size] for axis, size in rows[0].dims if axis not in rows[0].onnx_axes}
+        dims = {axis: size for axis, size in rows[0].dims if axis not in rows[0].onnx_axes}
         request |= {"batch": rows[0].batch, "dims": dims}
         # The environment of a release lacks the exporter.
         builders = [x for x in columns if not (x.backend == "torch" and x.version and exports)]
@@ -89,23 +88,27 @@ class ModelFile:
                 raise
             missing = {"refusal": f"the export did not finish: {str(error).splitlines()[0]}"}
         facts = json.loads((folder / "facts.json").read_bytes())
-        check_dims(dims, facts["axes"], self.name)
+        check_dims({axis: [size] for axis, size in dims.items()}, facts["axes"], self.name)
         for text in facts["notices"]:
             user.notice(text)
-        self.note = f"{self.name} gives as its inputs {_listed(facts['inputs'])}."
+        self.inputs = _listed(facts["inputs"], rows[0])
         for row, stem in stems.items():
             file = Path(f"{stem}.json")
             exported = json.loads(file.read_bytes()) if file.exists() else missing
             self.prepared[row] = own | exported | {"bytes": facts["bytes"]}
 
 
-def _listed(inputs: Sequence[Any]) -> str:
-    shown = [
-        f"{x.name} {by(x.shape) or 'scalar'} {x.dtype}"
-        + (" in {:.10g}..{:.10g}".format(*x.bounds) if x.bounds else "")
-        for x in (Input(*fields) for fields in inputs[:6])
-    ]
-    return ", ".join(shown + ["..."] * bool(inputs[6:])) or "no tensor"
+def _listed(inputs: Sequence[Any], case: Case) -> str:
+    shown = []
+    for x in (Input(*fields) for fields in inputs[:6]):
+        ends = [f"{end:.10g}" for end in dict.fromkeys(x.bounds or ())]
+        values = f" ({'all ' * (len(ends) == 1)}{'..'.join(ends)})" * bool(ends)
+        shown.append(f"{x.name} {by(x.shape) or 'scalar'} {x.dtype}{values}")
+    sizes = " and ".join(f"{title} {size}" for title, size in case.sizes)
+    return (
+        f" at {sizes}" * bool(sizes)
+        + f": {', '.join(shown + ['...'] * bool(inputs[6:])) or 'none'}"
+    )
 
 
 def model_job(
@@ -139,9 +142,12 @@ def model_job(
             own = [x for x in targets if x.unrecorded["prepared"] is file.prepared]
             if own and cases and not file.prepared:  # --bisect runs several jobs
                 file.build(cases, own, options, user)
-        return list(filter(None, (file.note for file in files)))
+        several = len({file.inputs for file in files}) > 1
+        return [f"Inputs{f' of {x.name}' * several}{x.inputs}." for x in files if x.inputs]
 
-    return Job(list(command), options, columns, plan, prepare=prepare)
+    assumed = {axis: size for graph in graphs for axis, size in graph.assumed.items()}
+    notices = [f"{x} is taken as {n}; set it with --dim {x}=N." for x, n in assumed.items()]
+    return Job(list(command), options, columns, plan, notices=notices, prepare=prepare)
 
 
 def _columns(files: list[ModelFile], options: Options, catalogue: Catalogue) -> list[Target]:

@@ -10,18 +10,20 @@ VIEW = "its result is a view, so it moves no data, while another column makes a 
 
 
 def hold_against_baseline(row: list[WindowCell], context: Context) -> None:
-    """If the baseline failed, the next column stands in for it."""
-    baseline: tuple[Outputs, str] | None = None
+    """If the baseline failed, the next column stands in for it. Of several model files, each is
+    judged by its own first column, and only that one is set beside the baseline.
+    """
+    firsts: dict[str, tuple[Outputs, str]] = {}
     is_view = {}
     for cell in row:
         path = context.outputs_file(cell)
         if cell.fault is None and path.exists():
             outputs = Outputs.load(path)
             is_view[cell] = outputs.is_view
-            if baseline:
+            if baseline := firsts.get(outputs.source) or next(iter(firsts.values()), None):
                 wrong, cell.notes = held_against(outputs, *baseline)
                 cell.fault = Fault("wrong", wrong) if wrong else None
-            baseline = baseline or (outputs, cell.live.target.label)
+            firsts.setdefault(outputs.source, (outputs, cell.live.target.label))
         path.unlink(missing_ok=True)
     if not all(is_view.values()):
         for cell in filter(is_view.get, is_view):

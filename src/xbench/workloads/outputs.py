@@ -141,7 +141,7 @@ def held_against(ours: Outputs, theirs: Outputs, baseline: str) -> tuple[str | N
         )
     found = difference(ours, theirs)
     if found and (names := _set_ups_differ(ours, theirs)):
-        return None, [f"the set-up gave {baseline} other values for {names[0]}, {UNCHECKED}"]
+        return None, [f"{baseline} was given other values for {names[0]}, {UNCHECKED}"]
     if ours.source != theirs.source:
         how_far = _how_far(ours, theirs)
         return None, [f"its outputs differ from those of {baseline} {how_far}"] * bool(how_far)

@@ -20,6 +20,9 @@ from xbench.workloads.model.workload import DRAWN_AS
 
 QUANTISED = re.compile(r"Quant|^Q[A-Z]|Integer|NBits|Bnb4")
 KEEP_VALUES = ("Cast", "DequantizeLinear", "Identity", "Flatten", "Reshape", "Squeeze", "Unsqueeze")
+# For free axes that are left unset. Some text encoders have no more than 64 positions.
+USUAL_SIZES = dict.fromkeys(("sequence_length", "sequence", "seq_length", "seq_len", "seq"), 64)
+USUAL_SIZES |= {"height": 224, "width": 224, "num_channels": 3, "channels": 3}
 
 
 class OnnxFile:
@@ -38,6 +41,10 @@ class OnnxFile:
         self.dtypes = sorted(filter(is_float, held | set(self.input_dtypes.values())))
         self.dtypes += ["int8"] * any(QUANTISED.search(str(node.op_type)) for node in nodes)
         self.table_rows = _table_rows(nodes, weights)
+        # Any other axis, such as a cache's length, may have to fit these.
+        free = [axis for axis in self.inputs.free if axis not in self.inputs.batch]
+        self._usual = {x: USUAL_SIZES[x] for x in free} if set(free) <= set(USUAL_SIZES) else {}
+        self.assumed: dict[str, int] = {}  # those of them that `feeds` has used
 
     def _beside(self, location: str) -> str:
         """A model that is a link, as in Hugging Face's cache, has both folders for its own."""
@@ -75,7 +82,9 @@ class OnnxFile:
                 "Export it with a dynamic batch, or at this one"
             )
         shapes = {name: x.shape for name, x in given.items()}
-        shapes |= self.inputs.shapes(batch, sizes | dict(dims))
+        sizes |= dims
+        self.assumed = {axis: n for axis, n in self._usual.items() if axis not in sizes}
+        shapes |= self.inputs.shapes(batch, self.assumed | sizes)
         if unknown := [name for name in drawn if name not in shapes]:
             raise UsageError(
                 f"{self.name} gives no shape for an input. Set it with --input {unknown[0]}=SHAPE"

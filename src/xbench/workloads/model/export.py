@@ -76,13 +76,14 @@ def main(request: dict[str, Any]) -> dict[str, Any]:
         return model
 
     model = build()
+    first_row = copy.copy(model.built)
     facts = {
         "axes": model.built.axes(),
-        "notices": copy.copy(model.built).resize(request["batch"], {}),
+        "notices": first_row.resize(request["batch"], request["dims"]),
         "bytes": sum(x.numel() * x.element_size() for x in model.tensors()),
         "inputs": [
             (name, x.shape, dtype_of(x))
-            for name, value in model.built.inputs().items()
+            for name, value in first_row.inputs().items()
             for x in tensors_in(value)
         ],
     }

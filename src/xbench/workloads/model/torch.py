@@ -28,6 +28,10 @@ class TorchModel:
         self.built = load(path, function)
         torch.set_num_threads(threads)  # the file may have set its own
         self.notes: list[str] = []
+        if any(map(torch.nn.parameter.is_lazy, tensors_in(self.built.call))):
+            args, kwargs = self.built.fresh_arguments()
+            self.built.set_training(False)
+            self.built.call(*args, **kwargs)  # a lazy module has no weights before its first call
 
     @property
     def inputs(self) -> list[torch.Tensor]:

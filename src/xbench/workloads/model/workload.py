@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
@@ -18,6 +18,9 @@ from xbench.worker.timer import Run, now_ns
 from xbench.workloads.compared import ComparedWorkload
 from xbench.workloads.inputs import Input
 from xbench.workloads.outputs import Outputs
+
+if TYPE_CHECKING:
+    from xbench.workloads.model.torch import TorchModel
 
 # The relative L2 distance that rounding may reach through a deep network, by its coarsest dtype.
 DRIFT = {"float32": 1e-3, "float16": 0.02, "bfloat16": 0.1, "int8": 0.25}
@@ -53,13 +56,14 @@ class WholeModel:
 
     def display(self, case: Case) -> dict[str, Any]:
         sizes = [name for name, _ in case.sizes]
-        step = "forward and backward pass in train mode" if case.backward else "forward pass"
+        step = "training step (forward and backward)" if case.backward else "forward pass"
         return {
             "family": "model",
             "name": "model",
             "shape": "",
             "beside": sizes,
             "bare": ["input", "dtype", "pass"],
+            "neutral": {"pass": "forward"},
             "naming": sizes,
             "unit": f"one {step}",
             "check": "baseline" if case.check else "none",
@@ -84,8 +88,9 @@ class ModelWorkload(ComparedWorkload):
         super().__init__(backend, case, seed)
         self._prepared, self.began_ns = Prepared(**case.prepared[case.row]), now_ns()
         self._dtypes = self._prepared.dtypes + [case.dtype] * bool(case.dtype)
-        self._given = {"its weights": [0.0]}  # a few values, to tell if two columns got the same
+        self._given = {"the weights": [0.0]}  # a few values, to tell if two columns got the same
         self._load_ns, self._calls_ns = 0, list[int]()
+        self._model: TorchModel | None = None
         # An inherited method does not count: it would time the framework under a kernel's name.
         self._on_torch = "torch_model" in vars(type(backend))
         if not self._on_torch and "onnx_model" not in vars(type(backend)):
@@ -98,7 +103,7 @@ class ModelWorkload(ComparedWorkload):
     def _run(self) -> Run:
         """Loaded only now, so that --explain counts the weights in the peak memory."""
         run = self._torch_run() if self._on_torch else self._onnx_run()
-        self._load_ns = now_ns() - self.began_ns - sum(self._calls_ns)
+        self._load_ns = now_ns() - self.began_ns
         return run
 
     def _torch_run(self) -> Run:
@@ -108,22 +113,26 @@ class ModelWorkload(ComparedWorkload):
         if not prepared.path:
             raise Unsupported("torch cannot run an ONNX file")
         try:
-            model = TorchModel(prepared.path, prepared.function)
+            self._model = model = TorchModel(prepared.path, prepared.function)
         except ModuleNotFoundError as error:
             remedy = "name an interpreter that has it, as in -b torch:python=.venv/bin/python"
             raise ImportError(f"{sys.executable} has no module {error.name}; {remedy}") from None
         if prepared.shared:
-            self._given["its weights"] = [model.share_values(prepared.shared)]
+            self._given["the weights"] = [model.share_values(prepared.shared)]
         model.fit(self.case.params, backend.settings.device, backend.nhwc)
         backend.notes += model.notes
         self._dtypes = model.dtypes()
         self._note_inputs([array for array, _ in arrays_in(model.inputs)])
         as_run = model.training_step if self.case.backward else model.forward
-        run = as_run(backend.torch_model(model.built.call))
-        self._undo(model.changes_by(lambda: self._calls_ns.append(self.call(run)[0])))
-        return run
+        return as_run(backend.torch_model(model.built.call))
 
-    def _undo(self, changes: dict[str, Callable[[], object]]) -> None:
+    def _find_changes(self) -> None:
+        """Makes the first calls. --explain goes without, as the snapshots take memory."""
+        run = self._run
+        if not self._model or self._calls_ns:
+            return
+        changes = self._model.changes_by(lambda: self._calls_ns.append(self.call(run)[0]))
+
         def restore() -> None:
             for undo in changes.values():
                 undo()
@@ -160,7 +169,7 @@ class ModelWorkload(ComparedWorkload):
 
     def _note_inputs(self, arrays: list[Array]) -> None:
         heads = (x.flat[:8].astype(float).tolist() for x in arrays if x.dtype != object)
-        self._given["its inputs"] = [0, *(value for head in sorted(heads) for value in head)]
+        self._given["the inputs"] = [0, *(value for head in sorted(heads) for value in head)]
         self._input_elements = sum(x.size for x in arrays)
 
     def outputs(self, result: Tensor) -> Outputs:
@@ -179,6 +188,7 @@ class ModelWorkload(ComparedWorkload):
         return replace(outputs, set_up=self._given, drift=drift)
 
     def check(self, request: Start) -> Calibration:
+        self._find_changes()
         found = super().check(request)
         first_ms = self._calls_ns[0] / 1e6 if self._calls_ns else found.first_call_ms
         costs = {
@@ -190,6 +200,7 @@ class ModelWorkload(ComparedWorkload):
         return replace(found, first_call_ms=first_ms, keep_process=True, costs_ms=costs)
 
     def runs(self, calibration: Calibration, cache_bytes: int) -> tuple[Run, Run]:
+        self._find_changes()
         runs = super().runs(calibration, cache_bytes)
         if self.restore:
             self.restore()
