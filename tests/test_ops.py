@@ -1,7 +1,9 @@
 """The formulas of docs/operators.md, on shapes that are small enough to work out on paper."""
 
+from pathlib import Path
+
 import pytest
-from support import cases
+from support import cases, refusal
 
 from xbench.ops import operator
 
@@ -120,3 +122,19 @@ def test_advice_names_an_option_that_would_help(text, for_time, for_memory):
 def test_a_layout_applies_only_where_all_operands_are_images(shapes, image):
     [case] = cases(f"elementwise --op mul --shape {shapes}")
     assert {spec.image for spec in operator(case.operator).operands(case)} == {image}
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        *(f"linear --dtype {dtype}" for dtype in ("int8", "i8", "qint8", "fp8", "complex64")),
+        "elementwise --op erf",
+        "conv3d",
+        "run sort.toml",
+    ],
+)
+def test_what_no_operator_does_points_to_expr_and_model(command):
+    Path("sort.toml").write_text('[[sweep]]\noperator = "sort"')
+    message = refusal(command)
+    assert "xbench expr" in message and "xbench model" in message
+    assert "'uint8'?" not in message

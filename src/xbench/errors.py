@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 
+OTHER_WORK = "`xbench expr` times any other operator, and `xbench model` a whole model."
+
 
 class XbenchError(Exception):
     """Something cannot run. The message names the cause and the remedy."""

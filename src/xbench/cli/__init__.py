@@ -12,7 +12,7 @@ from typing import NoReturn
 import click
 
 from xbench import __version__
-from xbench.errors import XbenchError, suggest
+from xbench.errors import OTHER_WORK, XbenchError, suggest
 from xbench.ops import OPERATORS
 
 INTERRUPTED = 130
@@ -49,7 +49,7 @@ class Commands(click.Group):
         if cmd_name not in COMMANDS:
             if ctx.resilient_parsing:
                 return None
-            ctx.fail(f"No such command '{cmd_name}'. {suggest(cmd_name, COMMANDS)}")
+            ctx.fail(f"No such command '{cmd_name}'. {suggest(cmd_name, COMMANDS)} {OTHER_WORK}")
         module, summary = COMMANDS[cmd_name]
         command: click.Command = import_module(f"{__name__}.{module}").command(cmd_name)
         command.help = command.help or summary

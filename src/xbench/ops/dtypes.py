@@ -1,5 +1,6 @@
 """The element types, and how they combine."""
 
+import re
 from math import log2
 
 ITEM_BYTES = {
@@ -32,6 +33,11 @@ ALIASES = {
     "u8": "uint8",
     **dict.fromkeys(("c64", "cfloat"), "complex64"),
 }
+# Names of real types and precisions, which must not be taken for a misspelling of another.
+OTHER_DTYPES = re.compile(
+    r"q?u?int(2|4|8|16|32|64)|[siu](4|8|16|32)|(fp|f|float|bf)[468].*|e[45]m[23].*|nf4|tf32|bool"
+    r"|w[0-9]+a[0-9]+|complex[0-9]*|mixed|amp"
+)
 
 # The gap between 1 and the next number.
 EPSILON = {"float64": 2.0**-52, "float32": 2.0**-23, "float16": 2.0**-10, "bfloat16": 2.0**-7}

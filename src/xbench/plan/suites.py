@@ -8,9 +8,9 @@ import sys
 from dataclasses import replace
 from typing import Any
 
-from xbench.errors import UsageError, suggest
+from xbench.errors import OTHER_WORK, UsageError, suggest
 from xbench.ops import OPERATORS
-from xbench.plan.options import OPTIONS, key, naming, one_of
+from xbench.plan.options import OPTIONS, key, naming
 from xbench.plan.sweeps import Source, Sweep, every_param, params_of, parse_given, refuse_if_many
 from xbench.plan.syntax import BadValue, as_text
 from xbench.plan.targets import Catalogue, parse_targets
@@ -124,7 +124,8 @@ def _sweep(texts: dict[str, str], own: dict[str, str], place: str) -> Sweep:
     if "operator" not in texts:
         raise UsageError(f"{place}: the key 'operator' is missing. {suggest('', OPERATORS)}")
     with naming(f"{place}, key 'operator' =", texts["operator"]):
-        name = one_of(*OPERATORS)(texts["operator"])
+        if (name := texts["operator"].strip().lower()) not in OPERATORS:
+            raise BadValue(f"'{name}' is unknown. {suggest(name, OPERATORS)} {OTHER_WORK}")
     known = ["operator", "tag", *params_of(name), "pass", *SUITE_OPTIONS]
     for option in own:
         if option not in known:

@@ -6,9 +6,9 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from xbench.errors import suggest
+from xbench.errors import OTHER_WORK, suggest
 from xbench.ops.case import Param
-from xbench.ops.dtypes import ALIASES
+from xbench.ops.dtypes import ALIASES, OTHER_DTYPES
 
 MOST_CASES = 100_000
 MOST_AXES = 8
@@ -44,7 +44,7 @@ def _item(param: Param, item: str) -> Sequence[Any]:
     if word in param.words:
         return [word]
     if param.kind in ("word", "dtype"):
-        raise BadValue(f"'{item}' is unknown. {suggest(item, param.words)}")
+        raise _unknown(param, item, word)
     if ".." in item:
         numbers = _range(item, param.minimum)
         return numbers if param.kind == "count" else [(number,) for number in numbers]
@@ -54,6 +54,16 @@ def _item(param: Param, item: str) -> Sequence[Any]:
     if len(lengths) > MOST_AXES:
         raise BadValue(f"'{item}' has more than {MOST_AXES} axes")
     return [tuple(whole_number(length or item, param.minimum) for length in lengths)]
+
+
+def _unknown(param: Param, item: str, word: str) -> BadValue:
+    if param.kind == "dtype" and OTHER_DTYPES.fullmatch(word):  # uint8 is no stand-in for int8
+        return BadValue(
+            f"{word} is not among {', '.join(param.words)}. `xbench model` times a quantised "
+            "model, and the set-up of `xbench expr` can make a tensor of any dtype."
+        )
+    pointer = f" {OTHER_WORK}" if param.name == "op" else ""
+    return BadValue(f"'{item}' is unknown. {suggest(item, param.words)}{pointer}")
 
 
 def switch(text: str) -> bool:

@@ -11,7 +11,7 @@ from xbench.errors import suggest
 from xbench.importers.layer import LeftOut
 from xbench.ops import OPERATORS
 from xbench.ops.case import PASS
-from xbench.ops.dtypes import ALIASES, DTYPES
+from xbench.ops.dtypes import ALIASES, DTYPES, OTHER_DTYPES
 from xbench.plan.sweeps import params_of
 from xbench.plan.syntax import BadValue
 
@@ -45,10 +45,6 @@ NO_WORK = ("input", "output", "flatten", "reshape", "view", "identity", "dropout
 # Known layers that are one letter from a type that xbench has, and so would pass for typing errors.
 LOOKALIKES = re.compile(r".*(deconv|transpose|unpool).*|.+(relu|softmax|sigmoid|tanh)|relu6|.?elu")
 
-OTHER_DTYPES = re.compile(
-    r"q?u?int(2|4|8|16|32|64)|[siu](4|8|16|32)|(fp|f|float|bf)[468].*|e[45]m[23].*|nf4|tf32|bool"
-    r"|w[0-9]+a[0-9]+|complex[0-9]*|mixed|amp"
-)
 FORWARD = "forward fwd fw fprop inference infer fwdi fwdd fwdb forwardinference forwardtraining"
 BACKWARD = "backward bwd bw bprop train training fwdbwd forwardbackward"
 PASSES = dict.fromkeys(FORWARD.split(), "forward") | dict.fromkeys(BACKWARD.split(), "backward")
