@@ -12,9 +12,9 @@ from support import ROOT, listed, refusal, xbench
 from torch import nn
 from torch.nn import functional as f
 
+from xbench.importers.models import read_recording
 from xbench.importers.torch import record
 from xbench.importers.torch.model import Misuse, Model, load
-from xbench.importers.torch.reader import read_recording
 from xbench.ops import operator
 
 
@@ -34,7 +34,9 @@ def captured(call, *inputs, batch=None, dims=None):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         recording = record.record(model, batch, dims or {})
-    return read_recording(json.loads(json.dumps(recording)) | {"target": ""}, "model.py")
+    return read_recording(
+        json.loads(json.dumps(recording, default=str)) | {"target": ""}, "model.py"
+    )
 
 
 def described(sweep):

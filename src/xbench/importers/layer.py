@@ -6,8 +6,7 @@ import re
 import shlex
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from dataclasses import replace
-from functools import cache
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from xbench.errors import UsageError
@@ -41,40 +40,22 @@ class Work(NamedTuple):
     def with_values(self, given: dict[str, Any]) -> Work:
         return self._replace(given=self.given | given)
 
+    def changed(self, how: str, is_so: bool) -> Work:
+        return self._replace(changes=(*self.changes, how)) if is_so else self
+
     def sweep(self, layer: ListedLayer | None = None) -> Sweep:
         """A list describes a network, so the command line's convenient defaults do not apply."""
-        params = params_of(self.operator)
-        try:
+        params, unused = params_of(self.operator), set[str]()
+        with suppress(Impossible):  # the plan says why
             unused = operator(self.operator).unused(set(self.given))
-        except Impossible:  # the plan says why
-            unused = set()
-        chosen = {k: v for k, v in _listed_defaults(self.operator).items() if k not in unused}
+        unsaid = (name for name in params if name in UNSAID and name not in unused)
+        chosen = {name: syntax.parse(params[name], UNSAID[name]) for name in unsaid}
         chosen |= {name: [value] for name, value in self.given.items() if name in params}
         return Sweep(self.operator, chosen, layer)
 
     def case(self) -> Case:
         """Raises Impossible."""
         return operator(self.operator).resolve(next(self.sweep().combinations(cuda=False)))
-
-    def checked(self, dtype: str, elements: int) -> Work:
-        """For a model's layer: its case must give the output that the model itself gave."""
-        try:
-            case = self.case()
-        except Impossible:
-            raise LeftOut("of a shape that xbench lacks") from None
-        definition = operator(self.operator)
-        result = definition.result(case)
-        if result.dtype != dtype or definition.undefined(case):
-            raise LeftOut("of a dtype that xbench lacks")
-        if result.size != elements:
-            raise LeftOut("of a shape that xbench lacks")
-        return self
-
-
-@cache
-def _listed_defaults(name: str) -> dict[str, list[Any]]:
-    params = params_of(name).values()
-    return {p.name: syntax.parse(p, UNSAID[p.name]) for p in params if p.name in UNSAID}
 
 
 class Layers:
@@ -93,23 +74,16 @@ class Layers:
         self._timed_cost = 0.0
         self._left_out_cost: dict[str, float] = defaultdict(float)
 
-    def add(
-        self,
-        work: Work,
-        layer: ListedLayer,
-        fixed: dict[str, Any] | None = None,
-        cost: float | None = None,
-    ) -> None:
+    def add(self, work: Work, layer: ListedLayer, cost: float | None = None) -> Sweep:
         self._timed_cost += _cost(cost, work.operator, layer.count)
         self._changes.update(dict.fromkeys(work.changes, layer.count))
         key = (work.operator, *sorted(work.given.items())) if self._merge else len(self._sweeps)
-        known = self._sweeps.get(key)
-        if known and known.layer:
-            more = replace(known.layer, count=known.layer.count + layer.count)
-            self._sweeps[key] = replace(known, layer=more)
-        else:
-            self._sweeps[key] = replace(work.sweep(layer), fixed=fixed or {})
+        if key not in self._sweeps:
+            self._sweeps[key] = work.sweep(layer)
             refuse_if_many(len(self._sweeps), self.name)
+        elif known := self._sweeps[key].layer:
+            known.count += layer.count
+        return self._sweeps[key]
 
     def leave_out(
         self, kind: str, why: object = "", count: int = 1, line: int = 0, cost: float | None = None

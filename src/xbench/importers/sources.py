@@ -6,20 +6,18 @@ import os
 import re
 import shlex
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from itertools import chain
 from pathlib import Path
-
-from msgspec import structs
 
 from xbench.errors import UsageError, suggest
 from xbench.importers import models
 from xbench.importers.models import MODEL, Capture
 from xbench.importers.onednn import benchdnn, log
 from xbench.importers.table.reader import find_header, read_table
-from xbench.importers.text import open_text
+from xbench.importers.text import text_blocks
 from xbench.plan import overrides, syntax
 from xbench.plan.suites import read_suite
-from xbench.plan.sweeps import Source, every_param
+from xbench.plan.sweeps import Source
 from xbench.plan.targets import Catalogue
 
 BUILT_IN = {
@@ -32,7 +30,11 @@ FORMATS = (
     "an ONNX model named *.onnx, and a torch model that a *.py file builds"
 )
 UNREAD = (".xlsx", ".xls", ".ods", ".pb", ".tflite", ".h5", ".keras", ".gguf", ".gz", ".zip")
-PICKLED = (".pt", ".pt2", ".pth", ".ckpt", ".pkl", ".safetensors")
+PICKLED = {
+    ".pt2": "torch.export.load({!r}).module()",
+    **dict.fromkeys((".pt", ".pkl"), "torch.load({!r}, weights_only=False)"),
+    **dict.fromkeys((".pth", ".ckpt", ".safetensors"), "MyModel()  # its weights may be random"),
+}
 HOW_TO_LOAD = """\
 {name}: xbench does not load a saved torch model, as loading one can run any code.
 If you trust it, write this as model.py, and give xbench that:
@@ -61,59 +63,48 @@ def path_of(name: str) -> str:
 
 def refuse_pickle(name: str) -> None:
     if (suffix := Path(path := path_of(name)).suffix.lower()) in PICKLED:
-        raise UsageError(HOW_TO_LOAD.format(name=name, load=_load(path, suffix)))
+        raise UsageError(HOW_TO_LOAD.format(name=name, load=PICKLED[suffix].format(path)))
 
 
 def read_sources(
     names: Sequence[str], given: Mapping[str, str], catalogue: Catalogue, capture: Capture
 ) -> Source:
     """`given` holds the command line's options, by name. Several sources are designs to compare."""
-    texts = {key: text for key, text in given.items() if key in every_param()}
-    dims = models.parse_dims(given.get("dim"))
+    dims, shown = models.parse_dims(given.get("dim")), " or ".join(names)
     for name in names:
         if name != "-" and not os.path.exists(path_of(name)):
             raise UsageError(f"'{name}' is no file and no suite. {suggest(name.lower(), BUILT_IN)}")
-    parts: list[tuple[Source, dict[str, str]]] = []
+    sources: list[Source] = []
     for name in names:
         if MODEL.fullmatch(name):
-            rest = {key: text for key, text in texts.items() if key != "batch"}
-            sizes = models.sizes(name, texts.get("batch"), dims)
-            parts.append((models.read_model(name, path_of(name), sizes, capture), rest))
+            sizes = models.sizes(name, given.get("batch"), dims)
+            sources.append(models.read_model(name, path_of(name), sizes, capture))
         else:
-            found = _read_file(path_of(name), "standard input" if name == "-" else name, catalogue)
-            is_ours = name.lower() in BUILT_IN
-            parts += [(replace(x, notices=[]) if is_ours else x, texts) for x in found]
-        if len(names) > 1 and not parts[-1][0].listings:
+            sources += _read_file(
+                path_of(name), "standard input" if name == "-" else name, catalogue
+            )
+        if name.lower() in BUILT_IN:
+            sources[-1].notices = []
+        if len(names) > 1 and not sources[-1].listings:
             raise UsageError(f"{name} is a suite, which has no total to compare; run it alone")
-    shown = " or ".join(names)
-    models.check_dims(dims, [dim for source, _ in parts for dim in source.dims], shown)
-    if "tag" in given:
-        parts = [
-            (replace(s, sweeps=overrides.tagged(s.sweeps, given["tag"], shown)), t)
-            for s, t in parts
-        ]
-    asked = {key: text for _, own in parts for key, text in own.items()}
-    overrides.refuse_unknown([source for source, _ in parts], asked, shown)
-    return _joined([overrides.overridden(*part) for part in parts])
+    models.check_dims(dims, [dim for source in sources for dim in source.dims], shown)
+    overrides.apply(given, sources, shown)
+    return _joined(sources) if sources[0].listings else sources[0]
 
 
 def _read_file(path: str, name: str, catalogue: Catalogue) -> list[Source]:
     """Tells what a file is by its content, and hands it to its reader."""
-    suffix = Path(path).suffix.lower()
     refuse_pickle(name)
-    with open_text(path, name) as file:
-        start = file.start
-        if re.match(r'\s*\{\s*"format"\s*:\s*"xbench-results"', start):
-            raise UsageError(
-                f"{name} holds saved results. See them with: xbench show {shlex.quote(path)}"
-            )
-        if log.is_log(start) and suffix != ".toml":
-            return [log.read_log(file.lines(log.MOST_BYTES), name)]
-        if "\0" in start:
-            raise UsageError(f"{name} is not text. {FORMATS}")
-        if suffix in UNREAD or re.match(r'\s*(\{\s*"|\[\s*\{|<[?!a-z])', start):
-            raise UsageError(f"{name} is in a format that xbench does not read. {FORMATS}")
-        text = file.whole()
+    suffix, text = Path(path).suffix.lower(), next(blocks := text_blocks(path, name))
+    if re.match(r'\s*\{\s*"format"\s*:\s*"xbench-results"', text):
+        command = f"xbench show {shlex.quote(path)}"
+        raise UsageError(f"{name} holds saved results. See them with: {command}")
+    if log.is_log(text) and suffix != ".toml":
+        return [log.read_log(chain([text], blocks), name)]
+    if "\0" in text or suffix in UNREAD or re.match(r'\s*(\{\s*"|\[\s*\{|<[?!a-z])', text):
+        raise UsageError(f"{name} is in a format that xbench does not read. {FORMATS}")
+    if next(blocks, None) is not None:
+        raise UsageError(f"{name} is over 10 MB, the most for a suite or a list; split or trim it")
     if suffix == ".toml" or re.search(r"(?im)^[ \t]*\[\[ *sweep *\]\]", text):
         return [read_suite(text, name, catalogue)]
     if benchdnn.is_benchdnn(text):
@@ -126,28 +117,16 @@ def _read_file(path: str, name: str, catalogue: Catalogue) -> list[Source]:
     )
 
 
-def _load(path: str, suffix: str) -> str:
-    if suffix == ".pt2":
-        return f"torch.export.load({path!r}).module()"
-    if suffix in (".pt", ".pkl"):
-        return f"torch.load({path!r}, weights_only=False)"
-    return "MyModel()  # the values of its weights do not change its time"
-
-
 def _joined(sources: list[Source]) -> Source:
     """Each layer learns which list it is of. A list that is given twice gets a number."""
-    if not sources[0].listings:
-        return sources[0]
     joined = Source([])
     for number, source in enumerate(sources, 1):
         [listing] = source.listings
-        taken = any(listing.name == other.name for other in joined.listings)
-        name = f"{listing.name}#{number}" if taken else listing.name
-        joined.listings.append(structs.replace(listing, name=name))
-        joined.notices.extend(f"{name}: {x}" if sources[1:] else x for x in source.notices)
-        joined.sweeps.extend(
-            replace(sweep, layer=replace(sweep.layer, listing=name))
-            for sweep in source.sweeps
-            if sweep.layer
-        )
+        if any(listing.name == other.name for other in joined.listings):
+            listing.name += f"#{number}"
+        for layer in filter(None, (sweep.layer for sweep in source.sweeps)):
+            layer.listing = listing.name
+        joined.listings.append(listing)
+        joined.notices += [f"{listing.name}: {x}" if sources[1:] else x for x in source.notices]
+        joined.sweeps += source.sweeps
     return joined

@@ -1,22 +1,49 @@
 """From a layer as frameworks describe it to the case that does the same work.
 
-Each function raises LeftOut where there is none.
+A model's layers are described in torch's terms, whatever its format. Each function raises LeftOut
+where there is no such case.
 """
 
 from __future__ import annotations
 
+import re
 from math import prod
 from typing import Any, NamedTuple
 
+from msgspec import Struct
+
 from xbench.importers.layer import LeftOut, Work
-from xbench.plan.meaning import even_padding
+from xbench.ops import operator
+from xbench.ops.case import Impossible
+from xbench.ops.dtypes import DTYPES, is_float
+from xbench.plan.overrides import Shape, even_padding
 from xbench.plan.syntax import MOST_AXES
 
-Shape = tuple[int, ...]
-
 UNEVEN = "uneven padding made even, with the same output size"
+COUNTS_PADDING = "average made to count its padding"
 NOT_AFFINE = "norms that lack a weight or a bias timed with one"
 LOG_SOFTMAX = "log-softmax timed as softmax"
+IN_PLACE = "in-place ops timed with an output of their own"
+STORED_OTHERWISE = "products with a weight of shape (in, out) timed as linear, which has (out, in)"
+
+POWERS = {2: "square", 3: "cube", 0.5: "sqrt"}
+SYNONYMS = {"rsub": "sub", "subtract": "sub", "multiply": "mul", "amax": "max"}
+SYNONYMS |= {"divide": "div", "true_divide": "div"}
+
+
+class Tensor(Struct):
+    shape: Shape
+    dtype: str
+    weight: bool = False
+    transposed: bool = False  # its last two axes, in memory
+    channels_last: bool = False
+
+
+class Call(Struct):
+    op: str
+    inputs: list[Tensor]
+    outputs: list[Tensor]
+    arguments: dict[str, Any]  # by their names in torch's schema. A tensor is True
 
 
 class Axis(NamedTuple):
@@ -83,7 +110,7 @@ def convolution(window: list[Axis], **given: Any) -> Work:
         if any(x.output != (x.resolution - 1) // x.stride + 1 for x in window):
             raise LeftOut("unevenly padded")
         given["padding"], exact = "same", all(x.before == x.reach // 2 for x in window)
-    return Work(conv_operator(given), given, () if exact else (UNEVEN,))
+    return Work(conv_operator(given), given).changed(UNEVEN, not exact)
 
 
 def pool(window: list[Axis], op: str, counts_padding: bool = True, **given: Any) -> Work:
@@ -94,16 +121,10 @@ def pool(window: list[Axis], op: str, counts_padding: bool = True, **given: Any)
         raise LeftOut("unevenly padded")
     if any(2 * (x.padding or 0) > x.kernel for x in window):
         raise LeftOut("padded by over half its kernel")
-    changes = [] if all(x.before == x.padding for x in window) else [UNEVEN]
-    if op == "avg" and any(given["padding"]) and not counts_padding:
-        changes.append("average made to count its padding")
-    return Work("pool", given, tuple(changes))
-
-
-def adaptive_pool(op: str, image: Shape, output: Shape) -> Work:
-    batch, channels, *size = image
-    given = {"op": f"adaptive-{op}", "dims": len(size), "batch": batch, "channels": channels}
-    return Work("pool", given | {"resolution": tuple(size), "output_size": output})
+    found = Work("pool", given).changed(UNEVEN, any(x.before != x.padding for x in window))
+    return found.changed(
+        COUNTS_PADDING, op == "avg" and any(given["padding"]) and not counts_padding
+    )
 
 
 def linear(data: Shape, out_features: int, bias: bool) -> Work:
@@ -123,57 +144,156 @@ def matmul(first: Shape, second: Shape, transposed: bool = False) -> Work:
     return Work("matmul", {"batch": prod(batch), "m": m, "n": n, "k": k, "transpose": transpose})
 
 
-def attention(query: Shape, key: Shape, value: Shape, causal: bool) -> Work:
-    """Each shape is batch, heads, length, head size."""
-    if {len(query), len(key)} != {4} or key != value or query[0] != key[0]:
+def work_of(call: Call) -> Work:
+    """Its case must give the output that the model itself gave."""
+    op = call.op.removesuffix("_")
+    op = SYNONYMS.get(op, op)
+    reader = next((read for names, read in READERS.items() if re.fullmatch(names, op)), None)
+    has_indices = call.outputs[1:] and not op.startswith("adaptive_max")  # which always finds them
+    if not (reader and call.inputs and call.outputs) or has_indices:
+        raise LeftOut
+    for tensor in call.inputs:
+        if tensor.dtype not in DTYPES or 0 in tensor.shape:
+            raise LeftOut("empty" if tensor.dtype in DTYPES else f"of {tensor.dtype}")
+    found = reader(op, call, call.inputs[0].shape).with_values({"dtype": call.inputs[0].dtype})
+    for name in found.given.keys() & {"shape", "other_shape"}:
+        if len(found.given[name]) > MOST_AXES:
+            raise LeftOut(f"of over {MOST_AXES} axes")
+        found.given[name] = found.given[name] or (1,)
+    try:
+        case, definition = found.case(), operator(found.operator)
+    except Impossible:
+        raise LeftOut("of a shape that xbench lacks") from None
+    if definition.result(case).dtype != call.outputs[0].dtype or definition.undefined(case):
+        raise LeftOut("of a dtype that xbench lacks")
+    if definition.result(case).size != prod(call.outputs[0].shape):
         raise LeftOut("of a shape that xbench lacks")
-    batch, heads, length, head_size = query
-    given = {"batch": batch, "heads": heads, "length": length, "head_size": head_size}
-    return Work("attention", given | {"kv_heads": key[1], "kv_length": key[2], "causal": causal})
+    return found.changed(IN_PLACE, call.op.endswith("_") and not definition.in_place(case))
 
 
-def norm(op: str, shape: Shape, last_axes: int = 1, is_affine: bool = True, **given: Any) -> Work:
+def _sliding(op: str, call: Call, shape: Shape) -> Work:
+    given, is_pool = call.arguments, "pool" in op
+    dims = int(op[-2]) if is_pool else len(call.inputs[1].shape) - 2
+    batch, channels, *size = (1, *shape)[-dims - 2 :]  # torch lets a caller omit the batch
+    _, out_channels, *output = (1, *call.outputs[0].shape)[-dims - 2 :]
+    image: dict[str, Any] = {"batch": batch, "channels": channels}
+    if op.startswith("adaptive"):
+        image |= {"dims": dims, "resolution": tuple(size), "output_size": tuple(output)}
+        return Work("pool", image | {"op": "adaptive-max" if "max" in op else "adaptive-avg"})
+    if given.get("transposed"):
+        raise LeftOut("transposed")
+
+    def per_axis(value: Any) -> list[Any]:
+        values = list(value) if isinstance(value, list | tuple) else [value]
+        return values * (dims // len(values))
+
+    kernel = given["kernel_size"] if is_pool else call.inputs[1].shape[2:]
+    stride = given["stride"] or (kernel if is_pool else 1)
+    before = None if isinstance(given["padding"], str) else given["padding"] or 0
+    sizes = map(per_axis, (size, kernel, stride, given.get("dilation") or 1, before, output))
+    window = list(map(axis, *sizes))
+    if is_pool:
+        return pool(window, op[:3], bool(given.get("count_include_pad")), **image)
+    image |= {"out_channels": out_channels, "groups": given["groups"]}
+    return convolution(window, **image, bias=bool(given["bias"]))
+
+
+def _product(op: str, call: Call, shape: Shape) -> Work:
+    if op == "linear":
+        return linear(shape, call.inputs[1].shape[0], bool(call.arguments["bias"]))
+    *added, first, second = call.inputs
+    if any(call.arguments.get(factor, 1) != 1 for factor in ("alpha", "beta")):
+        raise LeftOut("scaled")
+    if added and prod(added[0].shape[:-1]) > 1:
+        raise LeftOut("that adds a matrix")
+    if not added and not (second.weight and len(second.shape) == 2):
+        return matmul(first.shape, second.shape, second.transposed)
+    found = linear(first.shape, second.shape[1], bool(added))
+    return found.changed(STORED_OTHERWISE, not second.transposed)
+
+
+def _attention(op: str, call: Call, shape: Shape) -> Work:
+    if call.arguments.get("attn_mask") or call.arguments.get("dropout_p"):
+        raise LeftOut("with a mask" if call.arguments["attn_mask"] else "with dropout")
+    _, key, value = (tensor.shape for tensor in call.inputs)
+    if {len(shape), len(key)} != {4} or key != value or shape[0] != key[0]:
+        raise LeftOut("of a shape that xbench lacks")
+    names = ("batch", "heads", "length", "head_size", "kv_heads", "kv_length", "causal")
+    values = (*shape, *key[1:3], bool(call.arguments.get("is_causal")))
+    return Work("attention", dict(zip(names, values, strict=True)))
+
+
+def _norm(op: str, call: Call, shape: Shape) -> Work:
     """A norm over several last axes is one over their product."""
-    folded = (*shape[:-last_axes], prod(shape[-last_axes:]))
-    changes = () if is_affine else (NOT_AFFINE,)
-    return Work("norm", {"op": op, "shape": _writable(folded), **given}, changes)
+    given, last = call.arguments, len(call.arguments.get("normalized_shape", [0]))
+    if given.get("training"):
+        raise LeftOut("from the batch's statistics")
+    sizes = {"op": op.removesuffix("_norm"), "shape": (*shape[:-last], prod(shape[-last:]))}
+    found = Work("norm", sizes | ({"groups": given["num_groups"]} if op == "group_norm" else {}))
+    return found.changed(NOT_AFFINE, not (given.get("weight", True) and given.get("bias", True)))
 
 
-def softmax(shape: Shape, axis: int, is_log: bool = False) -> Work:
-    given = {"shape": _writable(shape), "axis": _last_as_minus_one(axis, len(shape))}
-    return Work("softmax", given, (LOG_SOFTMAX,) if is_log else ())
+def _softmax(op: str, call: Call, shape: Shape) -> Work:
+    given = {"shape": shape, "axis": _last_as_minus_one(call.arguments["dim"], len(shape))}
+    return Work("softmax", given).changed(LOG_SOFTMAX, "log" in op)
 
 
-def reduction(op: str, shape: Shape, axes: list[int]) -> Work:
+def _reduction(op: str, call: Call, shape: Shape) -> Work:
     """No axes mean all. Neighbouring axes reduce as one."""
-    chosen = sorted({axis % max(len(shape), 1) for axis in axes})
+    if call.inputs[1:]:  # max(x, y) is elementwise
+        raise LeftOut("of two tensors")
+    axes = call.arguments.get("dim")
+    chosen = {x % max(len(shape), 1) for x in ([axes] if isinstance(axes, int) else axes or [])}
     if len(chosen) in (0, len(shape)):
-        return Work("reduce", {"op": op, "shape": _writable(shape), "axis": "all"})
-    first, end = chosen[0], chosen[-1] + 1
+        return Work("reduce", {"op": op, "shape": shape, "axis": "all"})
+    first, end = min(chosen), max(chosen) + 1
     if end - first > len(chosen):
         raise LeftOut("over separate axes")
-    folded = (*shape[:first], prod(shape[first:end]), *shape[end:])
-    axis = _last_as_minus_one(first, len(folded))
-    return Work("reduce", {"op": op, "shape": _writable(folded), "axis": axis})
+    shape = (*shape[:first], prod(shape[first:end]), *shape[end:])
+    return Work("reduce", {"op": op, "shape": shape, "axis": _last_as_minus_one(first, len(shape))})
 
 
-def elementwise(op: str, *shapes: Shape, **given: Any) -> Work:
-    named = dict(zip(("shape", "other_shape"), map(_writable, shapes), strict=False))
-    return Work("elementwise", {"op": op, **named, **given})
+def _unary(op: str, call: Call, shape: Shape) -> Work:
+    if op == "pow" and not (op := POWERS.get(call.arguments["exponent"], "")):
+        raise LeftOut("of an exponent that xbench lacks")
+    is_tanh = call.arguments.get("approximate") == "tanh"
+    return Work("elementwise", {"op": "gelu-tanh" if is_tanh else op, "shape": shape})
 
 
-def power(shape: Shape, exponent: object) -> Work:
-    for number, op in ((2, "square"), (3, "cube"), (0.5, "sqrt")):
-        if exponent == number:
-            return elementwise(op, shape)
-    raise LeftOut("of an exponent that xbench lacks")
+def _binary(op: str, call: Call, shape: Shape) -> Work:
+    scaled, rounding = call.arguments.get("alpha", 1) != 1, call.arguments.get("rounding_mode")
+    if rounding == "trunc" and not is_float(call.outputs[0].dtype):
+        op = "int-div"
+    elif rounding or (scaled and op != "add"):
+        raise LeftOut("rounded" if rounding else "scaled")
+    if op == "add" and not call.inputs[1:]:
+        return Work("elementwise", {"op": "add-scalar", "shape": shape})
+    if op == "add" and (scaled or call.op == "add_"):
+        op = "add-alpha" if scaled else "add-inplace"
+    # torch wraps a Python number in a tensor of one element, whose type does not count.
+    other = next((x for x in call.inputs[1:] if x.shape), Tensor((1,), call.inputs[0].dtype))
+    second = {"other_shape": other.shape, "other_dtype": other.dtype}
+    return Work("elementwise", {"op": op, "shape": shape} | second)
+
+
+def _cast(op: str, call: Call, shape: Shape) -> Work:
+    if (dtype := call.outputs[0].dtype) == call.inputs[0].dtype or dtype not in DTYPES:
+        raise LeftOut("a copy" if dtype in DTYPES else f"of {dtype}")
+    return Work("elementwise", {"op": "cast", "shape": shape, "other_dtype": dtype})
 
 
 def _last_as_minus_one(axis: int, rank: int) -> int:
     return -1 if rank < 2 or axis % rank == rank - 1 else axis % rank
 
 
-def _writable(shape: Shape) -> Shape:
-    if len(shape) > MOST_AXES:
-        raise LeftOut(f"of over {MOST_AXES} axes")
-    return shape or (1,)
+READERS = {
+    r"conv\dd|_?convolution|(adaptive_)?(max|avg)_pool\dd": _sliding,
+    "linear|matmul|mm|bmm|addmm": _product,
+    "scaled_dot_product_attention": _attention,
+    "(layer|rms|group|batch)_norm": _norm,
+    "_?(log_)?softmax": _softmax,
+    "sum|mean|max|argmax": _reduction,
+    "relu|gelu|silu|exp|log|sin|cos|tanh|sigmoid|sqrt|square|pow": _unary,
+    "add|sub|mul|div|eq|gt": _binary,
+    "to|type_as|_to_copy": _cast,
+}

@@ -11,8 +11,8 @@ from typing import Any
 from xbench.errors import UsageError, suggest
 from xbench.ops import operator
 from xbench.ops.case import Case, Impossible, flag
-from xbench.plan.meaning import keeping_meaning
 from xbench.plan.options import Options, key
+from xbench.plan.overrides import keeping_meaning
 from xbench.plan.sweeps import Source, Sweep, params_of, refuse_if_many, variant_title
 from xbench.plan.syntax import MOST_CASES
 from xbench.results.document import Listing
@@ -47,19 +47,14 @@ class Plan:
 
 
 def make_plan(source: Source, options: Options, cuda: bool) -> Plan:
-    total = sum(sweep.size(cuda) for sweep in source.sweeps)
-    if total > MOST_CASES:
-        raise UsageError(
-            f"that sweep has {total:,} cases, and the most is {MOST_CASES:,}; shorten a list"
-        )
+    _check_size(sum(sweep.size(cuda) for sweep in source.sweeps))
     plan = Plan(options.case_axis, listings=source.listings)
     found: dict[Key, dict[Case, None]] = {}
     listed: dict[tuple[int, Variant], Key] = {}
     for number, sweep in _in_turns(source.sweeps):
-        adjusted = keeping_meaning(sweep, cuda)
         for chosen in sweep.combinations(cuda):
             try:
-                case = operator(sweep.operator).resolve(adjusted(chosen))
+                case = operator(sweep.operator).resolve(keeping_meaning(sweep, chosen, cuda))
             except Impossible as error:
                 if sweep.layer:  # a network without one of its layers would get too small a total
                     raise UsageError(f"{sweep.prefix}{error}") from None
@@ -86,10 +81,7 @@ def plan_of_axes(
     axes: dict[str, list[Any]], options: Options, make_case: Callable[[dict[str, Any]], Case]
 ) -> Plan:
     """The cross product, for a command whose cases are not operators."""
-    if (total := prod(map(len, axes.values()))) > MOST_CASES:
-        raise UsageError(
-            f"that sweep has {total:,} cases, and the most is {MOST_CASES:,}; shorten a list"
-        )
+    _check_size(prod(map(len, axes.values())))
     versus = next((name for name in axes if key(name) == options.case_axis), options.case_axis)
     if versus and len(axes.get(versus, ())) < 2:
         swept = [name for name in axes if axes[name][1:]]
@@ -107,10 +99,19 @@ def unused_options(given: Iterable[str], source: Source, plan: Plan) -> Iterator
     """Only a notice, as a script may loop over --op with the same options."""
     reached = {name for sweep in source.sweeps for name in sweep.given}
     used = {name for group in plan.groups for case in group for name in case.params}
-    used |= {name for sweep in source.sweeps for name in sweep.unrecorded()}
+    for sweep in source.sweeps:  # these take effect, although the cases may not name them
+        definition = operator(sweep.operator)
+        unnamed = {*definition.shorthands, *definition.optional} & sweep.given.keys()
+        used |= unnamed - definition.unused(set(sweep.given))
     for name in given:
         if name in reached - used:
             yield f"{flag(name)} applies to none of these cases, and has no effect."
+
+
+def _check_size(cases: int) -> None:
+    if cases > MOST_CASES:
+        most = f"the most is {MOST_CASES:,}"
+        raise UsageError(f"that sweep has {cases:,} cases, and {most}; shorten a list")
 
 
 def _in_turns(sweeps: list[Sweep]) -> list[tuple[int, Sweep]]:

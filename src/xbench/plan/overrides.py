@@ -1,27 +1,60 @@
-"""Which sweeps of a suite or a list the command line's options select, and which they change."""
+"""What the command line's options do to a suite or a list. A layer keeps its meaning, so that a
+kernel brings its padding."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
+from itertools import product
 from typing import Any
 
-from msgspec import structs
-
 from xbench.errors import UsageError, suggest
-from xbench.ops import operator
-from xbench.ops.case import flag
+from xbench.ops import operator, pool
+from xbench.ops.case import BATCH, Case, Impossible, by, flag, per_axis
 from xbench.ops.dtypes import is_float
 from xbench.plan import syntax
 from xbench.plan.options import naming
-from xbench.plan.sweeps import Source, Sweep, every_param, params_of, parse_given
+from xbench.plan.sweeps import Source, Sweep, every_param, params_of, parse_given, refuse_if_many
 
+Shape = tuple[int, ...]
+Values = dict[str, Any]  # one for each parameter
+
+# Pairs of parameters. If they were equal in a layer, overriding the second sets the first too.
+FOLLOWERS = {
+    "out_channels": "channels",
+    "out_features": "in_features",
+    "other_shape": "shape",
+    "other_dtype": "dtype",
+    "kv_heads": "heads",
+    "kv_length": "length",
+}
+WINDOW = ("resolution", "kernel", "stride", "dilation", "padding")
 # Overriding one of these sets it alike in every layer, which could be taken for scaling the model.
 PER_LAYER = ("resolution", "channels", "out_channels")
 
 
-def tagged(sweeps: list[Sweep], text: str, name: str) -> list[Sweep]:
+def apply(given: Mapping[str, str], sources: list[Source], name: str) -> None:
+    for source in sources if "tag" in given else ():
+        source.sweeps = _tagged(source.sweeps, given["tag"], name)
+    known = {key for x in sources for sweep in x.sweeps for key in params_of(sweep.operator)}
+    for source in sources:
+        texts = {key: text for key, text in given.items() if key in every_param()}
+        if any(listing.is_model for listing in source.listings):
+            texts.pop("batch", None)  # it was read at that batch
+        if key := next((key for key in texts if key not in (*known, "pass")), None):
+            raise UsageError(f"{flag(key)} {texts[key]}: no operator in {name} has this option")
+        if "op" in texts:
+            _choose_ops(source, texts.pop("op"))
+        names = dict.fromkeys(sweep.operator for sweep in source.sweeps)
+        parsed = {each: parse_given(each, texts) for each in names}
+        if source.listings:
+            _override_layers(source, texts, parsed)
+        else:
+            source.sweeps = [sweep.overridden(parsed[sweep.operator]) for sweep in source.sweeps]
+
+
+def _tagged(sweeps: list[Sweep], text: str, name: str) -> list[Sweep]:
     tags = dict.fromkeys(tag for sweep in sweeps for tag in sweep.tags)
     wanted = text.lower().replace(",", " ").split()
     for tag in wanted or [""]:
@@ -31,94 +64,61 @@ def tagged(sweeps: list[Sweep], text: str, name: str) -> list[Sweep]:
     return [sweep for sweep in sweeps if set(wanted) & set(sweep.tags)]
 
 
-def refuse_unknown(sources: list[Source], texts: Mapping[str, str], name: str) -> None:
-    operators = {sweep.operator for source in sources for sweep in source.sweeps}
-    for key, text in texts.items():
-        if key != "pass" and not any(key in params_of(each) for each in operators):
-            raise UsageError(f"{flag(key)} {text}: no operator in {name} has this option")
-
-
-def overridden(source: Source, texts: Mapping[str, str]) -> Source:
-    """`texts` holds the options that are some operator's parameters."""
-    texts = dict(texts)
-    if "op" in texts:
-        source = _with_ops(source, texts.pop("op"))
-    names = dict.fromkeys(sweep.operator for sweep in source.sweeps)
-    parsed = {name: parse_given(name, texts) for name in names}
-    if not source.listings:
-        sweeps = [sweep.overridden(parsed[sweep.operator]) for sweep in source.sweeps]
-        return replace(source, sweeps=sweeps)
-    has_floats = any(is_float(_own(sweep, "dtype", "float32")) for sweep in source.sweeps)
-    batches = parse_given("conv2d", {"batch": texts["batch"]})["batch"] if "batch" in texts else []
-    own_batch = _own_batch(source.sweeps)
-    sweeps, unchanged = [], Counter[str]()
-    for sweep in source.sweeps:
-        given = _for_layer(sweep, parsed[sweep.operator], has_floats)
-        scaled = [_scaled(sweep, own_batch, batch) for batch in batches if own_batch]
-        if scaled and all(scaled):
-            given.pop("batch", None)
-            for batch, sizes in zip(batches, scaled, strict=True):
-                fixed = sweep.fixed | ({"batch": batch} if len(batches) > 1 else {})
-                resized = replace(sweep, given=sweep.given | sizes, fixed=fixed, original=None)
-                sweeps.append(resized.overridden(given))
-            given["batch"] = batches
-        else:
-            sweeps.append(sweep.overridden(given))
-        unchanged.update(key for key in ("batch", *PER_LAYER[:2]) if key in texts.keys() - given)
-    notes = [
+def _override_layers(source: Source, texts: dict[str, str], parsed: dict[str, Values]) -> None:
+    [listing], layers = source.listings, source.sweeps
+    with naming("--batch", texts.get("batch")):
+        batches = syntax.parse(BATCH, texts["batch"]) if "batch" in texts else []
+    refuse_if_many(len(batches) * len(layers), f"{listing.name}, at every --batch,")
+    has_floats = any(is_float(_own(sweep, "dtype", "float32")) for sweep in layers)
+    # The list's batch, if its layers agree. A matmul's includes the heads.
+    own = {_own(sweep, "batch", None) for sweep in layers if sweep.operator != "matmul"} - {None}
+    source.sweeps, unchanged = [], Counter[str]()
+    for sweep in layers:
+        # A layer keeps the form of its shape. Beside floats, indices and casts keep their types.
+        kept = operator(sweep.operator).unused(set(sweep.given))
+        is_index = has_floats and not is_float(_own(sweep, "dtype", "float32"))
+        kept |= {"dtype"} if is_index or _own(sweep, "op", "") == "cast" else set()
+        scaled = list(_at_batches(sweep, min(own), batches)) if len(own) == 1 else []
+        kept |= {"batch"} if scaled else set()
+        given = {key: values for key, values in parsed[sweep.operator].items() if key not in kept}
+        source.sweeps += [each.overridden(given) for each in scaled or [sweep]]
+        unused = texts.keys() - given.keys() - ({"batch"} if scaled else set())
+        unchanged.update(key for key in ("batch", *PER_LAYER[:2]) if key in unused)
+    listing.notes += [
         f"{flag(key)} leaves the layers with a size or shape as they are: {count}."
         for key, count in unchanged.items()
     ]
-    for key in (key for key in PER_LAYER if key in texts):
-        if len({_own(sweep, key, None) for sweep in source.sweeps} - {None}) > 1:
-            notes.append(
-                f"{flag(key)} gives every layer this one value, in place of its own; "
-                "it does not scale the network."
-            )
-    [listing] = source.listings
+    listing.notes += [
+        f"{flag(key)} gives every layer this one value, in place of its own; "
+        "it does not scale the network."
+        for key in PER_LAYER
+        if key in texts and len({_own(sweep, key, None) for sweep in layers} - {None}) > 1
+    ]
     if listing.covered is not None and texts:
-        notes.append(f"Coverage is that of the model as built, without {flag(min(texts))}.")
-        listing = structs.replace(listing, model_ms=None, variant_ms={})
-    return replace(
-        source, sweeps=sweeps, listings=[structs.replace(listing, notes=[*listing.notes, *notes])]
-    )
+        listing.notes.append(f"Coverage is that of the model as built, without {flag(min(texts))}.")
+        listing.model_ms, listing.variant_ms = None, {}
 
 
 def _own(sweep: Sweep, name: str, default: Any) -> Any:
     return sweep.given.get(name, [default])[0]
 
 
-def _for_layer(sweep: Sweep, given: dict[str, list[Any]], has_floats: bool) -> dict[str, list[Any]]:
-    """A layer keeps the form of its shape. Beside floats, indices and casts keep their types."""
-    kept = operator(sweep.operator).unused(set(sweep.given))
-    is_index = has_floats and not is_float(_own(sweep, "dtype", "float32"))
-    if is_index or _own(sweep, "op", "") == "cast":
-        kept.add("dtype")
-    return {name: value for name, value in given.items() if name not in kept}
-
-
-def _own_batch(sweeps: list[Sweep]) -> int | None:
-    """The list's batch, if its layers agree. Matmuls are ignored, as theirs includes the heads."""
-    found = {_own(sweep, "batch", None) for sweep in sweeps if sweep.operator != "matmul"} - {None}
-    return found.pop() if len(found) == 1 else None
-
-
-def _scaled(sweep: Sweep, own: int, batch: int) -> dict[str, list[Any]]:
-    """The sizes of a layer that holds the batch in its rows, its products or its first axis."""
-    if sweep.operator in ("linear", "matmul"):
-        name = "rows" if sweep.operator == "linear" else "batch"
-        each, rest = divmod(_own(sweep, name, 1), own)
-        return {} if rest else {name: [each * batch]}
-    shapes = {name: _own(sweep, name, ()) for name in ("shape", "other_shape")}
+def _at_batches(sweep: Sweep, own: int, batches: list[int]) -> Iterator[Sweep]:
+    """For a layer that holds the batch in its rows, its products or its first axis."""
+    name = {"linear": "rows", "matmul": "batch"}.get(sweep.operator, "")
+    each, rest = divmod(_own(sweep, name, 1), own)
+    shapes = {key: _own(sweep, key, ()) for key in ("shape", "other_shape")}
     rank = max(2, *map(len, shapes.values()))
-    return {
-        name: [(batch, *shape[1:])]
-        for name, shape in shapes.items()
-        if len(shape) == rank and shape[0] == own
-    }
+    for batch in batches:
+        sizes: Values = {
+            key: [(batch, *x[1:])] for key, x in shapes.items() if len(x) == rank and x[0] == own
+        }
+        if sizes := sizes or ({name: [each * batch]} if name and not rest else {}):
+            fixed = sweep.fixed | ({"batch": batch} if batches[1:] else {})
+            yield replace(sweep, given=sweep.given | sizes, fixed=fixed, original=None)
 
 
-def _with_ops(source: Source, text: str) -> Source:
+def _choose_ops(source: Source, text: str) -> None:
     """An op that some sweeps list selects those; any other goes to every sweep that can take it."""
     known = {s.operator: params_of(s.operator).get("op") for s in source.sweeps}
     words = {name: param.words if param else () for name, param in known.items()}
@@ -136,12 +136,112 @@ def _with_ops(source: Source, text: str) -> Source:
             chosen.append(sweep.overridden({"op": taken}))
         elif sweep.layer:
             dropped[f"{sweep.operator} (by --op)"] += sweep.layer.count
-    listings = [
-        structs.replace(
-            x, left_out=x.left_out | dropped, covered=None, model_ms=None, variant_ms={}
+    source.sweeps = chosen
+    for listing in source.listings if dropped else ():
+        listing.left_out |= dropped
+        listing.covered, listing.model_ms, listing.variant_ms = None, None, {}
+
+
+def keeping_meaning(sweep: Sweep, chosen: Values, cuda: bool) -> Values:
+    """One of the sweep's combinations, with what follows from its overrides. Raises Impossible."""
+    original = sweep.original
+    own = original.axes(cuda) if original else {}
+    names = [name for name in sweep.overrides if name in own]
+    if not original or all(chosen.get(name) in own[name] for name in names):
+        return chosen  # one of the source's own cases
+    # A suite may have swept the option. Only what holds at both of its ends is kept.
+    ends = product(*(dict.fromkeys((own[name][0], own[name][-1])) for name in names))
+    befores = (chosen | dict(zip(names, values, strict=True)) for values in ends)
+    first, *others = (_adjusted(original, old, chosen, sweep.overrides) for old in befores)
+    return first if all(other == first for other in others) else chosen
+
+
+def _adjusted(original: Sweep, old: Values, chosen: Values, overrides: Collection[str]) -> Values:
+    new = dict(chosen)
+    for follower, leader in FOLLOWERS.items():
+        if follower in new and follower not in overrides and old[follower] == old.get(leader):
+            new[follower] = new.get(leader, new[follower])
+    if old.get("groups", 1) == old.get("channels") != 1 and "groups" not in overrides:
+        new["groups"] = new["channels"]  # depthwise, with so many filters for each channel
+        if "out_channels" not in overrides and old["out_channels"] != "channels":
+            new["out_channels"] = old["out_channels"] // old["channels"] * new["channels"]
+    if "kernel" not in new:
+        return new
+    try:
+        case = operator(original.operator).resolve(old)
+    except Impossible:
+        return new
+    if original.layer and old.get("op") != new.get("op"):
+        new |= {k: v for k, v in _same_windows(case, new["op"]).items() if k not in overrides}
+    if "stride" not in case.params:
+        return new
+    was = {name: case.params.get(name, (1,) * len(case.kernel)) for name in WINDOW}
+    if original.layer:
+        new |= _on_its_own_axes(was, new, overrides)
+    if original.layer and case.operator == "pool" and was["kernel"] == was["resolution"]:
+        new |= {} if "kernel" in overrides or any(was["padding"]) else {"kernel": new["resolution"]}
+    reach_may_change = "kernel" in overrides or "dilation" in overrides
+    if reach_may_change and "padding" in original.given and "padding" not in overrides:
+        new["padding"] = _padding(was, new, can_pad_unevenly=case.operator != "pool")
+    return new
+
+
+def _same_windows(case: Case, op: str) -> Values:
+    """For another kind of pooling, which is described by other parameters."""
+    found: Values = {"output_size": pool.output_size(case)}
+    if "stride" in case.params or op.startswith("adaptive"):
+        return found
+    if (windows := pool.sliding(case)) is None:
+        raise Impossible(f"--op {op} cannot have this layer's windows, whose sizes or steps differ")
+    return found | windows._asdict()
+
+
+def _on_its_own_axes(was: Values, new: Values, overrides: Collection[str]) -> Values:
+    """A 1-D layer is an image of one row, and --kernel 7 leaves it so."""
+    lengths = zip(was["resolution"], was["kernel"], strict=True)
+    flat = [axis == (1, 1) for axis in lengths]
+    if all(flat) or not any(flat):
+        return {}
+    return {
+        name: tuple(int(name != "padding") if is_flat else new[name][0] for is_flat in flat)
+        for name in WINDOW
+        if name in overrides and isinstance(new[name], tuple) and len(new[name]) == 1
+    }
+
+
+def _padding(was: Values, new: Values, can_pad_unevenly: bool) -> Shape | str:
+    """Along each axis where the output was the input's size over the stride, it stays so."""
+    if new["padding"] == "same" or new.get("op", "max") not in ("max", "avg"):
+        return new["padding"]  # type: ignore[no-any-return]
+    dims = len(was["kernel"])
+    sizes = (
+        {"dilation": (1,)} | new | ({"stride": new["kernel"]} if new["stride"] == "kernel" else {})
+    )
+    now = {name: per_axis(name, sizes[name], dims) for name in WINDOW}
+    padding: list[Any] = []
+    kept, centred = [], []
+    for axis in range(dims):
+        n, k, s, d, p = (was[name][axis] for name in WINDOW)
+        reach = (k - 1) * d
+        kept.append(even_padding(n, reach, s, p, (n - 1) // s + 1) == p)
+        n, k, s, d, _ = (now[name][axis] for name in WINDOW)
+        changed, reach = (k - 1) * d != reach, (k - 1) * d
+        found = even_padding(n, reach, s, reach // 2, (n - 1) // s + 1)
+        padding.append(found if kept[-1] and changed else p)
+        centred.append(reach % 2 == 0 and padding[-1] == reach // 2)
+    if all(kept) and (all(centred) or (None in padding and can_pad_unevenly)):
+        return "same"
+    if None in padding:
+        raise Impossible(
+            f"no even padding keeps the layer's size at --kernel {by(now['kernel'])}; "
+            "give --padding too, or an odd kernel"
         )
-        if dropped
-        else x
-        for x in source.listings
-    ]
-    return replace(source, sweeps=chosen, listings=listings)
+    return tuple(padding)
+
+
+def even_padding(size: int, reach: int, stride: int, before: int, output: int) -> int | None:
+    """The padding for both sides that gives this output, as near `before` as can be."""
+    for padding in (before, before + 1, before - 1):
+        if padding >= 0 and (size + 2 * padding - reach - 1) // stride + 1 == output:
+            return padding
+    return None

@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 import reprlib
 import sys
-from dataclasses import replace
 from typing import Any
 
 from xbench.errors import OTHER_WORK, UsageError, suggest
@@ -56,10 +55,8 @@ def read_suite(text: str, name: str, catalogue: Catalogue) -> Source:
         own = _texts(_keyed(table, place), place, list(every_param()))
         texts = shared | own
         sweeps.append(_sweep(texts, own, place))
-        listed += max(
-            map(len, sweeps[-1].given.values()), default=1
-        )  # it has at least so many cases
-        refuse_if_many(listed, name)
+        listed += max(map(len, (sweeps[-1].tags, *sweeps[-1].given.values())))
+        refuse_if_many(listed, name)  # before the lists of many sweeps fill the memory
         chosen = {option: texts[option] for option in SUITE_OPTIONS if option in texts}
         if number > 1 and chosen != options:
             differing = min(dict(chosen.items() ^ options.items()))
@@ -130,12 +127,13 @@ def _sweep(texts: dict[str, str], own: dict[str, str], place: str) -> Sweep:
     for option in own:
         if option not in known:
             raise _unknown_key(f"{place} ({name})", option, known)
-    sweep = Sweep(name, parse_given(name, texts, place))
+    tags = tuple(texts.get("tag", "").lower().replace(",", " ").split())
+    sweep = Sweep(name, parse_given(name, texts, place), tags=tags)
     try:
         sweep.axes(cuda=False)
     except UsageError as error:
         raise UsageError(f"{place}: {error}") from None
-    return replace(sweep, tags=tuple(texts.get("tag", "").lower().replace(",", " ").split()))
+    return sweep
 
 
 def _check_options(options: dict[str, str], name: str, catalogue: Catalogue) -> None:

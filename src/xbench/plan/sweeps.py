@@ -14,11 +14,10 @@ from xbench.ops import OPERATORS, operator
 from xbench.ops.case import PASS, Impossible, Param, flag
 from xbench.plan import syntax
 from xbench.plan.options import naming
-from xbench.plan.syntax import MOST_CASES
 from xbench.results.document import Listing
 
 
-@dataclass(frozen=True)
+@dataclass
 class ListedLayer:
     """What a layer list says of a sweep, beyond its shapes."""
 
@@ -28,7 +27,7 @@ class ListedLayer:
     listing: str = ""  # the name of its list
 
 
-@dataclass(frozen=True)
+@dataclass
 class Sweep:
     operator: str
     given: dict[str, list[Any]]
@@ -67,12 +66,6 @@ class Sweep:
                 del axes[name]
         return axes
 
-    def unrecorded(self) -> set[str]:
-        """The given options that take effect, although the cases may not name them."""
-        definition = operator(self.operator)
-        names = {*definition.shorthands, *definition.optional}
-        return names & set(self.given) - definition.unused(set(self.given))
-
     def size(self, cuda: bool) -> int:
         return prod(map(len, self.axes(cuda).values()))
 
@@ -85,7 +78,7 @@ class Sweep:
         return f"{self.layer.place}: " if self.layer else ""
 
 
-@dataclass(frozen=True)
+@dataclass
 class Source:
     """A command's sweeps, whether from its flags, a suite or a layer list."""
 
@@ -94,7 +87,7 @@ class Source:
     options: dict[str, str] = field(default_factory=dict)  # a suite's timing options
     notices: list[str] = field(default_factory=list)
     listings: list[Listing] = field(default_factory=list)  # several are designs to compare
-    dims: tuple[str, ...] = ()  # the names that an ONNX model gives --dim
+    dims: list[str] = field(default_factory=list)  # the names that a model gives --dim
 
 
 @cache
@@ -128,8 +121,8 @@ def parse_given(name: str, texts: Mapping[str, str], place: str = "") -> dict[st
 
 
 def refuse_if_many(count: int, name: str) -> None:
-    if count > MOST_CASES:
-        raise UsageError(f"{name} lists over {MOST_CASES:,} cases, which is the most; split it")
+    if count > (most := syntax.MOST_CASES):
+        raise UsageError(f"{name} lists over {most:,} cases, which is the most; split it")
 
 
 def variant_title(swept: Mapping[str, Any]) -> str:

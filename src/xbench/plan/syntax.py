@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 from xbench.errors import OTHER_WORK, suggest
@@ -23,8 +24,9 @@ class BadValue(ValueError):
     """Says what is wrong with a value. The caller says where it stood."""
 
 
+@lru_cache(maxsize=128)  # the layers of a list share their defaults, and sweeps a suite's keys
 def parse(param: Param, text: str) -> list[Any]:
-    """Every value that the text lists, in order and once each."""
+    """Every value that the text lists, in order and once each. The list must not be changed."""
     tight = re.sub(r"\s+", " ", text.lower().replace("×", "x"))
     if param.kind in ("count", "size", "shape"):
         tight = re.sub(r" ?(\.\.|:|x) ?", r"\1", re.sub(r"(?<=\d) (?=[kmg]\b)", "", tight))

@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
 from itertools import product
 from math import inf, prod
 
 from xbench.errors import UsageError
 from xbench.importers.layer import Layers, LeftOut, Work, some
-from xbench.importers.onednn.descriptors import DESCRIPTOR, Descriptor, Malformed, one_dtype
+from xbench.importers.onednn.descriptors import (
+    DESCRIPTOR,
+    DRIVERS,
+    Descriptor,
+    Malformed,
+    one_dtype,
+)
 from xbench.plan.sweeps import ListedLayer, Source, refuse_if_many
 
 WORD = re.compile(r'#.*|(?:"[^"]*"|[^\s#"])+|"')
 LABEL = re.compile(r'(?:[nN]"?([^"]*?)(?:\*([1-9][0-9]{0,8}))?"?)?')
-DRIVERS = {"conv": "convolution", "pool": "pooling", "matmul": "matmul", "ip": "inner product"}
 FOLLOWED = ("mb", "dt", "dir", "alg", "bia-dt", "stag", "wtag")
-SPELLINGS = {"cfg": "dt"}
 # These choose how benchdnn runs, checks or stores a problem. The work stays the same.
 HARMLESS = re.compile(
     r"mode.*|engine|verbose|d?tag|.*impl|perf-template|max-ms-per-prb|fix-times-per-prb|allow-.*"
@@ -24,6 +27,7 @@ HARMLESS = re.compile(
     r"|repeats-per-prb|attr-(scratchpad|deterministic|same-pd-check)"
 )
 NEUTRAL = ("", "strict", "::")
+GUESSED = "Descriptors without 'oc' are read as pooling; --alg in the file chooses which."
 
 
 def is_benchdnn(text: str) -> bool:
@@ -45,12 +49,16 @@ def read_benchdnn(text: str, name: str) -> Source:
     for number, line in enumerate(lines, 1):
         for word in WORD.finditer(line.removesuffix("\\")):
             try:
-                reader.read(word[0], number)
+                if word[0].startswith("--"):
+                    reader.option(word[0], number)
+                elif not re.match(r"#|-v[0-9]+$", word[0]):
+                    reader.problem(word[0], number)
             except Malformed as error:
                 reason, *offset = error.args
                 column = word.start() + sum(offset) + 1
                 raise UsageError(f"{name}, line {number}, column {column}: {reason}") from None
-    return reader.layers.source(reader.notices())
+    ignored = f"Ignored, as they do not change the work: {some(reader.ignored)}."
+    return reader.layers.source([ignored] * bool(reader.ignored) + [GUESSED] * reader.guessed_pool)
 
 
 class Reader:
@@ -60,24 +68,12 @@ class Reader:
         self.options: dict[str, list[str]] = {}
         self.unfollowed: dict[str, None] = {}  # options that change the work in some other way
         self.ignored: dict[str, None] = {}
-        self.guessed: set[str] = set()
+        self.guessed_pool = False
         self.problems = 0
 
-    def read(self, word: str, line: int) -> None:
-        if word.startswith("--"):
-            self._option(word, line)
-        elif not re.match(r"#|-v[0-9]+$", word):
-            self._problem(word, line)
-
-    def notices(self) -> Iterator[str]:
-        if self.ignored:
-            yield f"Ignored, as they do not change the work: {some(self.ignored)}."
-        if "pool" in self.guessed:
-            yield "Descriptors without 'oc' are read as pooling; --alg in the file chooses which."
-
-    def _option(self, word: str, line: int) -> None:
+    def option(self, word: str, line: int) -> None:
         name, has_value, text = word[2:].lower().partition("=")
-        name = SPELLINGS.get(name, name.replace("_", "-"))
+        name = "dt" if name == "cfg" else name.replace("_", "-")
         if not has_value:  # --reset, or a driver such as --conv
             self.driver = self.driver if name == "reset" else name
             self.options, self.unfollowed = {}, {}
@@ -94,7 +90,7 @@ class Reader:
         else:
             self.unfollowed[f"--{name}"] = None
 
-    def _problem(self, word: str, line: int) -> None:
+    def problem(self, word: str, line: int) -> None:
         if self.driver and self.driver not in DRIVERS:
             self.layers.leave_out(self.driver, line=line)
             return
@@ -104,7 +100,7 @@ class Reader:
             rest = descriptor.rest
             raise Malformed(f"cannot read '{rest[:20]}'", len(word) - len(rest))
         driver = self.driver or descriptor.driver()
-        self.guessed |= set() if self.driver else {driver}
+        self.guessed_pool |= driver == "pool" and not self.driver
         layer = ListedLayer(label[1] or "", int(label[2] or 1), f"{self.layers.name}, line {line}")
         self.problems += prod(map(len, self.options.values()))
         refuse_if_many(self.problems, self.layers.name)
@@ -120,23 +116,18 @@ class Reader:
                 continue
             if found not in seen:  # a list of memory formats gives one case
                 seen.append(found)
-                swept = {k: v for k, v in chosen.items() if len(self.options[k]) > 1}
-                self.layers.add(found, layer, swept)
+                sweep = self.layers.add(found, layer)
+                sweep.fixed = {k: v for k, v in chosen.items() if len(self.options[k]) > 1}
 
 
 def _work(descriptor: Descriptor, driver: str, options: dict[str, str]) -> Work:
     direction = options.get("dir") or "fwd_b"
     bias = options.get("bia-dt", "") not in ("", "undef")
-    if driver == "matmul":
-        found = descriptor.product(bias, _is_transposed(options.get("wtag", "")))
-        if _is_transposed(options.get("stag", "")):
-            raise LeftOut("with its first operand transposed")
-    elif driver == "pool":
-        found = descriptor.pool(options.get("alg") or "max")
-    elif driver == "ip":
-        found = descriptor.inner_product(bias or direction == "fwd_b")
-    else:
-        found = descriptor.convolution(bias or direction == "fwd_b")
+    bias |= direction == "fwd_b" and driver != "matmul"
+    first, second = (_is_transposed(options.get(tag, "")) for tag in ("stag", "wtag"))
+    found = descriptor.read(driver, bias, options.get("alg") or "max", second)
+    if first and driver == "matmul":
+        raise LeftOut("with its first operand transposed")
     if not direction.startswith("fwd"):  # xbench's backward pass is the forward and both gradients
         raise LeftOut(direction.upper())
     if driver != "matmul" and (batch := int(options.get("mb") or 0)):

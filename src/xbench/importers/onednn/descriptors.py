@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass
+from math import prod
 
 from xbench.importers import work
 from xbench.importers.layer import LeftOut, Work
-from xbench.importers.work import Axis, Shape
 from xbench.ops.dtypes import ALIASES
+from xbench.plan.overrides import Shape
 
 KEY = r"(?:g|mb|ic|oc|[ioksdp][dhw]|[mnk])"
 FIELD = re.compile(rf"({KEY})(-?[0-9]{{1,12}})_*", re.I)
 DIMS = r"[0-9]{1,12}(?:x[0-9]{1,12})+"
 PRODUCT = re.compile(rf"({DIMS}):({DIMS})(?::{DIMS})?_*")
 DESCRIPTOR = re.compile(rf"(?:{KEY}[0-9]+_*){{3}}|ic[0-9]+_*oc[0-9]|{DIMS}:[0-9]+x", re.I)
+DRIVERS = {"conv": "convolution", "pool": "pooling", "matmul": "matmul", "ip": "inner product"}
 FLOATS = ("f64", "f32", "f16", "bf16")
 POOLS = {
     "max": ("max", True),
@@ -55,31 +57,23 @@ class Descriptor:
             return "ip"
         return "conv" if {"oc", "g"} & set(self.fields) else "pool"
 
-    def convolution(self, bias: bool) -> Work:
-        channels, out_channels = self._needed("ic", "oc")
-        return work.convolution(
-            self._window(),
-            batch=self._batch(),
-            channels=channels,
-            out_channels=out_channels,
-            groups=self.fields.get("g", 1),
-            bias=bias,
-        )
+    def read(self, driver: str, bias: bool, algorithm: str, transposed: bool) -> Work:
+        batch = self.fields.get("mb", 2)
+        if driver == "matmul":
+            return self._product(bias, transposed)
+        if driver == "pool":
+            [channels], window = self._needed("ic"), self._window()
+            if (name := algorithm.removeprefix("pooling_")) not in POOLS:
+                raise LeftOut(algorithm)
+            return work.pool(window, *POOLS[name], batch=batch, channels=channels)
+        channels, outputs = self._needed("ic", "oc")
+        if driver == "ip":
+            features = channels * prod(axis.get("i", 1) for axis in self._axes())
+            return work.linear((batch, features), outputs, bias)
+        sizes = {"channels": channels, "out_channels": outputs, "groups": self.fields.get("g", 1)}
+        return work.convolution(self._window(), batch=batch, bias=bias, **sizes)
 
-    def pool(self, algorithm: str) -> Work:
-        [channels], window = self._needed("ic"), self._window()
-        if (name := algorithm.removeprefix("pooling_")) not in POOLS:
-            raise LeftOut(algorithm)
-        op, counts_padding = POOLS[name]
-        return work.pool(window, op, counts_padding, batch=self._batch(), channels=channels)
-
-    def inner_product(self, bias: bool) -> Work:
-        features, out_features = self._needed("ic", "oc")
-        for axis in self._axes():
-            features *= axis.get("i", 1)
-        return work.linear((self._batch(), features), out_features, bias)
-
-    def product(self, bias: bool, transposed: bool) -> Work:
+    def _product(self, bias: bool, transposed: bool) -> Work:
         if self.operands:
             first, second = self.operands
         else:  # the form before oneDNN 2.0
@@ -93,9 +87,6 @@ class Descriptor:
         if bias and found.given["batch"] > 1:
             raise LeftOut("batched, with a bias")
         return work.linear(first, second[-1], bias) if bias else found
-
-    def _batch(self) -> int:
-        return self.fields.get("mb", 2)
 
     def _needed(self, *keys: str) -> list[int]:
         for key in keys:
@@ -120,12 +111,12 @@ class Descriptor:
         plane = [height, width or height] if height else [width]
         return plane if flat else [depth, *plane]
 
-    def _window(self) -> list[Axis]:
+    def _window(self) -> list[work.Axis]:
         axes = self._axes()
         return list(map(_axis, axes, "dhw"[-len(axes) :]))
 
 
-def _axis(fields: dict[str, int], letter: str) -> Axis:
+def _axis(fields: dict[str, int], letter: str) -> work.Axis:
     for key in "ik":
         if key not in fields:
             raise Malformed(f"'{key}{letter}' is missing")

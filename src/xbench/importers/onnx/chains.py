@@ -14,9 +14,9 @@ from typing import Any
 import numpy as np
 from onnx import NodeProto
 
-from xbench.importers import work
-from xbench.importers.layer import LeftOut, Work
+from xbench.importers.layer import LeftOut
 from xbench.importers.onnx.graph import STANDARD, Graph
+from xbench.importers.work import Call, Tensor
 from xbench.ops.values import Array
 
 Chain = list[NodeProto]
@@ -37,61 +37,62 @@ NORMED = {"layer": (X - X.mean()) / X.std(), "rms": X / np.sqrt(np.mean(X**2))}
 TOLERANCE = 0.02  # allows for an epsilon, and for constants in bfloat16
 
 
-def find_chains(graph: Graph) -> dict[int, tuple[Chain, Work]]:
+def find_chains(graph: Graph) -> dict[int, tuple[Chain, Call]]:
     """Each by the position of its first node."""
     chains, taken = {}, set[str]()
     for last in reversed(graph.nodes):
         if last.op_type not in ("Add", "Mul", "Div") or taken.intersection(last.output):
             continue
-        with suppress(LeftOut, LookupError, TypeError):  # a malformed node is reported by itself
+        with suppress(LeftOut, LookupError, TypeError, ValueError):  # a node is then read alone
             chain, found = _chain_ending_at(graph, last)
             chains[graph.written_by[chain[0].output[0]]] = chain, found
             taken.update(node.output[0] for node in chain)
     return chains
 
 
-def _chain_ending_at(graph: Graph, last: NodeProto) -> tuple[Chain, Work]:
+def _chain_ending_at(graph: Graph, last: NodeProto) -> tuple[Chain, Call]:
     """Grows backward, over nodes that only the chain reads, until it is a layer of one input."""
     chain, inputs = [last], set(last.input) & graph.data
-    dtype = graph.dtype(last.output[0])
+    output = graph.tensor(last.output[0])
     while len(chain) < LONGEST and chain[0].op_type in ARITHMETIC:
         latest = max(inputs, key=lambda name: graph.written_by.get(name, -1))
         node = graph.nodes[graph.written_by[latest]]
         if latest in graph.outputs or not all(reader in chain for reader in graph.readers[latest]):
             break
         chain, inputs = [node, *chain], (inputs - {latest}) | (set(node.input) & graph.data)
-        if len(inputs) == 1 and graph.dtype(data := min(inputs)) == dtype:
-            found = _linear(graph, *chain) if len(chain) == 2 else None
-            if found := found or _formula(graph, chain, data):
-                return chain, found.with_values({"dtype": dtype})
+        if len(inputs) == 1 and (x := graph.tensor(min(inputs))).dtype == output.dtype:
+            if weights := _linear_weights(graph, chain):
+                return chain, Call("linear", [x, *weights], [output], {"bias": True})
+            if found := _formula(_evaluated(graph, chain, min(inputs)), chain):
+                return chain, Call(found[0], [x], [output], found[1])
     raise LeftOut
 
 
-def _linear(graph: Graph, product: NodeProto, add: NodeProto) -> Work | None:
-    if (product.op_type, add.op_type) != ("MatMul", "Add") or product.input[1] in graph.data:
-        return None
-    data, weight = map(graph.shape, product.input)
-    biases = [graph.shape(name) for name in add.input if name not in graph.data]
-    if len(weight) != 2 or not biases or not _is_vector(biases[0], weight[1]):
-        return None
-    return work.linear(data, weight[1], bias=True)
+def _linear_weights(graph: Graph, chain: Chain) -> list[Tensor]:
+    """For a product with a constant matrix and the addition of a bias, as torch holds them."""
+    if [node.op_type for node in chain] != ["MatMul", "Add"]:
+        return []
+    matrix, biases = graph.tensor(chain[0].input[1]), map(graph.tensor, chain[1].input)
+    matrix.shape = matrix.shape[::-1]
+    vectors = [x for x in biases if x.weight and _is_vector(x.shape, matrix.shape[0])]
+    return [matrix, *vectors] if matrix.weight and len(matrix.shape) == 2 and vectors else []
 
 
-def _formula(graph: Graph, chain: Chain, data: str) -> Work | None:
-    shape, types = graph.shape(data), {node.op_type for node in chain}
-    result = _evaluated(graph, chain, data)
+def _formula(result: Array, chain: Chain) -> tuple[str, dict[str, Any]] | None:
+    """The op and the arguments that give this result."""
 
     def gives(expected: Array) -> bool:
         return bool(np.all(np.abs(result - expected) < TOLERANCE))
 
+    types = {node.op_type for node in chain}
     if gives(GELU) and types & {"Erf", "Tanh"}:
-        return work.elementwise("gelu" if "Erf" in types else "gelu-tanh", shape)
+        return "gelu", {"approximate": "none" if "Erf" in types else "tanh"}
     if gives(X * ARITHMETIC["Sigmoid"](X)):
-        return work.elementwise("silu", shape)
+        return "silu", {}
     for op, normed in NORMED.items():
         whole = normed * WEIGHT + (BIAS if op == "layer" else 0)
         if gives(whole) or gives(normed * WEIGHT) or gives(normed):
-            return work.norm(op, shape, is_affine=gives(whole))
+            return f"{op}_norm", {"weight": gives(whole)}
     return None
 
 

@@ -15,19 +15,11 @@ from onnx.reference import ReferenceEvaluator
 
 from xbench.importers.layer import LeftOut
 from xbench.importers.onnx.inputs import SMALL, Inputs
-from xbench.importers.work import Shape
+from xbench.importers.work import Tensor
 from xbench.ops.values import Array
+from xbench.plan.overrides import Shape
 
-DTYPES: dict[int, str] = {
-    TensorProto.DOUBLE: "float64",
-    TensorProto.FLOAT: "float32",
-    TensorProto.FLOAT16: "float16",
-    TensorProto.BFLOAT16: "bfloat16",
-    TensorProto.INT64: "int64",
-    TensorProto.INT32: "int32",
-    TensorProto.UINT8: "uint8",
-    TensorProto.BOOL: "bool",
-}
+DTYPES = {"FLOAT": "float32", "DOUBLE": "float64"}  # the others have NumPy's names
 STANDARD = ("", "ai.onnx")
 
 # onnx cannot infer the shapes of ONNX Runtime's own operators. These have a standard one's.
@@ -66,7 +58,7 @@ class Graph:
         self._types = {value.name: value.type for value in graph.input}
         self._values: dict[str, Array] = {}
         for name, shape in inputs.shapes(batch, dims).items():
-            self._set(name, self._types[name].tensor_type.elem_type, shape)
+            self._set(name, self.element_type(name), shape)
         for tensor in graph.initializer:
             self._set(tensor.name, tensor.data_type, tuple(tensor.dims))
             if prod(tensor.dims) <= SMALL and not tensor.external_data:
@@ -99,11 +91,16 @@ class Graph:
             raise LeftOut("of unknown shape")
         return shape
 
-    def dtype(self, name: str) -> str:
-        self.shape(name)
-        if (element := self._types[name].tensor_type.elem_type) not in DTYPES:
-            raise LeftOut("of a dtype that xbench lacks")
-        return DTYPES[element]
+    def size(self, name: str) -> int:
+        """Its elements, or 0 if that is unknown."""
+        return 0 if (shape := self.known_shape(name)) is None else prod(shape)
+
+    def element_type(self, name: str) -> int:
+        return int(self._types.get(name, TypeProto()).tensor_type.elem_type)
+
+    def tensor(self, name: str) -> Tensor:
+        shape, element = self.shape(name), TensorProto.DataType.Name(self.element_type(name))
+        return Tensor(shape, DTYPES.get(element, element.lower()), weight=name not in self.data)
 
     def value(self, name: str) -> list[Any] | None:
         """A small constant's elements."""
@@ -144,7 +141,7 @@ class Graph:
                 like, shape = self._contrib_output(node)
                 # The fourth output of a Skip norm is the sum of its inputs.
                 for name in node.output[:4:3] if "Skip" in node.op_type else node.output[:1]:
-                    self._set(name, self._types[like].tensor_type.elem_type, shape)
+                    self._set(name, self.element_type(like), shape)
 
     def _contrib_output(self, node: NodeProto) -> tuple[str, Shape]:
         """For an operator of ONNX Runtime: the input whose type its output has, and its shape."""

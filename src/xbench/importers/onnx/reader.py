@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from dataclasses import replace
 from math import inf, prod, sqrt
 
@@ -12,12 +11,23 @@ from onnx import NodeProto, inliner
 from xbench.errors import UsageError
 from xbench.importers.layer import PRODUCTS, Layers, LeftOut, Work
 from xbench.importers.onnx.chains import find_chains
-from xbench.importers.onnx.graph import STANDARD, Graph, nested
+from xbench.importers.onnx.graph import STANDARD, Graph, attributes, nested
 from xbench.importers.onnx.inputs import Inputs, load
-from xbench.importers.onnx.nodes import does_no_work, node_work
+from xbench.importers.work import Call, work_of
 from xbench.plan.sweeps import ListedLayer, Source
 
 MACS_PER_ELEMENT = 20  # roughly what a core multiplies and adds in the time that it writes one
+NO_WORK = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity", "Dropout")
+IN_TORCH = {
+    **{op: op.lower() for op in ("Add", "Sub", "Mul", "Div", "Pow", "Relu", "Gelu", "Exp", "Log")},
+    **{op: op.lower() for op in ("Sin", "Cos", "Tanh", "Sigmoid", "Sqrt", "Softmax", "MatMul")},
+    **{"Equal": "eq", "Greater": "gt", "Sum": "add", "Cast": "to", "LogSoftmax": "log_softmax"},
+    **{"ReduceSum": "sum", "ReduceMean": "mean", "ReduceMax": "max", "ArgMax": "argmax"},
+    **{f"{op}Normalization": f"{op.lower()}_norm" for op in ("Layer", "RMS", "Group", "Batch")},
+    **{"InstanceNormalization": "group_norm", "Attention": "scaled_dot_product_attention"},
+    **{"Conv": "convolution", "Gemm": "addmm", "MaxPool": "max_pool", "AveragePool": "avg_pool"},
+    **{"GlobalMaxPool": "adaptive_max_pool", "GlobalAveragePool": "adaptive_avg_pool"},
+}
 
 
 def read_onnx(path: str, name: str, batch: int | None, dims: Mapping[str, int]) -> Source:
@@ -42,23 +52,20 @@ def read_onnx(path: str, name: str, batch: int | None, dims: Mapping[str, int]) 
         else:
             count = len(node.input) - 1 if node.op_type == "Sum" else 1
             layers.add(found, ListedLayer(title, count, f"{name}, node '{title}'"), cost=cost)
-    return replace(layers.source(inputs.notices(batch, dims)), dims=tuple(inputs.free))
+    return replace(layers.source(inputs.notices(batch, dims)), dims=inputs.free)
 
 
 def _layers(graph: Graph, name: str) -> Iterator[tuple[NodeProto, Work | LeftOut]]:
     """Each layer's first node, with its work or the reason that there is none."""
     chains, taken = find_chains(graph), set[str]()
     for position, node in enumerate(graph.nodes):
-        if taken.intersection(node.output) or (
-            position not in chains and does_no_work(graph, node)
-        ):
+        if taken.intersection(node.output) or (position not in chains and _is_view(graph, node)):
             continue
         try:
             if _is_quantised(graph, node):
                 raise LeftOut("quantised")
-            chain, work = chains.get(position) or ([node], node_work(graph, node))
-            output = chain[-1].output[0]
-            yield node, work.checked(graph.dtype(output), prod(graph.shape(output)))
+            chain, call = chains.get(position) or ([node], _call(graph, node))
+            yield node, work_of(call)
             taken.update(link.output[0] for link in chain)
         except LeftOut as why:
             yield node, why
@@ -67,6 +74,70 @@ def _layers(graph: Graph, name: str) -> Iterator[tuple[NodeProto, Work | LeftOut
                 f"{name}, node '{node.name or node.op_type}' is malformed; "
                 "check it with onnx.checker"
             ) from None
+
+
+def _is_view(graph: Graph, node: NodeProto) -> bool:
+    if node.op_type == "Cast":
+        return len({*map(graph.element_type, [*node.input, *node.output])}) == 1
+    return node.op_type in NO_WORK or (node.op_type == "Sum" and len(node.input) == 1)
+
+
+def _call(graph: Graph, node: NodeProto) -> Call:
+    """The node in torch's terms. Attributes that torch calls the same stay as they are."""
+    if node.domain not in STANDARD or node.op_type not in IN_TORCH:
+        raise LeftOut
+    op, given, has_third = IN_TORCH[node.op_type], attributes(node), any(node.input[2:3])
+    inputs, output = [x := graph.tensor(node.input[0])], graph.tensor(node.output[0])
+    match op:
+        case "convolution" | "max_pool" | "avg_pool" | "adaptive_max_pool" | "adaptive_avg_pool":
+            dims, is_same = len(x.shape) - 2, b"SAME" in given.get("auto_pad", b"")
+            op += "" if op == "convolution" else f"{dims}d"
+            inputs += map(graph.tensor, node.input[1:2])
+            given |= {"kernel_size": given.get("kernel_shape"), "dilation": given.get("dilations")}
+            given |= {"stride": given.get("strides", 1), "groups": max(1, given.get("group", 1))}
+            given |= {"padding": "same" if is_same else given.get("pads", [])[:dims]}
+            given |= {"bias": has_third}
+        case "matmul" | "addmm":
+            if given.get("transA"):
+                raise LeftOut("with its first operand transposed")
+            second, *added = map(graph.tensor, filter(None, node.input[1:]))
+            if added and not (second.weight and added[0].weight):
+                raise LeftOut("that adds a matrix")
+            second.shape = second.shape[::-1] if given.get("transB") else second.shape
+            # A runtime lays a constant matrix out as it likes, and scales it beforehand.
+            second.transposed = bool(
+                given.get("transB") or (second.weight and not second.shape[2:])
+            )
+            inputs, given = [*added, x, second], {}
+        case "scaled_dot_product_attention":
+            if any(node.input[3:]) or given.get("softcap"):
+                raise LeftOut("with a mask, a cache or a cap")
+            inputs = list(map(graph.tensor, node.input[:3]))
+            for each, role in zip(inputs, ("q", "kv", "kv"), strict=True):
+                if len(each.shape) == 3:
+                    (batch, length, width), heads = each.shape, given[f"{role}_num_heads"]
+                    each.shape = (batch, heads, length, width // heads)
+        case "layer_norm" | "rms_norm":
+            last_axes = x.shape[given.get("axis", -1) :]
+            given = {"normalized_shape": last_axes, "bias": has_third or op == "rms_norm"}
+        case "group_norm" | "batch_norm":
+            given = {"num_groups": [*x.shape, 1][1], "training": given.get("training_mode")} | given
+        case "softmax" | "log_softmax":
+            given = {"dim": (axis := given.get("axis", 1 if graph.opset < 13 else -1))}
+            if graph.opset < 13:  # it then took every axis from that one on
+                x.shape, given = (*x.shape[:axis], prod(x.shape[axis:])), {"dim": -1}
+        case "sum" | "mean" | "max" | "argmax":
+            given = {"dim": given.get("axis", 0) if op == "argmax" else graph.axes(node)}
+        case "pow":
+            exponents = graph.value(node.input[1]) or []
+            given = {"exponent": exponents[0] if len(exponents) == 1 else None}
+        case _:
+            inputs = list(map(graph.tensor, node.input))
+            if inputs[2:] and len({each.shape for each in inputs}) > 1:
+                raise LeftOut("of several shapes")
+            given = {"approximate": given.get("approximate", b"").decode()}
+            given |= {"rounding_mode": "trunc"} if op == "div" and "int" in x.dtype else {}
+    return Call(op, inputs, [output], given)
 
 
 def _is_quantised(graph: Graph, node: NodeProto) -> bool:
@@ -79,12 +150,12 @@ def _is_quantised(graph: Graph, node: NodeProto) -> bool:
 
 def _cost(graph: Graph, node: NodeProto) -> float:
     """A rough measure of a node's work, in elements written. It is infinite if it is unknown."""
-    written = sum(prod(graph.known_shape(name) or (0,)) for name in node.output)
+    written = sum(map(graph.size, node.output))
     is_product = any(PRODUCTS.search(str(each.op_type)) for each in nested(node))
     is_opaque = not written and (is_product or node.domain not in STANDARD)
     if is_opaque or node.op_type in ("Loop", "Scan") or (is_product and node.op_type == "If"):
         return inf
-    sizes = sorted(prod(graph.known_shape(name) or (0,)) for name in node.input)
+    sizes = sorted(map(graph.size, node.input))
     # Exact for a matrix product, whose three tensors have mk, kn and mn elements.
     macs = sqrt(abs(written * prod(sizes[-2:]))) if is_product else 0
     return written + macs / MACS_PER_ELEMENT
@@ -95,15 +166,9 @@ def _check_batch_reaches_every_node(
 ) -> None:
     """An export at a fixed batch may hold that batch in its constants, such as a Reshape's."""
     for node, found in _layers(exported, name):
-        if isinstance(found, LeftOut):
-            continue
-        with suppress(LeftOut):
-            if any(
-                prod(resized.shape(tensor)) * own == prod(exported.shape(tensor)) * batch
-                for tensor in (node.output[0], node.input[0])
-            ):
-                continue
-        raise UsageError(
-            f"--batch {batch}: {name} fixes its batch at {own} before the node "
-            f"'{node.name or node.op_type}'. Export it with a dynamic batch, or at this one"
-        )
+        ends = () if isinstance(found, LeftOut) else (node.output[0], node.input[0])
+        if ends and all(resized.size(x) * own != exported.size(x) * batch for x in ends):
+            raise UsageError(
+                f"--batch {batch}: {name} fixes its batch at {own} before the node "
+                f"'{node.name or node.op_type}'. Export it with a dynamic batch, or at this one"
+            )

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from functools import cache
 
 from xbench.errors import UsageError
-from xbench.importers.table import vocabulary
-from xbench.importers.table.vocabulary import CONVOLUTION, plain
+from xbench.importers.table.vocabulary import CONVOLUTION, PARSERS, known_type, meaning_of, plain
 from xbench.ops import OPERATORS
 from xbench.ops.case import Param
 from xbench.plan.sweeps import params_of
@@ -92,7 +90,6 @@ TELLTALE = {
     "attention": {"heads", "length", "head_size"},
 }
 ALWAYS_READ = ("conv2d", "pool", "elementwise")
-REPEATABLE = ("dtype", "pass")  # each row's cells must then agree
 
 
 @cache
@@ -116,88 +113,54 @@ def recognised(row: list[str]) -> int:
     return len({plain(title) for title in row} & known)
 
 
-class Columns:
-    """`meanings` has each column's, or '' for one that is ignored."""
-
-    def __init__(self, titles: list[str], rows: list[list[str]], place: str) -> None:
-        self.titles, self._place = titles, place
-        self.words = [plain(title) for title in titles]
-        values = [{row[at] if at < len(row) else "" for row in rows} for at in range(len(titles))]
-        typed = self._type_column(values)
-        known = _titles(self._operators(values[typed] if typed is not None else set()))
-        self.meanings: list[str] = []
-        for at, word in enumerate(self.words):
-            filled = values[at] - {""}
-            meaning = "operator" if at == typed else self._by_title(at, known) or _by_values(filled)
-            if not meaning and word in TYPE_TITLES and filled and "operator" not in self.words:
-                meaning = "operator"  # a second one, which is refused
-            rival = meaning and (self.find(meaning) or self.title(meaning.split()[0]))
-            if rival and meaning not in REPEATABLE:
-                raise UsageError(
-                    f"{place}: the columns '{rival}' and '{titles[at]}' both mean "
-                    f"{meaning.split()[0]}; remove or rename one"
-                )
-            self.meanings.append(meaning)
-
-    def title(self, *meanings: str) -> str:
-        """That of the first column with one of these meanings, or ''."""
-        pairs = zip(self.titles, self.meanings, strict=False)
-        return next((title or "?" for title, meaning in pairs if meaning in meanings), "")
-
-    def find(self, meaning: str) -> str:
-        """The title of a column that gives this, or one axis of it."""
-        return self.title(meaning, f"{meaning} height", f"{meaning} width")
-
-    def describe(self) -> str:
-        pairs = list(zip(self.titles, self.meanings, strict=True))
-        ignored = [title for title, meaning in pairs if title and meaning in ("", "target")]
-        read = [
-            t if plain(t) == plain(m) else f"{t} as {m}"
-            for t, m in pairs
-            if m not in ("", "target")
-        ]
-        return f"Columns read: {', '.join(read)}. Ignored: {', '.join(ignored) or 'none'}."
-
-    def _type_column(self, distinct: list[set[str]]) -> int | None:
-        for title in (*TYPE_TITLES, "op"):
-            at = self.words.index(title) if title in self.words else None
-            if at is not None and (title == "operator" or not _by_values(distinct[at] - {""})):
-                return at
-        known = _titles(tuple(OPERATORS))
-        unknown = (at for at, word in enumerate(self.words) if word not in known)
-        return next((at for at in unknown if _are_types(distinct[at])), None)
-
-    def _operators(self, types: Iterable[str]) -> tuple[str, ...]:
-        named = {kind.operator for kind in map(vocabulary.known_type, types) if kind}
-        for name, needed in TELLTALE.items():
-            if needed <= {_titles((name,)).get(word) for word in self.words}:
-                named.add(name)
-        return (*ALWAYS_READ, *sorted(named - {CONVOLUTION}))
-
-    def _by_title(self, at: int, known: dict[str, str]) -> str:
-        word, cudnn = self.words[at], {"r", "s"} <= set(self.words)
-        if word == "n" and not TELLTALE["matmul"] <= set(self.words):
-            return "batch"
-        meaning = (CUDNN.get(word) if cudnn else None) or known.get(word, "")
-        if not meaning and word in AMBIGUOUS and not (cudnn and word == "p" and "q" in self.words):
-            raise UsageError(
-                f"{self._place}: the column '{self.titles[at]}' could be {AMBIGUOUS[word]}; "
-                "rename it"
-            )
-        return meaning
+def meanings_of(titles: list[str], rows: list[list[str]], place: str) -> list[str]:
+    """Each column's, or '' for one that is ignored. 'kernel height' is one axis of the kernel."""
+    words = list(map(plain, titles))
+    values = [{row[at] if at < len(row) else "" for row in rows} for at in range(len(titles))]
+    typed = _type_column(words, values)
+    kinds = filter(None, map(known_type, values[typed] if typed is not None else ()))
+    named = {kind.operator for kind in kinds} - {CONVOLUTION}
+    named |= {x for x, needed in TELLTALE.items() if needed <= set(map(_titles((x,)).get, words))}
+    known = dict(_titles((*ALWAYS_READ, *sorted(named))))
+    if {"r", "s"} <= set(words):
+        known |= CUDNN | ({"p": ""} if "q" in words else {})  # P and Q are the output's size
+    if not TELLTALE["matmul"] <= set(words):
+        known["n"] = "batch"
+    meanings: list[str] = []
+    for at, (title, word) in enumerate(zip(titles, words, strict=True)):
+        meaning = "operator" if at == typed else known.get(word) or meaning_of(values[at])
+        if word in AMBIGUOUS and word not in known and at != typed:
+            raise UsageError(f"{place}: the column '{title}' could be {AMBIGUOUS[word]}; rename it")
+        if not meaning and word in TYPE_TITLES and any(values[at]) and "operator" not in words:
+            meaning = "operator"  # a second one, which is refused
+        for rival, other in zip(titles, meanings, strict=False):
+            shorter, longer = sorted((meaning, other), key=len)
+            if shorter not in ("", *PARSERS) and shorter in (longer, longer.split()[0]):
+                both = f"the columns '{rival}' and '{title}' both mean {shorter}"
+                raise UsageError(f"{place}: {both}; remove or rename one")
+        meanings.append(meaning)
+    return meanings
 
 
-def _by_values(values: set[str]) -> str:
-    for meaning, is_one in (("dtype", vocabulary.is_dtype), ("pass", vocabulary.is_pass)):
-        if values and all(map(is_one, values)):
-            return meaning
-    return ""
+def describe(titles: list[str], meanings: list[str]) -> str:
+    pairs = [(t, "" if m == "target" else m) for t, m in zip(titles, meanings, strict=True)]
+    read = [t if plain(t) == plain(m) else f"{t} as {m}" for t, m in pairs if m]
+    ignored = [title for title, meaning in pairs if title and not meaning]
+    return f"Columns read: {', '.join(read)}. Ignored: {', '.join(ignored) or 'none'}."
+
+
+def _type_column(words: list[str], values: list[set[str]]) -> int | None:
+    for title in (title for title in (*TYPE_TITLES, "op") if title in words):
+        if title == "operator" or not meaning_of(values[words.index(title)]):
+            return words.index(title)
+    known = _titles(tuple(OPERATORS))
+    return next(
+        (at for at, x in enumerate(words) if x not in known and _are_types(values[at])), None
+    )
 
 
 def _are_types(values: set[str]) -> bool:
     """A column of activations or norms says what follows a layer, and not what the layer is."""
-    if "" in values or {plain(value) for value in values} & {"", "none", "no"}:
-        return False
-    kinds = [kind for kind in map(vocabulary.known_type, values) if kind]
-    main = {CONVOLUTION, "conv2d", "dwconv", "pool", *TELLTALE}
-    return 2 * len(kinds) >= len(values) and any(kind.operator in main for kind in kinds)
+    kinds = [kind.operator for kind in map(known_type, values) if kind]
+    is_full = 2 * len(kinds) >= len(values) and not set(map(plain, values)) & {"", "none", "no"}
+    return is_full and bool({CONVOLUTION, "conv2d", "dwconv", "pool", *TELLTALE} & set(kinds))

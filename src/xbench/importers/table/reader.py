@@ -8,25 +8,18 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from itertools import islice
-from typing import NamedTuple
 
 from xbench.errors import UsageError
 from xbench.importers.layer import Layers, LeftOut, some, tally
 from xbench.importers.table import vocabulary
-from xbench.importers.table.columns import TYPE_TITLES, Columns, recognised
-from xbench.importers.table.row import ListRow
+from xbench.importers.table.columns import TYPE_TITLES, describe, meanings_of, recognised
+from xbench.importers.table.row import Header, ListRow
 from xbench.plan.sweeps import Source, refuse_if_many
 
 DELIMITERS = ",;\t|"
 HEADER_WITHIN = 50  # rows that are not empty
 # #2 is part of a name, and a spreadsheet's #N/A or #REF! is a value that went wrong.
 COMMENT = re.compile(r"(?:^|\s|(?<=\d))(?:#(?![0-9]+$|N/A$|[A-Z/0]+[!?]$|#+$)|//)")
-
-
-class Header(NamedTuple):
-    delimiter: str
-    line: int
-    titles: list[str]
 
 
 def find_header(text: str, name: str) -> Header | None:
@@ -44,27 +37,25 @@ def read_table(text: str, header: Header, name: str) -> list[Source]:
     lines, notices = _layer_lines(text, header, name)
     if not lines:
         raise UsageError(f"{name} has a header on line {header.line}, and no layers under it")
-    columns = Columns(header.titles, list(lines.values()), f"{name}, line {header.line}")
-    rows = {
-        number: ListRow(f"{name}, line {number}", cells, columns, header.delimiter)
-        for number, cells in lines.items()
-    }
-    if "target" in columns.meanings and {"status", "timems"} & set(columns.words):
+    meanings = meanings_of(header.titles, list(lines.values()), f"{name}, line {header.line}")
+    rows = {n: ListRow(f"{name}, line {n}", cells, header, meanings) for n, cells in lines.items()}
+    if "target" in meanings and {"status", "timems"} & set(map(vocabulary.plain, header.titles)):
         rows = _one_row_per_case(rows)
     several = len({row.texts.get("listing") for row in rows.values()}) > 1
     designs: dict[str, Layers] = {}
     for number, row in rows.items():
         design = row.texts.get("listing", name) if several else name
         layers = designs.setdefault(design, Layers(design))
-        if not vocabulary.does_no_work(row.texts.get("operator", "")):
+        if vocabulary.unqualified(row.texts.get("operator", "")) not in vocabulary.NO_WORK:
             layer = row.layer()
             try:
                 layers.add(row.work(), layer)
             except LeftOut as why:
                 layers.leave_out(row.kind, why, layer.count, number)
     assumed = [f"{x} on line {number}" for number, row in rows.items() for x in row.assumed]
+    notices = [describe(header.titles, meanings), *notices]
     notices += [f"Empty cells were read as: {some(assumed)}."] if assumed else []
-    return [layers.source([columns.describe(), *notices]) for layers in designs.values()]
+    return [layers.source(notices) for layers in designs.values()]
 
 
 def _lines(text: str, delimiter: str, name: str) -> Iterator[tuple[int, list[str]]]:

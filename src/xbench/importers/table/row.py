@@ -1,20 +1,27 @@
-"""One row of a layer list: its cells as values, and the errors that name a cell."""
+"""The work of one row of a layer list, and the errors that name a cell.
+
+Tables describe every layer in a convolution's columns, so each type is given its own parameters.
+"""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
-from typing import Any
+from math import prod
+from typing import Any, NamedTuple
 
 from xbench.errors import UsageError
 from xbench.importers.layer import LeftOut, Work
-from xbench.importers.table import shapes, vocabulary
-from xbench.importers.table.columns import MARKS, TELLTALE, Columns
+from xbench.importers.table import vocabulary
+from xbench.importers.table.columns import MARKS, TELLTALE
 from xbench.importers.table.vocabulary import CONVOLUTION, LayerType
+from xbench.importers.work import axis, conv_operator, pool
 from xbench.ops.case import Impossible, Param
 from xbench.plan import syntax
 from xbench.plan.options import naming
+from xbench.plan.overrides import WINDOW, Shape, Values
 from xbench.plan.sweeps import ListedLayer, every_param, params_of
 from xbench.plan.syntax import BadValue
 
@@ -32,17 +39,23 @@ BEYOND = {"dilation": "dilated", "bias": "with a bias", "pass": "backward"}
 LETTERS = {"t": "on", "y": "on", "n": "off", "f": "off"}  # as BLAS says whether to transpose
 
 
+class Header(NamedTuple):
+    delimiter: str
+    line: int
+    titles: list[str]
+
+
 class ListRow:
-    def __init__(self, place: str, cells: list[str], columns: Columns, delimiter: str) -> None:
-        if len(cells) > len(columns.titles):
+    def __init__(self, place: str, cells: list[str], header: Header, meanings: list[str]) -> None:
+        if len(cells) > len(meanings):
             raise UsageError(
                 f"{place}, column {len(cells)}: '{cells[-1][:40]}' has no title above it; "
                 "quote any value that holds the separator"
             )
-        self._place, self._columns, self._delimiter = place, columns, delimiter
+        self._place, self._header, self._meanings = place, header, meanings
         self._cells = [
             (meaning, title, text)
-            for meaning, title, text in zip(columns.meanings, columns.titles, cells, strict=False)
+            for meaning, title, text in zip(meanings, header.titles, cells, strict=False)
             if meaning and text and (meaning == "name" or text.lower() not in EMPTY)
         ]
         self.texts = {meaning: text for meaning, _, text in self._cells}
@@ -64,18 +77,25 @@ class ListRow:
         given = self._given("conv2d" if kind.operator == CONVOLUTION else kind.operator)
         if kind.op and given.setdefault("op", kind.op) != kind.op:
             raise UsageError(f"{self._at('op')} {given['op']}: the layer's type says {kind.op}")
-        is_dp = "ifmapheight" in self._columns.words and "DP" in self.texts.get("name", "")
-        work = shapes.translated(kind, given, is_dp)
+        # SCALE-Sim's mark of a depthwise layer, whose filters are for each channel.
+        is_dp = "DP" in self.texts.get("name", "")
+        is_dp = is_dp and "ifmapheight" in map(vocabulary.plain, self._header.titles)
+        work = _translated(kind, given, is_dp)
         self._refuse_foreign(work)
         self._check_missing(work)
-        return shapes.evenly_padded(work, round_up=given.get("ceil_mode", False))
+        return _evenly_padded(work, given.get("ceil_mode", False))
+
+    def _title(self, meaning: str) -> str:
+        """That of the first column that gives this, or one axis of it."""
+        pairs = zip(self._header.titles, self._meanings, strict=True)
+        return next((title for title, own in pairs if meaning in (own, own.split(" ")[0])), "")
 
     def _at(self, meaning: str) -> str:
-        return f"{self._place}, column '{self._columns.find(meaning) or meaning}' ="
+        return f"{self._place}, column '{self._title(meaning) or meaning}' ="
 
     def _lacks(self, meaning: str, operator: str) -> UsageError:
-        if title := self._columns.find(meaning):
-            return UsageError(f"{self._place}, column '{title}' = nothing: {operator} needs it")
+        if self._title(meaning):
+            return UsageError(f"{self._at(meaning)} nothing: {operator} needs it")
         also = ", or 'height' and 'width'" if meaning == "resolution" else ""
         return UsageError(f"{self._place}: {operator} needs a column '{meaning}'{also}")
 
@@ -86,7 +106,7 @@ class ListRow:
             with naming(f"{self._place}, column '{title}' =", text):
                 found.add(parse(text))
                 if len(found) > 1 and meaning != "dtype":
-                    raise BadValue(f"the column '{self._columns.title(meaning)}' says otherwise")
+                    raise BadValue(f"the column '{self._title(meaning)}' says otherwise")
         if len(found) > 1:
             raise LeftOut("of mixed dtypes")
         return found.pop() if found else None
@@ -103,24 +123,24 @@ class ListRow:
         keeps_channels = self.texts.get("out_channels") in (None, self.texts.get("channels"))
         return named if named and says_pool and keeps_channels else LayerType(CONVOLUTION)
 
-    def _given(self, operator: str) -> dict[str, Any]:
+    def _given(self, operator: str) -> Values:
         params, given = every_param() | params_of(operator) | MARKS, {}
         for name in dict.fromkeys(meaning.split()[0] for meaning in self.texts):
             if name not in params:
                 continue
             parse = vocabulary.PARSERS.get(name) or partial(self._value, params[name], operator)
             given[name] = self._read(name, parse)
-            axes = {axis: self._read(axis, parse) for axis in (f"{name} height", f"{name} width")}
+            axes = {x: self._read(x, parse) for x in (f"{name} height", f"{name} width")}
             if any(axes.values()):
                 given[name] = self._joined(axes, operator)
         return {name: value for name, value in given.items() if value is not None}
 
-    def _joined(self, axes: dict[str, Any], operator: str) -> Any:
-        for axis, value in axes.items():
+    def _joined(self, axes: Values, operator: str) -> Any:
+        for name, value in axes.items():
             if value is None:
-                raise self._lacks(axis, operator)
+                raise self._lacks(name, operator)
             if value != "same" and len(value) > 1:
-                raise UsageError(f"{self._at(axis)} {self.texts[axis]}: write one number")
+                raise UsageError(f"{self._at(name)} {self.texts[name]}: write one number")
         height, width = axes.values()
         if "same" in (height, width) and height != width:
             raise LeftOut("padded 'same' on one axis")
@@ -166,7 +186,7 @@ class ListRow:
         for name in NEVER_ASSUMED:
             if name in used and name not in work.given:
                 raise self._lacks(name, work.operator)
-        empty = [name for name in used if self._columns.find(name) and name not in self.texts]
+        empty = [name for name in used if self._title(name) and name not in self.texts]
         if "rows" in used.keys() - work.given and ("rows" in empty or "k" in self.texts):
             raise self._lacks("rows" if "rows" in empty else "m", work.operator)
         params = params_of(work.operator)
@@ -177,11 +197,103 @@ class ListRow:
         """Other programs' ways to write a whole number or a size: 3,0 and 3.0e+00 and (3, 5)."""
         if match := re.fullmatch(r"[(\[]([0-9, ]+?),? *[)\]]", text):
             return match[1].replace(",", "x")
-        if self._delimiter != "," and re.fullmatch(r"[1-9][0-9]{0,2}\.000", text):
+        if self._header.delimiter != "," and re.fullmatch(r"[1-9][0-9]{0,2}\.000", text):
             raise BadValue("the point may mark decimals or thousands; write the number without it")
         # Among commas, "3,0" may be a pair.
-        zeros = r"\.0+" if self._delimiter == "," else r",00?|\.0+"
+        zeros = r"\.0+" if self._header.delimiter == "," else r",00?|\.0+"
         if re.fullmatch(rf"[0-9]+({zeros})|[0-9](\.[0-9]+)?[eE]\+?[0-9]{{1,2}}", text):
             number = float(text.replace(",", "."))
             return str(int(number)) if number.is_integer() else text
         return text.removeprefix("'")  # xbench's own CSV guards an axis of -1 so
+
+
+def _translated(kind: LayerType, cells: Values, is_dp: bool) -> Work:
+    given, name = _following_marks(cells), kind.operator
+    if name in (CONVOLUTION, "conv2d") and (is_dp or cells.get("depthwise")):
+        name, channels = "dwconv", given.get("channels", 1)
+        if is_dp and given.get("out_channels", 1) != channels:
+            given["out_channels"] = given.get("out_channels", 1) * channels
+    if name in (CONVOLUTION, "conv2d", "dwconv"):
+        return _convolution(name, given, kind.dims)
+    if name == "pool":
+        given = ({"dims": kind.dims} if kind.dims else {}) | given
+        given = ({"output_size": (1,)} if kind.is_global else {}) | given
+    elif name == "linear":
+        _linear(given)
+    elif name in ("norm", "softmax") and "channels" in given and "shape" not in given:
+        batch, channels = given.pop("batch", 1), given.pop("channels")
+        plane, is_last = (
+            _plane(given.pop("resolution", ())),
+            given.get("op") in (None, "layer", "rms"),
+        )
+        given["shape"] = (batch, *plane, channels) if is_last else (batch, channels, *plane)
+        if given.get("out_channels") == channels:
+            del given["out_channels"]
+    return Work(name, given)
+
+
+def _evenly_padded(work: Work, round_up: bool) -> Work:
+    """For a pool in ceil mode, or with an even kernel and 'same' padding."""
+    is_even = any(k % 2 == 0 for k in work.given.get("kernel", ()))
+    same = is_even and work.given.get("padding") == "same"
+    if work.operator != "pool" or not (same or round_up):
+        return work
+    with suppress(Impossible):  # the plan says why
+        case = work.with_values({"padding": (0,)} if same else {}).case()
+        if "stride" in case.params:
+            axes = zip(case.resolution, case.kernel, case.stride, case.padding, strict=True)
+            window = [axis(n, k, s, 1, None if same else p, None, round_up) for n, k, s, p in axes]
+            return pool(window, **work.given)
+    return work
+
+
+def _following_marks(cells: Values) -> Values:
+    given = {name: value for name, value in cells.items() if name not in MARKS}
+    padding = given.get("padding", (0,))
+    ends = (cells.get("pad_bottom", padding[0]), cells.get("pad_right", padding[-1]))
+    if cells.get("transposed") or cells.get("trans_a"):
+        raise LeftOut("transposed" if cells.get("transposed") else "first transposed")
+    if cells.get("kernel_depth", 1) > 1:
+        raise LeftOut("3-D")
+    if ends != (padding[0], padding[-1]):
+        raise LeftOut("unevenly padded")
+    if padding != "same" and len(padding) == 4:  # the sides, in an order that frameworks differ on
+        if len(set(padding)) > 1:
+            raise LeftOut("with padding for each side")
+        given["padding"] = padding[:1]
+    given |= {"pass": "backward"} if cells.get("training") else {}
+    return given | ({"transpose": "b"} if cells.get("trans_b") else {})
+
+
+def _convolution(name: str, given: Values, dims: int) -> Work:
+    name = conv_operator(given) if name == CONVOLUTION else name
+    sizes = {key: given[key] for key in WINDOW if isinstance(given.get(key), tuple)}
+    if dims == 3 or any(len(size) == 3 for size in sizes.values()):
+        raise LeftOut("3-D")
+    if dims == 1:
+        given |= {k: (int(k != "padding"), *size) for k, size in sizes.items() if len(size) == 1}
+    channels, filters = given.get("channels", 1), given.get("out_channels", 1)
+    if name == "dwconv" and filters > channels and filters % channels == 0:
+        return Work("conv2d", given | {"groups": channels})
+    if name == "dwconv" and filters == 1:  # counted for each channel
+        given.pop("out_channels", None)
+    return Work(name, given)
+
+
+def _linear(given: Values) -> None:
+    renamed = {"m": "rows", "k": "in_features", "n": "out_features", "out_channels": "out_features"}
+    for name, own in renamed.items():
+        if name in given and own not in given:
+            given[own] = given.pop(name)
+    if "channels" in given and "in_features" not in given:
+        given["in_features"] = given.pop("channels")
+        # A kernel as large as the image takes all of it as one row.
+        if _plane(given.get("kernel", (1,))) == _plane(given.get("resolution", (1,))):
+            given["in_features"] *= prod(_plane(given.pop("kernel", (1,))))
+            given.pop("resolution", None)
+    if "batch" in given:
+        given["rows"] = given.get("rows", 1) * given.pop("batch")
+
+
+def _plane(size: Shape) -> Shape:
+    return size * 2 if len(size) == 1 else size

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from contextlib import suppress
 from difflib import get_close_matches
 from functools import cache
 from typing import NamedTuple
@@ -57,7 +58,7 @@ def plain(text: str) -> str:
     return re.sub(r"[^a-z0-9]", "", re.sub(r"(?<=\w)\s*\([^()]*\)\s*$", "", text))
 
 
-def _unqualified(text: str) -> str:
+def unqualified(text: str) -> str:
     """torch.nn.Conv2d and aten::conv2d are conv2d."""
     return plain(re.sub(r"(?i)^(\w+(\.|::))+(?=[a-z])", "", text[:200]))
 
@@ -76,7 +77,7 @@ def _types() -> dict[str, LayerType]:
 
 
 def known_type(text: str) -> LayerType | None:
-    word = _unqualified(text).replace("pooling", "pool")
+    word = unqualified(text).replace("pooling", "pool")
     if word in _types():
         return _types()[word]
     sized = re.fullmatch(r"(.+?)(?:([123])d|[0-9]+x[0-9]+)", word)
@@ -84,14 +85,10 @@ def known_type(text: str) -> LayerType | None:
     return kind._replace(dims=int(sized[2] or 0)) if sized and kind else None
 
 
-def does_no_work(text: str) -> bool:
-    return _unqualified(text) in NO_WORK
-
-
 def layer_type(text: str) -> LayerType:
     if kind := known_type(text):
         return kind
-    word = _unqualified(text)
+    word = unqualified(text)
     near = get_close_matches(word, _types(), n=1, cutoff=0.82)
     if not word[:1].isalpha() or (near and not LOOKALIKES.fullmatch(word)):
         hint = f"Did you mean '{near[0]}'?" if near else suggest("", OPERATORS)
@@ -99,31 +96,32 @@ def layer_type(text: str) -> LayerType:
     raise LeftOut
 
 
-def is_dtype(text: str) -> bool:
-    word = _unqualified(text)
-    return word in (*DTYPES, *ALIASES, "single") or bool(OTHER_DTYPES.fullmatch(word))
-
-
-def dtype(text: str) -> str:
-    word = _unqualified(text)
-    name = {**ALIASES, "single": "float32", "s32": "int32"}.get(word, word)
-    if name in DTYPES:
+def _dtype(text: str) -> str:
+    word = unqualified(text)
+    if (name := {**ALIASES, "single": "float32", "s32": "int32"}.get(word, word)) in DTYPES:
         return name
-    if is_dtype(text):
+    if word in ALIASES or OTHER_DTYPES.fullmatch(word):
         raise LeftOut(word)
     raise BadValue(f"'{text}' is unknown. {suggest(word, DTYPES)}")
 
 
-def is_pass(text: str) -> bool:
-    return plain(text) in PASSES or bool(ONE_GRADIENT.fullmatch(plain(text)))
-
-
-def pass_(text: str) -> str:
-    if plain(text) in PASSES:
-        return PASSES[plain(text)]
-    if is_pass(text):
+def _pass(text: str) -> str:
+    if (word := plain(text)) in PASSES:
+        return PASSES[word]
+    if ONE_GRADIENT.fullmatch(word):
         raise LeftOut("one gradient alone")
-    raise BadValue(f"'{text}' is unknown. {suggest(plain(text), PASS.words)}")
+    raise BadValue(f"'{text}' is unknown. {suggest(word, PASS.words)}")
 
 
-PARSERS = {"dtype": dtype, "pass": pass_}
+PARSERS = {"dtype": _dtype, "pass": _pass}  # several columns may give one of these
+
+
+def meaning_of(values: set[str]) -> str:
+    """Of a column whose values are all dtypes, or all passes."""
+    for meaning, parse in PARSERS.items():
+        with suppress(BadValue):
+            for value in values - {""}:
+                with suppress(LeftOut):
+                    parse(value)
+            return meaning if any(values) else ""
+    return ""

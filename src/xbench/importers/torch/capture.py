@@ -36,46 +36,33 @@ def capture(
     if not target.python and (environment := needed("torch", target.version)):
         python = str(provide(environment, user, not options.no_install))
     threads = target.settings.get("threads") or targets[0].settings.get("threads")
-    asked = {**request, "threads": threads or default_threads()}
     allocator = KEEP_FREED_MEMORY if target.settings.get("allocator") != "system" else {}
-    with user.waiting(f"{doing} {request['name']}"):
-        data = _record(python, module, os.environ | allocator | target.env, asked, options.timeout)
-    return {**json.loads(data), "target": target.label if target in targets else ""}
-
-
-def _record(
-    python: str,
-    module: str,
-    variables: Mapping[str, str],
-    request: Mapping[str, Any],
-    timeout: float,
-) -> bytes:
     name = request["name"]
-    with tempfile.TemporaryDirectory(prefix="xbench-") as folder:
+    with tempfile.TemporaryDirectory(prefix="xbench-") as folder, user.waiting(f"{doing} {name}"):
         output, errors, log = (Path(folder, file) for file in ("output", "errors", "log"))
-        argument = json.dumps({**request, "output": str(output), "errors": str(errors)})
-        with log.open("wb") as printed:
-            try:
-                code = subprocess.run(
-                    [python, BOOT, "-m", module, argument],
-                    env=variables,
+        asked = {**request, "threads": threads or default_threads(), "folder": folder}
+        try:
+            with log.open("wb") as printed:
+                code = subprocess.call(
+                    [python, BOOT, "-m", module, json.dumps(asked)],
+                    env=os.environ | allocator | target.env,
                     stdin=subprocess.DEVNULL,
                     stdout=printed,
                     stderr=printed,
-                    timeout=timeout,
-                ).returncode
-            except subprocess.TimeoutExpired:
-                raise XbenchError(
-                    f"{name} was not built and run within {timeout:g} s; raise --timeout"
-                ) from None
-            except OSError as error:
-                raise XbenchError(f"cannot start {python}: {error.strerror}") from None
+                    timeout=options.timeout,
+                )
+        except subprocess.TimeoutExpired:
+            late = f"{name} was not built and run within {options.timeout:g} s; raise --timeout"
+            raise XbenchError(late) from None
+        except OSError as error:
+            raise XbenchError(f"cannot start {python}: {error.strerror}") from None
         if errors.exists():
             raise UsageError(errors.read_text(encoding="utf-8", errors="replace"))
-        if not output.exists():
-            with log.open("rb") as printed:
-                printed.seek(max(0, log.stat().st_size - 2000))
-                tail = printed.read().decode(errors="replace")
-            how = f"by signal {-code}" if code < 0 else f"with exit code {code}"
-            raise XbenchError(f"{name} ended {how} under {python}.\n{tail}".rstrip())
-        return output.read_bytes()
+        if output.exists():
+            label = target.label if target in targets else ""
+            return {**json.loads(output.read_bytes()), "target": label}
+        with log.open("rb") as printed:
+            printed.seek(max(0, log.stat().st_size - 2000))
+            tail = printed.read().decode(errors="replace")
+    how = f"by signal {-code}" if code < 0 else f"with exit code {code}"
+    raise XbenchError(f"{name} ended {how} under {python}.\n{tail}".rstrip())

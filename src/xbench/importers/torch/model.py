@@ -144,8 +144,10 @@ def answer(main: Callable[[dict[str, Any]], dict[str, Any]]) -> None:
     """Serves the request that capture.py started this process with."""
     asked = json.loads(sys.argv[-1])
     try:
-        Path(asked["output"]).write_text(json.dumps(main(asked)))
+        Path(asked["folder"], "output").write_text(
+            json.dumps(main(asked), default=str, skipkeys=True)
+        )
     except (Exception, SystemExit) as failure:
         message = explained(failure, asked["name"])
-        Path(asked["errors"]).write_text(message, encoding="utf-8", errors="replace")
+        Path(asked["folder"], "errors").write_text(message, encoding="utf-8", errors="replace")
     os._exit(0)  # a thread or a data loader that the file started must not keep xbench waiting

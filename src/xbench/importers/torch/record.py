@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch.nn.modules import module as hooks
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_map_only
 
 from xbench.importers.torch.model import Model, answer, load, tensors
 from xbench.worker.timer import now_ns
@@ -93,10 +94,7 @@ class Recorder(Timer):  # type: ignore[no-untyped-call]
 
     def shapes(self) -> list[Any]:
         """What two passes share if they do the same work."""
-        return [
-            [call["op"], *(x for x in call["arguments"].values() if isinstance(x, dict | list))]
-            for call in self.calls.values()
-        ]
+        return [(call["op"], call["inputs"], call["outputs"]) for call in self.calls.values()]
 
     def call(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         declared = func._schema.arguments if hasattr(func, "_schema") else []
@@ -105,25 +103,19 @@ class Recorder(Timer):  # type: ignore[no-untyped-call]
         inputs = tensors(given)
         # The modules that a plain function calls are known only as their weights turn up.
         self._weights |= {_memory(x) for x in inputs if isinstance(x, torch.nn.Parameter)}
-        arguments = {name: self._described(value) for name, value in given.items()}
+        described = list(map(self._described, inputs))
         result = super().call(func, args, kwargs)
         if _does_work(func, inputs, tensors(result)):
             self.calls[len(self.operators) - 1] = {
                 "module": self._stack[-1],
                 "op": _name(func),
-                "arguments": arguments,
-                "outputs": self._described(tensors(result)),
+                "inputs": described,
+                "outputs": list(map(self._described, tensors(result))),
+                "arguments": tree_map_only(torch.Tensor, lambda _: True, given),
             }
         return result
 
-    def _described(self, value: Any) -> Any:
-        if isinstance(value, list | tuple):
-            return [self._described(item) for item in value]
-        if not isinstance(value, torch.Tensor):
-            is_plain = isinstance(value, int | str | None) or (
-                isinstance(value, float) and abs(value) < float("inf")
-            )
-            return value if is_plain else str(value)
+    def _described(self, value: torch.Tensor) -> dict[str, Any]:
         dense = value.layout == torch.strided and not value.is_nested
         order = CHANNELS_LAST.get(value.dim()) if dense and not value.is_contiguous() else None
         return {
@@ -163,12 +155,6 @@ def _synchronize() -> None:
         torch.cuda.synchronize()
 
 
-def record(model: Model, batch: int | None, dims: dict[str, int]) -> dict[str, Any]:
-    notices = model.resize(batch, dims)
-    model.set_training(False)
-    return _passes(model) | {"notices": notices, "axes": model.axes()}
-
-
 @torch.inference_mode()
 def _passes(model: Model) -> dict[str, Any]:
     # A first call may build tables that later ones reuse, so the layers are a later call's. But
@@ -195,6 +181,12 @@ def _passes(model: Model) -> dict[str, Any]:
         "between_ms": outside + sum(ms for at, ms in enumerate(times) if at not in recorder.calls),
         "model_ms": min(whole) if is_steady else None,
     }
+
+
+def record(model: Model, batch: int | None, dims: dict[str, int]) -> dict[str, Any]:
+    notices = model.resize(batch, dims)
+    model.set_training(False)
+    return _passes(model) | {"notices": notices, "axes": model.axes()}
 
 
 def main(request: dict[str, Any]) -> dict[str, Any]:
