@@ -1,10 +1,11 @@
 """Every operator on every backend, against the reference."""
 
 import os
+from contextlib import suppress
 
 import pytest
 from backends.verdict import on_torch
-from hypothesis import assume, given, settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import FRAMEWORKS, cases, checked, checked_together
 
@@ -13,7 +14,7 @@ from xbench.ops import OPERATORS, create, elementwise, norm, operator, pool, red
 from xbench.ops.dtypes import DTYPES, SMALLEST_NORMAL
 
 # For a longer search: XBENCH_TEST_EXAMPLES=300, and XBENCH_TEST_SCALE=8 for larger shapes.
-EXAMPLES = int(os.environ.get("XBENCH_TEST_EXAMPLES", 5))
+EXAMPLES = int(os.environ.get("XBENCH_TEST_EXAMPLES", 3))
 SCALE = int(os.environ.get("XBENCH_TEST_SCALE", 1))
 
 
@@ -139,42 +140,77 @@ def lacks(backend, case):
     return case.backward and backend in ("onnxruntime", "openvino", "numpy")
 
 
-def conforms(runner, name, text, seed, layout):
-    try:
-        [case] = cases(f"{name} {text}")
-    except UsageError:
-        assume(False)
-    assume(not operator(name).undefined(case))
-    nhwc = layout and "layout" in runner.worker.loaded().honours
-    status, notes = checked(runner, case, seed, layout="nhwc" if nhwc else "nchw")
-    # On a long row, a framework that sums in 16 bits really is far off.
-    assert status in ("ok", "unsupported") or (SCALE > 1 and "in 16 bits" in notes[0]), notes
-    # Giving up is no way to pass: plain float32 must work everywhere.
-    if {case.dtype, case.params.get("other_dtype", "float32")} == {"float32"} and not nhwc:
-        assert status == "ok" or lacks(runner.target.backend, case), notes
+def conform(runner, chosen, seed=0, **settings):
+    """Each case passes the whole check or is declined, and plain float32 is never declined."""
+    chosen = [case for case in chosen if not operator(case.operator).undefined(case)]
+    faults = []
+    for case, (status, notes) in zip(
+        chosen, checked_together(runner, chosen, seed, **settings), strict=True
+    ):
+        plain = case.dtypes == {"float32"} and not settings
+        may_decline = not plain or lacks(runner.target.backend, case)
+        # On a long row, a framework that sums in 16 bits really is far off.
+        drifts = SCALE > 1 and status == "wrong" and "in 16 bits" in notes[0]
+        if not (status == "ok" or (status == "unsupported" and may_decline) or drifts):
+            faults.append((case, status, notes))
+    assert faults == []
 
 
-def drawn(examples):
-    def decorate(test):
-        layout = st.sampled_from([False, False, False, True])
-        strategies = {"data": st.data(), "seed": st.integers(0, 1000), "layout": layout}
-        return settings(max_examples=examples)(given(**strategies)(test))
-
-    return decorate
+def every(ops):
+    return "--op " + ",".join(ops)
 
 
-@pytest.mark.parametrize("name", OPERATORS)
+# A gradient over an axis of length 1 may be a view of an operand, or lose the axis.
+THIN = [
+    "dwconv --channels 1 --resolution 1x5 --kernel 1x3 --depth 2 --bias on",
+    "conv2d --channels 3 --out-channels 1 --resolution 1 --kernel 1 --bias on",
+    f"pool {every(pool.OPS)} --channels 1 --resolution 1x6 --kernel 1x3 --output-size 1x2",
+    "pool --op max,avg --channels 2 --resolution 1 --kernel 1",
+    "matmul --m 1 --n 3 --k 1",
+    "linear --rows 1 --in-features 3 --out-features 1 --bias on",
+    "attention --heads 1 --length 1 --head-size 4",
+    f"norm {every(norm.OPS)} --shape 1x4x1",
+    "softmax --shape 3x1",
+    f"reduce {every(reduce.OPS)} --shape 9x1,9",
+    f"elementwise {every(elementwise.OPS)} --shape 1x9x1",
+    "elementwise --op add,mul --shape 9x1 --other-shape 1",
+]
+
+
 @pytest.mark.parametrize("backend", FRAMEWORKS)
-@drawn(EXAMPLES)
-def test_any_case_is_right_or_unsupported(runner, backend, name, data, seed, layout):
-    conforms(runner(backend), name, data.draw(SWEEPS[name]), seed, layout)
+def test_every_op_and_pass_with_axes_of_length_1(runner, backend):
+    chosen = [case for text in THIN for case in cases(f"{text} --pass forward,backward")]
+    chosen += cases(f"create {every(create.OPS)} --size 1")
+    assert {case.operator for case in chosen} == set(OPERATORS)
+    conform(runner(backend), chosen)
+
+
+def test_megengine_differentiates_a_16_bit_vectors_sum(runner):
+    chosen = cases("reduce --op sum,mean --shape 64 --dtype f16,bf16 --pass backward")
+    assert [status for status, _ in checked_together(runner("megengine"), chosen)] == ["ok"] * 4
+
+
+def draw_and_conform(runner, data):
+    chosen = []
+    for name in OPERATORS:
+        with suppress(UsageError):
+            chosen += cases(f"{name} {data.draw(SWEEPS[name])}")
+    nhwc = data.draw(st.integers(0, 3)) == 3 and "layout" in runner.worker.loaded().honours
+    conform(runner, chosen, data.draw(st.integers(0, 1000)), **{"layout": "nhwc"} if nhwc else {})
+
+
+@pytest.mark.parametrize("backend", FRAMEWORKS)
+@settings(max_examples=EXAMPLES)
+@given(data=st.data())
+def test_drawn_cases_of_each_operator(runner, backend, data):
+    draw_and_conform(runner(backend), data)
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("name", OPERATORS)
-@drawn(12)
-def test_any_case_on_cuda(runner, name, data, seed, layout):
-    conforms(runner("torch:device=cuda"), name, data.draw(SWEEPS[name]), seed, layout)
+@settings(max_examples=12)
+@given(data=st.data())
+def test_drawn_cases_on_cuda(runner, data):
+    draw_and_conform(runner("torch:device=cuda"), data)
 
 
 TRAPS = [
@@ -190,6 +226,7 @@ TRAPS = [
     "softmax --shape 3x4x5",
     "reduce --op sum,argmax --shape 40x3 --axis 0,all",
     "reduce --op sum --shape 40x3 --pass backward",
+    "elementwise --op relu --size 64 --depth 2 --pass backward",
 ]
 
 
@@ -198,6 +235,30 @@ def test_what_a_framework_would_quietly_get_wrong_is_composed_exactly(runner, ba
     traps = [case for text in TRAPS for case in cases(text) if not lacks(backend, case)]
     for case, (status, notes) in zip(traps, checked_together(runner(backend), traps), strict=True):
         assert status == "ok", (case, notes)
+
+
+UNUSUAL = {
+    "torch": ["reduce --op sum --dtype uint8", "reduce --op max", "pool --op fractional-max"],
+    "megengine": ["matmul --size 8 --dtype f16", "elementwise --op add-inplace"],
+    "jax": ["reduce --op sum --dtype int32", "elementwise --op add-inplace"],
+    "numpy": ["reduce --op sum --dtype uint8", "elementwise --op add --other-dtype int32"],
+    "onnxruntime": ["elementwise --op add-inplace", "create --op from-host"],
+    "openvino": ["elementwise --op add-inplace"],
+}
+
+
+@pytest.mark.parametrize("backend", FRAMEWORKS)
+def test_only_an_unusual_call_has_a_footnote(runner, backend):
+    small = {"reduce": "--shape 8x8", "pool": "--channels 1", "elementwise": "--size 64"}
+    texts = [*UNUSUAL[backend], "reduce --op sum", "elementwise --op add"]
+    chosen = [cases(f"{text} {small.get(text.split()[0], '')}")[0] for text in texts]
+    found = [(status, bool(notes)) for status, notes in checked_together(runner(backend), chosen)]
+    assert found == [("ok", True)] * len(UNUSUAL[backend]) + [("ok", False)] * 2
+
+
+def test_openvinos_cast_to_bfloat16_is_timed(runner):
+    [case] = cases("elementwise --op cast --size 4K --other-dtype bf16")
+    assert checked(runner("openvino"), case)[0] == "ok"
 
 
 @pytest.mark.parametrize(

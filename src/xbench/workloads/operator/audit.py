@@ -81,7 +81,8 @@ def _download_waits(cell: LoadedCell, expected: list[Array]) -> bool:
             dtype = "uint8" if spec.dtype == "bool" else "int32"
             array, spec = array.astype(dtype), replace(spec, dtype=dtype, role="data")
         plain_ns += timed(cell.backend.download, cell.upload_one(array, spec), spec)[0]
-    return read_ns > 3 * plain_ns + 2 * call_ns + NOISE_NS
+    # Each output may take a round trip to the device's thread, as the call's own sync does.
+    return read_ns > 3 * plain_ns + (1 + len(expected)) * call_ns + NOISE_NS
 
 
 def _changing(cell: LoadedCell) -> list[int]:
