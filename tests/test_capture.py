@@ -12,7 +12,8 @@ from support import ROOT, listed, refusal, xbench
 from torch import nn
 from torch.nn import functional as f
 
-from xbench.importers.models import read_recording
+from xbench.errors import UsageError
+from xbench.importers.models import read_model, read_recording, sizes
 from xbench.importers.torch import record
 from xbench.importers.torch.model import Misuse, Model, load
 from xbench.ops import operator
@@ -152,6 +153,75 @@ def test_coverage_is_a_share_of_the_whole_pass(monkeypatch):
     assert listing.left_out == {"cumsum": 4, "allclose": 1}
 
 
+class Decoder(nn.Module):
+    """Its cache grows with each call. The caller passes one, or else it keeps its own."""
+
+    def __init__(self):
+        super().__init__()
+        self.cache = []
+
+    def forward(self, x, cache=None):
+        cache = self.cache if cache is None else cache
+        cache.append(x)
+        keys = torch.cat(cache, 2)
+        return f.scaled_dot_product_attention(x, keys, keys)
+
+
+@pytest.mark.parametrize("passed", [([],), ()], ids=["passed", "kept"])
+def test_a_cache_is_as_the_example_inputs_have_it(passed):
+    source = captured(Decoder(), HEADS, *passed)
+    assert [sweep.given["kv_length"] for sweep in source.sweeps] == [[5]]
+    # A pass with a longer cache would be the time of other layers.
+    assert (source.listings[0].model_ms is not None) == bool(passed)
+
+
+def test_batch_says_which_axis_it_set_and_dim_sets_another():
+    def forward(tokens, table):
+        return tokens.relu(), table.exp()
+
+    def shapes(source):
+        return [sweep.given["shape"][0] for sweep in source.sweeps]
+
+    batched = captured(forward, TOKENS, torch.ones(3), batch=7)
+    assert shapes(batched) == [(7, 5, 8), (3,)]
+    assert "axis 0 of tokens," in batched.notices[0] and "--dim tokens:1=" in batched.notices[0]
+    assert shapes(captured(forward, TOKENS, torch.ones(3), dims={"tokens:1": 7}))[0] == (2, 7, 8)
+
+
+def test_an_exported_program_gives_the_layers_of_its_module():
+    module = nn.Sequential(nn.Linear(8, 3), nn.ReLU())
+    program = torch.export.export(module, (TOKENS,)).module()
+    layers = [list(map(described, captured(each, TOKENS).sweeps)) for each in (module, program)]
+    assert layers[0] == layers[1] and len(layers[0]) == 2
+
+
+@pytest.mark.parametrize(("data", "op"), [(TOKENS, "sin"), (-TOKENS, "cos")], ids=["if", "else"])
+def test_cond_gives_the_branch_that_was_taken(data, op):
+    def forward(x):
+        return torch.cond(x.sum() > 0, lambda x: x.sin(), lambda x: x.cos(), (x,))
+
+    with torch.compiler.set_stance("force_eager"):
+        source = captured(forward, data)
+    assert [described(sweep)["op"] for sweep in source.sweeps] == ["sum", "gt", op]
+
+
+def test_a_model_with_no_layer_to_time_is_sent_to_xbench_model():
+    with pytest.raises(UsageError, match=r"xbench model model\.py"):
+        captured(nn.Conv3d(2, 2, 1), IMAGE)
+
+
+def test_each_size_keeps_the_models_own_time():
+    def capture(request):
+        recording = record.record(Model(torch.relu, (TOKENS,), {}), request["batch"], {})
+        assert recording["model_ms"] > 0
+        return recording | {"target": "torch", "model_ms": request["batch"] / 2}
+
+    [one] = read_model("m.py", "m.py", sizes("m.py", "4", {}), capture).listings
+    [swept] = read_model("m.py", "m.py", sizes("m.py", "1,4", {}), capture).listings
+    assert (one.model_ms, one.model_target) == (2, "torch")
+    assert (swept.model_ms, swept.variant_ms) == (None, {"batch 1": 0.5, "batch 4": 2})
+
+
 def test_channels_last_is_said():
     model = nn.Sequential(nn.Conv2d(4, 4, 3), nn.MaxPool2d(2))
     for order, is_said in ((torch.contiguous_format, False), (torch.channels_last, True)):
@@ -219,6 +289,14 @@ def test_a_file_that_gives_no_model_is_told_what_to_return(monkeypatch, text, ca
     Path("model.py").write_text(f"import torch\n{text}")
     with pytest.raises(Misuse, match=cause):
         load("model.py", "build")
+
+
+def test_a_plain_function_serves_as_a_model(monkeypatch):
+    monkeypatch.setattr(sys, "path", sys.path[:])
+    monkeypatch.setattr(sys, "argv", [])
+    Path("model.py").write_text("import torch\ndef build(): return torch.sin, torch.ones(3)")
+    model = load("model.py")
+    assert described(captured(model.call, *model.args).sweeps[0])["op"] == "sin"
 
 
 def test_a_crash_is_reported():

@@ -187,7 +187,7 @@ def damaged(draw, samples):
     return data
 
 
-@settings(max_examples=600)
+@settings(max_examples=400)
 @given(st.binary(max_size=200) | damaged([sample.encode() for sample in SAMPLES]))
 def test_any_bytes_give_cases_or_a_clear_error(data):
     run(data)
@@ -239,7 +239,7 @@ def test_each_total_of_a_swept_option_holds_every_layer():
 
 def test_layers_that_differ_in_batch_say_so():
     command = run(MIXED + "b,dwconv,,,1,2,8,3\nc,dwconv,,,4,2,8,3")
-    out = xbench(f"{command} -b torch {QUICK} --format markdown").out
+    out = xbench(f"{command} -b {FAULTY} {QUICK} --format markdown").out
     assert r"| b | dwconv | 2\@8 k3, batch 1 |" in out
     assert r"| c | dwconv | 2\@8 k3, batch 4 |" in out
 

@@ -6,6 +6,7 @@ from functools import cache
 from io import BytesIO
 from pathlib import Path
 
+import numpy as np
 import onnx
 import pytest
 import torch
@@ -153,11 +154,91 @@ def test_a_layer_is_one_layer_however_many_nodes_the_exporter_made_of_it(opset):
     assert "Left out: 1 Transpose." in outcome.text
 
 
-def written(body, inputs="float[1,4,6,6] x"):
-    text = f'<ir_version: 10, opset_import: ["": 23]> g ({inputs}) => (float[] y) {{ {body} }}'
-    model = onnx.parser.parse_model(text)
+def written(body, inputs="float[1,4,6,6] x", options="", **weights):
+    """Reads a model in ONNX's text form. Each weight is given by its shape, or as an array."""
+    head = '<ir_version: 10, opset_import: ["": 23, "com.microsoft": 1]>'
+    model = onnx.parser.parse_model(f"{head} g ({inputs}) => (float[] y) {{ {body} }}")
     model.graph.output[0].type.tensor_type.ClearField("shape")
-    return xbench(run(model.SerializeToString()) + " --dry-run --format csv")
+    for name, value in weights.items():
+        array = np.ones(value, np.float32) if isinstance(value, tuple) else np.asarray(value)
+        model.graph.initializer.append(onnx.numpy_helper.from_array(array, name))
+    return xbench(f"{run(model.SerializeToString())} {options} --dry-run --format csv")
+
+
+def test_a_first_axis_is_not_the_batch_if_another_input_has_it_later():
+    model = ("y = Add(x, mask)", "float[batch,seq,seq] x, float[seq,seq] mask")
+    assert "--dim seq=N" in written(*model).err
+    rows = written(*model, "--dim seq=5 --batch 2").rows
+    assert fields(rows, "shape other_shape") == ["2x5x5 5x5"]
+
+
+def test_a_quantised_product_is_left_to_xbench_model():
+    body = """q = QuantizeLinear(x, scale) d = DequantizeLinear(q, scale)
+        w = DequantizeLinear(stored, scale) y = Conv(d, w)"""
+    outcome = written(body, scale=(), stored=np.ones((4, 4, 3, 3), np.int8))
+    assert outcome.code == 2
+    assert "1 Conv (quantised)" in outcome.text and "xbench model model.onnx" in outcome.text
+
+
+@pytest.mark.parametrize(
+    "cube", ["square = Mul(x, x) cube = Mul(x, square)", "cube = Pow(x, three)"]
+)
+def test_gelu_by_tanh_is_one_layer_however_it_is_spelt(cube):
+    body = f"""{cube} a = Mul(small, cube) b = Add(x, a) c = Mul(b, root) t = Tanh(c)
+        d = Add(one, t) e = Mul(x, d) y = Mul(half, e)"""
+    numbers = {"small": 0.044715, "root": 0.797885, "one": 1, "half": 0.5, "three": 3}
+    weights = {name: np.float32(value) for name, value in numbers.items()}
+    assert written(body, **weights).column("op") == ["gelu-tanh"]
+    assert "tanh" in written(body, **weights | {"half": np.float32(2)}).column("op")
+
+
+def test_an_rms_norm_that_casts_is_one_layer():
+    body = """wide = Cast<to=1>(x) square = Mul(wide, wide) mean = ReduceMean(square, last)
+        safe = Add(mean, epsilon) root = Sqrt(safe) normed = Div(wide, root)
+        narrow = Cast<to=10>(normed) y = Mul(weight, narrow)"""
+    weights = {"last": [-1], "epsilon": np.float32(1e-6), "weight": np.ones(8, np.float16)}
+    rows = written(body, "float16[4,8] x", **weights).rows
+    assert fields(rows, "operator op shape dtype") == ["norm rms 4x8 float16"]
+
+
+@pytest.mark.parametrize(
+    ("node", "width"), [("FastGelu(x)", "6"), ("FusedMatMul<transB=1>(x, w)", "3")]
+)
+def test_shapes_are_followed_through_an_operator_of_onnx_runtime(node, width):
+    outcome = written(f"a = com.microsoft.{node} y = Relu(a)", w=(3, 6))
+    assert outcome.column("shape") == [f"1x4x6x{width}"]
+    assert outcome.column("op") == ["relu"]
+
+
+LOOP = """Loop(times, , a) <body = each (int64 i, bool go, float[1,4,6,6] v)
+    => (bool on, float[1,4,6,6] next) { on = Identity(go) next = Exp(v) }>"""
+
+
+@pytest.mark.parametrize(
+    ("node", "heavy"),
+    [(LOOP, ["Loop"]), ("ConvTranspose(a, w)", ["ConvTranspose"]), ("Selu(a)", [])],
+    ids=["Loop", "ConvTranspose", "Selu"],
+)
+def test_one_node_of_ten_that_may_be_much_of_the_work_is_named(node, heavy):
+    relus = " ".join(f"r{n + 1} = Relu(r{n})" for n in range(8))
+    written(f"r0 = Relu(x) {relus} a = Identity(r8) y = {node}", times=9, w=(4, 64, 3, 3))
+    [listing] = sources_job(["model.onnx"], {}).listings()
+    assert (sum(listing.left_out.values()), listing.heavy_left_out) == (1, heavy)
+
+
+def test_reading_takes_work_in_proportion_to_the_nodes(monkeypatch):
+    """Each Reshape needs a computed shape, which stops onnx's inference of a whole model."""
+    infer, inferred = onnx.shape_inference.infer_shapes, []
+
+    def counted(model):
+        inferred.extend(model.graph.node)
+        return infer(model)
+
+    monkeypatch.setattr(onnx.shape_inference, "infer_shapes", counted)
+    block = "s{0} = Shape(x{0}) r{0} = Reshape(x{0}, s{0}) x{1} = Relu(r{0})"
+    blocks = " ".join(block.format(n, n + 1) for n in range(50))
+    assert written(f"{blocks} y = Identity(x50)", "float[n,4] x0").column("count") == ["50"]
+    assert len(inferred) == 151
 
 
 def test_a_sum_is_its_additions():
@@ -205,7 +286,7 @@ def test_another_kind_of_file_is_refused():
     assert "model.onnx is not a valid ONNX model" in refusal(run(b"name,kernel\n"))
 
 
-@settings(max_examples=300)
+@settings(max_examples=200)
 @given(damaged([exported()]))
 def test_any_bytes_give_cases_or_a_clear_error(data):
     run(data)

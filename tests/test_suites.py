@@ -1,10 +1,11 @@
 """Built-in suites and suite files."""
 
+import shutil
 from collections import Counter
 from pathlib import Path
 
 import pytest
-from support import DATA, FAULTY, QUICK, ROOT, listed, refusal, shell, xbench
+from support import DATA, FAULTY, PROGRAM, QUICK, ROOT, listed, refusal, shell, xbench
 
 from xbench.importers.sources import BUILT_IN
 
@@ -120,7 +121,9 @@ def test_bench_sh_goes_on_past_a_failure_and_passes_options_on():
     Path("my results/edge-conv.json").write_text("mine")
     # The last shards are empty for the small workloads, and hold one case for the others.
     options = f"-b {FAULTY} {QUICK} --shard 900/900"
-    outcome = shell(f"'{ROOT}/scripts/bench.sh' 'my results' {options}")
+    shutil.copy(ROOT / "scripts" / "bench.sh", ".")
+    Path("run.sh").symlink_to(PROGRAM)  # the real one would first set up a .venv
+    outcome = shell(f"./bench.sh 'my results' {options}")
     assert outcome.code == 1
     assert "Failed: edge-conv" in outcome.err
     assert Path("my results/edge-conv.json").read_text() == "mine"

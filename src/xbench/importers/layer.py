@@ -101,10 +101,11 @@ class Layers:
             said += tally("Left out", self._left_out)
             said += [f"Time it whole with: xbench model {shlex.quote(self.name)}"] * self._is_model
             raise UsageError(" ".join(said))
+        changed = ", ".join(f"{how} ({count})" for how, count in self._changes.most_common())
         listing = Listing(
             self.name,
             dict(self._left_out.most_common()),
-            notes=[*notes, *tally("Changed", self._changes)],
+            notes=[*notes, f"Changed: {changed}."] if changed else list(notes),
             is_model=self._is_model,
             heavy_left_out=self._heavy(),
         )
