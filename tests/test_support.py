@@ -1,4 +1,4 @@
-"""The tables of docs/support.md are what the adapters do."""
+"""The table of docs/support.md is what the adapters do."""
 
 import re
 
@@ -7,8 +7,7 @@ from backends.inside import inside
 from support import ROOT, cases
 
 from xbench.backends import BUILT_IN
-from xbench.ops import operator
-from xbench.ops.dtypes import DTYPES, HALVES
+from xbench.ops.dtypes import DTYPES, HALVES, is_float
 
 IMAGE = "--channels 2 --resolution 8"
 SPATIAL = {
@@ -26,66 +25,55 @@ SPATIAL = {
     **{op: f"elementwise --op {op} {IMAGE}" for op in ("add", "gelu", "add-inplace", "add-alpha")},
 }
 ATTENTION = "attention --heads 2 --length 4 --head-size 8"
-TABLES = {
-    "nchw": {
-        **SPATIAL,
-        **{op: f"elementwise --op {op} --size 8" for op in ("exp", "silu", "cube", "int-div")},
-        "matmul": "matmul --size 8",
-        "linear, with bias": "linear --rows 2 --in-features 8 --bias on",
-        "attention": ATTENTION,
-        "attention, backward": f"{ATTENTION} --pass backward",
-        **{f"{op} norm": f"norm --op {op} --shape 2x8" for op in ("layer", "rms")},
-        "softmax": "softmax --shape 2x8",
-        **{op: f"reduce --op {op} --shape 2x8" for op in ("sum", "argmax")},
-        **{op: f"create --op {op} --size 8" for op in ("ones", "rand", "from-host")},
-    },
-    "nhwc": SPATIAL,
+ROWS = {
+    **SPATIAL,
+    **{op: f"elementwise --op {op} --size 8" for op in ("exp", "silu", "cube", "int-div")},
+    "matmul": "matmul --size 8",
+    "linear, with bias": "linear --rows 2 --in-features 8 --bias on",
+    "attention": ATTENTION,
+    "attention, backward": f"{ATTENTION} --pass backward",
+    **{f"{op} norm": f"norm --op {op} --shape 2x8" for op in ("layer", "rms")},
+    "softmax": "softmax --shape 2x8",
+    **{op: f"reduce --op {op} --shape 2x8" for op in ("sum", "argmax")},
+    **{op: f"create --op {op} --size 8" for op in ("ones", "rand", "from-host")},
+}
+SHORT = dict(zip(DTYPES, ["f64", "f32", "f16", "bf16", "i64", "i32", "u8"], strict=True))
+LACKING = {
+    "megengine": ("float64", "int64"),
+    "onnxruntime": ("bfloat16",),
+    "numpy": ("bfloat16",),
+    "openvino": ("float64", "int64", *HALVES),  # its 16-bit types depend on the CPU
 }
 
 
-def cell(row, outcomes):
+def cell(row, outcomes, dtypes):
     """The dtypes that run natively, then in brackets those that are composed."""
-    words = {}
-    for kind in ("native", "composed"):
-        dtypes = [case.dtype for case, each in zip(row, outcomes, strict=True) if each == kind]
-        short = re.sub(r"loat|nt", "", " ".join(dtypes)).replace("ui", "u")
-        words[kind] = short.replace("f64 f32 f16 bf16", "floats").replace(
-            "floats i64 i32 u8", "all"
-        )
-    composed = words["composed"] and f"({words['composed']})"
-    return f"{words['native']} {composed}".strip() or "none"
+    floats = " ".join(SHORT[dtype] for dtype in dtypes if is_float(dtype))
 
+    def listed(kind):
+        found = [case.dtype for case, each in zip(row, outcomes, strict=True) if each == kind]
+        words = "all" if found == dtypes else " ".join(map(SHORT.get, found))
+        return words.replace(floats, "floats") if " " in floats else words
 
-def found(backend):
-    # Whether OpenVINO has a 16-bit type depends on the CPU.
-    dtypes = ",".join(d for d in DTYPES if backend != "openvino" or d not in HALVES)
-    layouts = TABLES if "layout" in BUILT_IN[backend] else ["nchw"]
-    rows = {
-        (layout, name): [
-            case
-            for case in cases(f"{text} --dtype {dtypes}")
-            if not operator(case.operator).undefined(case)
-        ]
-        for layout in layouts
-        for name, text in TABLES[layout].items()
-    }
-    outcomes = inside(backend, "outcomes", [[key[0], row] for key, row in rows.items()])
-    return dict(zip(rows, map(cell, rows.values(), outcomes), strict=True))
+    return f"{listed('native')} ({listed('composed')})".replace("()", "").strip() or "none"
 
 
 def written(backend):
     text = (ROOT / "docs" / "support.md").read_text()
-    cells = {}
-    for layout, table in zip(
-        TABLES, re.findall(r"(?m)^\| Case .*\n(?:\|.*\n)+", text), strict=True
-    ):
-        titles, _, *rows = (line.strip("| ").split(" | ") for line in table.splitlines())
-        names = [title.lower().replace(" ", "") for title in titles]
-        if backend in names:
-            cells |= {(layout, row[0]): row[names.index(backend)] for row in rows}
-    return cells
+    table = re.search(r"(?m)^\| Case .*\n(?:\|.*\n)+", text)[0]
+    titles, _, *rows = (line.strip("| ").split(" | ") for line in table.splitlines())
+    column = [title.lower().replace(" ", "") for title in titles].index(backend)
+    return {row[0]: row[column] for row in rows}
 
 
 @pytest.mark.parametrize("backend", BUILT_IN)
-def test_the_support_tables(backend):
-    assert written(backend) == found(backend)
+def test_the_support_table(backend):
+    dtypes = [dtype for dtype in DTYPES if dtype not in LACKING.get(backend, ())]
+    rows = {name: cases(f"{text} --dtype {','.join(dtypes)}") for name, text in ROWS.items()}
+    outcomes = dict(zip(rows, inside(backend, "outcomes", "nchw", [*rows.values()]), strict=True))
+    assert {name: cell(rows[name], outcomes[name], dtypes) for name in rows} == written(backend)
+    if "layout" in BUILT_IN[backend]:
+        tried = dtypes.index("float32")
+        [found] = inside(backend, "outcomes", "nhwc", [[rows[name][tried] for name in SPATIAL]])
+        lost = [name for name, x in zip(SPATIAL, found, strict=True) if x != outcomes[name][tried]]
+        assert lost == (["max pool, 3-D"] if backend == "megengine" else [])

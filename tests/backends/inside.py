@@ -5,22 +5,27 @@
 
 import json
 import os
-import subprocess
 import sys
 import time
+import traceback
+from functools import cache
 from importlib import import_module
 from pathlib import Path
+from subprocess import PIPE, Popen
 
 import numpy as np
 
 from xbench.backends.base import Settings, Unsupported
+from xbench.ops import operator
 from xbench.ops.case import Case, Spec
 from xbench.ops.dtypes import EVERY_DTYPE
 from xbench.workloads.operator import check
 from xbench.workloads.operator.cell import LoadedCell
 
 
-def inside(backend, function, *arguments):
+@cache
+def server(backend):
+    """It imports the framework once, forks for each request, and ends with the tests."""
     from support import ROOT, Quiet
 
     from xbench.envs import build, pythons, recipes, store
@@ -28,17 +33,18 @@ def inside(backend, function, *arguments):
     environment = store.Environment(backend, recipes.RECIPES[backend].version)
     here = pythons.has_here(backend)
     python = sys.executable if here else build.provide(environment, Quiet(), may_install=True)
-    request = json.dumps([backend, function, *arguments], default=Case.to_json)
     variables = {"PYTHONPATH": str(ROOT / "src"), "OPENBLAS_NUM_THREADS": "1"}
-    done = subprocess.run(
-        [python, "-W", "ignore", __file__],
-        input=request,
-        env=os.environ | variables,
-        capture_output=True,
-        text=True,
-    )
-    assert done.returncode == 0, done.stderr[-3000:]
-    return json.loads(Path("reply.json").read_text())
+    variables["XLA_FLAGS"] = "--xla_backend_optimization_level=0"  # nothing here is timed
+    command = [python, "-W", "ignore", __file__, backend]
+    return Popen(command, stdin=PIPE, stdout=PIPE, env=os.environ | variables, text=True)
+
+
+def inside(backend, function, *arguments):
+    process, reply = server(backend), Path("reply.json").absolute()
+    request = json.dumps([str(reply), function, *arguments], default=Case.to_json)
+    print(request, file=process.stdin, flush=True)
+    assert process.stdout.readline() == "0\n", reply.exists() and reply.read_text()
+    return json.loads(reply.read_text())
 
 
 class Layer(LoadedCell):
@@ -57,6 +63,8 @@ class Layer(LoadedCell):
 
 def outcome(adapter, case, layout):
     """'native' or 'composed' if the output is right, or None if the case is declined."""
+    if operator(case.operator).undefined(case):
+        return None
     try:
         layer = Layer(adapter, case, layout=layout)
         arrays, operands = layer.draw()
@@ -71,10 +79,8 @@ def outcome(adapter, case, layout):
     return "composed" if composed else "native"
 
 
-def outcomes(adapter, rows):
-    return [
-        [outcome(adapter, Case.from_json(case), layout) for case in cases] for layout, cases in rows
-    ]
+def outcomes(adapter, layout, rows):
+    return [[outcome(adapter, Case.from_json(case), layout) for case in row] for row in rows]
 
 
 def in_turn(adapter, cases):
@@ -171,8 +177,22 @@ def threads_added(adapter, case):
     return np.diff(counts).tolist()
 
 
-if __name__ == "__main__":
-    name, function, *arguments = json.load(sys.stdin)
+def serve(name):
+    statuses = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)  # a framework may print
     module = import_module(f"xbench.backends.{name}")
     [adapter] = (value for key, value in vars(module).items() if key.lower() == f"{name}backend")
-    Path("reply.json").write_text(json.dumps(globals()[function](adapter, *arguments)))
+    adapter.preload(Settings("cpu", 1), backward=True)
+    for reply, function, *arguments in map(json.loads, sys.stdin):
+        if not os.fork():
+            try:
+                Path(reply).write_text(json.dumps(globals()[function](adapter, *arguments)))
+                os._exit(0)
+            except Exception:
+                Path(reply).write_text(traceback.format_exc())
+                os._exit(1)
+        print(os.wait()[1], file=statuses, flush=True)
+
+
+if __name__ == "__main__":
+    serve(sys.argv[1])
