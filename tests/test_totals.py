@@ -82,8 +82,8 @@ def test_a_total_repeats_the_caveat_on_a_large_layer():
 
 def test_a_narrow_terminal_keeps_each_layers_name_operator_and_shape():
     name = "encoder.layer.0.attention.attention.query"
-    outcome = show(model([("net", name, "matrix product", 3, (4, 1))]))
-    assert f"{name} product 64@56 k1 3 4.00 1.00 4.0× faster" in outcome.text
+    outcome = show(model([("net", name, "matrix product", 3, (4, 1)), NET[0]]))
+    assert f"{name} product 64@56 k1 3 4.00 86% 1.00 4.0× faster" in outcome.text
     assert max(map(len, outcome.out.splitlines())) <= 80
 
 
@@ -187,6 +187,20 @@ def test_two_designs_end_with_their_totals_and_ratio_on_each_target():
     ]
     partial = model(DESIGNS, listings=[Listing("a.csv"), Listing("b.csv", covered=0.5)])
     assert [row[-1] for row in tables(partial)[-1]] == ["no winner"] * 2
+
+
+def test_a_sweep_over_two_designs_has_a_line_for_each_row_in_80_columns():
+    layers = [
+        (f"/home/me/designs/{listing}", name, "dwconv", 1, (batch * ms, batch * 0.0884))
+        for batch in (1, 8)
+        for listing, name, ms in (("square.csv", "all", 76), *(("strips.csv", x, 2) for x in "ab"))
+    ]
+    made = model(layers, ["torch", "onnxruntime"], spread=0.3)
+    for number, layer in enumerate(made.layers):
+        layer.name, layer.variant = f"stage1.{layer.name}", f"batch {1 if number < 3 else 8}"
+    report = build_report(made).fitted(80)
+    assert max(table.width() for table in report.tables + report.closing) <= 80
+    assert [x.title for x in report.closing[0].columns[2:4]] == ["square.csv ms", "strips.csv ms"]
 
 
 def test_a_case_that_two_designs_share_counts_in_both():

@@ -6,6 +6,7 @@ import dataclasses
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from math import hypot, log
+from os.path import basename
 
 from msgspec.structs import replace
 
@@ -172,7 +173,11 @@ def side_by_side(lists: list[Grid]) -> list[Grid]:
     # The lists that one command timed together get a column each.
     for together in grouped(lists, lambda grid: grid.title if grid.listing else id(grid)).values():
         if len(together) > 1:
-            designs[tuple(grid.list_name for grid in together)] += _design_rows(together)
+            paths = [grid.list_name for grid in together]
+            names = tuple(map(basename, paths))
+            designs[names if len(set(names)) == len(paths) else tuple(paths)] += _design_rows(
+                together
+            )
         else:
             alone += together
     found = [Grid(TITLE, list(names), rows) for names, rows in designs.items()]

@@ -34,7 +34,7 @@ def sentences(listing: Listing, layers: list[Layer]) -> list[str]:
         heavy = words.listed(listing.heavy_left_out)
         said.append(f"{heavy} may be much of the work, so the total names no winner.")
     if legacy.is_model(listing):
-        said.append(f"To see which runtime runs {listing.name} fastest, use xbench model.")
+        said.append("No sum of layers ranks the runtimes: use xbench model for that.")
     return [" ".join(said)] * bool(said) + listing.notes
 
 

@@ -18,7 +18,10 @@ def heading(grid: Grid) -> str:
 def keyed_table(grid: Grid, columns: list[Column], texts: list[list[Text]]) -> Table:
     """The given columns, after those that say which row is which."""
     varying = grid.axes()[1]
-    keys = [Column(words.title(n), True, left=words.is_bare(n, grid.display)) for n in varying]
+    are_words = [
+        any(isinstance(x, str) and x[:1].isalpha() for x in grid.values(n)) for n in varying
+    ]
+    keys = [Column(words.title(n), True, left) for n, left in zip(varying, are_words, strict=True)]
     rows = [
         [_key(n, row) for n in varying] + own for row, own in zip(grid.rows, texts, strict=True)
     ]

@@ -48,33 +48,42 @@ def _family_table(grid: Grid, families: dict[str, list[Row]], report: Report) ->
 
 
 def _layer_table(grid: Grid, report: Report) -> Table:
+    """What all the layers share stands in the heading, and takes no column."""
     display, shared = grid.display, grid.shared(grid.display.beside)
     differing = [name for name in display.beside if name not in shared]
     in_all = {n: v for n, v in shared.items() if all(n in row.params for row in grid.rows)}
-
-    def names(row: Row) -> list[str]:
-        shape = filter(None, [row.display.shape, *words.notable(row.typed, row.display, differing)])
-        return [row.layer.name if row.layer else "", row.display.name, ", ".join(shape)]
-
-    columns, texts = _with_total(grid, grid.rows, report)
-    keys = [*map(names, grid.rows), ["total", "", ""]]
-    counts = [*(totals.layer_count([row]) for row in grid.rows), totals.layer_count(grid.rows)]
-    parts = [grid.list_name] * bool(grid.listing) + [words.counted(counts[-1], "layer")]
+    operator, *others = {row.display.name for row in grid.rows}
+    count = totals.layer_count(grid.rows)
+    layers = words.counted(count, "layer" if others else f"{operator} layer".strip())
+    parts = [grid.list_name] * bool(grid.listing) + [layers]
     heading = SEPARATOR.join(parts + words.notable(in_all | grid.variant, display))
     in_some = words.notable(shared, display, shared.keys() - in_all - grid.variant.keys())
     remarks = [f"In the layers that have them: {', '.join(in_some)}."] * bool(in_some)
 
-    def table(key_columns: list[Column], keys: list[list[str]]) -> Table:
-        *rows, total = (
-            [*map(Text, key), Text(str(count), number=count), *own]
-            for key, count, own in zip(keys, counts, texts, strict=True)
-        )
-        titles = [*key_columns, Column("count"), *columns]
-        return Table(heading, titles, rows, [total] * (counts[-1] > 1), remarks)
+    columns, texts = _with_total(grid, grid.rows, report)
+    if count > len(grid.rows):
+        columns.insert(0, Column("count"))
+        for own, n in zip(
+            texts, [*(totals.layer_count([x]) for x in grid.rows), count], strict=True
+        ):
+            own.insert(0, Text(str(n), number=n))
 
-    joined = [[SEPARATOR.join(filter(None, [n, f"{op} {shape}".strip()]))] for n, op, shape in keys]
+    def names(row: Row) -> list[str]:
+        shape = filter(None, [row.display.shape, *words.notable(row.typed, row.display, differing)])
+        name = row.layer.name if row.layer else ""
+        return [name, *[row.display.name] * bool(others), ", ".join(shape)]
+
+    def table(key_columns: list[Column], keys: list[list[str]]) -> Table:
+        *rows, total = ([*map(Text, key), *own] for key, own in zip(keys, texts, strict=True))
+        return Table(heading, key_columns + columns, rows, [total] * (count > 1), remarks)
+
+    titles = ["layer", *["operator"] * bool(others), "shape"]
+    keys = [*map(names, grid.rows), ["total", *[""] * len(titles[1:])]]
+    joined = [
+        [SEPARATOR.join(filter(None, [name, " ".join(rest).strip()]))] for name, *rest in keys
+    ]
     brief = table([LAYER], joined)
-    if not any(name for name, _, _ in keys[:-1]):
+    if not any(name for name, *_ in keys[:-1]):
         return brief
-    apart = [Column(title, is_key=True, left=True) for title in ("layer", "operator", "shape")]
+    apart = [Column(title, is_key=True, left=True) for title in titles]
     return replace(table(apart, keys), brief=lambda: brief)

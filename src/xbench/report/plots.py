@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from math import ceil, nan
 from typing import Any, NamedTuple
 
@@ -121,8 +121,8 @@ def figure_of(document: Document) -> Figure:
 def _legend(labels: list[str], width: float) -> tuple[list[str], int]:
     """Its labels, and how many fit in a line. Without the space, matplotlib would hide _name."""
     texts = [" " + _wrapped(label, int((width - 1) / LETTER_WIDTH)) for label in labels]
-    longest = max(map(len, texts), default=0)
-    return texts, max(1, min(len(labels), int(width / (longest * LETTER_WIDTH + 0.7))))
+    widest = sorted((len(text) * LETTER_WIDTH + 0.7 for text in texts), reverse=True)
+    return texts, max(1, sum(taken <= width for taken in accumulate(widest)))
 
 
 def _saved(figure: Figure, kind: str) -> bytes:

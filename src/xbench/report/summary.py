@@ -117,7 +117,7 @@ def _where_the_lead_changes(race: Grid) -> Iterator[str]:
     places = grouped(leads(what), lambda lead: race.columns[lead[0]])
     clauses = [f"{x} for {words.listed([text for *_, text in own])}" for x, own in places.items()]
     if len(clauses) > 1:
-        yield f"The lead changes with the {words.title(what)}: {'; '.join(clauses)}."
+        yield f"The lead changes with {words.title(what)}: {'; '.join(clauses)}."
 
 
 def _across_machines(found: list[Grid]) -> Iterator[str]:

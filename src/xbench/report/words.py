@@ -91,7 +91,7 @@ def verdict(name: str | None, ratio: Interval | None) -> str:
         return f"unclear {span(ratio)}"
     if ratio.spread > VAGUE:
         low, high = sorted(max(end, 1 / end) for end in (ratio.low, ratio.high))
-        return f"{digits(low, 2)}-{digits(high, 2)}× {name}"
+        return f"{digits(low, 3 if low < 1.1 else 2)}-{digits(high, 2)}× {name}"
     return f"{factor(ratio)} {name}"
 
 
@@ -111,10 +111,6 @@ def title(name: str) -> str:
     return name.replace("_", " ")
 
 
-def is_bare(name: str, display: Display) -> bool:
-    return name == TARGET or name in display.bare
-
-
 def value(name: str, given: Value | None, display: Display) -> str:
     if given is None:
         return ""
@@ -126,7 +122,7 @@ def value(name: str, given: Value | None, display: Display) -> str:
 
 def phrases(axes: Axes, display: Display) -> list[str]:
     return [
-        f"{title(name)} " * (not is_bare(name, display)) + value(name, given, display)
+        f"{title(name)} " * (name not in (TARGET, *display.bare)) + value(name, given, display)
         for name, given in axes.items()
     ]
 
