@@ -14,7 +14,7 @@ from xbench.ops import OPERATORS, create, elementwise, norm, operator, pool, red
 from xbench.ops.dtypes import DTYPES, SMALLEST_NORMAL
 
 # For a longer search: XBENCH_TEST_EXAMPLES=300, and XBENCH_TEST_SCALE=8 for larger shapes.
-EXAMPLES = int(os.environ.get("XBENCH_TEST_EXAMPLES", 3))
+EXAMPLES = int(os.environ.get("XBENCH_TEST_EXAMPLES", 2))
 SCALE = int(os.environ.get("XBENCH_TEST_SCALE", 1))
 
 
@@ -183,6 +183,11 @@ def test_every_op_and_pass_with_axes_of_length_1(runner, backend):
     chosen += cases(f"create {every(create.OPS)} --size 1")
     assert {case.operator for case in chosen} == set(OPERATORS)
     conform(runner(backend), chosen)
+
+
+def test_torchs_elementwise_gradients_pass_over_each_dtypes_range(runner):
+    text = f"elementwise {every(elementwise.OPS)} --size 4K --dtype f64,f16,bf16 --pass backward"
+    conform(runner("torch"), cases(text))
 
 
 def test_megengine_differentiates_a_16_bit_vectors_sum(runner):

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from math import isqrt, prod
+from math import isqrt, log, log2, prod
 from typing import Any
 
 import numpy as np
@@ -211,6 +211,8 @@ class Elementwise(Operator):
         bits = reach(result.dtype) - (2 if len(specs) > 1 and result.dtype != "uint8" else 0)
         if result.dtype != "uint8":
             bits //= function.degree + case.backward
+        if case.op == "exp" and case.backward:  # an output that overflows spoils its gradient
+            bits = min(bits, int(log2(reach(result.dtype) * log(2))))
         zeros = not (case.backward or function.positive or case.op in ("div", "int-div"))
         arrays = [values.wide(spec, rng, min(bits, function.bits), zeros) for spec in specs]
         yield self._in_domain(case, arrays)
