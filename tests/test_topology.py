@@ -11,6 +11,7 @@ from support import FAULTY, xbench
 from xbench.analysis.compare import compare
 from xbench.plan.targets import parse_targets
 from xbench.runtime import machine, placement
+from xbench.worker.protocol import Describe
 
 
 def core(*cpus, socket=0, capacity=None):
@@ -166,3 +167,23 @@ def test_each_worker_really_starts_on_its_own_cores(monkeypatch):
     command = "elementwise --op add --size 8 -b mask.py --threads 1,2 --device cpu --max-time 1ms"
     versions = xbench(f"{command} --format csv").column("version")
     assert versions == [f"{second}", f"{first}+{second}"]
+
+
+LOG_STACK = """
+def recorded(self):
+    with open("stacks", "a") as log:
+        print(Path("/proc/self/syscall").read_text().split()[-2], file=log)
+    return Backend.recorded(self)
+
+Faulty.recorded = recorded
+"""
+
+
+@pytest.mark.skipif(not os.path.exists("/proc/self/syscall"), reason="it shows the stack pointer")
+def test_fresh_processes_do_not_share_one_stack_address(runner):
+    file = Path("stack.py").absolute()
+    file.write_text(Path(FAULTY.strip("'")).read_text() + LOG_STACK)
+    for _ in range(20):
+        runner(str(file)).ask(Describe())
+    offsets = {int(pointer, 16) % 4096 for pointer in Path("stacks").read_text().split()}
+    assert len(offsets) > 3

@@ -139,8 +139,12 @@ def _serve_round(descriptor: int, backend: type[Backend], load: Load, request: F
     os.set_inheritable(descriptor, False)
     channel = Channel(socket.socket(fileno=descriptor))
     session = Session(backend, request.settings, threads.Threads(load.cores, load.held_cores))
-    while True:
-        channel.send(session.answer(channel.receive()))
+
+    def answer_requests() -> None:
+        while True:
+            channel.send(session.answer(channel.receive()))
+
+    system.on_shifted_stack(answer_requests)
 
 
 def _end(request: End) -> int:

@@ -6,7 +6,7 @@ import ctypes
 import re
 import resource
 import signal
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from random import SystemRandom
@@ -15,6 +15,7 @@ _libc = ctypes.CDLL(None)
 
 PR_SET_PDEATHSIG = 1
 M_TRIM_THRESHOLD, M_MMAP_MAX, M_PERTURB, M_ARENA_MAX = -1, -4, -6, -8
+MOST_FRAMES = 32  # of a few hundred bytes each, so they span some pages
 
 
 def _call(name: str, *arguments: int) -> int | None:
@@ -50,6 +51,20 @@ def shift_heap(size: int) -> None:
     # A spacer at least as large comes from the same part of the heap. It is never touched.
     size = min(size, 64 << 20)
     _call("malloc", size + SystemRandom().randrange(max(4096, size // 4)))
+
+
+def on_shifted_stack(work: Callable[[], None]) -> None:
+    """The stack's address has slowed a small kernel by a third. Without a random shift, the size
+    of the environment would decide it for every round alike.
+    """
+
+    def descend(frames: int) -> None:
+        if frames:
+            list(map(descend, [frames - 1]))  # a direct call takes no C stack since Python 3.11
+        else:
+            work()
+
+    descend(SystemRandom().randrange(MOST_FRAMES))
 
 
 def fill_small_bins() -> None:
