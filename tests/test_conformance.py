@@ -137,6 +137,9 @@ def lacks(backend, case):
         case.operator in ("dwconv", "conv2d", "pool") or case.params.get("op") == "gelu"
     ):
         return True
+    if (backend, case.params.get("op"), case.params.get("dims")) == ("torch", "fractional-max", 3):
+        axes = zip(case.resolution, case.kernel, case.output_size, strict=True)
+        return any(length < kernel + outputs for length, kernel, outputs in axes)
     return case.backward and backend in ("onnxruntime", "openvino", "numpy")
 
 
