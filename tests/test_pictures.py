@@ -186,6 +186,17 @@ def test_words_get_bars_and_a_further_axis_gets_panels():
     assert len(drawn(made)[0].patches) == 12
 
 
+def test_a_bars_label_omits_what_goes_without_saying_and_breaks_between_parameters():
+    made = suite("elementwise --op add --dtype f32,f64 --other-dtype f32,f64", lambda *_: 1)
+    assert [label.get_text() for label in plots.figure_of(made).axes[0].get_yticklabels()] == [
+        *("float32", "float32, other dtype float64", "float64, other dtype float32", "float64")
+    ]
+    made = model([("net", "stem", "convolution", 1, (1,))], ["torch:layout=nhwc"])
+    made.layers[0].variant = "resolution 224, batch 8"
+    [label] = plots.figure_of(made).axes[0].get_yticklabels()
+    assert label.get_text() == "resolution 224, batch 8\ntorch:layout=nhwc"
+
+
 def test_a_value_that_follows_from_the_axis_makes_no_panels():
     made = document(dict.fromkeys(range(1, 7), (1, 2)))
     for number, result in enumerate(made.cases):

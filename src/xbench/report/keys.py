@@ -54,7 +54,8 @@ def labels(grid: Grid) -> list[str]:
     """A short text for each row, which no other row has."""
     varying = grid.axes()[1]
     if len(varying) < 3:
-        return [words.named(row, varying) for row in grid.rows]
+        notable = (", ".join(words.notable(row.params, row.display, varying)) for row in grid.rows)
+        return [x or words.named(row, varying) for x, row in zip(notable, grid.rows, strict=True)]
     fields = [f for f in ("name", "shape") if len({getattr(r.display, f) for r in grid.rows}) > 1]
     briefs = [" ".join(getattr(row.display, field) for field in fields) for row in grid.rows]
 

@@ -26,7 +26,7 @@ def page(document: Document) -> str:
     sweeps = [grid for grid in found if not grid.is_layers]
     subjects = [listing.name for listing in document.listings] or ["layers"] * bool(document.layers)
     title = words.listed([*subjects, *(grid.title for grid in sweeps)]) or "no cases"
-    slow = remarks.for_each_machine(document, remarks.missed_full_speed)
+    slow = remarks.machine_speed(document)
     environment = Environment(
         autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
@@ -52,7 +52,7 @@ def _heat_maps(grid: Grid) -> Iterator[Table]:
     if (
         None in values
         or len(values) > MOST_SQUARES
-        or len(grid.rows) < len(parts) * len(values) / 2
+        or len(grid.rows) <= len(parts) * len(values) / 2
     ):
         return
     titles = [Column(words.value(axis, value, grid.display)) for value in [None, *values]]

@@ -141,7 +141,8 @@ def _style() -> Iterator[None]:
 
 
 def _wrapped(text: str, width: int) -> str:
-    return textwrap.fill(words.printable(text), width)
+    """Unlike a terminal, a picture cannot wrap a long word by itself."""
+    return "\n".join(textwrap.fill(line, width) for line in words.wrapped(text, width, indent=""))
 
 
 def _cut(count: int, most: int, what: str) -> str:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from statistics import fmean, median
 
 from xbench.report import words
 from xbench.report.model import Report
-from xbench.results.document import Cell, Document, Result
+from xbench.results.document import Cell, Document
 from xbench.results.legacy import display_of
 
 MOST_SKIPPED = 5
@@ -43,7 +43,7 @@ def alerts(document: Document, report: Report) -> list[str]:
 
 
 def remarks(document: Document) -> list[str]:
-    found = [*_intervals(document), *for_each_machine(document, machine_speed)]
+    found = [*_intervals(document), *machine_speed(document)]
     found += [f"Skipped: {reason}" for reason in document.skipped[:MOST_SKIPPED]]
     if len(document.skipped) > MOST_SKIPPED:
         found.append(f"Skipped for {len(document.skipped) - MOST_SKIPPED} more such reasons.")
@@ -52,50 +52,37 @@ def remarks(document: Document) -> list[str]:
     return found + [TRY_BEST] * _has_layout_to_race(document)
 
 
-def for_each_machine(document: Document, say: Callable[[Document], Iterator[str]]) -> Iterator[str]:
-    for name, part in (document.parts or {"": document}).items():
-        yield from (f"{name}: " * bool(name) + text for text in say(part))
-
-
 def _intervals(document: Document) -> Iterator[str]:
     spreads = [cell.time_ms.spread for _, cell in document.cells() if cell.time_ms]
-    level = "95% " * all(result.estimator != "fastest" for result in _timed(document))
     if narrow := [spread for spread in spreads if spread <= words.NOTABLE]:
         unless = ", unless marked" * (len(narrow) < len(spreads))
-        named = f" ({level}interval)" * bool(level)
-        yield f"Each time is good to {words.plus_minus(max(narrow))}{named}{unless}."
+        yield f"Each time is good to {words.plus_minus(max(narrow))}{unless}."
     elif spreads:
-        yield f"Beside each time stands its {level}interval."
+        yield "Beside each time stands its interval."
 
 
 def machine_speed(document: Document) -> Iterator[str]:
-    timed = [result for result in _timed(document) if result.estimator != "fastest"]
-    if timed and (share := fmean(result.slow_share for result in timed)) > OFTEN_SLOW:
-        rest = "These times are from the rest; " * all(result.saw_full_speed for result in timed)
-        yield (
-            f"The machine was slow for {share:.0%} of the run. "
-            f"{rest}typical_ms in --format csv covers all of it."
-        )
-    yield from missed_full_speed(document)
-
-
-def missed_full_speed(document: Document) -> Iterator[str]:
-    timed = _timed(document)
-    if not (slow := [result for result in timed if not result.saw_full_speed]):
+    if document.parts:
+        yield from (f"{n}: {x}" for n, part in document.parts.items() for x in machine_speed(part))
         return
+    timed = [result for result in document.cases if any(cell.time_ms for cell in result.cells)]
+    slow = [result for result in timed if not result.saw_full_speed]
+    shares = [result.slow_share for result in timed if result.estimator != "fastest"]
+    if shares and fmean(shares) > OFTEN_SLOW:
+        yield (
+            f"The machine was slow for {fmean(shares):.0%} of the run. "
+            f"{'These times are from the rest; ' * (not slow)}"
+            "typical_ms in --format csv covers all of it."
+        )
     where = f" in {len(slow)} of {len(timed)} cases" * (len(slow) < len(timed))
-    if all(result.estimator == "fastest" for result in slow):
+    if any(result.estimator != "fastest" for result in slow):
+        yield f"The machine never reached full speed{where}, so the times may be too high."
+    elif slow:
         times = words.digits(median(result.host_slowness for result in slow), 2)
         yield (
             f"The host was {times}× slower than lately{where}; "
             "a longer --max-time goes on until it recovers."
         )
-    else:
-        yield f"The machine never reached full speed{where}, so the times may be too high."
-
-
-def _timed(document: Document) -> list[Result]:
-    return [result for result in document.cases if any(cell.time_ms for cell in result.cells)]
 
 
 def _has_layout_to_race(document: Document) -> bool:

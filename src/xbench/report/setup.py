@@ -40,7 +40,7 @@ def _covers(document: Document) -> str:
     units = list(dict.fromkeys(display.unit for display in displays if display.unit))
     depths = {r.depth for r, own in zip(document.cases, displays, strict=True) if not own.unit}
     if max(depths, default=1) > 1 and not document.layers:
-        units.append(f"{max(depths)} layers" if len(depths) == 1 else "its depth in layers")
+        units.append(f"{max(depths)} layers" if len(depths) == 1 else "as many layers as its depth")
     elif depths and units:
         units.append("one layer")
     covers = f"covers {' or '.join(units)} and" if units else "includes"

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import textwrap
 from collections.abc import Iterator
 
 from rich.cells import cell_len
 from rich.text import Text as Line
 
 from xbench.report.model import GAP, LEAST_ROOM, Report, Table, Text
-from xbench.report.words import SEPARATOR, printable
+from xbench.report.words import SEPARATOR, wrapped
 
 STYLES = {
     "faster": "green",
@@ -21,9 +20,7 @@ STYLES = {
 
 def lines(report: Report, width: int) -> Iterator[Line]:
     report = report.fitted(width)
-    sections = [
-        [Line(part, "bold red") for x in report.alerts for part in _wrapped(printable(x), width)]
-    ]
+    sections = [[Line(part, "bold red") for x in report.alerts for part in wrapped(x, width)]]
     for number, table in enumerate(report.tables):
         sections += _table(table, None if number else report, width)
     sections += (_paragraphs(x, width) for x in (report.footnotes, report.remarks, report.summary))
@@ -35,32 +32,16 @@ def lines(report: Report, width: int) -> Iterator[Line]:
 
 def _table(table: Table, opens: Report | None, width: int) -> Iterator[list[Line]]:
     """The first table of a report also has its set-up and its legend."""
-    heading = [Line(part, "bold") for part in _wrapped_at_dots(table.heading, width)]
+    heading = [Line(part, "bold") for part in wrapped(table.heading, width)]
     setup, legend = (opens.setup, opens.legend) if opens else ([], [])
-    yield heading + [Line(part) for text in setup for part in _wrapped_at_dots(text, width)]
+    yield heading + [Line(part) for text in setup for part in wrapped(text, width)]
     yield [Line(text) for text in legend]
     yield from (list(_block_lines(table, block, width)) for block in table.blocks(width))
     yield _paragraphs(table.remarks, width)
 
 
 def _paragraphs(texts: list[str], width: int) -> list[Line]:
-    return [Line(part) for text in texts for part in _wrapped(printable(text), width)]
-
-
-def _wrapped(text: str, width: int) -> list[str]:
-    return textwrap.wrap(
-        text, width, subsequent_indent="    ", break_long_words=False, break_on_hyphens=False
-    )
-
-
-def _wrapped_at_dots(text: str, width: int) -> list[str]:
-    rows: list[str] = []
-    for part in printable(text).split(SEPARATOR):
-        if rows and cell_len(rows[-1] + SEPARATOR + part) <= width:
-            rows[-1] += SEPARATOR + part
-        else:
-            rows += _wrapped(part, width)
-    return rows
+    return [Line(part) for text in texts for part in wrapped(text, width)]
 
 
 def _block_lines(table: Table, block: list[int], width: int) -> Iterator[Line]:
@@ -102,5 +83,5 @@ def _spilled(label: str, room: int, width: int) -> tuple[list[str], str]:
     start, _, end = label.rpartition(SEPARATOR)
     end = "  " * bool(start) + end
     if cell_len(end) <= room:
-        return _wrapped_at_dots(start, width), end
-    return _wrapped_at_dots(label, width), ""
+        return wrapped(start, width), end
+    return wrapped(label, width), ""

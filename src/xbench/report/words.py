@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import re
+import textwrap
 from collections.abc import Container
 from math import ceil, floor, isclose, log10
+
+from rich.cells import cell_len
 
 from xbench.analysis import stats
 from xbench.analysis.grid import TARGET, Axes, Row, is_neutral
@@ -23,6 +26,20 @@ def printable(text: str) -> str:
         lambda match: ascii(match[0])[1:-1],
         text,
     )
+
+
+def wrapped(text: str, width: int, indent: str = "    ") -> list[str]:
+    """Lines that break at a separator where they can, and never inside a word."""
+    wrapper = textwrap.TextWrapper(
+        width, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False
+    )
+    lines: list[str] = []
+    for part in printable(text).split(SEPARATOR):
+        if lines and cell_len(lines[-1] + SEPARATOR + part) <= width:
+            lines[-1] += SEPARATOR + part
+        else:
+            lines += wrapper.wrap(part)
+    return lines
 
 
 def counted(count: int, noun: str) -> str:
