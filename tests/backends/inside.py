@@ -12,6 +12,7 @@ from functools import cache
 from importlib import import_module
 from pathlib import Path
 from subprocess import PIPE, Popen
+from tempfile import NamedTemporaryFile
 
 import numpy as np
 
@@ -40,11 +41,12 @@ def server(backend):
 
 
 def inside(backend, function, *arguments):
-    process, reply = server(backend), Path("reply.json").absolute()
-    request = json.dumps([str(reply), function, *arguments], default=Case.to_json)
-    print(request, file=process.stdin, flush=True)
-    assert process.stdout.readline() == "0\n", reply.exists() and reply.read_text()
-    return json.loads(reply.read_text())
+    process = server(backend)
+    with NamedTemporaryFile("r") as reply:
+        request = json.dumps([reply.name, function, *arguments], default=Case.to_json)
+        print(request, file=process.stdin, flush=True)
+        assert process.stdout.readline() == "0\n", reply.read()
+        return json.load(reply)
 
 
 class Layer(LoadedCell):
