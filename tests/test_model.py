@@ -112,6 +112,15 @@ def test_tokens_span_their_table_and_a_mask_hides_nothing():
     ]
 
 
+def test_a_length_spans_its_sequence_or_is_asked_for():
+    padded = "(float[T,batch,64] x, int32[batch] lens) => (float[?,?,?,?] y) {y = RNN(x,w,w,,lens)}"
+    onnx_file("free.onnx", padded)
+    onnx_file("fixed.onnx", padded.replace("T,", "35,"))
+    assert OnnxFile("free.onnx", "free.onnx").feeds(2, {"T": 35}, [])[1].bounds == (35, 35)
+    assert "--input lens=1:N..N" in xbench("model fixed.onnx --dry-run").err
+    assert "N..N" not in xbench("model fixed.onnx --input lens=1:35..35 --dry-run").err
+
+
 def test_an_axis_with_a_usual_name_has_a_default_which_is_told():
     image = "(float[batch_size, num_channels, height, width] x) => (float[?,?,?,?] y) {y = Relu(x)}"
     onnx_file("image.onnx", image)

@@ -145,8 +145,7 @@ def model_job(
         several = len({file.inputs for file in files}) > 1
         return [f"Inputs{f' of {x.name}' * several}{x.inputs}." for x in files if x.inputs]
 
-    assumed = {axis: size for graph in graphs for axis, size in graph.assumed.items()}
-    notices = [f"{x} is taken as {n}; set it with --dim {x}=N." for x, n in assumed.items()]
+    notices = list(dict.fromkeys(text for graph in graphs for text in graph.notices))
     return Job(list(command), options, columns, plan, notices=notices, prepare=prepare)
 
 

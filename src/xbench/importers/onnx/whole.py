@@ -19,6 +19,7 @@ from xbench.workloads.inputs import Input
 from xbench.workloads.model.workload import DRAWN_AS
 
 QUANTISED = re.compile(r"Quant|^Q[A-Z]|Integer|NBits|Bnb4")
+LENGTH = re.compile(r"(?<![a-z])(seq)?len(s|gths?)?$", re.I)
 KEEP_VALUES = ("Cast", "DequantizeLinear", "Identity", "Flatten", "Reshape", "Squeeze", "Unsqueeze")
 # For free axes that are left unset. Some text encoders have no more than 64 positions.
 USUAL_SIZES = dict.fromkeys(("sequence_length", "sequence", "seq_length", "seq_len", "seq"), 64)
@@ -42,9 +43,9 @@ class OnnxFile:
         self.dtypes += ["int8"] * any(QUANTISED.search(str(node.op_type)) for node in nodes)
         self.table_rows = _table_rows(nodes, weights)
         # Any other axis, such as a cache's length, may have to fit these.
-        free = [axis for axis in self.inputs.free if axis not in self.inputs.batch]
+        self._free = free = [axis for axis in self.inputs.free if axis not in self.inputs.batch]
         self._usual = {x: USUAL_SIZES[x] for x in free} if set(free) <= set(USUAL_SIZES) else {}
-        self.assumed: dict[str, int] = {}  # those of them that `feeds` has used
+        self.notices: list[str] = []  # on what `feeds` has assumed
 
     def _beside(self, location: str) -> str:
         """A model that is a link, as in Hugging Face's cache, has both folders for its own."""
@@ -83,13 +84,18 @@ class OnnxFile:
             )
         shapes = {name: x.shape for name, x in given.items()}
         sizes |= dims
-        self.assumed = {axis: n for axis, n in self._usual.items() if axis not in sizes}
-        shapes |= self.inputs.shapes(batch, self.assumed | sizes)
+        usual = {axis: n for axis, n in self._usual.items() if axis not in sizes}
+        self.notices += [f"{x} is taken as {n}; set it with --dim {x}=N." for x, n in usual.items()]
+        sizes |= usual
+        shapes |= self.inputs.shapes(batch, sizes)
         if unknown := [name for name in drawn if name not in shapes]:
             raise UsageError(
                 f"{self.name} gives no shape for an input. Set it with --input {unknown[0]}=SHAPE"
             )
         ranges = {name: x.bounds for name, x in given.items()}
+        for name in filter(LENGTH.search, drawn):
+            if not ranges.get(name) and not is_float(drawn[name]) and len(shapes[name]) < 2:
+                ranges[name] = self._length(name, shapes[name], sizes)
         return [
             Input(name, shapes[name], dtype, ranges.get(name) or self._range(name, dtype))
             for name, dtype in self.input_dtypes.items()
@@ -104,8 +110,18 @@ class OnnxFile:
             raise UsageError(f"--input {given.name}={typed}: {self.name} takes {wanted}:{dtype}")
         return ((axis, n) for axis, n in pairs if isinstance(axis, str))
 
+    def _length(
+        self, name: str, shape: tuple[int, ...], sizes: Mapping[str, int]
+    ) -> tuple[int, int]:
+        """A model skips what lies past a length, so it should span its sequence."""
+        if len(self._free) == 1:
+            return sizes[self._free[0]], sizes[self._free[0]]
+        option = f"--input {name}={by(shape) or 1}:N..N"
+        self.notices.append(f"{name} is taken as 1, which may skip work; set it with {option}.")
+        return 1, 1
+
     def _range(self, name: str, dtype: str) -> tuple[int, int] | None:
-        """Tokens span their table. 1 is valid as a mask, a length, a count or another index."""
+        """Tokens span their table. 1 is valid as a mask, a count or another index."""
         is_mask = "mask" in name.lower()
         if name in self.table_rows and dtype in ("int32", "int64") and not is_mask:
             return 0, self.table_rows[name] - 1
