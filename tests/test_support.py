@@ -1,7 +1,6 @@
 """The table of docs/support.md is what the adapters do."""
 
 import re
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from backends.inside import inside
@@ -67,29 +66,14 @@ def written(backend):
     return {row[0]: row[column] for row in rows}
 
 
-def found(backend):
-    """Its column, and the rows that float32 loses with layout=nhwc."""
+@pytest.mark.parametrize("backend", BUILT_IN)
+def test_the_support_table(backend):
     dtypes = [dtype for dtype in DTYPES if dtype not in LACKING.get(backend, ())]
     rows = {name: cases(f"{text} --dtype {','.join(dtypes)}") for name, text in ROWS.items()}
     outcomes = dict(zip(rows, inside(backend, "outcomes", "nchw", [*rows.values()]), strict=True))
-    column = {name: cell(rows[name], outcomes[name], dtypes) for name in rows}
-    if "layout" not in BUILT_IN[backend]:
-        return column, []
-    tried = dtypes.index("float32")
-    [nhwc] = inside(backend, "outcomes", "nhwc", [[rows[name][tried] for name in SPATIAL]])
-    pairs = zip(SPATIAL, nhwc, strict=True)
-    return column, [name for name, outcome in pairs if outcome != outcomes[name][tried]]
-
-
-@pytest.fixture(scope="module")
-def findings():
-    """Side by side, as JAX alone takes longer than all the others."""
-    with ThreadPoolExecutor(len(BUILT_IN)) as pool:
-        return {backend: pool.submit(found, backend) for backend in BUILT_IN}
-
-
-@pytest.mark.parametrize("backend", BUILT_IN)
-def test_the_support_table(findings, backend):
-    column, lost = findings[backend].result()
-    assert column == written(backend)
-    assert lost == (["max pool, 3-D"] if backend == "megengine" else [])
+    assert {name: cell(rows[name], outcomes[name], dtypes) for name in rows} == written(backend)
+    if "layout" in BUILT_IN[backend]:
+        tried = dtypes.index("float32")
+        [found] = inside(backend, "outcomes", "nhwc", [[rows[name][tried] for name in SPATIAL]])
+        lost = [name for name, x in zip(SPATIAL, found, strict=True) if x != outcomes[name][tried]]
+        assert lost == (["max pool, 3-D"] if backend == "megengine" else [])

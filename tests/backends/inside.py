@@ -12,7 +12,6 @@ from functools import cache
 from importlib import import_module
 from pathlib import Path
 from subprocess import PIPE, Popen
-from tempfile import NamedTemporaryFile
 
 import numpy as np
 
@@ -41,12 +40,11 @@ def server(backend):
 
 
 def inside(backend, function, *arguments):
-    process = server(backend)
-    with NamedTemporaryFile("r") as reply:
-        request = json.dumps([reply.name, function, *arguments], default=Case.to_json)
-        print(request, file=process.stdin, flush=True)
-        assert process.stdout.readline() == "0\n", reply.read()
-        return json.load(reply)
+    process, reply = server(backend), Path("reply.json").absolute()
+    request = json.dumps([str(reply), function, *arguments], default=Case.to_json)
+    print(request, file=process.stdin, flush=True)
+    assert process.stdout.readline() == "0\n", reply.exists() and reply.read_text()
+    return json.loads(reply.read_text())
 
 
 class Layer(LoadedCell):
