@@ -214,7 +214,7 @@ def test_format_1_files_open_whole(name):
 @pytest.mark.parametrize("threads", [1, 2])
 def test_the_reference_workloads_are_recorded(threads):
     cores = os.sched_getaffinity(0)
-    xbench(f"create --op ones -b torch --threads {threads} --max-time 1ms --save a.json")
+    xbench(f"create --op ones -b numpy --threads {threads} --max-time 1ms --save a.json")
     [case] = json.loads(Path("a.json").read_text())["cases"]
     assert case["reference_ms"]["value"] > 0
     assert ("parallel_reference_ms" in case) == (threads > 1)

@@ -6,7 +6,7 @@ from random import Random
 
 import pytest
 from documents import assert_golden, document, fastest, joined, saved, show, suite, tables
-from support import refusal, xbench
+from support import DATA, refusal, xbench
 
 from xbench.analysis import findings
 from xbench.analysis.findings import share_of_limit
@@ -374,6 +374,15 @@ def test_a_setting_that_an_older_file_lacks_has_its_old_meaning(backend, weights
     new.targets[0].settings |= {"weights": weights, "compile": False}
     assert ("weights" in compare(old, new).text) == differs
     assert bool(obstacles_to_resuming(old, new)) == differs
+
+
+def test_compare_explains_unclear_once():
+    name = saved("a.json", document({7: (1, 2)}, spread=0.2))
+    assert xbench(f"compare {name} {name}").text.count("==OLD") == 1
+
+
+def test_a_released_models_total_keeps_its_ratio():
+    assert "unclear 0.41-2.2×" in xbench(f"show '{DATA}/results-0.2.0-model.json'").out
 
 
 def test_a_gate_that_compared_nothing_does_not_pass():

@@ -12,7 +12,6 @@ from msgspec.structs import replace
 
 from xbench.analysis import stats
 from xbench.analysis.grid import TARGET, Axes, Entry, Grid, Row, grouped, variant_axes
-from xbench.results import legacy
 from xbench.results.document import Cell, Display, Interval, Layer, Listing, Note, Result
 
 ENOUGH_COVERED = 0.8  # below this, what is left out could decide the race
@@ -120,7 +119,8 @@ def summed(grid: Grid, rows: list[Row]) -> Row:
     params: Axes = {LIST: grid.list_name} | grid.variant
     result = Result(0, "totals", params, [])
     # A model's sum of layers names no winner, as each runtime fuses the layers in its own way.
-    is_model = grid.listing is not None and legacy.is_model(grid.listing)
+    # An older file has no such mark, and keeps the ratio that it showed.
+    is_model = grid.listing is not None and grid.listing.is_model
     undecided = rows is grid.rows and (is_model or not covers_enough(grid))
 
     def entry(column: int) -> Entry | None:

@@ -23,6 +23,8 @@ def comparison_report(comparison: Comparison, names: tuple[str, str]) -> Report:
     report = Report([f"old: {names[0]}{words.SEPARATOR}new: {names[1]}"])
     changes = comparison.changes
     report.legend = setup.legend_of(change.target for change in changes)
+    unclear = [change.target for change in changes if change.verdict == "unclear"]
+    report.marks([UNCLEAR.format(_both_in_one_run(x)) for x in unclear[:1]], beside="unclear")
     for operator, own in grouped(changes, lambda change: change.result.operator).items():
         rows = [Row.of(change.result, target=change.target.label) for change in own]
         texts = [_texts(change, report) for change in own]
@@ -71,15 +73,13 @@ def _texts(change: Change, report: Report) -> list[Text]:
             return cells.time(cell.time_ms)
         return Text(cell.status, report.marks(cell.notes)) if cell else Text("-")
 
-    unclear = change.verdict == "unclear"
-    hints = [UNCLEAR.format(_both_in_one_run(change.target))] * unclear
     ratio = change.ratio
     if ratio and change.old and change.new:
         ratio = words.as_divided(ratio, change.new.time_ms, change.old.time_ms)
-    verdict = change.verdict if unclear else words.verdict(change.verdict, ratio)
+    verdict = "unclear" if change.verdict == "unclear" else words.verdict(change.verdict, ratio)
     return [
         time(change.old),
         time(change.new),
         Text(words.span(change.ratio), number=change.ratio.value) if change.ratio else Text(),
-        Text(verdict, report.marks(hints, beside="unclear"), tone=change.verdict),
+        Text(verdict, tone=change.verdict),
     ]
