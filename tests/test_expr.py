@@ -163,6 +163,18 @@ def test_what_cannot_be_compared_is_timed_unchecked():
     assert (statuses(outcome), noted(outcome, UNCHECKED)) == (["ok"] * 5, [False] + [True] * 4)
 
 
+@pytest.mark.parametrize("codes", [("x + b", "x"), ("x", "x + b"), ("x + b", "x + c")])
+def test_a_code_that_leaves_out_a_tensor_of_the_set_up_is_wrong(codes):
+    outcome = timed(*codes, options="-b numpy --input x=8 -s 'b = np.ones(8); c = 2 * b'")
+    assert statuses(outcome) == ["ok", "wrong"]
+
+
+def test_an_unused_tensor_that_differs_excuses_nothing():
+    setups = "-s 'numpy: w = np.random.randn(8)' -s 'torch: w = torch.randn(8)'"
+    outcome = timed("numpy: x", "torch: x + 1", options=f"--input x=8 {setups}")
+    assert statuses(outcome) == ["ok", "wrong"]
+
+
 def test_a_set_up_that_draws_is_compared_only_within_a_framework():
     setups = "-s 'numpy: w = np.random.randn(8)' -s 'torch: w = torch.randn(8)'"
     outcome = timed("w * 2", "w * 3", options=f"-b numpy,torch {setups}")

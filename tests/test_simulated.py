@@ -270,6 +270,11 @@ def test_best_chooses_the_fastest_settings():
     assert float(row["time_ms"]) == pytest.approx(0.5, rel=0.02)
 
 
+def test_a_quiet_race_does_not_vouch_for_the_samples_after_it():
+    machine = Machine([Framework()], busy=[(0.2, 1000)])  # from halfway through the race
+    assert machine.run("--size 100 --best --format csv").column("status") == ["failed"]
+
+
 @pytest.mark.parametrize(("slower", "code"), [(1.0, 0), (1.3, 3)])
 def test_compare_tells_slower_code_from_a_slower_hour(slower, code):
     Machine([Framework(offset=0.015)]).run("--size 100 --save old.json")

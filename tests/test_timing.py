@@ -192,7 +192,10 @@ def test_versus_shows_no_ratio_for_a_sweep_in_another_order(tmp_path):
     sweep = '[[sweep]]\noperator = "dwconv"\nchannels = 2\nresolution = {}\nkernel = {}\n'
     suite = tmp_path / "orders.toml"
     suite.write_text(sweep.format(4, [3, 5]) + sweep.format(8, [5, 3]))
-    out = xbench(f"run {suite} --versus kernel -b torch {QUICK} --format markdown").out
+    gate = "--fail-over 100000%"  # which a row without ratios must not trip
+    outcome = xbench(f"run {suite} --versus kernel -b torch {QUICK} {gate} --format markdown")
+    out = outcome.out
+    assert outcome.code == 0
     assert "no ratio, as this row does not start with kernel 3" in out
     assert "has no kernel 3" not in out
 

@@ -23,7 +23,7 @@ STALLING = 1.25  # its visits' means over their medians
 
 FEWEST_PAIRS = 4
 PAIRS_AGREE = 0.08  # in log ratio: with the quotient, or by their interquartile range
-ALIKE = 1.4  # two cells that are further apart are taken to run unlike kernels
+ALIKE = 1.4  # two cells that are further apart are taken to run different kernels
 
 
 @dataclass(frozen=True)
@@ -113,6 +113,6 @@ def _paired(ours: list[Visit], baseline: list[Visit], quotient: Interval) -> Int
     found = around(middle, student_t * 0.93 * (upper - lower) / sqrt(rounds))
     if abs(middle - log(quotient.value)) <= PAIRS_AGREE:
         return min(found, quotient, key=lambda interval: interval.spread)
-    # The pairs are from a slow spell that a fastest sample escaped. A spell slows like kernels
-    # alike, and then one side was lucky. It does change the ratio of unlike kernels.
+    # The pairs come from a slowdown of the host that one side's fastest sample escaped. Similar
+    # kernels slow by the same factor, so their pairs still hold. Those of different kernels do not.
     return found if upper - lower <= PAIRS_AGREE and abs(middle) < log(ALIKE) else None

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from xbench.analysis import stats
 from xbench.analysis.grid import grids
-from xbench.results.document import Document, Interval
+from xbench.results.document import Cell, Document, Interval
 
 
 class Judgement(NamedTuple):
@@ -31,11 +31,17 @@ def judge(ratio: Interval, threshold: float | None) -> Judgement:
     return Judgement(regressed, not regressed and ratio.high > 1 + threshold)
 
 
+def _judged(cell: Cell, threshold: float) -> Judgement:
+    if cell.ratio:
+        return judge(cell.ratio, threshold)
+    # With --versus, a row that has another baseline than the table's has times but no ratios.
+    return Judgement(regressed=not cell.time_ms, may_hide=bool(cell.time_ms))
+
+
 def against_baseline(document: Document, threshold: float) -> Gate:
     cells = []
     for row in (row for grid in grids(document) for row in grid.rows):
         baseline, *others = row.entries
         if baseline and baseline.cell.time_ms:
-            ratios = (entry.cell.ratio for entry in others if entry)
-            cells += [judge(r, threshold) if r else Judgement(True, False) for r in ratios]
+            cells += [_judged(entry.cell, threshold) for entry in others if entry]
     return Gate(threshold, cells)

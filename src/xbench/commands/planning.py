@@ -37,14 +37,18 @@ def job_of(
 ) -> Job:
     """`name` is that of a timing command."""
     if name == "run":
-        return sources_job(arguments, given, command, user)
-    if name == "expr":
-        return expression_job(arguments, given, repeated, command)
-    if name == "model":
+        job = sources_job(arguments, given, command, user)
+    elif name == "expr":
+        job = expression_job(arguments, given, repeated, command)
+    elif name == "model":
         from xbench.commands.model import model_job  # onnx is slow to import
 
-        return _checked(model_job(arguments, given, repeated["input"], command, catalogue()))
-    return operator_job(name, given, command)
+        job = model_job(arguments, given, repeated["input"], command, catalogue())
+    else:
+        job = operator_job(name, given, command)
+    if (axis := job.options.versus) and not job.options.case_axis and len(job.targets) == 1:
+        raise UsageError(f"--versus {axis} needs two or more values; list them with --{axis}")
+    return job
 
 
 def operator_job(name: str, given: Given, command: Sequence[str] = ()) -> Job:
@@ -70,7 +74,7 @@ def expression_job(
     options, inputs, lets = Options.parse(given), repeated["input"], repeated["let"]
     columns = expression_columns(codes, repeated["setup"], options, catalogue())
     plan = expression_plan(inputs, lets, given, options, columns, reserved=FIELDS)
-    return _checked(Job(list(command), options, columns, plan))
+    return Job(list(command), options, columns, plan)
 
 
 def _job(source: Source, given: Given, command: Sequence[str]) -> Job:
@@ -82,10 +86,4 @@ def _job(source: Source, given: Given, command: Sequence[str]) -> Job:
     may_find_gpu = "auto" in devices and "cpu" not in devices and machine.may_have_gpu()
     gpu_plan = make_plan(source, options, cuda=True) if may_find_gpu else plan
     notices = [*source.notices, *unused_options(given, source, plan)]
-    return _checked(Job(list(command), options, targets, plan, gpu_plan, notices))
-
-
-def _checked(job: Job) -> Job:
-    if (axis := job.options.versus) and not job.options.case_axis and len(job.targets) == 1:
-        raise UsageError(f"--versus {axis} needs two or more values; list them with --{axis}")
-    return job
+    return Job(list(command), options, targets, plan, gpu_plan, notices)

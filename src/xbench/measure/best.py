@@ -40,5 +40,5 @@ def with_best_settings(cell: WindowCell, context: Context) -> WindowCell:
         if (found := rival.estimate())
     }
     winner = min(handicapped_ms, key=handicapped_ms.__getitem__, default=cell)
-    winner.visits.clear()
+    winner.discard_samples()
     return winner

@@ -6,11 +6,12 @@ from collections.abc import Sequence
 from itertools import accumulate
 from math import ceil
 
-# Without --max-time, a window gets a second for each ratio and a second more for each of the
-# first five: however few its cases, it should outlast a short slow spell of the machine.
+# Without --max-time, each ratio adds to its window's budget. The first few seconds are doubled,
+# so that even a small window outlasts a short slowdown of the host.
 SECONDS_PER_RATIO, DOUBLED_SECONDS, SHORTEST_BUDGET = 1.0, 5.0, 4.0
 SLOW_START_SECONDS = 10.0  # more, where a process opens a context on a card or loads a model
-# Rounds that agree may all lie in one spell, so a window lasts so long, or so much of its budget.
+# Early rounds can agree because the host was slow in all of them. So a window never stops before
+# the lesser of these seconds and this share of its budget.
 SHORTEST_WINDOW, SHORTEST_SHARE = 6.0, 0.75
 CHECKING_SHARE = 0.25  # the most of a budget that is charged for the checks
 
@@ -39,7 +40,7 @@ def window_seconds(max_time: float | None, ratios: Sequence[int], slow_start: bo
 def sampling_seconds(budget: float, cells: int, starting: float) -> float:
     """For a round whose cells took `starting` seconds to start.
 
-    A round that is dear to start samples for as long, up to a sixth of the budget.
+    A slow start is amortised: sampling lasts as long as it did, up to a sixth of the budget.
     """
     planned = min(ROUND_SECONDS_PER_CELL * max(cells, 2), budget / PLANNED_ROUNDS - starting)
     return max(planned, min(starting, budget / 6))

@@ -24,7 +24,7 @@ from xbench.workloads.kinds import definition
 
 LONG_STEP = 15.0  # seconds; a case takes a dozen such steps
 ROUNDS_PER_SLOW_START = 2
-TOLERABLE = 0.25
+TOLERABLE = 0.25  # a cell gets no time if other programs took more than this of every sample
 
 _numbers = count()
 
@@ -72,6 +72,10 @@ class WindowCell:
         self.least_lost = min(self.least_lost, samples.fastest_waited, most_lost)
         self.always_faulted &= samples.page_faults
         self.overheated |= bool(self.live.card and self.live.card.is_overheated())
+
+    def discard_samples(self) -> None:
+        """With all that they showed of the machine, which says nothing of the next ones."""
+        self.visits, self.least_lost, self.always_faulted, self.overheated = [], inf, True, False
 
     @property
     def keeps_process(self) -> bool:

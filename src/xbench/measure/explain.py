@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from xbench.measure.cells import WindowCell
 from xbench.plan.options import Options
-from xbench.results.document import Cell, Limits, Note
+from xbench.results.document import Cell, Limits
 from xbench.runtime import machine
 from xbench.runtime.connection import Fault
 from xbench.runtime.pool import WorkerPool
@@ -21,8 +21,7 @@ def explained(cell: Cell, sampled: WindowCell, options: Options) -> Cell:
     try:
         found = sampled.live.ask(request, options.timeout, **sampled.changes)
     except Fault as fault:
-        note = Note("work", f"--explain found no kernel or memory: {fault.note}")
-        return cell.with_notes([*cell.all_notes(), note])
+        return cell.with_note("work", f"--explain found no kernel or memory: {fault.note}")
     return replace(cell, kernel=found.kernel, peak_bytes=found.peak_bytes)
 
 

@@ -28,7 +28,7 @@ def results_of(group: WindowGroup, speed: HostSpeed, best: bool) -> list[Result]
         result.estimator = "fastest"
         kind = definition(result.operator)
         result.bandwidth_bound = kind.bandwidth_bound
-        if any(cell.calibration for cell in row):  # a case that fits nowhere is dear to count
+        if any(cell.calibration for cell in row):  # counting the work of a huge case is slow
             result.flops, result.useful_flops, result.bytes = kind.work(row[0].case)
         if timed := [cell for cell, made in zip(row, result.cells, strict=True) if made.time_ms]:
             _add_speed(result, speed, timed)

@@ -12,7 +12,7 @@ from statistics import fmean, median
 from xbench.runtime.host import Host
 from xbench.runtime.probe import Reading
 
-HELD_READINGS = 15  # single readings glimpse speeds that no operator ever sees
+HELD_READINGS = 15  # one reading can catch a burst of speed too short for any operator
 SLOW = 1.3
 
 
@@ -40,7 +40,7 @@ class HostSpeed:
 
     @property
     def slowness(self) -> float:
-        """Its best over its best of late."""
+        """The probe's time in this window, over its best time of the past day."""
         return max(1.0, (self._held_ms or 0) / self._lately_ms)
 
     @property

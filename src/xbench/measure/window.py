@@ -129,8 +129,9 @@ class Window:
 
 
 def _stop_splitting_if_it_stalls(cell: WindowCell) -> None:
-    """A whole run holds its share of a kernel's slow calls, and the fastest piece holds none."""
+    """Scaling up the fastest piece would leave out the slow calls that every whole run has."""
     split = cell.calibration and cell.calibration.piece_layers
     found = cell.estimate() if split else None
     if found and found.stalls and sum(len(v.ms) for v in found.undisturbed) >= PIECES_TO_JUDGE:
-        cell.may_split, cell.calibration, cell.visits = False, None, []
+        cell.may_split, cell.calibration = False, None
+        cell.discard_samples()

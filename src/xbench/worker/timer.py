@@ -1,4 +1,4 @@
-"""The timed loop. Every reading of the clock in a worker is made here."""
+"""The timed loop, and the clock that every sample is read from."""
 
 from __future__ import annotations
 

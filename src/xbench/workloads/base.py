@@ -19,8 +19,8 @@ class Wrong(Exception):
 class Definition(Protocol):
     """What xbench knows of a case without running it."""
 
-    bandwidth_bound: ClassVar[bool]
-    shares_process: ClassVar[bool]  # with the other cells of its target
+    bandwidth_bound: ClassVar[bool] = False
+    shares_process: ClassVar[bool] = True  # with the other cells of its target
 
     def written(self, case: Case) -> dict[str, Any]:
         """Its parameters, as results hold them."""
@@ -30,12 +30,14 @@ class Definition(Protocol):
 
     def undefined(self, case: Case) -> str | None:
         """Why it cannot be timed, if so."""
+        return None
 
     def bytes(self, case: Case) -> int:
         """The size of its tensors, to plan memory by."""
 
     def work(self, case: Case) -> tuple[int, int, int]:
         """A run's FLOPs, useful FLOPs and bytes; zeros if they are unknown."""
+        return 0, 0, 0
 
     def shrinking_options(self, case: Case, memory: bool) -> str:
         """Advice for a case that takes too long or, with `memory`, too much memory."""

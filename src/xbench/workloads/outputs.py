@@ -28,6 +28,7 @@ class Outputs:
     unchecked: str = ""  # why they cannot be compared, such as "its result is random"
     source: str = ""  # between different ones, a difference is shown and not judged
     set_up: dict[str, list[float]] = field(default_factory=dict)  # a few values of each tensor
+    unused: list[str] = field(default_factory=list)  # those of them that the code cannot reach
     is_view: bool = False
     drift: float = 0  # the distance that rounding may add up to, where they are a deep network's
 
@@ -129,7 +130,7 @@ def _set_ups_differ(ours: Outputs, theirs: Outputs) -> list[str]:
     def alike(a: list[float] | None, b: list[float] | None) -> bool:
         return bool(a and b and len(a) == len(b) and np.allclose(a, b, 0.02, equal_nan=True))
 
-    names = ours.set_up | theirs.set_up
+    names = [name for side in (ours, theirs) for name in side.set_up if name not in side.unused]
     return [name for name in names if not alike(ours.set_up.get(name), theirs.set_up.get(name))]
 
 

@@ -92,16 +92,23 @@ class Scope:
             if self.reader.is_tensor(tensor):
                 self._backend.sync(self.names[name])
 
-    def made_by_setup(self) -> Iterator[tuple[str, Any]]:
-        """The tensors and numbers that the code can reach, a module's parameters among them."""
-        made = {
+    def _made(self) -> dict[str, Any]:
+        return {
             name: value
             for name, value in self.names.items()
             if value is not self._given.get(name) and not isinstance(value, ModuleType)
             if not name.startswith("__")
         }
-        used = {name: made[name] for name in code.names_in(self._case.code) & made.keys()}
-        for name, value in (made if any(map(callable, used.values())) else used).items():
+
+    def unused(self) -> list[str]:
+        """The set-up's names that the code cannot reach. A function may reach any of them."""
+        made, named = self._made(), code.names_in(self._case.code)
+        calls = any(callable(made[name]) for name in named & made.keys())
+        return [] if calls else sorted(made.keys() - named)
+
+    def made_by_setup(self) -> Iterator[tuple[str, Any]]:
+        """Its tensors and numbers, a module's parameters among them."""
+        for name, value in self._made().items():
             has_parameters = hasattr(value, "parameters") and not isinstance(value, type)
             held = list(value.parameters()) if has_parameters and callable(value) else value
             yield from ((name, leaf) for leaf in leaves(held))

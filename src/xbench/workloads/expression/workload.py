@@ -1,17 +1,18 @@
-"""Close the traps of a hand-written loop around the code."""
+"""A line of the user's code as a workload. It undoes changes to the inputs, and spots views."""
 
 from __future__ import annotations
 
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any
 
 from xbench.backends.base import Backend
 from xbench.ops.case import Case
 from xbench.ops.values import Array
 from xbench.worker.protocol import Calibration, Start
 from xbench.worker.timer import Run, now_ns
+from xbench.workloads.base import Definition
 from xbench.workloads.compared import ComparedWorkload
 from xbench.workloads.expression import code
 from xbench.workloads.expression.results import leaves
@@ -20,11 +21,10 @@ from xbench.workloads.inputs import Input
 from xbench.workloads.outputs import Outputs
 
 
-class Expression:
+class Expression(Definition):
     """Its case has `let` and `inputs`, and each column adds its `code` and `setup`."""
 
-    bandwidth_bound: ClassVar[bool] = False
-    shares_process: ClassVar[bool] = False  # a set-up may change anything in its process
+    shares_process = False  # a set-up may change anything in its process
 
     def written(self, case: Case) -> dict[str, Any]:
         lets = {name: _written(value) for name, value in case.let}
@@ -43,14 +43,8 @@ class Expression:
             "check": "baseline" if case.check else "none",
         }
 
-    def undefined(self, case: Case) -> str | None:
-        return None
-
     def bytes(self, case: Case) -> int:
         return sum(Input(*fields).spec.bytes for fields in case.inputs)
-
-    def work(self, case: Case) -> tuple[int, int, int]:
-        return 0, 0, 0
 
     def shrinking_options(self, case: Case, memory: bool) -> str:
         return "a smaller --input or --setup"
@@ -98,7 +92,7 @@ class ExpressionWorkload(ComparedWorkload):
         call_ns, result = self.call(run)
         after = self._scope.values(list(before))
         self._put_back({x: before[x] for x in after if not _same(before[x], after[x])})
-        outputs = replace(self.outputs(result), set_up=set_up)
+        outputs = replace(self.outputs(result), set_up=set_up, unused=self._scope.unused())
         if self._changed:
             self.backend.notes.append(
                 f"it changes {', '.join(self._changed)}, which is put back before each run, untimed"
@@ -143,10 +137,11 @@ class ExpressionWorkload(ComparedWorkload):
             why = f"xbench cannot read a {unread[0]}" if unread else "it has no result"
             return Outputs([], [], [], unchecked=why)
         rounding = scope.dtypes + ["float16"] * bool(self.backend.in_effect().get("tf32"))
+        unused = scope.unused()
         return Outputs(
             [array for array in arrays if array is not None],
             list(map(reader.dtype, found)),
-            rounding + [reader.dtype(x) for _, x in scope.made_by_setup()],
+            rounding + [reader.dtype(x) for name, x in scope.made_by_setup() if name not in unused],
             input_elements=sum(each.spec.size for each in scope.inputs),
         )
 

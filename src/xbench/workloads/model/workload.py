@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from xbench.ops.case import Case
 from xbench.ops.values import Array
 from xbench.worker.protocol import Calibration, Start
 from xbench.worker.timer import Run, now_ns
+from xbench.workloads.base import Definition
 from xbench.workloads.compared import ComparedWorkload
 from xbench.workloads.inputs import Input
 from xbench.workloads.outputs import Outputs
@@ -44,11 +45,8 @@ class Prepared:
     values: str = ""  # a file with their values, where those are not drawn
 
 
-class WholeModel:
-    """Its case has sizes, a dtype and a pass. A column adds its `model`, `prepared` by row."""
-
-    bandwidth_bound: ClassVar[bool] = False
-    shares_process: ClassVar[bool] = True
+class WholeModel(Definition):
+    """Its case has sizes, a dtype and a pass. A column adds `model`, and `prepared` per row."""
 
     def written(self, case: Case) -> dict[str, Any]:
         chosen = {name: case.params[name] for name in ("input", "dtype", "pass")}
@@ -69,15 +67,9 @@ class WholeModel:
             "check": "baseline" if case.check else "none",
         }
 
-    def undefined(self, case: Case) -> str | None:
-        return None
-
     def bytes(self, case: Case) -> int:
-        """Memory is planned for five times this, and a runtime holds its weights about twice."""
+        """measure/room.py plans for five copies. A model needs two, or three with gradients."""
         return int(case.prepared[case.row]["bytes"] * (0.6 if case.backward else 0.4))
-
-    def work(self, case: Case) -> tuple[int, int, int]:
-        return 0, 0, 0
 
     def shrinking_options(self, case: Case, memory: bool) -> str:
         return "a smaller --batch or --dim, or fewer targets"
@@ -136,6 +128,7 @@ class ModelWorkload(ComparedWorkload):
         def restore() -> None:
             for undo in changes.values():
                 undo()
+            self.sync(None)  # on a GPU the copies are only queued
 
         self.restore = restore if changes else None
         if changes and not self.case.backward:  # in which a batch norm always changes
@@ -153,7 +146,7 @@ class ModelWorkload(ComparedWorkload):
         backend.require(*self._dtypes)
         if prepared.refusal:
             raise Unsupported(prepared.refusal)
-        if backend.default_weights != backend.settings.weights == "input":
+        if (backend.default_weights, backend.settings.weights) == ("constant", "input"):
             raise Unsupported("an ONNX file holds its weights as constants; remove weights=input")
         wanted = [Input(*fields) for fields in prepared.inputs]
         if prepared.values:
