@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import gc
 import json
 import shlex
 import sys
@@ -66,6 +67,20 @@ def _reason(error: BaseException) -> str:
     return f"torch {torch.__version__} could not export it: {type(error).__name__}: {headline}"
 
 
+def _facts(model: TorchModel, request: dict[str, Any]) -> dict[str, Any]:
+    first_row = copy.copy(model.built)
+    return {
+        "axes": model.built.axes(),
+        "notices": first_row.resize(request["batch"], request["dims"]),
+        "bytes": sum(x.numel() * x.element_size() for x in model.tensors()),
+        "inputs": [
+            (name, x.shape, dtype_of(x))
+            for name, value in first_row.inputs().items()
+            for x in tensors_in(value)
+        ],
+    }
+
+
 def main(request: dict[str, Any]) -> dict[str, Any]:
     """Each finding goes to a file at once, so that a crash of the exporter costs only an export."""
 
@@ -76,23 +91,13 @@ def main(request: dict[str, Any]) -> dict[str, Any]:
         return model
 
     model = build()
-    first_row = copy.copy(model.built)
-    facts = {
-        "axes": model.built.axes(),
-        "notices": first_row.resize(request["batch"], request["dims"]),
-        "bytes": sum(x.numel() * x.element_size() for x in model.tensors()),
-        "inputs": [
-            (name, x.shape, dtype_of(x))
-            for name, value in first_row.inputs().items()
-            for x in tensors_in(value)
-        ],
-    }
-    Path(request["facts"]).write_text(json.dumps(facts))
+    Path(request["facts"]).write_text(json.dumps(_facts(model, request)))
     if not set(request["dims"]) <= set(model.built.axes()):
         return {}
     for number, (stem, case) in enumerate(request["exports"].items()):
         if number:  # fitting cuts the inputs and rounds the weights
             del model
+            gc.collect()  # the exporter leaves the weights in reference cycles
             model = build()
         model.fit(case)
         Path(f"{stem}.json").write_text(json.dumps(export(model, stem)))
