@@ -52,6 +52,11 @@ def onnx_file(name, graph=LINEAR, saving=None, **weights):
     onnx.save(model, name, **saving or {})
 
 
+def int8_file(name):
+    quantised = LINEAR.replace("y = MatMul(x, w)", "v = DequantizeLinear(w, s) y = MatMul(x, v)")
+    onnx_file(name, quantised, w=np.round(WEIGHTS * 20).astype("int8"), s=np.float32(0.05))
+
+
 def timed(arguments):
     return xbench(f"model {arguments} {QUICK} --format csv")
 
@@ -160,9 +165,8 @@ def test_a_file_runs_whatever_its_nodes():
 
 
 def test_between_files_a_difference_is_shown_and_the_results_can_be_read_back():
-    quantised = LINEAR.replace("y = MatMul(x, w)", "v = DequantizeLinear(w, s) y = MatMul(x, v)")
     onnx_file("float.onnx")
-    onnx_file("int8.onnx", quantised, w=np.round(WEIGHTS * 20).astype("int8"), s=np.float32(0.05))
+    int8_file("int8.onnx")
     outcome = timed("float.onnx int8.onnx -b onnxruntime --batch 1,8 --save a.json --plot a.svg")
     assert (outcome.code, outcome.column("model")) == (0, ["float.onnx", "int8.onnx"] * 2)
     assert noted(outcome, "%") == [False, True] * 2
@@ -186,6 +190,14 @@ def test_a_runtime_that_disagrees_with_the_baseline_has_no_time():
     rows = api.run("model", "model.onnx", "other.onnx", **given)
     assert [row["status"] for row in rows] == ["ok", "ok", "wrong", "wrong"]
     assert timed("model.onnx -b onnxruntime,off.py --no-check").column("status") == ["ok"] * 2
+    int8_file("int8.onnx")
+    outcome = timed("int8.onnx -b onnxruntime,off.py")
+    assert (outcome.column("status"), noted(outcome, "1%")) == (["ok"] * 2, [False, True])
+
+
+def test_float16_on_a_cpu_is_footnoted():
+    onnx_file("half.onnx", LINEAR.replace("float", "float16"), w=WEIGHTS.astype("float16"))
+    assert noted(timed("half.onnx -b onnxruntime"), "float32") == [True]
 
 
 def test_every_target_gets_the_weights_of_one_build_and_loads_them_once():

@@ -253,6 +253,8 @@ class OnnxRuntimeBackend(Backend):
             raise Unsupported(f"ONNX Runtime cannot load it: {reason.strip()[:300]}") from None
         feed = {x.name: inputs[x.name] for x in session.get_inputs()}
         if self.settings.gpu is None:
+            if "float16" in held:
+                self.notes.append("ONNX Runtime uses float32 where the CPU has no float16 kernel")
             return lambda: session.run(None, feed)
         binding = session.io_binding()  # or each run would copy to and from the card
         for name, array in feed.items():

@@ -13,6 +13,7 @@ from xbench.ops.dtypes import EPSILON
 from xbench.ops.values import Array
 
 BLOCK = 1 << 20  # elements that are compared at a time
+LOOSE_DRIFT = 0.1  # where more than this may pass, the distance is shown
 UNCHECKED = "so it is timed unchecked"
 _EPSILON = EPSILON | {"complex64": EPSILON["float32"], "complex128": EPSILON["float64"]}
 
@@ -143,7 +144,7 @@ def held_against(ours: Outputs, theirs: Outputs, baseline: str) -> tuple[str | N
     found = difference(ours, theirs)
     if found and (names := _set_ups_differ(ours, theirs)):
         return None, [f"{baseline} was given other values for {names[0]}, {UNCHECKED}"]
-    if ours.source != theirs.source:
+    if ours.source != theirs.source or (ours.drift > LOOSE_DRIFT and not found):
         how_far = _how_far(ours, theirs)
         return None, [f"its outputs differ from those of {baseline} {how_far}"] * bool(how_far)
     if found:

@@ -18,7 +18,7 @@ from xbench.plan.inputs import parse_inputs
 from xbench.workloads.inputs import Input
 from xbench.workloads.model.workload import DRAWN_AS
 
-QUANTISED = re.compile(r"Quant|^Q[A-Z]|Integer|NBits|Bnb4")
+QUANTISED = re.compile(r"[Qq]uant|^Q[A-Z]|Integer|NBits|Bnb4")
 LENGTH = re.compile(r"(?<![a-z])(seq)?len(s|gths?)?$", re.I)
 KEEP_VALUES = ("Cast", "DequantizeLinear", "Identity", "Flatten", "Reshape", "Squeeze", "Unsqueeze")
 # For free axes that are left unset. Some text encoders have no more than 64 positions.

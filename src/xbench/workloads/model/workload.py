@@ -24,7 +24,8 @@ if TYPE_CHECKING:
     from xbench.workloads.model.torch import TorchModel
 
 # The relative L2 distance that rounding may reach through a deep network, by its coarsest dtype.
-DRIFT = {"float32": 1e-3, "float16": 0.02, "bfloat16": 0.1, "int8": 0.25}
+# Two runtimes are up to 19% apart on an int8 MiniLM of six layers; unrelated outputs are 141%.
+DRIFT = {"float32": 1e-3, "float16": 0.02, "bfloat16": 0.1, "int8": 0.5}
 # The values of these dtypes are drawn in another, and converted. An object is a string.
 DRAWN_AS = {"uint16": "int16", "uint32": "int32", "uint64": "int64", "object": "int64"}
 
