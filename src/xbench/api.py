@@ -1,7 +1,5 @@
 """The public Python functions. docs/python.md describes them."""
 
-from __future__ import annotations
-
 import logging
 import os
 from collections import Counter

@@ -1,7 +1,5 @@
 """Two runs, cell by cell. They were not interleaved, so the machine itself may have changed."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from itertools import product
 

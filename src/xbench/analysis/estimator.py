@@ -3,8 +3,6 @@
 Pure functions: the numbers depend on the samples of one run, and on nothing else.
 """
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """What the numbers say: rates, shares of the machine's limit, crossovers and cliffs."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from itertools import pairwise

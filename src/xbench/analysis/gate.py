@@ -1,7 +1,5 @@
 """--fail-over: whether anything became slower than a threshold allows."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import NamedTuple
 

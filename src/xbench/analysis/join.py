@@ -1,7 +1,5 @@
 """Several documents as one: by rows where they continue each other, else side by side."""
 
-from __future__ import annotations
-
 import shlex
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass

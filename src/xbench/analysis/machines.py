@@ -1,7 +1,5 @@
 """Files that stand side by side, as each target against itself in the first file."""
 
-from __future__ import annotations
-
 from itertools import product
 
 from msgspec.structs import replace

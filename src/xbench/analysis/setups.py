@@ -1,7 +1,5 @@
 """What differs between the set-ups of two documents."""
 
-from __future__ import annotations
-
 import shlex
 from collections.abc import Iterator
 from typing import Any

@@ -1,7 +1,5 @@
 """Intervals, and verdicts on ratios."""
 
-from __future__ import annotations
-
 from math import exp, hypot, log
 from statistics import fmean
 

@@ -1,7 +1,5 @@
 """The sum of a list's layers, weighted by count, and how much of its model that covers."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator

@@ -1,7 +1,5 @@
 """What an adapter provides. It says how to compute one layer; the worker does all timing."""
 
-from __future__ import annotations
-
 import re
 import sys
 from abc import ABC, abstractmethod

@@ -1,7 +1,5 @@
 """The adapter for NumPy. A layer is the expression that its users would write."""
 
-from __future__ import annotations
-
 import ctypes
 import sys
 from functools import partial

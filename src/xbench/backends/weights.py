@@ -1,7 +1,5 @@
 """weights=constant: a layer that is compiled for each set of weights that it is called with."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from weakref import WeakValueDictionary, finalize
 

@@ -1,7 +1,5 @@
 """Parse arguments, show progress and choose the exit code."""
 
-from __future__ import annotations
-
 import io
 import os
 import signal

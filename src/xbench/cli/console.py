@@ -1,7 +1,5 @@
 """Notices, questions and progress. All of it goes to standard error."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress

@@ -1,7 +1,5 @@
 """--fail-over and --fail-unclear, which `compare` and the timing commands share."""
 
-from __future__ import annotations
-
 from xbench.cli.help import SectionedOption
 from xbench.errors import UsageError
 from xbench.plan.options import naming, percentage

@@ -1,7 +1,5 @@
 """Commands whose help has its options in sections, and examples."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import click

@@ -1,7 +1,5 @@
 """Results on standard output, and in picture files."""
 
-from __future__ import annotations
-
 import os
 import shutil
 import sys

@@ -1,7 +1,5 @@
 """The commands that read saved results. They need no framework."""
 
-from __future__ import annotations
-
 import os
 from functools import partial
 

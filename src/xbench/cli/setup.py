@@ -1,7 +1,5 @@
 """The commands that time nothing and read no results: list, doctor, env and completion."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 import click

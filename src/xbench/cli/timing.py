@@ -1,7 +1,5 @@
 """The commands that time: one for each operator, `expr`, `model` and `run`."""
 
-from __future__ import annotations
-
 import signal
 from collections.abc import Callable, Iterable
 from contextlib import nullcontext

@@ -1,7 +1,5 @@
 """--bisect: the user's job, run again on other releases, to find the one that changed a time."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace

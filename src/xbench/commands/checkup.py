@@ -1,7 +1,5 @@
 """What `doctor` finds: the machine, which backends run, and whether a device's times hold."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing

@@ -1,7 +1,5 @@
 """One timing command, from a finished plan to its document. The CLI and the Python API share it."""
 
-from __future__ import annotations
-
 import hashlib
 import os
 from collections.abc import Callable

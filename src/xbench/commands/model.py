@@ -1,7 +1,5 @@
 """`xbench model`: its files become columns and its sizes rows, and each file is prepared once."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 import os

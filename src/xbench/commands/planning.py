@@ -1,7 +1,5 @@
 """From what the user typed to a job. All input is checked here, before any framework loads."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Build an environment with uv: in a temporary folder, which is renamed once it is complete."""
 
-from __future__ import annotations
-
 import tempfile
 from contextlib import AbstractContextManager
 from pathlib import Path

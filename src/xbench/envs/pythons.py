@@ -1,7 +1,5 @@
 """The interpreters that this machine already has."""
 
-from __future__ import annotations
-
 import os
 import shutil
 import sys

@@ -1,7 +1,5 @@
 """What each built-in backend's framework needs in order to import."""
 
-from __future__ import annotations
-
 import platform
 from dataclasses import dataclass
 

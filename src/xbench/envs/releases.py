@@ -1,7 +1,5 @@
 """A framework's releases: those on the package index, and those that are installed."""
 
-from __future__ import annotations
-
 import re
 import tempfile
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """The environments in the user's cache folder."""
 
-from __future__ import annotations
-
 import os
 import shutil
 from dataclasses import dataclass

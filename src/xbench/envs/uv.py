@@ -1,7 +1,5 @@
 """Run uv. It alone knows which package index is meant, and its credentials."""
 
-from __future__ import annotations
-
 import os
 import subprocess
 import sys

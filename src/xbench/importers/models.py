@@ -1,7 +1,5 @@
 """A torch or ONNX model as a layer list, at each size that --batch and --dim ask for."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections import Counter, defaultdict

@@ -1,7 +1,5 @@
 """Where `xbench run` gets its sweeps: built-in names, files and models."""
 
-from __future__ import annotations
-
 import os
 import re
 import shlex

@@ -1,7 +1,5 @@
 """Read a text file however it was saved."""
 
-from __future__ import annotations
-
 import codecs
 import io
 import os

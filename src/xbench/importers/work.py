@@ -4,8 +4,6 @@ A model's layers are described in torch's terms, whatever its format. Each funct
 where there is no such case.
 """
 
-from __future__ import annotations
-
 import re
 from math import prod
 from typing import Any, NamedTuple

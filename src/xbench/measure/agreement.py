@@ -1,7 +1,5 @@
 """Hold a row's cells against its baseline, where their workers have saved outputs for that."""
 
-from __future__ import annotations
-
 from xbench.measure.cells import Context, WindowCell
 from xbench.runtime.connection import Fault
 from xbench.workloads.outputs import Outputs, held_against

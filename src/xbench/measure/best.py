@@ -1,7 +1,5 @@
 """--best: a short race among a target's settings. Its samples are thrown away."""
 
-from __future__ import annotations
-
 from contextlib import closing, suppress
 from typing import Any
 

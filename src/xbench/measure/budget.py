@@ -1,7 +1,5 @@
 """How many cases share a window, and how its time is divided."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from itertools import accumulate
 from math import ceil

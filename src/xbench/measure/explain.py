@@ -1,7 +1,5 @@
 """What --explain measures, outside the timed samples."""
 
-from __future__ import annotations
-
 from contextlib import suppress
 
 import msgspec

@@ -1,7 +1,5 @@
 """A cell's footnotes: what was computed, and whatever weakens its time or its ratio."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from xbench.analysis.estimator import UNDISTURBED, Estimate

@@ -1,7 +1,5 @@
 """A sampled window as results."""
 
-from __future__ import annotations
-
 from math import log
 
 from xbench.analysis import estimator, stats

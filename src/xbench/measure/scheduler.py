@@ -1,7 +1,5 @@
 """Measure a command's groups of cases, a window at a time."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from contextlib import closing
 from dataclasses import dataclass

@@ -4,8 +4,6 @@ A slow spell that fills a window cannot be seen in the window's own samples. Thi
 a window, and keeps it from stopping early. It never changes a time or an interval.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from statistics import fmean, median
 

@@ -1,7 +1,5 @@
 """Sample a few cases in turn, in rounds of fresh processes, until their times are confirmed."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from itertools import chain, count
 from random import Random

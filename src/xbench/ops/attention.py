@@ -1,7 +1,5 @@
 """Scaled dot-product attention, with an optional causal mask and grouped key and value heads."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from math import sqrt
 from typing import Any

@@ -1,7 +1,5 @@
 """What every operator declares."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from dataclasses import replace
 from typing import Any, ClassVar

@@ -1,7 +1,5 @@
 """Two-dimensional convolution: dense, grouped and depthwise."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from itertools import product
 from math import prod

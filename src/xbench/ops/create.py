@@ -1,7 +1,5 @@
 """Making a new vector."""
 
-from __future__ import annotations
-
 import numpy as np
 from numpy.random import RandomState
 

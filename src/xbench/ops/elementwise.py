@@ -1,7 +1,5 @@
 """Elementwise ops on one or two operands, with broadcasting and mixed dtypes."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Callable
 from dataclasses import replace

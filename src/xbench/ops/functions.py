@@ -1,7 +1,5 @@
 """What each elementwise op computes, and where it can be probed."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial

@@ -1,7 +1,5 @@
 """Matrix products: of two data tensors, and of data with a layer's weight."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import Any
 

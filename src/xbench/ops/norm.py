@@ -1,7 +1,5 @@
 """Layer, RMS, group and batch normalisation, as they run at inference."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from math import gcd
 from typing import Any

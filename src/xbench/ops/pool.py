@@ -1,7 +1,5 @@
 """Pooling in one, two and three dimensions. Every op is a reduction over windows."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from functools import reduce
 from math import log, prod

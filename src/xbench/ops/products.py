@@ -6,8 +6,6 @@ into a checksum with random weights, and by linearity the right checksum costs o
 those decide. Every element takes part, and no tolerance is needed for a checksum.
 """
 
-from __future__ import annotations
-
 from math import log2, sqrt
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Reductions along one axis, or over a whole tensor."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from math import log2, prod
 

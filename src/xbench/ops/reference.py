@@ -1,7 +1,5 @@
 """What an operator says that an output must be, and the reference for sums."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass
 from math import inf

@@ -1,7 +1,5 @@
 """Softmax along one axis."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np

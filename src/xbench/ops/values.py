@@ -1,7 +1,5 @@
 """Seeded input values: ordinary ones for timing, and awkward ones for the check's probes."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from math import prod
 from typing import Any

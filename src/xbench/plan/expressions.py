@@ -1,7 +1,5 @@
 """`xbench expr`: its codes become columns, and its --let values and dtypes become rows."""
 
-from __future__ import annotations
-
 import ast
 import keyword
 import os

@@ -1,7 +1,5 @@
 """A plan: the cases of a command, in the groups that are measured together."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import product

@@ -1,7 +1,5 @@
 """The --input syntax: NAME=SHAPE[:DTYPE][:LOW..HIGH], where a shape may hold {n} or {2*n}."""
 
-from __future__ import annotations
-
 import ast
 import operator
 import re

@@ -1,8 +1,6 @@
 """What the command line's options do to a suite or a list. A layer keeps its meaning, so that a
 kernel brings its padding."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """Suite files: TOML, with a [[sweep]] for each sweep. Nothing in one is evaluated."""
 
-from __future__ import annotations
-
 import re
 import reprlib
 import sys

@@ -1,7 +1,5 @@
 """The sweep syntax: `7,17,27`, `3..31:2`, `16..256:x2`, `51x5`, `64K`."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from functools import lru_cache

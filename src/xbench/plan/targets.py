@@ -1,7 +1,5 @@
 """The -b syntax: NAME[==VERSION][:setting=value]..., as a comma list."""
 
-from __future__ import annotations
-
 import os
 import re
 import shutil

@@ -1,7 +1,5 @@
 """Times and ratios as the columns of a table."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Sequence
 from typing import NamedTuple

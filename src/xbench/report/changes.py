@@ -1,7 +1,5 @@
 """A comparison of two runs as a report."""
 
-from __future__ import annotations
-
 from collections import Counter
 
 from xbench.analysis.compare import Change, Comparison

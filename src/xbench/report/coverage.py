@@ -1,7 +1,5 @@
 """What a total leaves out, and so what it can and cannot decide."""
 
-from __future__ import annotations
-
 from math import floor
 
 from xbench.analysis import totals

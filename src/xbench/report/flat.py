@@ -1,7 +1,5 @@
 """The formats that programs read: CSV, and Go's benchmark text."""
 
-from __future__ import annotations
-
 import csv
 import io
 import re

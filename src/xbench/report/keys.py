@@ -1,7 +1,5 @@
 """What tells a table's rows apart: a column for each axis, or a short label in a narrow table."""
 
-from __future__ import annotations
-
 from xbench.analysis.grid import TARGET, Grid, Row, grouped
 from xbench.report import words
 from xbench.report.model import Column, Table, Text

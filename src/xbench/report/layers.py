@@ -1,7 +1,5 @@
 """The tables of a layer list or model: its time by operator family, and by layer."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from xbench.analysis import totals

@@ -1,7 +1,5 @@
 """A report as Markdown, ready to paste into a bug report."""
 
-from __future__ import annotations
-
 import re
 
 from xbench.report.model import Report, Table

@@ -1,7 +1,5 @@
 """One HTML page that needs nothing else."""
 
-from __future__ import annotations
-
 from base64 import b64encode
 from collections.abc import Iterator
 from math import log2

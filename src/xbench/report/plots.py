@@ -1,7 +1,5 @@
 """Charts drawn with matplotlib: as one picture for --plot, or panel by panel for the page."""
 
-from __future__ import annotations
-
 import io
 import textwrap
 import warnings

@@ -1,7 +1,5 @@
 """One flat record for each cell: the rows of the CSV, and what the Python API returns."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any

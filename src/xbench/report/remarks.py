@@ -1,7 +1,5 @@
 """What stands around the tables: what went wrong, how sure the times are, what was left out."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from statistics import fmean, median
 

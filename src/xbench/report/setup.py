@@ -1,7 +1,5 @@
 """The lines that say how a document was measured, and on what hardware."""
 
-from __future__ import annotations
-
 import re
 import textwrap
 from collections.abc import Iterable, Iterator

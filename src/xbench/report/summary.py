@@ -3,8 +3,6 @@
 They end the tables in a terminal, and open the page.
 """
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterator
 from math import log

@@ -1,7 +1,5 @@
 """A document as a report: the side-by-side tables, and what stands around them."""
 
-from __future__ import annotations
-
 import shlex
 from collections.abc import Iterator
 

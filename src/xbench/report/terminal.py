@@ -1,7 +1,5 @@
 """A report as lines for a terminal. A table that is too wide is split; no number is ever cut."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from rich.cells import cell_len

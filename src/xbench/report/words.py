@@ -1,7 +1,5 @@
 """Numbers and parameters as they are shown."""
 
-from __future__ import annotations
-
 import re
 import textwrap
 from collections.abc import Container

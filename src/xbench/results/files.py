@@ -1,7 +1,5 @@
 """Results on disk: one JSON document, with a line for each group so that it can grow."""
 
-from __future__ import annotations
-
 import errno
 import fcntl
 import hashlib

@@ -1,7 +1,5 @@
 """A running command's document, and its file if it has one."""
 
-from __future__ import annotations
-
 import os
 from contextlib import suppress
 

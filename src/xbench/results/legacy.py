@@ -1,7 +1,5 @@
 """What the files of earlier releases leave unsaid, and later files say themselves."""
 
-from __future__ import annotations
-
 from msgspec.structs import replace
 
 from xbench.results.document import Display, Listing, RecordedTarget, Result, Value

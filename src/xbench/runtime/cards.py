@@ -1,7 +1,5 @@
 """What NVIDIA's management library tells of a card. Other cards, and drivers, tell nothing."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable
 from contextlib import suppress

@@ -1,7 +1,5 @@
 """A socket to another process, the file that takes its output, and why it gave no reply."""
 
-from __future__ import annotations
-
 import os
 import signal
 import socket

@@ -3,8 +3,6 @@
 The tests put a simulated Host in its place, and run whole commands on that.
 """
 
-from __future__ import annotations
-
 from xbench.runtime import cards, neighbours
 from xbench.runtime.connection import Clock
 from xbench.runtime.probe import Reading, SpeedProbe, best_ms, remember

@@ -1,7 +1,5 @@
 """Two runs at once would spoil each other's samples, so they take turns, a window at a time."""
 
-from __future__ import annotations
-
 import fcntl
 import os
 import time

@@ -1,7 +1,5 @@
 """What this machine is, and how much of it this process may use."""
 
-from __future__ import annotations
-
 import os
 import platform
 import re

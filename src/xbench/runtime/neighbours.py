@@ -4,8 +4,6 @@ A thread that waits for a core may be waiting for a thread of its own framework.
 the framework's time. Only a core that was busy with something else shows a disturbance.
 """
 
-from __future__ import annotations
-
 import os
 import time
 from collections.abc import Iterable

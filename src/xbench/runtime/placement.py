@@ -4,8 +4,6 @@ The threads of one operator split its work evenly and wait for the slowest. An e
 core's second hardware thread or another socket's memory would therefore hold all of them up.
 """
 
-from __future__ import annotations
-
 import os
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence

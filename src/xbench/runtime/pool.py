@@ -1,7 +1,5 @@
 """A command's workers: started side by side, each given a device, described, and ended together."""
 
-from __future__ import annotations
-
 import hashlib
 import os
 import sys

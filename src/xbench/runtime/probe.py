@@ -4,8 +4,6 @@ Results record the times of the two reference workloads, so changing either one 
 with saved files.
 """
 
-from __future__ import annotations
-
 import hashlib
 import mmap
 import os

@@ -1,7 +1,5 @@
 """Find the Backend class that a target names."""
 
-from __future__ import annotations
-
 import sys
 from importlib import import_module, util
 from pathlib import Path

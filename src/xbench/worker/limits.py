@@ -1,7 +1,5 @@
 """How fast this device can compute and move data at best, from a matrix product and a copy."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial

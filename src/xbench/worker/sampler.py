@@ -1,7 +1,5 @@
 """Take samples of one workload."""
 
-from __future__ import annotations
-
 import gc
 from operator import mul
 from statistics import fmean, median

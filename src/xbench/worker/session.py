@@ -1,7 +1,5 @@
 """A fresh process: it holds a target's cells for one round, and answers requests about them."""
 
-from __future__ import annotations
-
 from statistics import median
 from typing import Any
 

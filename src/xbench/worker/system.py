@@ -1,7 +1,5 @@
 """What a worker asks of Linux and glibc. Each function does nothing where they are missing."""
 
-from __future__ import annotations
-
 import ctypes
 import re
 import resource

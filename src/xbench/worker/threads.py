@@ -1,7 +1,5 @@
 """This process's threads: how long they wait for a core, and their affinity. It needs Linux."""
 
-from __future__ import annotations
-
 import os
 import time
 from collections.abc import Collection, Sequence

@@ -1,7 +1,5 @@
 """The timed loop, and the clock that every sample is read from."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from itertools import repeat
 from time import perf_counter_ns

@@ -1,7 +1,5 @@
 """The seam between what is timed and everything that times it."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, ClassVar, Protocol

@@ -1,7 +1,5 @@
 """A workload without a reference. Its check is that it agrees with the baseline."""
 
-from __future__ import annotations
-
 from abc import abstractmethod
 
 from xbench.backends.base import Tensor

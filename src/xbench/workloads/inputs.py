@@ -1,7 +1,5 @@
 """An input of an expression or a model. Its values follow from the seed, in any process."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 from zlib import crc32
 

@@ -1,7 +1,5 @@
 """Which definition and which workload a case has."""
 
-from __future__ import annotations
-
 from xbench.ops import operator
 from xbench.ops.case import Case
 from xbench.workloads.base import Definition, Workload

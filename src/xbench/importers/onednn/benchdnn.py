@@ -1,7 +1,5 @@
 """A benchdnn input file: descriptors, and the options that hold for those after them."""
 
-from __future__ import annotations
-
 import re
 from itertools import product
 from math import inf, prod

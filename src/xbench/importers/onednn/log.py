@@ -1,7 +1,5 @@
 """The primitives that a program ran, from its ONEDNN_VERBOSE log."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator

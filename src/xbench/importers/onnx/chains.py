@@ -4,8 +4,6 @@ Exporters spell one formula in many ways, so a chain is recognised by what it co
 evaluated on a few numbers, and the result is compared with each known formula's.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from contextlib import suppress
 from math import erf, prod

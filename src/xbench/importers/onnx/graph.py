@@ -1,7 +1,5 @@
 """An ONNX graph, with the type and shape of each tensor at chosen sizes of its inputs."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import suppress

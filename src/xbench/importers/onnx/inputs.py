@@ -1,7 +1,5 @@
 """Open an ONNX model, and fix the shapes of its inputs from --batch and --dim."""
 
-from __future__ import annotations
-
 import os
 import re
 import shlex

@@ -1,7 +1,5 @@
 """An ONNX model's nodes as layers, at chosen sizes of its inputs."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from math import inf, prod, sqrt

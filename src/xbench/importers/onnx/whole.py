@@ -1,7 +1,5 @@
 """An ONNX file that a runtime will load as it stands: is that safe, and what is it to be fed?"""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence

@@ -1,7 +1,5 @@
 """Which column of a layer list means what, by its title or else by its values."""
 
-from __future__ import annotations
-
 from functools import cache
 
 from xbench.errors import UsageError

@@ -1,7 +1,5 @@
 """Find a table's header and its rows of layers, among titles and comments."""
 
-from __future__ import annotations
-
 import csv
 import io
 import re

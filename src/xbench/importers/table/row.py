@@ -3,8 +3,6 @@
 Tables describe every layer in a convolution's columns, so each type is given its own parameters.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable
 from contextlib import suppress

@@ -1,7 +1,5 @@
 """The words with which lists say what a layer is: its type, its dtype and its pass."""
 
-from __future__ import annotations
-
 import re
 from contextlib import suppress
 from difflib import get_close_matches

@@ -1,7 +1,5 @@
 """Run a user's torch model once, in a process of its own, to learn its layers."""
 
-from __future__ import annotations
-
 import json
 import os
 import subprocess

@@ -1,7 +1,5 @@
 """Load the model that a user's file builds. It runs beside torch, in a process of its own."""
 
-from __future__ import annotations
-
 import copy
 import importlib.util
 import inspect

@@ -1,7 +1,5 @@
 """Run a model, and write down each operator that it calls, with the time that it takes."""
 
-from __future__ import annotations
-
 from contextlib import nullcontext
 from itertools import pairwise
 from typing import Any

@@ -1,7 +1,5 @@
 """The user's code as a function. The xbench process parses it too, but only a worker runs it."""
 
-from __future__ import annotations
-
 import ast
 import linecache
 import re

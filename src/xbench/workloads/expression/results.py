@@ -1,7 +1,5 @@
 """Whatever an expression returns: how to wait for it, and its values."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Iterator, Mapping
 from numbers import Number

@@ -1,7 +1,5 @@
 """What an expression sees: the framework's names, its inputs, and what the set-up made."""
 
-from __future__ import annotations
-
 import random
 import sys
 from collections.abc import Iterator, Mapping

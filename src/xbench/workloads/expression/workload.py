@@ -1,7 +1,5 @@
 """A line of the user's code as a workload. It undoes changes to the inputs, and spots views."""
 
-from __future__ import annotations
-
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial

@@ -1,7 +1,5 @@
 """Build a user's model beside torch, save its values for the workers, and export it to ONNX."""
 
-from __future__ import annotations
-
 import copy
 import gc
 import json

@@ -1,7 +1,5 @@
 """What a torch model holds, and how to undo what a call does to it."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from gc import get_referents

@@ -1,7 +1,5 @@
 """A user's model in torch, made ready in the same way by every worker and by the exporter."""
 
-from __future__ import annotations
-
 import os
 import random
 from collections.abc import Callable, Mapping

@@ -3,8 +3,6 @@
 The values are check.py's business. A kernel can give right values and still fail here.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import replace
 from math import inf

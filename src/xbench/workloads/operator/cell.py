@@ -1,7 +1,5 @@
 """One case on one backend, inside a fresh process: its layer, its operands and its outputs."""
 
-from __future__ import annotations
-
 from functools import cached_property, partial
 from itertools import repeat
 

@@ -1,7 +1,5 @@
 """Hold a layer's outputs against the operator's definition. Each function raises Wrong."""
 
-from __future__ import annotations
-
 from itertools import chain
 
 import numpy as np

@@ -1,7 +1,5 @@
 """How far an output is from its reference, and whether rounding explains that."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from math import sqrt
 from typing import Any, NamedTuple

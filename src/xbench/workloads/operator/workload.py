@@ -1,7 +1,5 @@
 """An operator of the catalogue as a workload: the order of its checks, and how it is sampled."""
 
-from __future__ import annotations
-
 import zlib
 from itertools import cycle
 from math import ceil
