@@ -60,7 +60,7 @@ def _wins(race: Grid) -> Iterator[str]:
         if any(clauses):
             yield f"{label}: {'; '.join(filter(None, clauses))}."
     if set(wins) == {None}:
-        yield f"No column is clearly the fastest in any {race.title}."
+        yield f"In every {race.title}, the fastest two are too close to call."
 
 
 def _mean(rows: list[Row], column: int) -> tuple[Interval | None, int, dict[int, str]]:
@@ -109,7 +109,7 @@ def _where_the_lead_changes(race: Grid) -> Iterator[str]:
         return found
 
     kinds = [what for what in (FAMILY, "operator") if len({value(r, what) for r in race.rows}) > 1]
-    # A value's first win predicts nothing, or an axis with a value for each row would be best.
+    # Each value's first win is not counted, or an axis with one row for each value would top all.
     scores = {x: sum(won - 1 for _, won, _ in leads(x)) for x in kinds[:1] or race.axes()[1]}
     what = max(scores, key=lambda name: scores[name], default="")
     places = grouped(leads(what), lambda lead: race.columns[lead[0]])
