@@ -29,7 +29,7 @@ def commands_in(page):
     code = "\n".join(re.findall(r"(?ms)^```sh\n(.*?)^```", text))
     lines = re.findall(r"(?:\bxbench|scripts/run\.sh) ([^#>|\n]+)", code)
     lines += [line for line in re.findall(r"`xbench ([^`]+)`", text) if "OPERATOR" not in line]
-    return [re.sub(r"\$SLURM_ARRAY_TASK_ID|\$threads|(?<!\S)\{\}", "1", line) for line in lines]
+    return [re.sub(r"\$SLURM_ARRAY_TASK_ID|\$size|(?<!\S)\{\}", "4", line) for line in lines]
 
 
 @pytest.fixture
