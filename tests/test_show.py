@@ -175,6 +175,19 @@ def test_four_targets_fit_130_columns_with_each_ratio_beside_its_time():
     ]
 
 
+def test_four_targets_fit_130_columns_on_a_noisy_machine_too(monkeypatch):
+    made = suite("run convnext-t --kernel 31", lambda *_: 0.624, FOUR)
+    for case in made.cases:
+        for cell in case.cells:
+            cell.time_ms = Interval(0.0624, 0.048, 0.096)
+            cell.ratio, cell.verdict = Interval(2.5, 1.05, 4.4), "slower"
+    monkeypatch.setenv("COLUMNS", "130")
+    lines = show(made).out.splitlines()
+    assert max(map(len, lines)) <= 130
+    for text in ("0.0624", "(0.048-0.096)"):
+        assert [line.count(text) for line in lines if text in line] == [4] * len(made.cases)
+
+
 def test_a_narrow_terminal_cuts_no_number(monkeypatch):
     made = document({7: (1234, 0.000123, 5, 6)}, FOUR)
     monkeypatch.setenv("COLUMNS", "50")
@@ -381,7 +394,8 @@ def test_compare_explains_unclear_once():
     assert xbench(f"compare {name} {name}").text.count("==OLD") == 1
 
 
-def test_a_released_models_total_keeps_its_ratio():
+def test_a_released_models_total_keeps_its_ratio(monkeypatch):
+    monkeypatch.setenv("COLUMNS", "130")
     assert "unclear 0.41-2.2×" in xbench(f"show '{DATA}/results-0.2.0-model.json'").out
 
 

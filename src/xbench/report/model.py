@@ -24,13 +24,20 @@ class Text:
     marks: str = ""  # what follows it: a wide interval, and footnotes as [1][2]
     number: float | None = None  # what it sorts by
     tone: str = ""  # a verdict or a status, for colour
-    short: str = ""  # a form for a table that fits in no other way
+    short: str = ""  # a form for a table that is too wide
 
     def __post_init__(self) -> None:
         self.text = printable(self.text)
 
     def __str__(self) -> str:
         return f"{self.text} {self.marks}".strip()
+
+    def stacked(self) -> tuple[Text, Text]:
+        """On two lines, if it is more than a number or a plain ratio."""
+        if not self.marks and len(self.text) <= len("1.23× faster"):
+            return self, Text()
+        top, _, rest = str(self).partition(" ")
+        return Text(top, tone=self.tone), Text(rest, tone=self.tone)
 
 
 @dataclass
@@ -63,6 +70,7 @@ class Table:
     totals: list[list[Text]] = field(default_factory=list)
     remarks: list[str] = field(default_factory=list)
     brief: Callable[[], Table] | None = None  # the same, with one short label for each row
+    is_stacked: bool = False  # in a terminal, each row may take two lines
 
     def fitted(self, width: int) -> Table:
         """The fullest form that fits. If none does, the one that is split or wrapped least."""
@@ -71,7 +79,7 @@ class Table:
             if (excess := form.width() - width) <= 0:
                 return form
             parts = len(form.blocks(width))
-            tried.append(((parts, excess if parts == 1 else 0), form))
+            tried.append(((parts, form.is_stacked, excess if parts == 1 else 0), form))
         return min(tried, key=lambda pair: pair[0])[1]
 
     def _forms(self) -> Iterator[Table]:
@@ -84,6 +92,7 @@ class Table:
         yield (table := table._without_options(lambda text: text))
         yield (table := table._with_broken_titles(0))
         yield table._without_options(lambda text: replace(text, text=text.short or text.text))
+        yield replace(table, is_stacked=True)._with_broken_titles(0)
 
     def _with_broken_titles(self, least_room: int) -> Table:
         rooms = (max(0, least_room, *map(cell_len, own)) for own in self.aligned())
@@ -98,14 +107,26 @@ class Table:
         )
         return replace(self, columns=[self.columns[n] for n in kept], rows=rows, totals=totals)
 
+    def lines(self, rows: list[list[Text]]) -> list[list[Text]]:
+        """The cells of each line that these rows take in a terminal."""
+        if not self.is_stacked:
+            return rows
+        lines = []
+        for row in rows:
+            cells = zip(self.columns, row, strict=True)
+            pairs = [(text, Text()) if column.is_key else text.stacked() for column, text in cells]
+            lines += [list(line) for line in zip(*pairs, strict=True) if any(map(str, line))]
+        return lines
+
     def marks_width(self, index: int) -> int:
-        marks = (row[index].marks for row in self.rows + self.totals)
+        marks = (row[index].marks for row in self.lines(self.rows + self.totals))
         return max((len(own) + 1 for own in marks if own), default=0)
 
     def aligned(self) -> Iterator[list[str]]:
         """Each column's texts, padded on the right so that their points and marks line up."""
+        lines = self.lines(self.rows + self.totals)
         for index, column in enumerate(self.columns):
-            cells, marks = [row[index] for row in self.rows + self.totals], self.marks_width(index)
+            cells, marks = [line[index] for line in lines], self.marks_width(index)
             plain = [re.fullmatch(r"\d+(\.\d+)?", cell.text) for cell in cells]
             most = max((len(number[1] or "") for number in plain if number), default=0)
             pads = [" " * (most - len(number[1] or "")) if number else "" for number in plain]

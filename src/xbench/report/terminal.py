@@ -44,7 +44,8 @@ def _paragraphs(texts: list[str], width: int) -> list[Line]:
 
 def _block_lines(table: Table, block: list[int], width: int) -> Iterator[Line]:
     height = max(len(table.columns[index].lines()) for index in block)
-    rows = [[Text()] * len(table.columns)] * height + table.rows + table.totals
+    body = table.lines(table.rows)
+    rows = [[Text()] * len(table.columns)] * height + body + table.lines(table.totals)
     columns = [texts for index, texts in enumerate(_padded(table, height)) if index in block]
     above: list[list[str]] = [[] for _ in rows]
     excess = sum(cell_len(texts[0]) + GAP for texts in columns) - GAP - width
@@ -54,7 +55,7 @@ def _block_lines(table: Table, block: list[int], width: int) -> Iterator[Line]:
             above[number], last = _spilled(text.rstrip(), room, width)
             columns[0][number] = last + " " * (room - cell_len(last))
     for number, row in enumerate(rows):
-        style = "" if 0 <= number - height < len(table.rows) else "bold"
+        style = "" if 0 <= number - height < len(body) else "bold"
         yield from (Line(text, style) for text in above[number])
         joined = Line(" " * GAP).join(
             Line(texts[number], STYLES.get(row[index].tone, style))
