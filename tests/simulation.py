@@ -75,6 +75,7 @@ class Machine:
     busy: list = field(default_factory=list)  # stretches in which other programs take half
     probe_spell: float = 2.0
     probe_luck: float = 0.0  # the share of readings that glimpse a speed above the full one
+    busy_cores: int = 2  # with one, the idle core is parked beside it, and a probe of both is slow
     history: list = field(default_factory=list)  # what the probe held in earlier windows
     interrupt_at: float = inf
     card: Card | None = None
@@ -105,7 +106,9 @@ class Machine:
             raise KeyboardInterrupt
         ms = PROBE_MS * (self.probe_spell if self.during(self.spells) else 1)
         ms *= self.random.uniform(1, 1.02)
-        return Reading(0.7 * PROBE_MS if self.random.random() < self.probe_luck else ms, ms, ms)
+        parallel_ms = ms * 2 / self.busy_cores
+        lucky = self.random.random() < self.probe_luck
+        return Reading(0.7 * PROBE_MS if lucky else parallel_ms, ms, parallel_ms)
 
     def best_probe_ms(self, threads):
         return min(self.history, default=inf)
@@ -139,6 +142,7 @@ class Machine:
             patch("xbench.commands.job.Host", lambda: self),
             patch("xbench.commands.checkup.Host", lambda: self),
             patch("xbench.worker.timer.perf_counter_ns", self.read_clock),
+            patch("xbench.worker.sampler.process_time_ns", lambda: self.ns * self.busy_cores),
             patch("xbench.worker.system.page_faults", lambda: 0),
             patch("xbench.worker.threads.Threads.usage", lambda _: {}),
             patch("xbench.worker.sampler.waiting_share", self.waiting_share),

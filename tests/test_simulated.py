@@ -159,6 +159,13 @@ def test_glimpses_of_the_probe_neither_mark_a_run_nor_excuse_one():
     assert machine.cases("--size 100")[0]["saw_full_speed"] is False
 
 
+@pytest.mark.parametrize(("spells", "slowness"), [([], 1), (ALWAYS, 2)])
+def test_serial_work_is_not_judged_by_a_probe_of_several_cores(spells, slowness):
+    machine = unequal(0, spells=spells, history=[PROBE_MS], busy_cores=1)
+    [case] = machine.cases("--size 100 --threads 2")
+    assert case["host_slowness"] == pytest.approx(slowness, rel=0.05)
+
+
 def test_a_gpu_is_not_judged_by_the_cpu():
     frameworks = [Framework(spell=1.0), Framework(0.008, spell=1.0)]
     machine = Machine(frameworks, ALWAYS, history=[PROBE_MS], card=Card(start_ms=10))

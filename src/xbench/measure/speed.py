@@ -12,6 +12,7 @@ from xbench.runtime.probe import Reading
 
 HELD_READINGS = 15  # one reading can catch a burst of speed too short for any operator
 SLOW = 1.3
+PARALLEL_CORES = 1.5
 
 
 def held(times: Sequence[float]) -> float:
@@ -24,22 +25,35 @@ class HostSpeed:
     def __init__(self, host: Host, cpu_threads: int) -> None:
         """With no threads on the CPU, the host only launches a card's work and is never slow."""
         self.readings: list[Reading] = []
+        self._busy_cores: list[float] = []
         self._host, self._threads = host, cpu_threads
-        self._lately_ms = host.best_probe_ms(cpu_threads)
 
-    def read(self) -> None:
+    def read(self, busy_cores: float) -> None:
+        """Call this after each visit, with the number of cores that it kept busy."""
+        self._busy_cores.append(busy_cores)
         self.readings.append(self._host.probe(max(1, self._threads)))
 
+    def _probe(self) -> tuple[int, list[float]]:
+        """The threads and the times of the probe that is most like the work.
+
+        A hypervisor may park an idle virtual core on a busy one's physical core. A probe of both
+        then slows itself, while serial work runs at full speed.
+        """
+        if self._threads > 1 and median(self._busy_cores) > PARALLEL_CORES:
+            return self._threads, [reading.probe_ms for reading in self.readings]
+        return 1, [reading.reference_ms for reading in self.readings]
+
     @property
-    def _held_ms(self) -> float | None:
-        if not self._threads or len(self.readings) < HELD_READINGS:
-            return None
-        return held([reading.probe_ms for reading in self.readings])
+    def _can_tell(self) -> bool:
+        return self._threads > 0 and len(self.readings) >= HELD_READINGS
 
     @property
     def slowness(self) -> float:
         """The probe's time in this window, over its best time of the past day."""
-        return max(1.0, (self._held_ms or 0) / self._lately_ms)
+        if not self._can_tell:
+            return 1.0
+        threads, times = self._probe()
+        return max(1.0, held(times) / self._host.best_probe_ms(threads))
 
     @property
     def is_slow(self) -> bool:
@@ -47,11 +61,13 @@ class HostSpeed:
 
     @property
     def slow_share(self) -> float:
-        if not self._held_ms:
+        if not self._can_tell:
             return 0.0
-        best_ms = min(self._held_ms, self._lately_ms)
-        return fmean(reading.probe_ms > SLOW * best_ms for reading in self.readings)
+        _, times = self._probe()
+        best_ms = held(times) / self.slowness
+        return fmean(ms > SLOW * best_ms for ms in times)
 
     def remember(self) -> None:
-        if self._held_ms:
-            self._host.remember_probe_ms(self._threads, self._held_ms)
+        if self._can_tell:
+            threads, times = self._probe()
+            self._host.remember_probe_ms(threads, held(times))

@@ -109,7 +109,7 @@ class Window:
                     began = self.spent
                     if samples := self._visit(cell, seconds):
                         made.append((cell, turn, samples, max(self.spent - began, 1e-6)))
-                    self.speed.read()
+                    self.speed.read(samples.busy_cores if samples else 0)
             if neighbours.can_tell() or all(each[2].waited <= UNDISTURBED for each in made):
                 break
         # A framework's threads also wait for each other, which is part of its time. So a visit

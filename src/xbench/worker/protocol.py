@@ -116,6 +116,7 @@ class Samples(Message):
     waited: float  # the share of the time for which its threads had no core
     fastest_waited: float  # the same, for the fastest sample alone
     page_faults: bool  # the runs kept taking new memory
+    busy_cores: float  # its CPU time over the wall time
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 import gc
 from operator import mul
 from statistics import fmean, median
+from time import process_time_ns
 
 from xbench.backends.base import Tensor
 from xbench.worker import system
@@ -60,7 +61,7 @@ class Sampler:
         reading_ns = self._mean_ns * runs_per_reading + self._restore_ns
         wanted = round(seconds * 1e9 / (reading_ns * readings))
         faulted, last = 0, False
-        start = now_ns()
+        start, cpu_start = now_ns(), process_time_ns()
         gc.disable()
         while not (last and len(samples) >= fewest):
             enough = len(samples) + 1 >= wanted or now_ns() - start > OVERRUN * seconds * 1e9
@@ -93,6 +94,7 @@ class Sampler:
             waited=sum(map(mul, waits, means)) / sum(means),
             fastest_waited=fastest_waited,
             page_faults=faulted > len(samples) / 4,
+            busy_cores=(process_time_ns() - cpu_start) / (now_ns() - start),
         )
 
     def _shape_of_sample(self) -> tuple[int, int]:
