@@ -26,7 +26,7 @@ FRAMEWORKS = ("torch", "megengine", "jax", "onnxruntime", "numpy", "openvino")
 # Enough for a time, and no more. One thread leaves a core to the tests.
 QUICK = "--device cpu --threads 1 --max-time 1ms"
 # A backend that starts at once, and breaks when told to.
-FAULTY = shlex.quote(str(ROOT / "tests" / "backends" / "faulty.py"))
+FAULTY = shlex.quote(str(ROOT / "tests" / "kernels" / "faulty.py"))
 
 
 class Outcome(NamedTuple):

@@ -8,8 +8,8 @@ from pathlib import Path
 import click
 import pytest
 from support import QUICK, ROOT, listed, xbench
-from test_lists import SHAPES
-from test_onnx import exported
+from importers.test_lists import SHAPES
+from importers.test_onnx import exported
 
 from xbench.backends.settings import SETTINGS
 from xbench.cli import xbench as commands

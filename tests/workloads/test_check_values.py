@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from backends.verdict import on_torch, verdict
+from kernels.verdict import on_torch, verdict
 from support import cases, checked
 from torch.nn import functional
 

@@ -101,7 +101,7 @@ def test_a_package_can_register_a_backend(monkeypatch):
     Path("site/plugin-1.dist-info/entry_points.txt").write_text(
         "[xbench.backends]\nmine = plugin:Faulty\n"
     )
-    Path("site/plugin.py").write_text((ROOT / "tests/backends/faulty.py").read_text())
+    Path("site/plugin.py").write_text((ROOT / "tests/kernels/faulty.py").read_text())
     monkeypatch.syspath_prepend(Path("site").absolute())
     outcome = xbench(f"elementwise --op add --size 8 -b mine {QUICK} --format csv")
     assert (outcome.column("target"), outcome.column("status")) == (["mine"], ["ok"])

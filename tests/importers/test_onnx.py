@@ -12,7 +12,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from support import listed, refusal, shell, xbench
-from test_lists import damaged, fields
+from importers.test_lists import damaged, fields
 from torch import nn
 
 from xbench.commands.planning import sources_job

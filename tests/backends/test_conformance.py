@@ -4,7 +4,7 @@ import os
 from contextlib import suppress
 
 import pytest
-from backends.verdict import on_torch
+from kernels.verdict import on_torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import FRAMEWORKS, cases, checked, checked_together

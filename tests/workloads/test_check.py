@@ -2,9 +2,9 @@
 
 import pytest
 import torch
-from backends import wrong
-from backends.verdict import fault, whole_check
-from backends.wrong import MISTAKES, Wrong
+from kernels import wrong
+from kernels.verdict import fault, whole_check
+from kernels.wrong import MISTAKES, Wrong
 
 from xbench.backends.torch import TorchBackend
 

@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from backends.inside import inside
+from kernels.inside import inside
 from support import QUICK, cases, checked, checked_together, refusal, xbench
 
 from xbench.backends import BUILT_IN, Setting

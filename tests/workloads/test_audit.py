@@ -4,9 +4,9 @@ import shlex
 from math import inf
 
 import pytest
-from backends import evasive
-from backends.evasive import Evasive
-from backends.verdict import fault, on_torch, whole_check
+from kernels import evasive
+from kernels.evasive import Evasive
+from kernels.verdict import fault, on_torch, whole_check
 from support import QUICK, cases, xbench
 
 from xbench.workloads.operator import audit, workload

@@ -8,8 +8,8 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from support import FAULTY, QUICK, ROOT, listed, refusal, xbench
-from test_lists import brief, fields, run
-from test_suites import suite
+from importers.test_lists import brief, fields, run
+from plan.test_suites import suite
 
 import xbench as library
 from xbench.commands.job import Job

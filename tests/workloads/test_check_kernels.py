@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from backends.verdict import verdict
+from kernels.verdict import verdict
 
 
 def row_maximum(x):

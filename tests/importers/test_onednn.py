@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 import torch
 from support import listed, refusal, shell
-from test_lists import SHAPES, brief, fields, run, said
+from importers.test_lists import SHAPES, brief, fields, run, said
 
 from xbench.importers import text
 

@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from backends.inside import inside
+from kernels.inside import inside
 from support import ROOT, cases
 
 from xbench.backends import BUILT_IN

@@ -222,7 +222,7 @@ def test_the_reference_workloads_are_recorded(threads):
 
 
 def test_resume_refuses_an_edited_backend_file():
-    source = (ROOT / "tests" / "backends" / "faulty.py").read_text()
+    source = (ROOT / "tests" / "kernels" / "faulty.py").read_text()
     command = f"elementwise --op add --size 11 -b mine.py {QUICK} --save a.json --resume"
     Path("mine.py").write_text(source)
     assert xbench(command).code == 0
