@@ -46,10 +46,9 @@ def cases_of(run):
         )
         mean_ms, lost = float(row["mean_ms"]), float(row["lost"])
         own.append(estimator.Visit(int(row["round"]), len(own), samples, mean_ms, lost))
-    return [
-        [estimator.estimate(targets[name]) for name in sorted(targets)]
-        for _, targets in sorted(visits.items())
-    ]
+    cells = [targets[name] for _, targets in sorted(visits.items()) for name in sorted(targets)]
+    found = estimator.with_host_noise(list(map(estimator.estimate, cells)))
+    return list(zip(found[::2], found[1::2], strict=True))
 
 
 def probe_ms(rows):
@@ -72,6 +71,7 @@ def summary(name, rows, best_probe_ms):
         "A time's interval": figures.width(times),
         "It holds a second run": figures.holds(times),
         "A ratio's does": figures.holds(ratios),
+        "A ratio's interval": figures.width(ratios),
         "Cells said to stall": sum(own.stalls for run in found for case in run for own in case),
         "Ratios unclear": f"{verdicts['unclear']} of {len(every)}",
         "Same code: error; called different; trips a 10% gate": "",

@@ -5,7 +5,7 @@ Pure functions: the numbers depend on the samples of one run, and on nothing els
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import exp, hypot, inf, log, sqrt
 from statistics import fmean, median_low, quantiles
 
@@ -15,13 +15,19 @@ from xbench.results.document import Interval
 CONFIRMING = 3  # the fastest rounds, which must agree: the K-best rule of Bryant and O'Hallaron
 DRIFT = 0.05  # a machine's best moves by this much between runs, which no one run can see
 UNKNOWN = 0.25  # the half-width that stands in for a missing round
+# The fastest rounds of one run agree better than two runs do: by about this factor, on recordings.
+BETWEEN_RUNS = 3
+WORST_SPELL = 2.0  # how many times as long a slow spell of the host can make a time
 
 UNDISTURBED = 0.05  # the share of a visit that other programs may take
 STALLING = 1.25  # its visits' means over their medians
 
 FEWEST_PAIRS = 4
+PAIRED_DRIFT = 0.01  # the same as DRIFT, for the ratio of like kernels
 PAIRS_AGREE = 0.08  # in log ratio: with the quotient, or by their interquartile range
-ALIKE = 1.4  # two cells that are further apart are taken to run different kernels
+# Two cells that are further apart are taken to run different kernels, which a slow spell of the
+# host slows unequally.
+ALIKE = 1.4
 
 
 @dataclass(frozen=True)
@@ -64,6 +70,19 @@ def estimate(visits: Sequence[Visit]) -> Estimate:
     return Estimate(time_of(rounds.values()), disagreement, mean_ms, _stalls(calm), calm)
 
 
+def with_host_noise(estimates: Sequence[Estimate]) -> list[Estimate]:
+    """Cells that were sampled together, each at least as uncertain as all of them show the host
+    to be. One cell's fastest rounds can agree by luck.
+    """
+    gaps = [log(1 + each.disagreement) for each in estimates if each.disagreement < inf]
+    noise = min(hypot(BETWEEN_RUNS * fmean(gaps or [0]), DRIFT), log(WORST_SPELL))
+
+    def widened(time: Interval) -> Interval:
+        return reaching(time, time.value / exp(noise), time.value * exp(noise))
+
+    return [replace(each, time=widened(each.time)) for each in estimates]
+
+
 def _stalls(visits: list[Visit]) -> bool:
     """A slow spell of the machine slows whole visits, whereas a stall shows inside one."""
 
@@ -77,17 +96,16 @@ def _stalls(visits: list[Visit]) -> bool:
 
 
 def ratio(ours: Estimate, baseline: Estimate) -> Interval:
-    """Paired where pairs agree, as that cancels the machine's drift. Otherwise the quotient."""
-    quotient = _quotient(ours.time, baseline.time)
-    found = _paired(ours.undisturbed, baseline.undisturbed, quotient) or quotient
-    if not ours.time.low / baseline.time.high <= found.value <= ours.time.high / baseline.time.low:
-        found = quotient
+    """Paired for like kernels, as that cancels the host's drift. Otherwise the quotient."""
+    found = _quotient(ours.time, baseline.time)
+    if pairs := _paired(ours.undisturbed, baseline.undisturbed):
+        found = _combined(found, *pairs)
     stalls = ours.stalls or baseline.stalls
     return reaching(found, ours.mean_ms / baseline.mean_ms) if stalls else found
 
 
-def reaching(interval: Interval, value: float) -> Interval:
-    return Interval(interval.value, min(interval.low, value), max(interval.high, value))
+def reaching(interval: Interval, *values: float) -> Interval:
+    return Interval(interval.value, min(interval.low, *values), max(interval.high, *values))
 
 
 def _quotient(time: Interval, baseline: Interval) -> Interval:
@@ -97,7 +115,8 @@ def _quotient(time: Interval, baseline: Interval) -> Interval:
     return Interval(value, value / exp(below), value * exp(above))
 
 
-def _paired(ours: list[Visit], baseline: list[Visit], quotient: Interval) -> Interval | None:
+def _paired(ours: list[Visit], baseline: list[Visit]) -> tuple[Interval, float] | None:
+    """The median ratio of adjacent visits, and the interquartile range of the ratios' logs."""
     theirs = {visit.turn: min(visit.ms) for visit in baseline}
     paired = [visit for visit in ours if visit.turn in theirs]
     rounds = len({visit.round for visit in paired})
@@ -108,9 +127,18 @@ def _paired(ours: list[Visit], baseline: list[Visit], quotient: Interval) -> Int
     # A median's standard error is 0.93 interquartile ranges over the root of the count. The pairs
     # of one round share their processes' luck, so it is the rounds that count.
     student_t = 2 + 4 / (len(logs) - 1)  # at 97.5%, closely enough
-    found = around(middle, student_t * 0.93 * (upper - lower) / sqrt(rounds))
-    if abs(middle - log(quotient.value)) <= PAIRS_AGREE:
-        return min(found, quotient, key=lambda interval: interval.spread)
-    # The pairs come from a slowdown of the host that one side's fastest sample escaped. Similar
-    # kernels slow by the same factor, so their pairs still hold. Those of different kernels do not.
-    return found if upper - lower <= PAIRS_AGREE and abs(middle) < log(ALIKE) else None
+    error = student_t * 0.93 * (upper - lower) / sqrt(rounds)
+    return around(middle, hypot(error, PAIRED_DRIFT)), upper - lower
+
+
+def _combined(quotient: Interval, paired: Interval, scatter: float) -> Interval:
+    if 1 / ALIKE < paired.value < ALIKE:
+        # Close pairs hold even if one side's fastest sample escaped a slow spell.
+        agree = min(abs(log(paired.value / quotient.value)), scatter) <= PAIRS_AGREE
+        usable = agree and quotient.low <= paired.value <= quotient.high
+        return paired if usable and paired.spread < quotient.spread else quotient
+    # A spell changes how far apart different kernels are, but the pairs still show which is ahead.
+    value, low, high = quotient.value, quotient.low, quotient.high
+    if paired.value > 1:
+        return Interval(value, max(low, min(paired.low, ALIKE, value)), high)
+    return Interval(value, low, min(high, max(paired.high, 1 / ALIKE, value)))

@@ -3,7 +3,8 @@
 from contextlib import closing, suppress
 from typing import Any
 
-from xbench.analysis.stats import MARGIN
+from xbench.analysis import estimator, stats
+from xbench.analysis.estimator import Estimate
 from xbench.measure.cells import Context, WindowCell, WindowGroup
 from xbench.measure.window import Window
 from xbench.runtime.connection import Fault
@@ -31,12 +32,19 @@ def with_best_settings(cell: WindowCell, context: Context) -> WindowCell:
         window.groups.append(race)
         window.check(race)
         window.run(budget)
-    # A change must win by the margin, so that noise alone does not choose it.
-    handicapped_ms = {
-        rival: found.time.value * (1 + MARGIN * bool(rival.changes))
-        for rival in race.cells
-        if (found := rival.estimate())
-    }
-    winner = min(handicapped_ms, key=handicapped_ms.__getitem__, default=cell)
+    winner = _winner(cell, window.estimates())
     winner.discard_samples()
     return winner
+
+
+def _winner(default: WindowCell, estimates: dict[WindowCell, Estimate]) -> WindowCell:
+    """The fastest of the settings that clearly beat the default, or else the default."""
+    if default in estimates:
+        verdicts = {
+            cell: stats.verdict(estimator.ratio(found, estimates[default]))
+            for cell, found in estimates.items()
+        }
+        contenders = [cell for cell in estimates if verdicts[cell] == "faster"]
+    else:  # if other programs only kept it from getting a time, nothing has beaten it
+        contenders = list(estimates) if default.fault else []
+    return min(contenders, key=lambda cell: estimates[cell].time.value, default=default)

@@ -115,7 +115,7 @@ class Scheduler:
             raise
 
     def _results(self, window: Window, group: WindowGroup, explain: bool) -> list[Result]:
-        results = results_of(group, window.speed, self.context.options.best)
+        results = results_of(group, window, self.context.options.best)
         for result, row in zip(results, group.rows, strict=True):
             for at, (cell, sampled) in enumerate(zip(result.cells, row, strict=True)):
                 if sampled.fault and sampled.fault.trace:

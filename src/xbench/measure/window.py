@@ -5,7 +5,7 @@ from itertools import chain, count
 from random import Random
 
 from xbench.analysis import estimator, stats
-from xbench.analysis.estimator import CONFIRMING, UNDISTURBED
+from xbench.analysis.estimator import CONFIRMING, UNDISTURBED, Estimate
 from xbench.measure import budget
 from xbench.measure.cells import Context, RoundProcesses, WindowCell, WindowGroup
 from xbench.measure.speed import HostSpeed
@@ -32,6 +32,11 @@ class Window:
     @property
     def cells(self) -> list[WindowCell]:
         return [cell for group in self.groups for cell in group.sound_cells]
+
+    def estimates(self) -> dict[WindowCell, Estimate]:
+        """Of the cells that have a time."""
+        own = {cell: found for cell in self.cells if (found := cell.estimate())}
+        return dict(zip(own, estimator.with_host_noise(list(own.values())), strict=True))
 
     def check(self, group: WindowGroup) -> None:
         """The processes that check the cells go on to serve the first round."""
@@ -66,9 +71,10 @@ class Window:
 
     def _unsettled(self) -> list[Comparison]:
         """Those with a time that is not yet confirmed, or a ratio without a verdict."""
+        estimates = self.estimates()
 
         def is_settled(cells: Comparison) -> bool:
-            found = [own for cell in cells if (own := cell.estimate())]
+            found = [estimates[cell] for cell in cells if cell in estimates]
             if len(found) < len(cells) or max(own.disagreement for own in found) > self._precision:
                 return False
             ratios = (estimator.ratio(own, found[0]) for own in found[1:])
