@@ -144,6 +144,8 @@ class Machine:
             patch("xbench.worker.timer.perf_counter_ns", self.read_clock),
             patch("xbench.worker.sampler.process_time_ns", lambda: self.ns * self.busy_cores),
             patch("xbench.worker.system.page_faults", lambda: 0),
+            patch("xbench.worker.system.heap_end", lambda: 0),
+            patch("xbench.worker.system.free_heap_bytes", lambda: 0),
             patch("xbench.worker.threads.Threads.usage", lambda _: {}),
             patch("xbench.worker.sampler.waiting_share", self.waiting_share),
         ):
@@ -175,7 +177,7 @@ class Worker:
     has_fixed_addresses = True
 
     def loaded(self):
-        return Loaded("simulated", "1", "3", np.__version__, {}, "keep", sees_waiting=True)
+        return Loaded("simulated", "1", "3", np.__version__, {}, "settled", sees_waiting=True)
 
     def fork(self, settings, timeout):
         self.machine.ns += 10e6

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import click
 import pytest
-from support import QUICK, ROOT, listed, xbench
 from importers.test_lists import SHAPES
 from importers.test_onnx import exported
+from support import QUICK, ROOT, listed, xbench
 
 from xbench.backends.settings import SETTINGS
 from xbench.cli import xbench as commands

@@ -4,9 +4,9 @@ import os
 from contextlib import suppress
 
 import pytest
-from kernels.verdict import on_torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from kernels.verdict import on_torch
 from support import FRAMEWORKS, cases, checked, checked_together
 
 from xbench.errors import UsageError

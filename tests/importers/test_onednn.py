@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 import torch
-from support import listed, refusal, shell
 from importers.test_lists import SHAPES, brief, fields, run, said
+from support import listed, refusal, shell
 
 from xbench.importers import text
 

@@ -11,8 +11,8 @@ import onnx
 import pytest
 import torch
 from hypothesis import given, settings
-from support import listed, refusal, shell, xbench
 from importers.test_lists import damaged, fields
+from support import listed, refusal, shell, xbench
 from torch import nn
 
 from xbench.commands.planning import sources_job

@@ -7,9 +7,9 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from support import FAULTY, QUICK, ROOT, listed, refusal, xbench
 from importers.test_lists import brief, fields, run
 from plan.test_suites import suite
+from support import FAULTY, QUICK, ROOT, listed, refusal, xbench
 
 import xbench as library
 from xbench.commands.job import Job

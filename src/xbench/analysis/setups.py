@@ -17,7 +17,7 @@ UNRECORDED: dict[str, Value] = {
     "autotune": False,
     "tf32": False,
     "mkldnn": True,
-    "allocator": "keep",
+    "allocator": "settled",
     "cache": "warm",
     "weights": "input",
 }

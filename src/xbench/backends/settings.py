@@ -38,7 +38,7 @@ def by_name(*settings: Setting) -> dict[str, Setting]:
 UNIVERSAL = by_name(
     Setting("device", "auto", "Where it runs.", ("cpu", "cuda[:N]", "xpu[:N]", "mps")),
     Setting("threads", 1, "CPU threads."),
-    Setting("allocator", "keep", "Keep freed memory for reuse.", ("keep", "system")),
+    Setting("allocator", "settled", "keep avoids page faults.", ("settled", "keep", "system")),
     Setting("cache", "warm", "cold rotates the inputs.", ("warm", "cold")),
     Setting("placement", "apart", "Keep busy threads on separate cores.", ("apart", "system")),
     Setting("weights", "auto", "Constant weights may be packed ahead.", ("constant", "input")),

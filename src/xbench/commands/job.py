@@ -66,7 +66,7 @@ class Job:
 
     def layers(self) -> list[Layer]:
         return [
-            Layer(x.name, x.count, x.group, x.variant, without_home(x.listing))
+            Layer(x.name, x.count, x.group, x.variant, without_home(x.listing), x.swept)
             for x in self.plan.layers
         ]
 

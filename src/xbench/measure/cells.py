@@ -55,7 +55,7 @@ class WindowCell:
     visits: list[Visit] = field(default_factory=list)
     runs: dict[int, int] = field(default_factory=dict)  # in each sample, by round
     least_lost: float = inf  # to other programs, as a share of any visit's fastest sample
-    always_faulted: bool = True  # its runs took new memory in every visit
+    fault_shares: list[float] = field(default_factory=list)  # of each visit's time: page faults
     overheated: bool = False  # its card, at the end of any visit
     notes: list[str] = field(default_factory=list)  # on its outputs, beside the baseline's
 
@@ -70,12 +70,12 @@ class WindowCell:
         self.visits.append(Visit(round_, turn, samples.ms, samples.mean_ms, lost))
         self.runs[round_] = samples.runs
         self.least_lost = min(self.least_lost, samples.fastest_waited, most_lost)
-        self.always_faulted &= samples.page_faults
+        self.fault_shares.append(samples.fault_share)
         self.overheated |= bool(self.live.card and self.live.card.is_overheated())
 
     def discard_samples(self) -> None:
         """With all that they showed of the machine, which says nothing of the next ones."""
-        self.visits, self.least_lost, self.always_faulted, self.overheated = [], inf, True, False
+        self.visits, self.fault_shares, self.least_lost, self.overheated = [], [], inf, False
 
     @property
     def keeps_process(self) -> bool:

@@ -67,8 +67,6 @@ def _on_machine(cell: WindowCell) -> Iterator[str]:
 def _on_runs(cell: WindowCell, estimate: Estimate) -> Iterator[str]:
     if estimate.stalls:
         yield "some of its calls stall, so its mean (mean_ms) is well above this fastest time"
-    if cell.always_faulted:
-        yield "its runs kept taking new memory, so this time includes page faults"
     if cell.calibration and cell.calibration.floor_ms > NEAR_FLOOR * estimate.time.value:
         yield (
             f"the timing loop and the sync alone take over {NEAR_FLOOR:.0%} of this time; "

@@ -1,11 +1,14 @@
 """A sampled window as results."""
 
 from math import log
+from statistics import fmean
 
 from xbench.analysis import estimator, stats
+from xbench.analysis.estimator import Estimate
 from xbench.measure import notes
 from xbench.measure.cells import WindowCell, WindowGroup
 from xbench.measure.speed import HostSpeed, held
+from xbench.measure.window import Window
 from xbench.ops.case import Case
 from xbench.results.document import Cell, Display, Interval, Note, Result, Round
 from xbench.results.privacy import without_home
@@ -18,24 +21,26 @@ def bare_result(number: int, case: Case) -> Result:
     return Result(number, case.operator, kind.written(case), [], case.implied, display=display)
 
 
-def results_of(group: WindowGroup, speed: HostSpeed, best: bool) -> list[Result]:
-    baselines, results = group.baselines(), []
+def results_of(group: WindowGroup, window: Window, best: bool) -> list[Result]:
+    baselines, estimates, results = group.baselines(), window.estimates(), []
     for row in group.rows:
         result = bare_result(group.number, row[0].case)
-        result.cells = [_cell(cell, baselines[cell], best) for cell in row]
+        result.cells = [_cell(cell, baselines[cell], estimates, best) for cell in row]
         result.estimator = "fastest"
         kind = definition(result.operator)
         result.bandwidth_bound = kind.bandwidth_bound
         if any(cell.calibration for cell in row):  # counting the work of a huge case is slow
             result.flops, result.useful_flops, result.bytes = kind.work(row[0].case)
         if timed := [cell for cell, made in zip(row, result.cells, strict=True) if made.time_ms]:
-            _add_speed(result, speed, timed)
+            _add_speed(result, window.speed, timed)
         results.append(result)
     return results
 
 
-def _cell(cell: WindowCell, baseline: WindowCell, best: bool) -> Cell:
-    label, estimate = without_home(cell.live.target.label), cell.estimate()
+def _cell(
+    cell: WindowCell, baseline: WindowCell, estimates: dict[WindowCell, Estimate], best: bool
+) -> Cell:
+    label, estimate = without_home(cell.live.target.label), estimates.get(cell)
     if cell.fault:
         reason = Note("status", without_home(cell.fault.note))
         return Cell(label, cell.fault.status).with_notes([reason])
@@ -51,11 +56,13 @@ def _cell(cell: WindowCell, baseline: WindowCell, best: bool) -> Cell:
         piece_layers=cell.calibration.piece_layers,
         mean_ms=estimate.mean_ms,
         stalls=estimate.stalls,
+        fault_share=round(fmean(cell.fault_shares), 2),
+        disturbed=cell.least_lost > estimator.UNDISTURBED,
         costs_ms=cell.calibration.costs_ms,
     )
     if cell is baseline:
         made.ratio, made.verdict = Interval(1, 1, 1), "baseline"
-    elif theirs := baseline.estimate():
+    elif theirs := estimates.get(baseline):
         made.ratio = estimator.ratio(estimate, theirs)
         made.verdict = stats.verdict(made.ratio)
     return made.with_notes(

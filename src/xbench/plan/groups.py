@@ -29,6 +29,7 @@ class PlannedLayer:
     group: int
     variant: str  # with an option such as --dtype a,b, each value has its own total
     listing: str = field(default="", repr=False)  # the plan's digest has no names of files
+    swept: dict[str, Any] = field(default_factory=dict, repr=False)  # the values in `variant`
 
 
 @dataclass
@@ -147,8 +148,8 @@ def _add_layers(plan: Plan, source: Source, groups: dict[tuple[int, Variant], in
     for (number, variant), group in sorted(groups.items(), key=lambda item: item[0][0]):
         if layer := source.sweeps[number].layer:
             plan.layers += [
-                PlannedLayer(layer.name, layer.count, group, title, layer.listing)
-                for title in _totals_holding(dict(variant), swept)
+                PlannedLayer(layer.name, layer.count, group, variant_title(own), layer.listing, own)
+                for own in _totals_holding(dict(variant), swept)
             ]
         refuse_if_many(len(plan.layers), "that list, with every option swept,")
 
@@ -163,11 +164,13 @@ def _variant(sweep: Sweep, chosen: dict[str, Any]) -> Variant:
     return tuple((sweep.fixed | swept).items())
 
 
-def _totals_holding(own: dict[str, Any], swept: dict[str, dict[Any, None]]) -> Iterator[str]:
+def _totals_holding(
+    own: dict[str, Any], swept: dict[str, dict[Any, None]]
+) -> Iterator[dict[str, Any]]:
     """A layer that lacks a swept option counts in the total of each of its values."""
     choices = ([own[name]] if name in own else values for name, values in swept.items())
     for chosen in product(*choices):
-        yield variant_title(dict(zip(swept, chosen, strict=True)))
+        yield dict(zip(swept, chosen, strict=True))
 
 
 def _check_versus(plan: Plan, axis: str, source: Source) -> None:

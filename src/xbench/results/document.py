@@ -16,7 +16,7 @@ from msgspec.structs import replace
 FORMAT = "xbench-results"
 VERSION = 1
 
-Value = int | str | bool
+Value = int | float | str | bool
 Positive = Annotated[float, Meta(gt=0)]
 Count = Annotated[int, Meta(ge=1)]
 Status = Literal["ok", "unsupported", "wrong", "failed", "timeout"]
@@ -76,6 +76,8 @@ class Cell(Struct, omit_defaults=True):
     piece_layers: int | None = None  # the layers in a sample, where that was less than a run
     mean_ms: Positive | None = None  # of all undisturbed runs
     stalls: bool = False  # some of its own calls are far slower than the others
+    fault_share: float = 0.0  # of its time, spent on page faults
+    disturbed: bool = False  # other programs took a part of every sample
     costs_ms: dict[str, float] = {}  # paid once for a model: its export, load and compile
 
     def __post_init__(self) -> None:
@@ -207,6 +209,7 @@ class RecordedTarget(Struct, omit_defaults=True):
     held_cores: int = 0  # cores that other programs held, by which the default threads were cut
     machine: Machine | None = None  # where files from several machines were joined
     params: dict[str, str] = {}  # what its column adds to every case, such as the code or the model
+    packages: dict[str, str] = {}  # the version of each that --with added
     name: str = ""  # the target's own label, if its column has another
 
     @property
@@ -227,6 +230,7 @@ class Layer(Struct):
     group: int
     variant: str = ""
     listing: str = ""  # the name of its Listing
+    swept: dict[str, Value] = {}  # its values of the swept options, which `variant` puts in words
 
 
 class Listing(Struct, omit_defaults=True):

@@ -205,8 +205,8 @@ def _recorded(live: LiveTarget, description: Description, held_cores: int) -> Re
 def _lacking_controls(live: LiveTarget) -> Iterator[str]:
     """What this system keeps xbench from controlling."""
     loaded = live.worker.loaded()
-    if loaded.allocator != live.settings.get("allocator", "keep"):
-        yield "Without glibc, freed memory cannot be kept: times include page faults."
+    if loaded.allocator == "system" and "allocator" not in live.settings:
+        yield "Without glibc, a time's page faults can depend on what ran before it."
     if not live.worker.has_fixed_addresses:
         yield "Addresses cannot be fixed here, which can move a small case by 3%."
     if not loaded.sees_waiting:
@@ -215,12 +215,15 @@ def _lacking_controls(live: LiveTarget) -> Iterator[str]:
 
 def _variables(settings: Mapping[str, Any]) -> dict[str, str]:
     """Those of a worker's environment."""
-    threads, keep = settings["threads"], settings.get("allocator", "keep") == "keep"
+    threads = settings["threads"]
     # PYTHONPATH and the like are meant for xbench's interpreter. Python's -I would drop them too,
     # but it also ignores PYTHONHASHSEED.
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("PYTHON")}
-    # On Arm torch allocates with mimalloc, which glibc's options do not reach.
-    inherited |= {"MIMALLOC_PURGE_DELAY": "-1"} if keep else {}
+    if settings.get("allocator") == "keep":
+        # On Arm torch allocates with mimalloc, which glibc's options do not reach.
+        inherited["MIMALLOC_PURGE_DELAY"] = "-1"
+        # NumPy asks for huge pages. Any framework that reused its freed memory would get them.
+        inherited["NUMPY_MADVISE_HUGEPAGE"] = "0"
     return inherited | {
         "PYTHONHASHSEED": "0",
         "PYTHONUTF8": "1",
@@ -228,8 +231,6 @@ def _variables(settings: Mapping[str, Any]) -> dict[str, str]:
         "OMP_NUM_THREADS": str(threads),
         "MKL_NUM_THREADS": str(threads),
         "VECLIB_MAXIMUM_THREADS": str(threads),  # Apple's Accelerate
-        # NumPy asks for huge pages. Any framework that reused its freed memory would get them.
-        "NUMPY_MADVISE_HUGEPAGE": "0",
     }
 
 

@@ -115,7 +115,7 @@ class Samples(Message):
     mean_ms: float  # over all their runs
     waited: float  # the share of the time for which its threads had no core
     fastest_waited: float  # the same, for the fastest sample alone
-    page_faults: bool  # the runs kept taking new memory
+    fault_share: float  # of their time, spent on page faults
     busy_cores: float  # its CPU time over the wall time
 
 

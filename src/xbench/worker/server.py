@@ -14,6 +14,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from xbench.backends import telemetry
+from xbench.backends.settings import Settings
 from xbench.worker import system, threads
 from xbench.worker.faults import failure
 from xbench.worker.protocol import Channel, End, Fork, Load, Loaded
@@ -59,7 +60,7 @@ def serve(descriptor: int) -> None:
 def _load(request: Load) -> tuple[type[Backend], Loaded]:
     threads.set_affinity(0, request.cores)  # before a framework counts them, or starts threads
     sys.path += [entry for entry in request.path if entry not in sys.path]
-    kept = request.settings.get("allocator", "keep") == "keep" and system.keep_freed_memory()
+    allocator = system.set_allocator(Settings(**request.settings).allocator)
     telemetry.switch_off()
     _import_numpy()
     from xbench.worker import adapters, session  # noqa: F401  (so that no round imports it)
@@ -73,7 +74,7 @@ def _load(request: Load) -> tuple[type[Backend], Loaded]:
         python=sys.version.split()[0],
         numpy=sys.modules["numpy"].__version__,
         honours=backend.declared(),
-        allocator="keep" if kept else "system",
+        allocator=allocator,
         sees_waiting=threads.sees_waiting(),
         starts_by_exec=BY_EXEC,
     )

@@ -12,7 +12,16 @@ from random import SystemRandom
 _libc = ctypes.CDLL(None)
 
 PR_SET_PDEATHSIG = 1
-M_TRIM_THRESHOLD, M_MMAP_MAX, M_PERTURB, M_ARENA_MAX = -1, -4, -6, -8
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_MMAP_MAX, M_PERTURB, M_ARENA_MAX = -1, -3, -4, -6, -8
+LARGE_BLOCK = 32 << 20  # glibc maps a block of this size afresh, unless the heap has room for it
+ALLOCATORS = {
+    # glibc raises both thresholds as a program frees large blocks. These are where they end up.
+    "settled": {M_MMAP_THRESHOLD: LARGE_BLOCK, M_TRIM_THRESHOLD: 2 * LARGE_BLOCK},
+    # One arena, as a thread's own holds 64 MB at most, and maps anything larger afresh each time.
+    "keep": {M_TRIM_THRESHOLD: -1, M_MMAP_MAX: 0, M_ARENA_MAX: 1},
+    "system": {},
+}
+PLUG = 1 << 20
 MOST_FRAMES = 32  # of a few hundred bytes each, so they span some pages
 
 
@@ -20,16 +29,44 @@ def _call(name: str, *arguments: int) -> int | None:
     return int(getattr(_libc, name)(*arguments)) if hasattr(_libc, name) else None
 
 
+def _address(name: str, size: int) -> int:
+    return int(ctypes.CFUNCTYPE(ctypes.c_size_t, ctypes.c_size_t)((name, _libc))(size))
+
+
 def die_with_parent(enabled: bool = True) -> None:
     """A suspended process cannot notice that its parent died; the kernel can."""
     _call("prctl", PR_SET_PDEATHSIG, signal.SIGKILL if enabled else 0, 0, 0, 0)
 
 
-def keep_freed_memory() -> bool:
-    """Otherwise each run pays for page faults, in a number that depends on what ran before."""
-    # A thread's own arena holds 64 MB at most, and maps anything larger afresh each time.
-    options = ((M_TRIM_THRESHOLD, -1), (M_MMAP_MAX, 0), (M_ARENA_MAX, 1))
-    return all(_call("mallopt", *option) for option in options)
+def set_allocator(name: str) -> str:
+    """Returns the one that is in effect."""
+    took_effect = all(_call("mallopt", *option) for option in ALLOCATORS[name].items())
+    return name if took_effect else "system"
+
+
+class _MallInfo(ctypes.Structure):
+    _fields_ = (("before", ctypes.c_uint * 8), ("fordblks", ctypes.c_uint), ("rest", ctypes.c_uint))
+
+
+def free_heap_bytes() -> int:
+    if not hasattr(_libc, "mallinfo"):
+        return 0
+    return int(ctypes.CFUNCTYPE(_MallInfo)(("mallinfo", _libc))().fordblks)
+
+
+def heap_end() -> int:
+    return _address("sbrk", 0) if hasattr(_libc, "sbrk") else 0
+
+
+def discard_free_heap() -> None:
+    """Room that other work left in the heap would spare a large block its page faults. So this
+    gives its pages back, and fills the holes with blocks that are never used.
+    """
+    _call("malloc_trim", 0)
+    end = heap_end()
+    while 0 < (plug := _address("malloc", PLUG)) <= end - PLUG:
+        pass
+    _libc.free(ctypes.c_void_p(plug))
 
 
 @contextmanager
@@ -70,13 +107,17 @@ def fill_small_bins() -> None:
     glibc's tcache has room it keeps them, so a freed tensor cannot coalesce with them and is too
     small to reuse: each of the next seven runs would take new memory.
     """
-    malloc = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_size_t)(("malloc", _libc))
-    for block in [malloc(size) for size in range(24, 200, 16) for _ in range(8)]:
+    for block in [_address("malloc", size) for size in range(24, 200, 16) for _ in range(8)]:
         _libc.free(ctypes.c_void_p(block))
 
 
 def page_faults() -> int:
     return resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+
+
+def kernel_ns() -> float:
+    """The CPU time that the kernel has spent on this process."""
+    return resource.getrusage(resource.RUSAGE_SELF).ru_stime * 1e9
 
 
 class PeakMemory:
