@@ -9,15 +9,15 @@ import venv
 from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
-from zipfile import ZipFile
 
 import psutil
 import pytest
 from simulation import Framework, Machine
 from support import PROGRAM, QUICK, refusal, shell, xbench
+from wheels import publish, use_index
 
 from xbench.envs import build, pythons
-from xbench.envs.store import Environment
+from xbench.envs.store import Environment, environments
 from xbench.runtime import machine
 
 OLD = "onnxruntime==1.14.0"  # a small download, which loads only opset 18
@@ -42,28 +42,11 @@ def failure(command):
     return outcome.text
 
 
-def publish(package, version, *needs):
-    """Puts a wheel of one small module on the index."""
-    folder, info = Path("index", package), f"{package}-{version}.dist-info"
-    folder.mkdir(parents=True, exist_ok=True)
-    name = f"{package}-{version}-py3-none-any.whl"
-    facts = ["Metadata-Version: 2.1", f"Name: {package}", f"Version: {version}"]
-    with ZipFile(folder / name, "w") as wheel:
-        wheel.writestr(f"{package}/__init__.py", "")
-        wheel.writestr(
-            f"{info}/METADATA", "\n".join(facts + [f"Requires-Dist: {n}" for n in needs])
-        )
-        wheel.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true")
-        wheel.writestr(f"{info}/RECORD", "")
-    (folder / "index.html").write_text(f'<a href="{name}">x</a>')
-
-
 @pytest.fixture
 def index(monkeypatch):
     """A package index in a folder, with a NumPy that is an empty module."""
     publish("numpy", "1.0+cpu")
-    for name in ("UV_DEFAULT_INDEX", "UV_INDEX_URL"):
-        monkeypatch.setenv(name, Path("index").absolute().as_uri())
+    use_index(monkeypatch)
 
 
 def test_an_environment_from_its_build_to_its_removal(cache, index):
@@ -105,8 +88,69 @@ def test_an_old_release_runs_beside_the_installed_one():
 
 
 def test_a_version_that_does_not_exist(cache, index):
-    assert "no version of numpy==0.0.404" in failure(f"{ONES} -b numpy==0.0.404")  # uv's words
+    assert "no version of numpy==404" in failure(f"{ONES} -b numpy==404")  # uv's words
     assert not any(path.is_dir() for path in (cache / "envs").iterdir())
+
+
+def test_a_release_too_old_for_any_python_names_the_oldest_that_is_not(index):
+    for version, python in (("0.7", "cp39"), ("0.8", "cp310"), ("0.9", "cp310")):
+        publish("numpy", version, python=python)
+    assert "numpy==0.8" in failure("env install numpy==0.7")
+
+
+def test_an_environment_is_ready_only_if_its_framework_imports(index):
+    publish("numpy", "2.0", code="import not_declared")
+    assert "not_declared" in failure("env install numpy==2.0")
+    assert environments() == []
+
+
+def test_an_old_jax_gets_jaxlib(index):
+    publish("jaxlib", "0.4")
+    publish("jax", "0.4", "jaxlib==0.4; extra == 'cpu'", code="import jaxlib")
+    assert xbench("env install jax==0.4").code == 0
+
+
+def common(*versions, may_install=True):
+    return build.common_python([("numpy", version) for version in versions], may_install)
+
+
+def test_the_common_python_is_one_that_every_version_has_a_wheel_for(index):
+    for version, tags in {"1.1": ["cp310", "cp312"], "1.2": ["cp312", "cp313"]}.items():
+        for tag in tags:
+            publish("numpy", version, python=tag)
+    publish("numpy", "1.3", python="cp313")
+    assert (common("1.1", "1.2"), common("1.1", "1.3")) == ("3.12", None)
+    assert common("1.0", None) == pythons.OWN_MINOR
+    assert common("1.1", "1.2", may_install=False) is None
+
+
+def pretend_built(environment, minor):
+    module = f"lib/python{minor}/site-packages/numpy/__init__.py"
+    for part in ("bin/python", "pyvenv.cfg", module):
+        (environment.folder / part).parent.mkdir(parents=True, exist_ok=True)
+        (environment.folder / part).touch()
+    environment.mark()
+    return environment
+
+
+def test_one_version_on_two_pythons(monkeypatch):
+    monkeypatch.delattr("xbench.envs.uv.run")  # what is built needs no index
+    old = pretend_built(Environment("numpy", "1.1"), "3.10")
+    new = pretend_built(Environment("numpy", "1.2"), "3.12")
+    new_again = pretend_built(Environment("numpy", "1.2", "3.10"), "3.10")
+    assert common("1.1", "1.2") == "3.10"
+    assert build.needed("numpy", "1.1", "3.10") == old
+    assert [build.needed("numpy", "1.2", minor) for minor in ("3.10", "3.12")] == [new_again, new]
+    assert not build.needed("numpy", "1.2", "3.13").ready
+    assert len(xbench("env list").out.splitlines()) == 3
+    xbench("env remove numpy==1.2")
+    assert environments() == [old]
+
+
+def test_the_installed_version_needs_an_environment_only_on_another_python():
+    assert build.needed("numpy", None, pythons.OWN_MINOR) is None
+    own_version = metadata.version("numpy")
+    assert build.needed("numpy", None, "3.99") == Environment("numpy", own_version, "3.99")
 
 
 def test_no_network(monkeypatch):
@@ -119,7 +163,7 @@ def test_no_network(monkeypatch):
     assert "UV_DEFAULT_INDEX" in message and "error:" in message  # ours, and uv's
 
 
-@pytest.mark.parametrize("version", ["1.0", "0.0.404"])
+@pytest.mark.parametrize("version", ["1.0", "404"])
 def test_on_a_terminal_uv_shows_its_own_progress_and_errors(index, version):
     ours, theirs = pty.openpty()
     command = [PROGRAM, "env", "install", f"numpy=={version}"]

@@ -11,13 +11,14 @@ from xbench.cli.help import Command, epilog
 from xbench.cli.output import print_report
 from xbench.commands import checkup
 from xbench.commands.planning import catalogue
-from xbench.envs.build import build
+from xbench.envs.additions import parse_requirement
+from xbench.envs.build import build, common_python, environment_for
 from xbench.envs.recipes import RECIPES
-from xbench.envs.store import Environment, cache_folder, environments
+from xbench.envs.store import Installation, cache_folder, environments, overlays
 from xbench.errors import UsageError, suggest
 from xbench.importers.sources import BUILT_IN, describe_built_in
 from xbench.plan import options
-from xbench.plan.targets import FREE_TEXT, Target, parse_targets, split_targets
+from xbench.plan.targets import FREE_TEXT, parse_targets, split_targets
 from xbench.report.model import Column, Report, Table, Text
 from xbench.report.words import printable
 from xbench.results.privacy import without_home
@@ -96,7 +97,7 @@ def _print(findings: Iterable[checkup.Finding]) -> list[str]:
 
 @click.group(epilog=epilog("env install megengine", "env remove onnxruntime==1.22.0"))
 def env() -> None:
-    """List, install or remove the environments that xbench builds for frameworks.
+    """List, install or remove the environments that xbench builds, and what --with has added.
 
     They live in your cache folder, or in XBENCH_CACHE_DIR if that is set.
     """
@@ -104,11 +105,15 @@ def env() -> None:
 
 @env.command("list", cls=Command, examples=("env list", "env list | grep megengine"))
 def list_environments() -> None:
-    """Show each environment, with its size and folder."""
-    found = environments()
-    for each in found:
+    """Show each environment and each set of added packages, with its size and folder."""
+    found: dict[Installation, str] = {}
+    for environment in environments():
+        found[environment] = f"Python {environment.built_minor or '?'}"
+    for overlay in overlays():
+        found[overlay] = f"on top of {overlay.python}"
+    for each, python in found.items():
         state = f"{each.bytes / 1e6:,.0f} MB" if each.ready else "damaged"
-        click.echo(f"{each!s:24} {state:>9}  {each.folder}")
+        click.echo(printable(f"{each!s:24} {state:>9}  {each.folder}  ({python})"))
     if not found:
         say(f"There are no environments in {cache_folder()}.")
 
@@ -117,43 +122,61 @@ def list_environments() -> None:
 @click.argument("names", metavar="NAME[==VERSION]...", nargs=-1, required=True)
 @click.option("--force", is_flag=True, help="Build it again even if it is there.")
 def install(names: tuple[str, ...], force: bool) -> None:
-    """Build a framework's environment now, rather than on first use."""
-    for target in _named(names):
-        environment = Environment(target.backend, target.version or RECIPES[target.backend].version)
-        if force and environment.marker.exists():
-            environment.remove()
+    """Build a framework's environment now, rather than on first use.
+
+    Several versions of one framework get the same Python where they can, as in a run.
+    """
+    wanted = [_framework_and_version(spec) for name in names for spec in split_targets(name)]
+    for framework, version in wanted:
+        if force:
+            for built in environments():
+                if (built.framework, built.version) == (framework, version):
+                    built.remove()
+                    build(built, Terminal())
+        together = [pair for pair in wanted if pair[0] == framework]
+        minor = common_python(together, may_install=True) if len(together) > 1 else None
+        environment = environment_for(framework, version, minor)
         build(environment, Terminal())
         say(f"{environment} is ready in {environment.folder}")
 
 
-@env.command(cls=Command, examples=("env remove megengine", "env remove --all"))
+def _framework_and_version(spec: str) -> tuple[str, str]:
+    framework = spec.partition("==")[0].strip().lower()
+    if framework not in RECIPES or ":" in spec:
+        raise UsageError(f"{spec}: write NAME or NAME==VERSION. {suggest(framework, RECIPES)}")
+    [target] = parse_targets(spec, catalogue())
+    return framework, target.version or RECIPES[framework].version
+
+
+@env.command(cls=Command, examples=("env remove megengine einops", "env remove --all"))
 @click.argument("names", metavar="[NAME[==VERSION]]...", nargs=-1)
-@click.option("--all", "everything", is_flag=True, help="Remove every environment.")
+@click.option("--all", "everything", is_flag=True, help="Remove all that env list shows.")
 def remove(names: tuple[str, ...], everything: bool) -> None:
-    """Delete environments that xbench built, and nothing else."""
+    """Delete environments and added packages that xbench installed, and nothing else."""
     if not names and not everything:
         raise UsageError("name the environments to remove, or give --all")
-    built = environments()
-    chosen = built.copy() if everything else []
-    for one in _named(names):
-        found = [
-            e for e in built if e.framework == one.backend and one.version in (None, e.version)
-        ]
-        if not found:
-            raise UsageError(f"there is no environment for {one.label}; see xbench env list")
-        chosen += found
-    for environment in dict.fromkeys(chosen):
-        environment.remove()
-        say(f"Removed {environment.folder}")
+    chosen: list[Installation] = [*environments(), *overlays()] if everything else []
+    for name in names:
+        for spec in split_targets(name):
+            chosen += _installed_as(spec)
+    for installation in dict.fromkeys(chosen):
+        installation.remove()
+        say(f"Removed {installation.folder}")
 
 
-def _named(names: tuple[str, ...]) -> list[Target]:
-    specs = [spec for name in names for spec in split_targets(name)]
-    for spec in specs:
-        framework = spec.partition("==")[0].strip().lower()
-        if framework not in RECIPES or ":" in spec:
-            raise UsageError(f"{spec}: write NAME or NAME==VERSION. {suggest(framework, RECIPES)}")
-    return [target for spec in specs for target in parse_targets(spec, catalogue())]
+def _installed_as(spec: str) -> list[Installation]:
+    """All that was installed for this requirement. A bare name stands for any version."""
+    wanted = parse_requirement(spec)
+
+    def is_meant(text: str) -> bool:
+        requirement = parse_requirement(text)
+        return str(wanted) in (requirement.name, str(requirement))
+
+    found: list[Installation] = [each for each in environments() if is_meant(str(each))]
+    found += [each for each in overlays() if any(map(is_meant, each.requirements))]
+    if not found:
+        raise UsageError(f"there is no environment for {spec}; see xbench env list")
+    return found
 
 
 @click.command(cls=Command, examples=("completion bash >> ~/.bashrc", "completion zsh >> ~/.zshrc"))

@@ -1,15 +1,20 @@
 """Build an environment with uv: in a temporary folder, which is renamed once it is complete."""
 
+import subprocess
 import tempfile
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
+from importlib import metadata, resources
 from pathlib import Path
 from subprocess import CalledProcessError
 from typing import Protocol
 
+from packaging.version import Version
+
 from xbench.envs import uv
 from xbench.envs.pythons import OWN_MINOR, find_python, has_here
 from xbench.envs.recipes import RECIPES
-from xbench.envs.store import Environment, cache_folder
+from xbench.envs.store import Environment, Installation, cache_folder, environments
 from xbench.errors import XbenchError
 
 
@@ -21,11 +26,57 @@ class User(Protocol):
     def waiting(self, text: str) -> AbstractContextManager[None]: ...
 
 
-def needed(framework: str, version: str | None = None) -> Environment | None:
-    """The environment in which a framework runs, unless xbench's own interpreter has it."""
-    if framework not in RECIPES or has_here(framework, version):
+def needed(
+    framework: str, version: str | None = None, python: str | None = None
+) -> Environment | None:
+    """The environment in which a framework runs, unless xbench's own interpreter will do.
+
+    `python` is the minor version that it must run on, such as "3.10".
+    """
+    if framework not in RECIPES:
         return None
-    return Environment(framework, version or RECIPES[framework].version)
+    if has_here(framework, version):
+        if python in (None, OWN_MINOR):
+            return None
+        version = version or metadata.version(framework)
+    return environment_for(framework, version or RECIPES[framework].version, python)
+
+
+def environment_for(framework: str, version: str, minor: str | None = None) -> Environment:
+    """One that is ready, or else the one to build."""
+    for built in environments():
+        is_same = (built.framework, built.version) == (framework, version)
+        if is_same and built.ready and minor in (None, built.built_minor):
+            return built
+    return Environment(framework, version, minor)
+
+
+def common_python(wanted: Sequence[tuple[str, str | None]], may_install: bool) -> str | None:
+    """The minor version of Python on which all these versions of one framework can run.
+
+    Of several, it is the one that needs the fewest builds. The index is asked only about those.
+    """
+    recipe = RECIPES.get(wanted[0][0])
+    if recipe is None or recipe.obstacle():
+        return None
+    to_build: dict[str, set[Environment]] = {}
+    for minor in (OWN_MINOR, *recipe.pythons):
+        required = [needed(framework, version, minor) for framework, version in wanted]
+        to_build[minor] = {each for each in required if each and not each.ready}
+    for minor in sorted(to_build, key=lambda m: (len(to_build[m]), find_python(m) is None)):
+        if not to_build[minor]:
+            return minor
+        if may_install and minor in recipe.pythons and _all_resolve(to_build[minor], minor):
+            return minor
+    return None
+
+
+def _all_resolve(wanted: set[Environment], minor: str) -> bool:
+    with tempfile.TemporaryDirectory() as folder:
+        try:
+            return all(_resolves(each, Path(folder), minor) for each in wanted)
+        except CalledProcessError:  # the index cannot be reached, which the build will report
+            return False
 
 
 def provide(environment: Environment, user: User, may_install: bool) -> Path:
@@ -36,57 +87,114 @@ def provide(environment: Environment, user: User, may_install: bool) -> Path:
     if obstacle := recipe.obstacle():
         raise XbenchError(obstacle)
     state = "is damaged" if environment.marker.exists() else "is not installed"
-    remedy = f"Run: xbench env install {environment}"
-    if not may_install:
-        raise XbenchError(f"{environment} {state}, and --no-install is set. {remedy}")
-    user.notice(
-        f"{environment} {state}. It needs an environment of its own, built once, "
-        f"in {environment.folder} ({recipe.size})."
+    get_consent(
+        user,
+        may_install,
+        problem=f"{environment} {state}",
+        plan=f"It needs an environment of its own, built once, in {environment.folder} "
+        f"({recipe.size}).",
+        remedy=f"Run: xbench env install {environment}",
     )
-    if not user.confirm("Build it now?"):
-        raise XbenchError(f"{environment} {state}. {remedy}")
     build(environment, user)
     return environment.python
 
 
-def build(environment: Environment, user: User) -> None:
-    name, parent = environment.framework, environment.folder.parent
+def get_consent(user: User, may_install: bool, problem: str, plan: str, remedy: str) -> None:
+    """Returns only if something may be installed now."""
+    if not may_install:
+        raise XbenchError(f"{problem}, and --no-install is set. {remedy}")
+    user.notice(f"{problem}. {plan}")
+    if not user.confirm("Install it now?"):
+        raise XbenchError(f"{problem}. {remedy}")
+
+
+def build_aside(
+    installation: Installation, install: Callable[[Path], None], is_done: Callable[[], bool]
+) -> None:
+    """`install` gets a temporary folder, and makes the virtual environment "env" in it."""
+    parent, prefix = installation.folder.parent, installation.building_prefix
     try:
         parent.mkdir(parents=True, exist_ok=True)
-        with environment.lock():
-            if environment.ready:  # another xbench may have just built it
+        with installation.lock():
+            if is_done():  # another xbench may have just built it
                 return
-            environment.clear()
-            prefix = f".{environment.folder.name}.building-"
+            installation.clear()
             with tempfile.TemporaryDirectory(prefix=prefix, dir=parent) as aside:
-                _install(environment, Path(aside), user)
-                environment.marker.touch()
-                Path(aside, "env").rename(environment.folder)
+                install(Path(aside))
+                installation.mark()
+                Path(aside, "env").rename(installation.folder)
+    except OSError as error:
+        raise XbenchError(
+            f"cannot build {installation} in {cache_folder()}: {error.strerror}. "
+            "Set XBENCH_CACHE_DIR to a writable folder with more room."
+        ) from error
+
+
+def build(environment: Environment, user: User) -> None:
+    name = environment.framework
+    try:
+        build_aside(
+            environment, lambda aside: _install(environment, aside, user), lambda: environment.ready
+        )
     except CalledProcessError as error:
         raise XbenchError(
             f"cannot build {environment}; {uv.said(error)}\n"
             f"`pip index versions {name}` lists the versions, UV_DEFAULT_INDEX names a mirror, and "
             f"XBENCH_CACHE_DIR another folder. Or name an interpreter: -b {name}:python=PATH"
         ) from None
-    except OSError as error:
-        raise XbenchError(
-            f"cannot build {environment} in {cache_folder()}: {error.strerror}. "
-            "Set XBENCH_CACHE_DIR to a writable folder with more room."
-        ) from error
 
 
 def _install(environment: Environment, aside: Path, user: User) -> None:
     recipe = RECIPES[environment.framework]
-    wanted = recipe.requirements(environment.version)
-    (aside / "wanted.txt").write_text("\n".join(wanted))
-    never = [f"{name}; sys_platform == 'never'" for name in recipe.left_out]
-    (aside / "overrides.txt").write_text("\n".join(never))
-    limits = ("--override", "overrides.txt", "--only-binary", recipe.name)
     minors = sorted(recipe.pythons, key=lambda minor: minor != OWN_MINOR)
-    # If none fits, the install itself says why.
-    minors = [m for m in minors if uv.resolve(aside, m, *limits, "wanted.txt")] or minors
-    python = next(filter(None, map(find_python, minors)), minors[0])  # or uv downloads that one
-    user.notice(f"Installing {', '.join(wanted)} for Python {python}")
-    uv.run(aside, "venv", "--no-project", "--relocatable", "--python", python, "env")
-    install = ("pip", "install", "-p", "env/bin/python", "--compile-bytecode", *limits)
-    uv.run(aside, *install, "-r", "wanted.txt", shown=True)
+    if environment.minor:
+        minors = [environment.minor]
+    fitting = [minor for minor in minors if _resolves(environment, aside, minor)]
+    if not fitting:
+        _refuse_if_too_old(environment, aside)
+        fitting = minors  # the install itself will say why it fails
+    installed = [python for python in map(find_python, fitting) if python]
+    python = installed[0] if installed else fitting[0]  # uv downloads a Python given by its version
+    wanted = ", ".join(recipe.requirements(environment.version))
+    user.notice(f"Installing {wanted} for Python {python}")
+    uv.create_venv(aside, python)
+    uv.install(aside, *_write_requirements(environment, aside), "-r", "wanted.txt")
+    _check_import(environment, aside / "env" / "bin" / "python")
+
+
+def _write_requirements(environment: Environment, folder: Path) -> list[str]:
+    """Writes wanted.txt there, and returns the options of uv that go with it."""
+    recipe = RECIPES[environment.framework]
+    (folder / "wanted.txt").write_text("\n".join(recipe.requirements(environment.version)))
+    never = [f"{name}; sys_platform == 'never'" for name in recipe.left_out]
+    (folder / "overrides.txt").write_text("\n".join(never))
+    return ["--override", "overrides.txt", "--only-binary", recipe.name]
+
+
+def _resolves(environment: Environment, folder: Path, minor: str) -> bool:
+    options = _write_requirements(environment, folder)
+    return uv.resolve(folder, minor, *options, "wanted.txt") is not None
+
+
+def _refuse_if_too_old(environment: Environment, folder: Path) -> None:
+    recipe = RECIPES[environment.framework]
+    minor = recipe.pythons[-1]
+    oldest = uv.pick_release(folder, minor, recipe.name, "--resolution", "lowest-direct")
+    if oldest and Version(environment.version) < Version(Version(oldest).public):
+        raise XbenchError(
+            f"{environment} has no wheel for Python {minor} or newer, which xbench needs. "
+            f"The oldest release that has one is {recipe.name}=={oldest}"
+        )
+
+
+def _check_import(environment: Environment, python: Path) -> None:
+    """A release may not declare all that it needs, or may break on a later dependency."""
+    telemetry = resources.files("xbench.backends").joinpath("telemetry.py").read_text()
+    code = f"{telemetry}\nswitch_off()\nimport {environment.framework}"
+    done = subprocess.run([python, "-I", "-c", code], capture_output=True, errors="replace")
+    if done.returncode:
+        lines = done.stderr.strip().splitlines() or [f"exit code {done.returncode}"]
+        raise XbenchError(
+            f"{environment} installs, but does not import: {lines[-1]}\nTry another release, "
+            f"or name an interpreter in which it works: -b {environment.framework}:python=PATH"
+        )

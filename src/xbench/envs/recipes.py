@@ -11,15 +11,18 @@ class Recipe:
     name: str  # the same for -b, pip and import
     version: str  # installed when none is asked for
     size: str  # of its environment, to tell the user before a build
-    pythons: tuple[str, ...] = ("3.13", "3.12", "3.11", "3.10")
+    pythons: tuple[str, ...] = ("3.13", "3.12", "3.11", "3.10")  # the newest first
+    extras: str = ""  # as a requirement writes them
     companions: tuple[str, ...] = ()  # packages that it or its adapter needs, and does not declare
     left_out: tuple[str, ...] = ()  # dependencies that it declares, and runs without
     numpy_2_from: str = "0"  # its first release that works with NumPy 2
     processors: tuple[str, ...] = ()  # those that it has wheels for; none means all
 
     def requirements(self, version: str) -> list[str]:
-        numpy = "numpy" if Version(version) >= Version(self.numpy_2_from) else "numpy<2"
-        return [f"{self.name}=={version}", *[numpy] * (self.name != "numpy"), *self.companions]
+        wanted = [f"{self.name}{self.extras}=={version}"]
+        if self.name != "numpy":
+            wanted.append("numpy" if Version(version) >= Version(self.numpy_2_from) else "numpy<2")
+        return [*wanted, *self.companions]
 
     def obstacle(self) -> str | None:
         """Why it cannot be installed on this machine, if so."""
@@ -43,7 +46,8 @@ RECIPES = {
             numpy_2_from="2",
             processors=("x86_64",),
         ),
-        Recipe("jax", "0.10.2", "600 MB", numpy_2_from="0.4.26"),
+        # Older releases of JAX bring jaxlib only with an extra.
+        Recipe("jax", "0.10.2", "600 MB", extras="[cpu]", numpy_2_from="0.4.26"),
         Recipe("onnxruntime", "1.32.0", "200 MB", companions=("onnx",), numpy_2_from="1.19"),
         Recipe("numpy", "2.4.6", "80 MB"),
         Recipe(

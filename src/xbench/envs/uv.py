@@ -1,6 +1,7 @@
 """Run uv. It alone knows which package index is meant, and its credentials."""
 
 import os
+import re
 import subprocess
 import sys
 import textwrap
@@ -40,6 +41,17 @@ def run(folder: Path, *arguments: str, shown: bool = False) -> str:
         )
 
 
+def create_venv(folder: Path, python: str) -> None:
+    """Makes the virtual environment "env" in that folder."""
+    run(folder, "venv", "--no-project", "--relocatable", "--python", python, "env")
+
+
+def install(folder: Path, *arguments: str) -> None:
+    """Installs into the virtual environment of `create_venv`."""
+    options = ("--python", "env/bin/python", "--compile-bytecode")
+    run(folder, "pip", "install", *options, *arguments, shown=True)
+
+
 def said(error: subprocess.CalledProcessError) -> str:
     """uv's error, without the lines of progress before it."""
     text = error.stderr[max(0, error.stderr.find("error:")) :] if error.stderr else "see above"
@@ -55,3 +67,12 @@ def resolve(folder: Path, python: str, *arguments: str) -> str | None:
         if error.returncode == NO_SOLUTION:
             return None
         raise
+
+
+def pick_release(folder: Path, python: str, requirement: str, *options: str) -> str | None:
+    """The version that uv picks, by default the newest, of the final releases with a wheel."""
+    (folder / "release.txt").write_text(requirement)
+    only_wheels = ("--no-deps", "--no-build", "--prerelease", "disallow")
+    pins = resolve(folder, python, *only_wheels, *options, "release.txt")
+    pinned = re.search(r"(?m)^[\w.-]+==(\S+)", pins or "")
+    return pinned[1] if pinned else None
