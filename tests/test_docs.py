@@ -7,8 +7,8 @@ from pathlib import Path
 
 import click
 import pytest
-from importers.test_lists import SHAPES
-from importers.test_onnx import exported
+from lists import SHAPES
+from onnx_models import exported
 from support import QUICK, ROOT, listed, xbench
 
 from xbench.backends.settings import SETTINGS

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from lists import SHAPES, brief, damaged, fields, run, said
 from support import DATA, FAULTY, QUICK, listed, refusal, xbench
 
 from xbench.commands.planning import sources_job
@@ -18,20 +19,6 @@ name,C_in,C_out,H,W,kernel_h,kernel_w,stride,pad_h,pad_w,groups,count
 stem,3,16,32,24,3,3,2,1,1,1,1
 mixé,16,16,16,12,7,5,1,3,2,16,4
 """
-SHAPES = """\
-# two layers
-mb1_ic3oc16_ih32oh16kh3sh2ph1n"stem"
-g16ic16oc16ih8iw6oh8ow6kh3kw5dh1dw0n"mix*4"  # padding follows from the output
-"""
-
-
-def run(data):
-    Path("layers.csv").write_bytes(data.encode() if isinstance(data, str) else data)
-    return "run layers.csv"
-
-
-def fields(rows, names):
-    return [" ".join(row[name] for name in names.split()) for row in rows]
 
 
 @pytest.mark.parametrize(
@@ -173,18 +160,6 @@ SAMPLES = [
     ",alg:convolution_direct,g2mb2_ic8oc16_ih20oh10kh3sh2dh0ph1_iw20ow10kw3sw2dw0pw1,0.1\n",
     "[[sweep]]\noperator = 'pool'\nkernel = [2, '3x1']\nbackend = 'torch'\ntag = 'a'\n",
 ]
-PIECES = st.binary(max_size=4) | st.sampled_from(
-    [piece.encode() for piece in [*'0,;"\n-x.[]=', "", "1e99", "9" * 30, "..", "same", "\ufeff"]]
-)
-
-
-@st.composite
-def damaged(draw, samples):
-    data = draw(st.sampled_from(samples))
-    for _ in range(draw(st.integers(1, 4))):
-        at = draw(st.integers(0, len(data)))
-        data = data[:at] + draw(PIECES) + data[at + draw(st.integers(0, 3)) :]
-    return data
 
 
 @settings(max_examples=400)
@@ -242,17 +217,6 @@ def test_layers_that_differ_in_batch_say_so():
     out = xbench(f"{command} -b {FAULTY} {QUICK} --format markdown").out
     assert r"| b | dwconv | 2\@8 k3, batch 1 |" in out
     assert r"| c | dwconv | 2\@8 k3, batch 4 |" in out
-
-
-def brief(text, names, options=""):
-    rows = listed(f"{run(text)} {options}")
-    return [" ".join(filter(None, map(row.get, names.split()))) for row in rows]
-
-
-def said(text):
-    outcome = xbench(f"{run(text)} --dry-run --format csv")
-    assert outcome.code == 0, outcome.err
-    return " ".join(outcome.err.split())
 
 
 @pytest.mark.parametrize("title", ["type", "Layer Type", "op", "kind", "operator", "module"])

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from importers.test_lists import SHAPES, brief, fields, run, said
+from lists import SHAPES, brief, fields, run, said
 from support import listed, refusal, shell
 
 from xbench.importers import text

@@ -208,6 +208,15 @@ def test_what_a_card_tells(nvml, reasons, overheated):
     assert (card.is_overheated(), card.exclusive, card.free_bytes()) == (overheated, True, None)
 
 
+def test_the_cards_are_named_by_nvml_and_a_missing_driver_means_none(nvml, monkeypatch):
+    def no_driver():
+        raise pynvml.NVMLError(pynvml.NVML_ERROR_LIBRARY_NOT_FOUND)
+
+    assert cards.names() == ["T4", "H100", "T4"]
+    monkeypatch.setattr(pynvml, "nvmlInit", no_driver)
+    assert cards.names() == []
+
+
 def test_an_arm_processor_is_named_by_lscpu(monkeypatch):
     monkeypatch.setattr(machine, "_read", lambda path: "processor : 0\nCPU part : 0xd40")
     monkeypatch.setattr(machine, "_output", lambda *_: "Vendor ID: ARM\n  Model name:  Neoverse-V1")

@@ -7,8 +7,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from importers.test_lists import brief, fields, run
-from plan.test_suites import suite
+from lists import brief, fields, run, suite
 from support import FAULTY, QUICK, ROOT, listed, refusal, xbench
 
 import xbench as library

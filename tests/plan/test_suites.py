@@ -5,6 +5,7 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
+from lists import suite
 from support import DATA, FAULTY, PROGRAM, QUICK, ROOT, listed, refusal, shell, xbench
 
 from xbench.importers.sources import BUILT_IN
@@ -22,11 +23,6 @@ operator = "pool"
 op = ["max", "avg"]
 kernel = "3x2"
 """
-
-
-def suite(text):
-    Path("my.toml").write_text(text)
-    return "run my.toml"
 
 
 @pytest.mark.parametrize(

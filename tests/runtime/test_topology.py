@@ -139,6 +139,18 @@ def test_cores_that_other_programs_hold_are_left_to_them(on):
     assert (threads.threads, threads.cut, cores, watched) == (3, 1, [[7, 6, 4]], [4, 6, 7])
 
 
+@pytest.mark.parametrize(
+    ("name", "watched"),
+    [("server", [*range(32), *range(64, 96)]), ("VM of a socket for each CPU", [0, 1, 2, 3])],
+)
+def test_free_cores_are_sought_only_on_the_socket_that_the_run_uses(on, name, watched):
+    on(name)
+    seen = []
+    host = SimpleNamespace(free_cores=lambda wanted: seen.extend(machine.cores()))
+    with placement.placed(host, parse_targets("numpy", {"numpy": ()}), None, print):
+        assert seen == watched
+
+
 def saved_with(threads):
     document = documents.document({}, ["numpy"])
     document.targets[0].settings["threads"] = threads

@@ -1,4 +1,4 @@
-"""What NVIDIA's management library tells of a card. Other cards, and drivers, tell nothing."""
+"""What NVML, NVIDIA's management library, reports. Other makers' cards report nothing."""
 
 import os
 from collections.abc import Callable
@@ -29,11 +29,11 @@ class Card:
         return int(memory.free) if memory else None
 
     def programs(self) -> int:
-        """Those that have a context on it. In a container their ids cannot be matched to ours."""
+        """How many processes have a context on it. In a container, their ids are not ours."""
         return len(self._ask(nvml.nvmlDeviceGetComputeRunningProcesses, []))
 
     def is_overheated(self) -> bool:
-        """Not its ordinary power limit, which any heavy kernel meets."""
+        """The ordinary power limit does not count, as any heavy kernel meets it."""
         return bool(self._ask(nvml.nvmlDeviceGetCurrentClocksEventReasons, 0) & OVERHEATED)
 
     def _ask(self, query: Callable[..., Value], default: Value) -> Value:
@@ -43,20 +43,34 @@ class Card:
         return default
 
 
+def names() -> list[str]:
+    """The name of each NVIDIA card. Without a driver there are none."""
+    try:
+        return [str(nvml.nvmlDeviceGetName(handle)) for handle in _handles()]
+    except nvml.NVMLError:
+        return []
+
+
+def _handles() -> list[Any]:
+    nvml.nvmlInit()
+    return [nvml.nvmlDeviceGetHandleByIndex(index) for index in range(nvml.nvmlDeviceGetCount())]
+
+
 def find_card(device: str, name: str | None, variables: dict[str, str]) -> Card | None:
     """The card that a backend calls `device` and `name`, under these environment variables."""
     kind, _, number = device.partition(":")
     if kind != "cuda":
         return None
     with suppress(nvml.NVMLError, IndexError, StopIteration):
-        nvml.nvmlInit()
-        handles = list(map(nvml.nvmlDeviceGetHandleByIndex, range(nvml.nvmlDeviceGetCount())))
+        handles = _handles()
         visible = (os.environ | variables).get("CUDA_VISIBLE_DEVICES")
         chosen = visible.split(",")[int(number)].strip() if visible else number
         if not chosen.isdigit():
             return Card(next(h for h in handles if nvml.nvmlDeviceGetUUID(h).startswith(chosen)))
-        # CUDA counts the fastest card first and this library goes by bus, so the name decides.
+        # CUDA counts the fastest card first and NVML goes by bus, so the name decides.
         namesakes = [h for h in handles if not name or nvml.nvmlDeviceGetName(h) == name]
-        if len(namesakes) in (1, len(handles)):
-            return Card(namesakes[0] if len(namesakes) == 1 else handles[int(chosen)])
+        if len(namesakes) == 1:
+            return Card(namesakes[0])
+        if len(namesakes) == len(handles):
+            return Card(handles[int(chosen)])
     return None

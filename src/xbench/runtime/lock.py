@@ -21,7 +21,7 @@ class CoreLock:
     """Locks go by core and by card, so that runs on different ones do not wait for each other."""
 
     def __init__(self, notice: Callable[[str], None]) -> None:
-        """`notice` must not repeat itself."""
+        """`notice` may get the same text many times, and should show it once."""
         self._cores = machine.cores()
         self._notice = notice
         self._patience = LONGEST_WAIT
@@ -30,19 +30,24 @@ class CoreLock:
     @contextmanager
     def turn(self, cards: Iterable[str] = (), cores: bool = True) -> Iterator[None]:
         places = {FIRST_CARD + crc32(uuid.encode()) % CARD_PLACES for uuid in cards}
+        if cores:
+            places.update(self._cores)
         descriptor = _open(os.path.join(os.environ.get("XBENCH_LOCK_DIR", FOLDER), "xbench.lock"))
         try:
             if descriptor is not None:
-                self._wait(descriptor, self._cores * cores + sorted(places))
+                self._wait(descriptor, sorted(places))
             yield
         finally:
             if descriptor is not None:
                 os.close(descriptor)
 
     def _wait(self, descriptor: int, places: list[int]) -> None:
-        # Byte 2n is the queue for place n. Whoever holds it is next, so neither run starves.
+        # Place n has two bytes: 2n is its queue, and 2n + 1 its lock. Whoever holds the queue is
+        # next, so neither run starves.
+        queues = [2 * place for place in places]
+        locks = [2 * place + 1 for place in places]
         deadline = time.monotonic() + self._patience
-        for byte in [2 * place + part for part in (0, 1) for place in places]:
+        for byte in queues + locks:
             while not _lock(descriptor, byte):
                 self._notice("Another xbench is running on this hardware; taking turns with it.")
                 if time.monotonic() > deadline:
@@ -50,13 +55,14 @@ class CoreLock:
                     self._notice("The other xbench keeps its turn; going on beside it.")
                     return
                 time.sleep(0.05)
-        for place in places:
-            fcntl.lockf(descriptor, fcntl.LOCK_UN, 1, 2 * place)
+        for byte in queues:
+            fcntl.lockf(descriptor, fcntl.LOCK_UN, 1, byte)
         self._patience, self.overlapped = LONGEST_WAIT, False
 
 
 def _open(path: str) -> int | None:
     # In a shared folder, O_CREAT is refused on another user's file even if it is writable.
+    # So open it, else create it, else open the one that another run has just created.
     for flags in (0, os.O_CREAT | os.O_EXCL, 0):
         with suppress(OSError):
             descriptor = os.open(path, os.O_RDWR | os.O_NOFOLLOW | os.O_NONBLOCK | flags)

@@ -14,6 +14,7 @@ from typing import NamedTuple
 import psutil
 
 from xbench.results.document import Machine
+from xbench.runtime import cards
 
 DEVICES = Path("/sys/devices")
 CGROUPS = Path("/sys/fs/cgroup")
@@ -53,7 +54,7 @@ def _cpu_name() -> str:
 
 @cache
 def gpus() -> tuple[str, ...]:
-    return tuple(_output("nvidia-smi", "--query-gpu=name", "--format=csv,noheader").splitlines())
+    return tuple(cards.names())
 
 
 def may_have_gpu() -> bool:
@@ -77,29 +78,34 @@ class Cpu(NamedTuple):
 
 
 def cpus() -> list[Cpu]:
-    """The same CPUs, with what Linux shows of their cores and sockets."""
+    """The CPUs that this process may use, with what Linux shows of their cores and sockets."""
     # On Intel's hybrid processors, many kernels give all cores the same capacity.
     performance = _cpu_list(_read(DEVICES / "cpu_core/cpus"))
-    if sys.platform == "darwin":  # it tells how many, and places threads by itself
+    if sys.platform == "darwin":  # macOS tells only how many there are, and places threads itself
         performance = set(range(int(_output("sysctl", "-n", "hw.perflevel0.physicalcpu") or 0)))
     found = []
     for number in cores():
         folder = DEVICES / f"system/cpu/cpu{number}"
         siblings = _read(folder / "topology/thread_siblings_list")
         socket = _read(folder / "topology/physical_package_id")
-        capacity = number in performance if performance else _read(folder / "cpu_capacity") or 1
-        found.append(Cpu(number, siblings, socket, float(capacity)))
+        if performance:
+            capacity = 1.0 if number in performance else 0.0
+        else:
+            capacity = float(_read(folder / "cpu_capacity") or 1)
+        found.append(Cpu(number, siblings, socket, capacity))
     return found
 
 
 def _cpu_list(text: str) -> set[int]:
     """From the kernel's notation, such as 0-3,8."""
-    spans = re.findall(r"(\d+)(?:-(\d+))?", text)
-    return {n for first, last in spans for n in range(int(first), int(last or first) + 1)}
+    numbers: set[int] = set()
+    for first, last in re.findall(r"(\d+)(?:-(\d+))?", text):
+        numbers.update(range(int(first), int(last or first) + 1))
+    return numbers
 
 
 def _cgroups(controller: str) -> Iterator[Path]:
-    """This process's cgroup and each one above it, in either version: any may set the limit."""
+    """This process's cgroup and each one above it, in cgroup v1 or v2. Any may set a limit."""
     for line in _read(MEMBERSHIP).splitlines():
         _, controllers, path = line.split(":", 2)
         if not controllers or controller in controllers.split(","):
@@ -112,8 +118,8 @@ def cpu_limit() -> float | None:
     """The cores' worth of time that a cgroup allows."""
     limits = []
     for folder in _cgroups("cpu"):
-        first_version = [_read(folder / f"cpu.cfs_{name}_us") for name in ("quota", "period")]
-        quota, period = _read(folder / "cpu.max").split() or first_version
+        in_v1 = [_read(folder / f"cpu.cfs_{name}_us") for name in ("quota", "period")]
+        quota, period = _read(folder / "cpu.max").split() or in_v1
         if quota.isdigit() and period.isdigit():
             limits.append(int(quota) / int(period))
     return min(limits, default=None)

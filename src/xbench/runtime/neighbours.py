@@ -1,4 +1,4 @@
-"""How much of these cores other programs take.
+"""How much time other programs take on the cores that this process may use.
 
 A thread that waits for a core may be waiting for a thread of its own framework. That is part of
 the framework's time. Only a core that was busy with something else shows a disturbance.
@@ -36,7 +36,7 @@ class Neighbours:
         return time.monotonic() - self._start >= SHORTEST
 
     def seconds(self) -> float:
-        """Of a core, that others have at least taken since this was made. Infinite if unknown."""
+        """The least CPU time that other programs have taken so far. Infinite if unknown."""
         wall, now = time.monotonic() - self._start, self._accounted()
         if now is None or self._before is None:
             return inf
@@ -53,7 +53,7 @@ class Neighbours:
 
 
 def free_cores(wanted: int) -> list[int] | None:
-    """The cores that other programs leave, if for some seconds they never leave as many as wanted.
+    """The cores that other programs leave idle, or None as soon as `wanted` cores are idle.
 
     A program that pauses holds no core: its bursts are waited out.
     """
@@ -66,4 +66,5 @@ def free_cores(wanted: int) -> list[int] | None:
         if most_free >= min(wanted, len(first)):
             return None
     last = _idle_seconds()
-    return sorted(sorted(first, key=lambda core: first[core] - last[core])[:most_free])
+    idlest_first = sorted(first, key=lambda core: last[core] - first[core], reverse=True)
+    return sorted(idlest_first[:most_free])

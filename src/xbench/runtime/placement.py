@@ -26,7 +26,7 @@ class Placement(NamedTuple):
     threads: int  # for the targets that name no count
     cut: int = 0  # how far that is below the usual count, because other programs held cores
     held_cores: tuple[int, ...] = ()  # the cores that those programs hold now
-    cpus: Sequence[Cpu] = ()  # the others
+    cpus: Sequence[Cpu] = ()  # the CPUs that are left for the targets
 
     def cores_for(self, settings: Mapping[str, Any]) -> list[int]:
         """The cores of a target's worker, the best first."""
@@ -40,35 +40,52 @@ class Placement(NamedTuple):
 def placed(
     host: Host, targets: list[Target], resumed: Document | None, notice: Callable[[str], None]
 ) -> Iterator[Placement]:
-    """Meanwhile xbench itself keeps to its targets' cores, so that it watches and probes those."""
+    """Until the block ends, xbench runs on its targets' cores, to watch and probe only those."""
     usual, allowed = default_threads(), machine.cores()
     unnamed = [without_home(t.label) for t in targets if "threads" not in t.settings]
     earlier = [t for t in resumed.targets if t.label in unnamed] if resumed else []
     threads = max((int(t.settings["threads"]) for t in earlier), default=usual)
     cut = max((t.held_cores for t in earlier), default=0)
-    free = host.free_cores(usual) if unnamed and (cut or not resumed) else None
+    free = None
+    if unnamed and (cut or not resumed):
+        free = _free_on_own_socket(host, usual)
     if free == []:
         notice(CROWDED)
     elif free and not resumed:
         threads, cut = len(free), usual - len(free)
+        count = "1 thread" if threads == 1 else f"{threads} threads"
         notice(
             f"Other programs keep {cut} of the {usual} cores busy, so the default is "
-            f"{threads} thread{'s' * (threads > 1)}. To choose the count, give --threads."
+            f"{count}. To choose the count, give --threads."
         )
     if not free or len(free) < max(target.settings.get("threads", threads) for target in targets):
         free = allowed
     held = tuple(core for core in allowed if core not in free)
     placement = Placement(threads, cut, held, [c for c in machine.cpus() if c.number in free])
-    _keep_to(sorted({core for target in targets for core in placement.cores_for(target.settings)}))
-    try:
+    used = {core for target in targets for core in placement.cores_for(target.settings)}
+    with _running_on(sorted(used)):
         yield placement
+
+
+def _free_on_own_socket(host: Host, wanted: int) -> list[int] | None:
+    """Idle time on another socket is of no use to the run, so it is not counted."""
+    cpus = machine.cpus()
+    sockets = {cpu.socket for cpu in preferred(cpus)}
+    with _running_on([cpu.number for cpu in cpus if cpu.socket in sockets]):
+        return host.free_cores(wanted)
+
+
+@contextmanager
+def _running_on(cores: list[int]) -> Iterator[None]:
+    before = machine.cores()
+    if cores == before or not hasattr(os, "sched_setaffinity"):
+        yield
+        return
+    os.sched_setaffinity(0, cores)
+    try:
+        yield
     finally:
-        _keep_to(allowed)
-
-
-def _keep_to(cores: list[int]) -> None:
-    if cores != machine.cores() and hasattr(os, "sched_setaffinity"):
-        os.sched_setaffinity(0, cores)
+        os.sched_setaffinity(0, before)
 
 
 def default_threads() -> int:
@@ -99,7 +116,10 @@ def cores_for(threads: int, cpus: Sequence[Cpu]) -> list[int]:
 
 
 def _one_of_each_core(cpus: Sequence[Cpu]) -> list[Cpu]:
-    return sorted({cpu.siblings or cpu.number: cpu for cpu in reversed(cpus)}.values())
+    first: dict[str | int, Cpu] = {}
+    for cpu in cpus:
+        first.setdefault(cpu.siblings or cpu.number, cpu)
+    return sorted(first.values())
 
 
 def _fast(cpus: list[Cpu]) -> list[Cpu]:

@@ -18,13 +18,14 @@ from typing import NamedTuple
 
 import msgspec
 import numpy as np
+from numpy.typing import NDArray
 
 from xbench.envs.store import cache_folder
 from xbench.runtime import machine
 
 MOST_THREADS = 4  # more would queue for the interpreter's lock
 ROW, SCALAR_ROWS, REFERENCE_ROWS = 4096, 100, 600
-# The best time is kept this long: a slow spell can last hours, but a machine may slow for good.
+# The best time is kept this long: a machine can be slow for hours, but may also slow for good.
 KEPT_SECONDS = 24 * 3600
 
 _A, _B = np.ones((2, 32_768), np.float32)
@@ -52,23 +53,27 @@ class _Core:
 
     def measure(self) -> tuple[float, float]:
         """The ms of a scalar sum, and of the reference sum."""
-        clock = [perf_counter()]
-        for rows in (*[self._scalars] * 3, self._vectors):
-            rows.sum(axis=0, out=self._total)
-            clock.append(perf_counter())
-        *sums, reference = (1000 * np.diff(clock)).tolist()
-        return min(sums), reference  # the first sum is cold, and an interrupt may hit another
+        # The first sum is cold, and an interrupt may hit another.
+        scalar_ms = min(self._sum_ms(self._scalars) for _ in range(3))
+        return scalar_ms, self._sum_ms(self._vectors)
+
+    def _sum_ms(self, rows: NDArray[np.float32]) -> float:
+        start = perf_counter()
+        rows.sum(axis=0, out=self._total)
+        return (perf_counter() - start) * 1000
 
 
 class SpeedProbe:
-    """It runs on several cores at once, and goes by the slowest."""
+    """Runs on several cores at once, and reports the slowest."""
 
     def __init__(self) -> None:
         self._cores: dict[int, _Core] = {}
 
     def measure(self, threads: int) -> Reading:
         numbers = machine.cores()[-min(threads, MOST_THREADS) :]  # where a lone thread is put
-        self._cores |= {n: _Core(n) for n in numbers if n not in self._cores}
+        for number in numbers:
+            if number not in self._cores:
+                self._cores[number] = _Core(number)
         cores = [self._cores[number] for number in numbers]
         jobs = [core.thread.submit(core.measure) for core in cores]
         sums, references = zip(*(job.result() for job in jobs), strict=True)
