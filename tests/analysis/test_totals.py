@@ -214,7 +214,7 @@ def test_a_case_that_two_designs_share_counts_in_both():
 def test_the_error_of_a_case_that_two_designs_share_cancels():
     made = model(DESIGNS[:1], listings=[Listing("a.csv"), Listing("b.csv")], spread=0.4)
     made.layers = [Layer("x", 10, 0, listing="a.csv"), Layer("x", 11, 0, listing="b.csv")]
-    assert tables(made)[-1][0] == ["torch", "90.0 ±40%", "99.0 ±40%", "1.10× slower"]
+    assert tables(made)[-1][0] == ["torch", "90.0", "99.0", "1.10× slower"]
 
 
 def test_lists_from_separate_runs_keep_their_own_totals_and_get_no_ratio_to_each_other():

@@ -1,5 +1,6 @@
 """--save, --resume, and files that are not what they should be."""
 
+import csv
 import getpass
 import json
 import os
@@ -199,16 +200,32 @@ def test_a_missing_file_is_named():
         files.read("absent.json")
 
 
-@pytest.mark.parametrize("name", sorted(path.stem for path in DATA.glob("results-*.json")))
-def test_format_1_files_open_whole(name):
-    """These files, and the CSV beside them, are never edited."""
-    path = DATA / f"{name}.json"
-    assert json.loads(xbench(f"show '{path}' --format json").out) == json.loads(path.read_text())
-    lines = xbench(f"show '{path}' --format csv").out.splitlines()
-    for line, released in zip(lines, (DATA / f"{name}.csv").read_text().splitlines(), strict=True):
-        assert line.startswith(f"{released},")
+def holds(new, old):
+    """Whether a JSON value has all that an older one had."""
+    if isinstance(old, dict):
+        return all(holds(new.get(name, []), value) for name, value in old.items())
+    if isinstance(old, list):
+        return len(new) >= len(old) and all(map(holds, new, old))
+    return new == old or repr(new) == old  # a float of --let was saved as text
+
+
+@pytest.mark.parametrize("path", sorted(DATA.glob("results-*.json")), ids=lambda path: path.stem)
+def test_every_saved_file_opens_whole(path):
+    """These files are never edited."""
+    Path("again.json").write_text(xbench(f"show '{path}' --format json").out)
+    assert holds(json.loads(Path("again.json").read_text()), json.loads(path.read_text()))
+    assert files.read("again.json") == files.read(path)
     for command in (f"show '{path}'", f"compare '{path}' '{path}' --fail-over 10%"):
         assert xbench(command).code == 0
+
+
+@pytest.mark.parametrize("path", sorted(DATA.glob("results-*.csv")), ids=lambda path: path.stem)
+def test_every_saved_file_has_the_numbers_that_it_had(path):
+    totals = "--totals" if path.stem.endswith("-totals") else ""
+    shown = xbench(f"show '{DATA / path.stem.removesuffix('-totals')}.json' --format csv {totals}")
+    released = csv.reader(path.read_text().splitlines())
+    for now, then in zip(csv.reader(shown.out.splitlines()), released, strict=True):
+        assert now[: len(then)] == then
 
 
 @pytest.mark.parametrize("threads", [1, 2])

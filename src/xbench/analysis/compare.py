@@ -11,6 +11,12 @@ from xbench.analysis.grid import Entry
 from xbench.results import legacy
 from xbench.results.document import Cell, Document, Interval, RecordedTarget, Result
 
+PAYS_FAULTS = 0.05  # the share of a time from which its page faults could explain a difference
+OTHER_ALLOCATOR = (
+    "not comparable: the allocators differ, and the slower time pays for page faults. To compare "
+    "like with like, give both runs the same one, as in -b NAME:allocator=keep"
+)
+
 
 @dataclass(frozen=True)
 class Change:
@@ -23,6 +29,7 @@ class Change:
     machine: tuple[float, ...] = ()  # the same ratio for each reference workload
     regressed: bool = False
     may_hide: bool = False  # its interval lies on both sides of the threshold
+    comparable: bool = True  # false where the change of allocator could explain the ratio
 
 
 @dataclass(frozen=True)
@@ -35,9 +42,17 @@ class Comparison:
     @property
     def gate(self) -> Gate | None:
         judged = [
-            Judgement(c.regressed, c.may_hide) for c in self.changes if c.ratio or c.regressed
+            Judgement(change.regressed, change.may_hide)
+            for change in self.changes
+            if change.regressed or (change.ratio and change.comparable)
         ]
-        return None if self.threshold is None else Gate(self.threshold, judged)
+        uncompared = sum(not change.comparable for change in self.changes)
+        return None if self.threshold is None else Gate(self.threshold, judged, uncompared)
+
+
+def allocator_explains(ratio: Interval, old: Cell, new: Cell, *targets: RecordedTarget) -> bool:
+    slower = new if ratio.value > 1 else old
+    return len({target.allocator for target in targets}) > 1 and slower.fault_share >= PAYS_FAULTS
 
 
 def change(before: Entry, after: Entry, one_machine: bool) -> Interval | None:
@@ -80,9 +95,12 @@ def compare(old: Document, new: Document, threshold: float | None = None) -> Com
     pairs = _paired_targets(old.targets, new.targets, one_each)
     label_now = {before.label: after.label for before, after in pairs}
     targets = {target.label: target for target in old.targets + new.targets}
+    were = {target.label: target for target in old.targets}
     earlier = {(r.key, label_now.get(c.target, c.target)): Entry(r, c) for r, c in old.cells()}
     changes = [
-        _changed(before, Entry(result, cell), targets[cell.target], threshold)
+        _changed(
+            before, Entry(result, cell), were[before.cell.target], targets[cell.target], threshold
+        )
         if (before := earlier.pop((result.key, cell.target), None))
         else Change(result, targets[cell.target], None, cell, "added")
         for result, cell in new.cells()
@@ -102,11 +120,29 @@ def compare(old: Document, new: Document, threshold: float | None = None) -> Com
     return Comparison(changes, differences, threshold, lost_targets)
 
 
-def _changed(was: Entry, now: Entry, target: RecordedTarget, threshold: float | None) -> Change:
+def _changed(
+    was: Entry,
+    now: Entry,
+    old_target: RecordedTarget,
+    target: RecordedTarget,
+    threshold: float | None,
+) -> Change:
     old, new = _by_one_method(was, now)
     if ratio := change(was, now, one_machine=True):
+        comparable = not allocator_explains(ratio, old, new, old_target, target)
+        ratio = ratio if comparable else estimator.reaching(ratio, 1)
         verdict, drift = stats.verdict(ratio), _drift(was.result, now.result)
-        return Change(now.result, target, old, new, verdict, ratio, drift, *judge(ratio, threshold))
+        return Change(
+            now.result,
+            target,
+            old,
+            new,
+            verdict,
+            ratio,
+            drift,
+            *judge(ratio, threshold),
+            comparable,
+        )
     lack = "broke" if old.time_ms else "fixed" if new.time_ms else "untimed"
     return Change(now.result, target, old, new, lack, regressed=lack == "broke")
 

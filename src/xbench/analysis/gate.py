@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from xbench.analysis import stats
 from xbench.analysis.grid import grids
-from xbench.results.document import Cell, Document, Interval
+from xbench.results.document import Document, Interval
 
 
 class Judgement(NamedTuple):
@@ -16,9 +16,12 @@ class Judgement(NamedTuple):
 @dataclass(frozen=True)
 class Gate:
     threshold: float
-    cells: list[Judgement]  # of those that had something to be held against
+    cells: list[Judgement]  # only real comparisons and regressions: with none, nothing was checked
+    uncompared: int = 0  # cells whose time could not be held against the other time
 
     def fails(self, on_unclear: bool) -> bool:
+        if on_unclear and self.cells and self.uncompared:
+            return True
         return any(cell.regressed or (on_unclear and cell.may_hide) for cell in self.cells)
 
 
@@ -29,17 +32,18 @@ def judge(ratio: Interval, threshold: float | None) -> Judgement:
     return Judgement(regressed, not regressed and ratio.high > 1 + threshold)
 
 
-def _judged(cell: Cell, threshold: float) -> Judgement:
-    if cell.ratio:
-        return judge(cell.ratio, threshold)
-    # With --versus, a row that has another baseline than the table's has times but no ratios.
-    return Judgement(regressed=not cell.time_ms, may_hide=bool(cell.time_ms))
-
-
 def against_baseline(document: Document, threshold: float) -> Gate:
-    cells = []
+    cells, uncompared = [], 0
     for row in (row for grid in grids(document) for row in grid.rows):
         baseline, *others = row.entries
-        if baseline and baseline.cell.time_ms:
-            cells += [_judged(entry.cell, threshold) for entry in others if entry]
-    return Gate(threshold, cells)
+        if not (baseline and baseline.cell.time_ms):
+            continue
+        # A layer that lacks the --versus axis stands in every column, as one measurement.
+        for cell in (other.cell for other in others if other and other.cell is not baseline.cell):
+            if cell.ratio:
+                cells.append(judge(cell.ratio, threshold))
+            elif cell.time_ms:  # its --versus row has another baseline than the table's
+                uncompared += 1
+            else:
+                cells.append(Judgement(regressed=True, may_hide=False))
+    return Gate(threshold, cells, uncompared)

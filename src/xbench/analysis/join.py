@@ -146,7 +146,8 @@ def _side_by_side(stacks: list[Stack]) -> Document:
             # Under --versus, each target is its own baseline.
             if document is not first and first.method.versus is None:
                 base, label = bases.get(result.key), first.targets[0].label
-                cell = against(Entry(result, cell), base, label, one_machine)
+                pair = [first.targets[0], *(t for t in document.targets if t.label == cell.target)]
+                cell = against(Entry(result, cell), base, label, one_machine, pair)
             empty = replace(result, cells=[], group=result.group + shift)
             merged = results.setdefault(result.key, empty)
             merged.cells.append(replace(cell, target=f"{name} {cell.target}"))

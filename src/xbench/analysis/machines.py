@@ -4,11 +4,11 @@ from itertools import product
 
 from msgspec.structs import replace
 
-from xbench.analysis import stats
-from xbench.analysis.compare import change
+from xbench.analysis import estimator, stats
+from xbench.analysis.compare import OTHER_ALLOCATOR, allocator_explains, change
 from xbench.analysis.grid import TARGET, Entry, Grid, column_of, grids, subject
 from xbench.analysis.setups import written
-from xbench.results.document import Cell, Document, Interval, Layer, Result
+from xbench.results.document import Cell, Document, Interval, Layer, RecordedTarget, Result
 
 
 def have_shared_target(document: Document) -> bool:
@@ -16,11 +16,15 @@ def have_shared_target(document: Document) -> bool:
     return any(labels[0] & others for others in labels[1:])
 
 
-def against(own: Entry, base: Result | None, label: str, one_machine: bool) -> Cell:
+def against(
+    own: Entry, base: Result | None, label: str, one_machine: bool, targets: list[RecordedTarget]
+) -> Cell:
     """A cell with its ratio to that target's in another run, in place of its own ratio."""
     cell = own.cell.with_notes(note for note in own.cell.all_notes() if note.kind != "ratio")
     baseline = base.cell(label) if base else None
     found = change(Entry(base, baseline), own, one_machine) if base and baseline else None
+    if found and baseline and allocator_explains(found, baseline, cell, *targets):
+        found, cell = estimator.reaching(found, 1), cell.with_note("ratio", OTHER_ALLOCATOR)
     return replace(cell, ratio=found, verdict=stats.verdict(found) if found else None)
 
 
@@ -36,7 +40,10 @@ def same_target_cells(document: Document) -> dict[tuple[object, str, str], Cell]
     for name, part in document.parts.items():
         for result, cell in part.cells():
             base = bases.get(result.key)
-            own = against(Entry(result, cell), base, cell.target, same_hardware(first, part))
+            targets = [x for x in first.targets + part.targets if x.label == cell.target]
+            own = against(
+                Entry(result, cell), base, cell.target, same_hardware(first, part), targets
+            )
             if part is first and own.ratio:
                 own = replace(own, ratio=Interval(1, 1, 1), verdict="baseline")
             cells[result.key, name, cell.target] = replace(own, target=name)

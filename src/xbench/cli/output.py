@@ -13,7 +13,7 @@ from rich.console import Console
 from xbench.cli.console import say
 from xbench.cli.help import SectionedOption
 from xbench.errors import UsageError
-from xbench.report import coverage, flat, remarks, terminal
+from xbench.report import coverage, flat, precision, terminal
 from xbench.report.markdown import markdown
 from xbench.report.model import Report
 from xbench.report.records import Record, cell_records, total_records
@@ -78,7 +78,10 @@ def write_plot(document: Document, path: str | None) -> None:
 
 def print_document(document: Document, form: str, totals: bool = False) -> None:
     if form not in WITH_REMARKS:
-        caveats = [*coverage.of_document(document), *remarks.machine_speed(document)]
+        caveats = [
+            *coverage.of_document(document),
+            *precision.sentence(document, only_warning=True),
+        ]
         for text in caveats + document.conclusion:
             say(text)
     if form == "json" and not totals:

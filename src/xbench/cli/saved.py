@@ -93,14 +93,13 @@ def _report(paths: tuple[str, ...], page: str) -> None:
 def _compare(old: str, new: str, fail_over: str | None, fail_unclear: bool, form: str) -> int:
     threshold = gate.threshold(fail_over, fail_unclear)
     comparison = compare(files.read(old), files.read(new), threshold)
-    changes = comparison.changes
     report = partial(comparison_report, comparison, (old, new))
     output.print_any(form, lambda: change_records(comparison), report)
     if form not in output.WITH_REMARKS:
         for text in [*(f"Differs: {x}" for x in comparison.differences), *conclusions(comparison)]:
             say(text)
-    if comparison.gate and comparison.gate.fails(fail_unclear):
-        return gate.REGRESSION
-    if threshold is not None and not any(change.old and change.new for change in changes):
-        raise UsageError(f"{old} and {new} have no cell in common, so --fail-over checked nothing")
-    return 0
+    if comparison.gate and not comparison.gate.cells:
+        raise UsageError(
+            f"--fail-over checked nothing, as no cell has comparable times in {old} and {new}"
+        )
+    return gate.REGRESSION if comparison.gate and comparison.gate.fails(fail_unclear) else 0

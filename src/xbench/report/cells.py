@@ -49,9 +49,10 @@ def _shared_notes(entries: list[Entry | None]) -> list[str]:
     return [note for note in timed[0] if all(note in notes for notes in timed)]
 
 
-def time(interval: Interval, marks: str = "") -> Text:
-    after = f"{words.uncertainty(interval)} {marks}".strip()
-    return Text(words.digits(interval.value), after, interval.value)
+def time(interval: Interval, report: Report, marks: str = "") -> Text:
+    if interval.spread > report.mark_above:
+        marks = f"{words.uncertainty(interval)} {marks}".strip()
+    return Text(words.digits(interval.value), marks, interval.value)
 
 
 def _time_of(entry: Entry | None, report: Report, unmarked: Sequence[str]) -> Text:
@@ -61,7 +62,9 @@ def _time_of(entry: Entry | None, report: Report, unmarked: Sequence[str]) -> Te
     marks = report.marks([note for note in cell.time_notes if note not in unmarked])
     if cell.stalls and cell.mean_ms:
         marks = f"mean {words.digits(cell.mean_ms)} {marks}"
-    return time(cell.time_ms, marks) if cell.time_ms else Text(cell.status, marks, tone=cell.status)
+    if cell.time_ms:
+        return time(cell.time_ms, report, marks)
+    return Text(cell.status, marks, tone=cell.status)
 
 
 def ratio(interval: Interval, verdict: str, marks: str = "") -> Text:

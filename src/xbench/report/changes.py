@@ -2,10 +2,10 @@
 
 from collections import Counter
 
-from xbench.analysis.compare import Change, Comparison
+from xbench.analysis.compare import OTHER_ALLOCATOR, Change, Comparison
 from xbench.analysis.gate import Gate
 from xbench.analysis.grid import Grid, Row, grouped
-from xbench.report import cells, setup, words
+from xbench.report import cells, precision, setup, words
 from xbench.report.keys import keyed_table
 from xbench.report.model import Column, Report, Text
 from xbench.results.document import Cell, RecordedTarget
@@ -21,7 +21,10 @@ def comparison_report(comparison: Comparison, names: tuple[str, str]) -> Report:
     report = Report([f"old: {names[0]}{words.SEPARATOR}new: {names[1]}"])
     changes = comparison.changes
     report.legend = setup.legend_of(change.target for change in changes)
-    unclear = [change.target for change in changes if change.verdict == "unclear"]
+    report.mark_above = precision.mark_above(x for c in changes for x in (c.old, c.new) if x)
+    unclear = [
+        change.target for change in changes if change.verdict == "unclear" and change.comparable
+    ]
     report.marks([UNCLEAR.format(_both_in_one_run(x)) for x in unclear[:1]], beside="unclear")
     for operator, own in grouped(changes, lambda change: change.result.operator).items():
         rows = [Row.of(change.result, target=change.target.label) for change in own]
@@ -46,16 +49,25 @@ def conclusions(comparison: Comparison) -> list[str]:
     """What the new run lacks, and what the gate found or could not tell."""
     lost = comparison.lost_targets
     lines = [f"The new file lacks {words.listed(lost, most=len(lost))}."] if lost else []
+    if count := sum(not change.comparable for change in comparison.changes):
+        lines.append(f"{words.counted(count, 'cell')} {OTHER_ALLOCATOR}.")
     return lines + (gate_lines(comparison.gate) if comparison.gate else [])
 
 
 def gate_lines(gate: Gate) -> list[str]:
+    if not gate.cells:
+        return []  # the caller fails, and says that nothing was compared
     regressed, limit = sum(cell.regressed for cell in gate.cells), f"{gate.threshold * 100:g}%"
     lines = [f"{words.counted(regressed, 'cell')} stopped working or slowed by over {limit}."]
     if hiding := sum(cell.may_hide for cell in gate.cells):
         lines.append(
             f"{hiding} of {words.counted(len(gate.cells), 'cell')} could hide such a slowdown, as "
             f"the interval reaches past {limit}. --fail-unclear exits 3 on those."
+        )
+    if gate.uncompared:
+        lines.append(
+            f"{words.counted(gate.uncompared, 'cell')} could not be compared. "
+            "--fail-unclear exits 3 on those."
         )
     return lines
 
@@ -68,13 +80,15 @@ def _both_in_one_run(target: RecordedTarget) -> str:
 def _texts(change: Change, report: Report) -> list[Text]:
     def time(cell: Cell | None) -> Text:
         if cell and cell.time_ms:
-            return cells.time(cell.time_ms)
+            return cells.time(cell.time_ms, report)
         return Text(cell.status, report.marks(cell.notes)) if cell else Text("-")
 
     ratio = change.ratio
     if ratio and change.old and change.new:
         ratio = words.as_divided(ratio, change.new.time_ms, change.old.time_ms)
     verdict = "unclear" if change.verdict == "unclear" else words.verdict(change.verdict, ratio)
+    if not change.comparable:
+        verdict = "not comparable"
     return [
         time(change.old),
         time(change.new),

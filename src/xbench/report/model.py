@@ -172,6 +172,7 @@ class Report:
     closing: list[Table] = field(default_factory=list)  # and its tables
     details: list[str] = field(default_factory=list)  # versions and hardware, for a bug report
     command: str = ""
+    mark_above: float = inf  # a time with a larger spread is shown with its interval
     footnotes: list[str] = field(default_factory=list)
     _marks: dict[str, str] = field(default_factory=dict)
 

@@ -9,7 +9,7 @@ from jinja2 import Environment, StrictUndefined
 
 from xbench.analysis.grid import Entry, Grid
 from xbench.analysis.machines import shown_grids
-from xbench.report import coverage, plots, remarks, summary, words
+from xbench.report import coverage, plots, precision, summary, words
 from xbench.report.model import Column, Table, Text
 from xbench.report.tables import build_report
 from xbench.results.document import Document
@@ -24,7 +24,7 @@ def page(document: Document) -> str:
     sweeps = [grid for grid in found if not grid.is_layers]
     subjects = [listing.name for listing in document.listings] or ["layers"] * bool(document.layers)
     title = words.listed([*subjects, *(grid.title for grid in sweeps)]) or "no cases"
-    slow = remarks.machine_speed(document)
+    slow = precision.sentence(document, only_warning=True)
     environment = Environment(
         autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )

@@ -7,7 +7,7 @@ from typing import Any
 from xbench.analysis import findings, machines, totals
 from xbench.analysis.compare import Change, Comparison
 from xbench.analysis.grid import TARGET, grids, grouped, param_names, variant_axes
-from xbench.report import words
+from xbench.report import page_faults, words
 from xbench.results.document import Cell, Document, Interval, Layer, Listing, RecordedTarget, Result
 
 Record = dict[str, Any]
@@ -88,6 +88,7 @@ def cell_records(document: Document) -> list[Record]:
 
 def total_records(document: Document) -> list[Record]:
     """One for each list, each value of the swept options, and each target."""
+    document = page_faults.with_footnote(document)
     lists, axis = [grid for grid in grids(document) if grid.is_layers], document.method.versus
     rows = totals.by_variant(lists).rows if lists else []
     names = dict.fromkeys(n for row in rows for n in row.params if n not in (totals.LIST, TARGET))
@@ -135,11 +136,14 @@ def _same_target(document: Document) -> dict[tuple[object, str], Record]:
 
 
 def _measured(result: Result, cell: Cell, target: RecordedTarget) -> Record:
+    notes = cell.notes
+    if cell.fault_share >= page_faults.LARGE_SHARE:
+        notes = [*notes, page_faults.note([cell.fault_share], [target])]
     values = (
         *(target.own_label, cell.status, *_ends(cell.time_ms), *_ends(cell.ratio)),
         *(cell.verdict, cell.samples),
         *(findings.rate(result.flops, cell), findings.rate(result.bytes, cell)),
-        "; ".join(cell.notes),
+        "; ".join(notes),
     )
     return dict(zip(MEASURED, values, strict=True))
 

@@ -6,13 +6,27 @@ from collections.abc import Iterator
 from xbench.analysis import findings, totals
 from xbench.analysis.grid import Grid, Row, grids, grouped
 from xbench.analysis.machines import have_shared_target, shown_grids
-from xbench.report import cells, coverage, explain, keys, layers, remarks, setup, summary, words
+from xbench.report import (
+    cells,
+    coverage,
+    explain,
+    keys,
+    layers,
+    page_faults,
+    precision,
+    remarks,
+    setup,
+    summary,
+    words,
+)
 from xbench.report.model import Report, Table, Text
 from xbench.results.document import Document, Result
 
 
 def build_report(document: Document, only_totals: bool = False) -> Report:
+    document = page_faults.with_footnote(document)
     report = Report(setup.heading(document), legend=setup.legend(document))
+    report.mark_above = precision.mark_above(cell for _, cell in document.cells())
     report.details = setup.details(document)
     report.command = shlex.join(["xbench", *document.command])
     report.alerts = remarks.alerts(document, report)

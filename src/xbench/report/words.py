@@ -13,8 +13,7 @@ from xbench.analysis.setups import written
 from xbench.results.document import Display, Interval, Value
 
 SEPARATOR = " · "
-NOTABLE = 0.10  # an interval with a larger spread is printed beside its time
-VAGUE = 0.5  # one with a still larger spread is printed as its two ends
+VAGUE = 0.5  # an interval with a larger spread is printed as its two ends
 
 
 def printable(text: str) -> str:
@@ -67,10 +66,10 @@ def plus_minus(spread: float) -> str:
 
 
 def uncertainty(time: Interval) -> str:
-    """What stands beside a time. The line under the table covers the narrow intervals."""
+    """What stands beside a time that is less precise than the rest of its run."""
     if time.spread > VAGUE:
         return f"({digits(time.low, 2)}-{digits(time.high, 2)})"
-    return plus_minus(time.spread) if time.spread > NOTABLE else ""
+    return plus_minus(time.spread)
 
 
 def as_divided(ratio: Interval, time: Interval | None, baseline: Interval | None) -> Interval:

@@ -216,6 +216,10 @@ class RecordedTarget(Struct, omit_defaults=True):
     def own_label(self) -> str:
         return self.name or self.label
 
+    @property
+    def allocator(self) -> Value:
+        return self.settings.get("allocator", "settled")
+
     def hardware(self, machine: Machine) -> str:
         """The name of the CPU or GPU that it ran on, given its document's machine."""
         own = self.machine or machine
