@@ -23,12 +23,13 @@ from xbench.results.document import (
     Result,
     Round,
 )
+from xbench.results.upgrade import _display as plain_display
 
 
 def cell(label, ms, baseline=None, spread=0.005):
     if isinstance(ms, str):
         return Cell(label, ms, notes=[f"the reason why it is {ms}"])
-    rounds = [Round(4, [ms * factor] * 2) for factor in (0.998, 1, 1.002)]
+    rounds = [Round(4, [ms * factor] * 2) for factor in (1, 1.001, 1.002)]
     time = Interval(ms, ms / (1 + spread), ms * (1 + spread))
     made = Cell(label, "ok", time, Interval(1, 1, 1), "baseline", rounds=rounds)
     if baseline:
@@ -50,6 +51,16 @@ def document(
         params = {"batch": 1, "resolution": 16, "kernel": kernel, "dtype": "float32"}
         flops = 1_000_000 * kernel**2
         results.append(Result(group, "dwconv", params, [first, *others], {}, flops, flops, 500_000))
+        results[-1].display = Display(
+            "convolution",
+            "dwconv",
+            "",
+            list(params),
+            bare=["dtype"],
+            naming=["kernel"],
+            layout_matters=True,
+        )
+        results[-1].estimator = "fastest"
         results[-1].reference_ms = Interval(reference, reference, reference)
     settings = {"device": "cpu", "threads": 2, "layout": "nchw"}
     usual = {
@@ -68,16 +79,16 @@ def document(
     return Document(**usual | fields)
 
 
-def fastest(made, **fields):
-    """The same results, as the current estimator records them."""
-    made.cases = [replace(r, estimator="fastest", **fields) for r in made.cases]
+def changed(made, **fields):
+    """With these fields in every case."""
+    made.cases = [replace(r, **fields) for r in made.cases]
     return made
 
 
 def coded(columns, ms=1, setup="", check="baseline", **fields):
     """`columns` gives each label's target and code, as `xbench expr` records them."""
     times = {n: [ms * n * (1 + column) for column in range(len(columns))] for n in (1, 32)}
-    made = fastest(document(times, list(columns), **fields), flops=0, useful_flops=0, bytes=0)
+    made = changed(document(times, list(columns), **fields), flops=0, useful_flops=0, bytes=0)
     for result, n in zip(made.cases, times, strict=True):
         result.operator, result.params = "expr", {"n": n, "dtype": "float32"}
         result.display = Display("code", "expr", "", bare=["dtype"], unit="one run", check=check)
@@ -94,7 +105,7 @@ def model(layers, labels=("torch", "megengine"), listings=None, **fields):
         result.display = Display(family, family.split()[-1], f"64@56 k{result.params['kernel']}")
         made.layers.append(Layer(name, count, result.group, listing=listing))
     made.listings = listings or [Listing(name) for name in dict.fromkeys(x[0] for x in layers)]
-    return fastest(made)
+    return made
 
 
 def swept(times, labels=("torch", "megengine"), **fields):
@@ -112,7 +123,10 @@ def swept(times, labels=("torch", "megengine"), **fields):
     ]
     made = model(layers, labels, **fields)
     for number, kernel in enumerate(kernel for kernel in times for _ in range(2)):
-        made.layers[number].variant = f"kernel {kernel}"
+        made.layers[number].variant, made.layers[number].swept = (
+            f"kernel {kernel}",
+            {"kernel": kernel},
+        )
         made.cases[number].params |= {"kernel": kernel, "resolution": 56 >> number % 2}
         made.cases[number].display.shape = f"64@{56 >> number % 2} k{kernel}"
     return made
@@ -123,11 +137,12 @@ def suite(words, time, labels=("torch", "megengine"), **fields):
     made = document({}, labels, **fields)
     for group, row in enumerate(json.loads(xbench(f"{words} --dry-run --format json").out)):
         params = {name: value for name, value in row.items() if value is not None}
-        result = Result(group, params.pop("operator"), params, [])
+        result = Result(group, params.pop("operator"), params, [], estimator="fastest")
+        result.display = plain_display(result)
         for label in labels:
             result.cells.append(cell(label, time(result, label), next(iter(result.cells), None)))
         made.cases.append(result)
-    return fastest(made)
+    return made
 
 
 def saved(name, made):

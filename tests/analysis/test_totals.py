@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 from documents import assert_golden, document, joined, model, rows, saved, show, swept, tables
+from msgspec.structs import replace
 from support import refusal, xbench
 
 from xbench.report import coverage, plots, summary
@@ -83,7 +84,11 @@ def test_a_total_repeats_the_caveat_on_a_large_layer():
 def test_a_narrow_terminal_keeps_each_layers_name_operator_and_shape():
     name = "encoder.layer.0.attention.attention.query"
     outcome = show(model([("net", name, "matrix product", 3, (4, 1)), NET[0]]))
-    assert f"{name} product 64@56 k1 3 4.00 86% 1.00 4.0× faster" in outcome.text
+    lines = outcome.out.splitlines()
+    [first] = [number for number, line in enumerate(lines) if line.startswith("encoder.")]
+    start, *numbers = lines[first].split()
+    assert start + lines[first + 1] == f"{name} · product 64@56 k1"
+    assert numbers == ["3", "4.00", "86%", "1.00", "4.0×", "faster"]
     assert max(map(len, outcome.out.splitlines())) <= 80
 
 
@@ -197,7 +202,7 @@ def test_a_sweep_over_two_designs_has_a_line_for_each_row_in_80_columns():
     ]
     made = model(layers, ["torch", "onnxruntime"], spread=0.3)
     for number, layer in enumerate(made.layers):
-        layer.name, layer.variant = f"stage1.{layer.name}", f"batch {1 if number < 3 else 8}"
+        layer.name, layer.swept = f"stage1.{layer.name}", {"batch": 1 if number < 3 else 8}
     report = build_report(made).fitted(80)
     assert max(table.width() for table in report.tables + report.closing) <= 80
     assert [x.title for x in report.closing[0].columns[2:4]] == ["square.csv ms", "strips.csv ms"]
@@ -240,3 +245,19 @@ def test_a_layer_without_the_versus_axis_counts_in_every_total():
         ("3", "torch", "4", "1"),
         ("7", "torch", "10", "2.5"),
     ]
+
+
+@pytest.mark.parametrize("order", ["a1 a2 b1 b2", "a2 b1 a1 b2", "a1 b2 b1 a2"])
+def test_shards_of_two_lists_join_in_each_lists_order_though_they_share_cases(order):
+    shards = {}
+    for name, scale in (("a", 1), ("b", 10)):
+        whole = model(
+            [(name, f"{name}{n}", "convolution", 1, (scale * n, 1)) for n in (1, 2, 3)], plan=name
+        )
+        for k in (1, 2):
+            shards[f"{name}{k}"] = replace(whole, cases=whole.cases[k - 1 :: 2], shard=(k, 2))
+    both = joined(**{name: shards[name] for name in order.split()})
+    found = show(both, "--format csv")
+    assert found.column("name")[::2] == ["a1", "a2", "a3", "b1", "b2", "b3"]
+    assert totals_of(both).column("time_ms") == ["6", "3", "60", "3"]
+    assert set(xbench("compare results.json results.json --format csv").column("ratio")) == {"1"}

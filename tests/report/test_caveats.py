@@ -1,7 +1,7 @@
 """The run's precision, page faults, and gates that compared nothing."""
 
 import pytest
-from documents import assert_golden, document, fastest, joined, saved, show, tables
+from documents import assert_golden, changed, document, joined, saved, show, tables
 from support import xbench
 
 from xbench.analysis.gate import against_baseline
@@ -13,7 +13,7 @@ TIMES = {7: (1, 2), 9: (3, 4), 11: (5, 6)}
 
 
 def run(spread, **fields):
-    return fastest(document(TIMES, spread=spread), **fields)
+    return changed(document(TIMES, spread=spread), **fields)
 
 
 def slow(spread):

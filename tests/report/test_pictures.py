@@ -6,7 +6,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
-from documents import coded, document, fastest, model, saved, suite, tables
+from documents import changed, coded, document, model, saved, suite, tables
 from markdown_it import MarkdownIt
 from msgspec.structs import replace
 from playwright.sync_api import sync_playwright
@@ -14,7 +14,8 @@ from support import refusal, xbench
 
 from xbench.analysis.grid import grids
 from xbench.report import plots
-from xbench.results.document import Layer
+from xbench.report.tables import build_report
+from xbench.results.document import Interval, Layer
 
 TIMES = {7: (9, 1.5), 17: (100, 30), 27: (20, "wrong")}
 TEXTS = ["<script>alert(1)</script>", "[bold]x[/bold]", "a|b", "$x$", "=1+1", "_a_ `b`", "&amp;"]
@@ -48,7 +49,7 @@ def opened(browser, results, width=1280):
 
 
 def test_the_page_opens_with_the_answer_works_offline_and_sorts_by_number(browser):
-    slow = fastest(document(TIMES), saw_full_speed=False, host_slowness=1.7)
+    slow = changed(document(TIMES), saw_full_speed=False, host_slowness=1.7)
     page = opened(browser, saved("results.json", slow))
     assert [text in page.inner_text(".answer") for text in ("4.5× faster", "1.7×")] == [True, True]
     assert "wrong" in page.inner_text("h1 + p")
@@ -62,7 +63,7 @@ def test_the_page_opens_with_the_answer_works_offline_and_sorts_by_number(browse
 
 def test_several_families_end_with_the_mean_ratio_in_each():
     made = document({3: (2, 1), 5: (8, 1), 7: (1, 3)})
-    made.cases[2].operator = "pool"
+    made.cases[2].operator, made.cases[2].display.family = "pool", "pooling"
     assert tables(made)[-1] == [
         ["convolution", "2", "4.0× faster"],
         ["pooling", "1", "3.0× slower"],
@@ -109,7 +110,7 @@ def test_a_legend_holds_five_long_labels():
 def test_a_models_plot_stacks_its_families_on_a_linear_axis():
     made = model([("net", "a", "pooling", 2, (1, 0.01)), ("net", "b", "attention", 1, (300, 5))])
     [axes] = drawn(made)
-    assert plots.charts(grids(made))[0].legend == ["attention", "pooling"]
+    assert plots.charts(grids(made), build_report(made))[0].legend == ["attention", "pooling"]
     assert axes.get_xscale() == "linear"
     ends = [end for bar in axes.patches for end in (bar.get_x(), bar.get_width())]
     assert ends == pytest.approx([0, 300, 300, 2, 0, 5, 5, 0.02])
@@ -192,7 +193,7 @@ def test_a_bars_label_omits_what_goes_without_saying_and_breaks_between_paramete
         *("float32", "float32, other dtype float64", "float64, other dtype float32", "float64")
     ]
     made = model([("net", "stem", "convolution", 1, (1,))], ["torch:layout=nhwc"])
-    made.layers[0].variant = "resolution 224, batch 8"
+    made.layers[0].swept = {"resolution": 224, "batch": 8}
     [label] = plots.figure_of(made).axes[0].get_yticklabels()
     assert label.get_text() == "resolution 224, batch 8\ntorch:layout=nhwc"
 
@@ -203,7 +204,7 @@ def test_a_value_that_follows_from_the_axis_makes_no_panels():
         kernel = 1 + number % 3
         result.params |= {"kernel": kernel, "batch": 1 + number // 3, "stride": kernel}
         result.implied = {"stride": "= kernel"}
-    assert "stride = kernel" in plots.charts(grids(made))[0].title
+    assert "stride = kernel" in plots.charts(grids(made), build_report(made))[0].title
     assert [axes.get_title() for axes in drawn(made)] == ["batch 1", "batch 2"]
 
 
@@ -229,3 +230,31 @@ def test_results_with_little_in_them_have_every_report(made):
             assert xbench(f"show {paths} {options}").code == 0
     assert xbench(f"show {alone} --plot plot.svg").code == 0
     assert xbench(f"report {alone} {other}").code == 0
+
+
+def with_marks(made):
+    made.cases[0].cells[0].time_ms = Interval(1, 0.85, 1.18)
+    made.cases[1].cells[1] = made.cases[1].cells[1].with_note("time", "the caveat")
+    return made
+
+
+@pytest.mark.parametrize("values", [(3, 5, 7), (-0.5, 0.25, 0.5), ("a", "b", "c")])
+def test_lines_and_bars_mark_the_times_that_the_table_marks(values):
+    made = with_marks(document({3: (1, 2), 5: (3, 4), 7: (5, 6)}))
+    for result, value in zip(made.cases, values, strict=True):
+        result.params["kernel"] = value
+    figure = plots.figure_of(made)
+    [axes] = figure.axes
+    assert [text.get_text() for text in axes.texts] == ["±18%", "[1]"]
+    assert "[1] the caveat" in figure.get_supxlabel()
+    if values[0] != "a":
+        assert [text.xy for text in axes.texts] == [(values[0], 1), (values[1], 4)]
+
+
+def test_a_total_and_a_heat_map_are_marked_too(browser):
+    [axes] = drawn(with_marks(model([("net", x, "pooling", 1, (1, 2)) for x in "ab"])))
+    assert "4.00 ms [1]" in [text.get_text() for text in axes.texts]
+    page = opened(
+        browser, saved("a.json", with_marks(document({3: (1, 2), 5: (3, 6), 7: (5, 10)})))
+    )
+    assert page.locator(".heat td").all_inner_texts() == ["2.0 *", "2.0 *", "2.0"]

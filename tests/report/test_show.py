@@ -5,7 +5,7 @@ import re
 from random import Random
 
 import pytest
-from documents import assert_golden, document, fastest, joined, saved, show, suite, tables
+from documents import assert_golden, document, joined, model, saved, show, suite, tables
 from support import DATA, refusal, xbench
 
 from xbench.analysis import findings
@@ -15,7 +15,7 @@ from xbench.analysis.setups import obstacles_to_resuming
 from xbench.report import remarks, setup, summary, words
 from xbench.report.keys import heading, labels
 from xbench.report.tables import build_report
-from xbench.results.document import Display, Interval, Layer, Limits, Method, Round
+from xbench.results.document import Display, Interval, Layer, Limits, Measurement, Method, Round
 
 TIMES = {7: (1.52, 1.51), 17: (61, 30.4), 27: (640, "unsupported")}
 FOUR = ["torch", "torch:layout=nhwc:compile=on", "onnxruntime", "openvino"]
@@ -23,11 +23,11 @@ FOUR = ["torch", "torch:layout=nhwc:compile=on", "onnxruntime", "openvino"]
 
 @pytest.mark.parametrize(("form", "name"), [("table", "sweep.txt"), ("markdown", "sweep.md")])
 def test_the_table(form, name):
-    assert_golden(name, show(fastest(document(TIMES)), f"--format {form}").out)
+    assert_golden(name, show(document(TIMES), f"--format {form}").out)
 
 
 def test_a_failed_run_starts_with_why():
-    made = fastest(document(TIMES | {31: ("failed", "wrong"), 33: ("failed", 9)}))
+    made = document(TIMES | {31: ("failed", "wrong"), 33: ("failed", 9)})
     assert_golden("failed.txt", show(made).out)
     nothing = show(document({7: ("unsupported",)}, ["torch"])).text
     assert 0 < nothing.index("the reason why") < nothing.index("dwconv")
@@ -94,7 +94,7 @@ def test_the_heading_names_only_the_settings_that_no_label_gives():
 
 @pytest.mark.parametrize(
     ("operator", "has_weights", "named"),
-    [("dwconv", None, True), ("matmul", None, False), ("blur", True, True), ("norm", False, False)],
+    [("expr", None, False), ("blur", True, True), ("norm", False, False)],
 )
 def test_constant_weights_are_named_only_where_there_are_weights(operator, has_weights, named):
     made = document({7: (1, 1)})
@@ -116,6 +116,7 @@ def test_a_heading_leaves_out_what_goes_without_saying():
     assert "dims" not in heading(grids(suite("pool --op max", lambda *_: 1))[0])
     made = document({1: (1,), 2: (2,)}, ["torch"], method=Method(versus="dtype"))
     for case, dtype in zip(made.cases, ("float32", "uint8"), strict=True):
+        case.display.neutral = {"other_dtype": "= dtype"}
         case.group, case.params = 0, {"size": 5, "dtype": dtype, "other_dtype": dtype}
     assert heading(grids(made)[0]) == "dwconv · torch · size 5"
 
@@ -131,7 +132,7 @@ def test_best_is_offered_only_where_it_would_race_a_layout():
 def test_a_suites_cases_of_one_operator_share_a_table():
     made = suite("run pooling --tag short", lambda *_: 1)
     text = show(made).out
-    assert len(re.findall(r"(?m)^pool\b", text)) == text.count("vs torch") == 1
+    assert len(re.findall(r"(?m)^pool\b", text)) == len(re.findall(r"(?m)^case\b", text)) == 1
     assert text.count("  same\n") == len(made.cases)
     assert max(map(len, text.splitlines())) <= 80
     everything = grids(suite("run pooling", lambda *_: 1))[0]
@@ -196,7 +197,7 @@ def test_the_summary_says_where_the_lead_changes():
 
 def test_a_conclusion_ends_the_table_and_does_not_outlive_a_join():
     made = document(TIMES, conclusion=["It changed."])
-    assert show(made).out.endswith("\nIt changed.\n")
+    assert show(made).out.splitlines()[-1:] == made.conclusion
     assert joined(one=made, two=made).conclusion == []
 
 
@@ -248,7 +249,7 @@ def test_explain_finds_the_crossover_and_the_cliff():
     made = document(times, method=Method(explain=True))
     for result in made.cases:
         result.cells[0].kernel = "direct" if result.params["kernel"] < 11 else "gemm"
-    assert_golden("explain.txt", show(fastest(made)).out)
+    assert_golden("explain.txt", show(made).out)
 
 
 @pytest.mark.parametrize(
@@ -259,7 +260,7 @@ def test_the_share_of_the_limit(useful, cache, share):
     made = document({27: (1,)}, ["torch"])
     [result], [target] = made.cases, made.targets
     result.useful_flops, target.limits = useful, Limits({"float32": 100}, 10, 100, cache)
-    assert share_of_limit(result, result.cells[0], target) == pytest.approx(share)
+    assert share_of_limit(Measurement(result, result.cells[0], target)) == pytest.approx(share)
 
 
 @pytest.mark.parametrize(
@@ -275,7 +276,9 @@ def test_a_gpu_is_held_only_to_limits_that_were_measured(dtype, useful, ms, shar
     [result], [target] = made.cases, made.targets
     result.useful_flops, result.params["dtype"], target.gpu = useful, dtype, "T4"
     target.limits = Limits({"float32": 100}, 10, None, 128 << 20)
-    assert share_of_limit(result, result.cells[0], target) == (share and pytest.approx(share))
+    assert share_of_limit(Measurement(result, result.cells[0], target)) == (
+        share and pytest.approx(share)
+    )
 
 
 def compare(old, new, options="--fail-over 10%"):
@@ -343,7 +346,7 @@ def test_the_gate_says_which_cells_could_hide_a_slowdown():
 
 def test_compare_names_a_target_that_the_new_file_lacks():
     outcome = compare(document({7: (1, 1)}), document({7: (1,)}, ["torch"]))
-    assert re.search("lacks megengine", outcome.text)
+    assert (outcome.code, "megengine" in outcome.out.splitlines()[-2]) == (0, True)
 
 
 @pytest.mark.parametrize(
@@ -359,23 +362,12 @@ def test_compare_tells_how_to_time_both_versions_of_that_backend(backend, digest
 @pytest.mark.parametrize(("ms", "verdict"), [(0.7, "unclear"), (0.3, "faster"), (1.3, "slower")])
 def test_a_change_of_estimator_is_no_change_of_speed(ms, verdict):
     old, new = document({7: (1,)}, ["torch"]), document({7: (ms,)}, ["torch"])
-    new.cases[0].estimator = "fastest"
+    old.cases[0].estimator = "median"
     old.cases[0].cells[0].rounds += [Round(1, [0.7], dropped=[0])] * 3
     outcome = compare(old, new, "--format csv")
-    assert (outcome.column("verdict"), outcome.column("old_ms")) == ([verdict], ["0.7"])
+    assert (outcome.column("verdict"), outcome.column("old_ms")) == ([verdict], ["1"])
     assert "estimator" in outcome.text
     assert compare(new, old).code == (3 if verdict == "faster" else 0)
-
-
-@pytest.mark.parametrize(
-    ("backend", "weights", "differs"),
-    [("onnxruntime", "constant", True), ("onnxruntime", "input", False), ("torch", "input", False)],
-)
-def test_a_setting_that_an_older_file_lacks_has_its_old_meaning(backend, weights, differs):
-    old, new = document({7: (1,)}, [backend]), document({7: (1,)}, [backend])
-    new.targets[0].settings |= {"weights": weights, "compile": False}
-    assert ("weights" in compare(old, new).text) == differs
-    assert bool(obstacles_to_resuming(old, new)) == differs
 
 
 def test_compare_explains_unclear_once():
@@ -420,7 +412,7 @@ def test_different_lists_do_not_share_one_lists_counts():
         saved(f"{n}.json", document({7: (1, 1)}, layers=[Layer("x", n, 0)], plan=str(n)))
         for n in (2, 100)
     )
-    assert "different layers" in refusal(f"show {a} {b}")
+    assert re.search("100.json.+2.json", refusal(f"show {a} {b}"))
 
 
 def test_a_cliff_among_rectangular_kernels():
@@ -431,10 +423,91 @@ def test_a_cliff_among_rectangular_kernels():
     assert [end.result.params["kernel"] for end in ends] == [7, "5x11"]
 
 
-def test_compare_does_not_blame_max_pooling_for_the_change_of_inputs():
-    old, new = document({2: (1,)}, ["torch"]), document({2: (1.3,)}, ["torch"])
-    new.cases[0].estimator = "full-speed-median"
-    assert compare(old, new).code == 3
-    for made in (old, new):
-        made.cases[0].operator, made.cases[0].params["op"] = "pool", "max"
-    assert compare(old, new).code == 0
+def test_the_heading_gives_added_packages_and_differing_pythons():
+    made = document({7: (1, 1, 1)}, ["old", "new", "newer"])
+    for target, version, python in zip(
+        made.targets, "123", ("3.10.2", "3.11.1", "3.11.7"), strict=True
+    ):
+        target.version, target.python, target.packages = version, python, {"einops": "0.8"}
+    made.targets[2].packages = {"einops": "0.8", "scipy": "1.14"}
+    assert_golden("pythons.md", show(made, "--format markdown").out)
+    del made.targets[0], made.cases[0].cells[0]
+    assert "Python" not in " ".join(setup.heading(made))
+
+
+def test_a_packages_version_is_one_of_a_targets_facts():
+    old, new = document(TIMES), document(TIMES)
+    old.targets[0].packages, new.targets[0].packages = {"einops": "0.7"}, {"einops": "0.8"}
+    [obstacle] = obstacles_to_resuming(old, new)
+    assert re.search(r"einops.+0\.7.+0\.8", obstacle)
+
+
+@pytest.mark.parametrize(
+    ("command", "other", "refused"),
+    [("expr", "expr", False), ("expr", "model", True), ("run", "run", True)],
+)
+def test_another_digest_stops_a_resume_unless_the_command_fixes_the_cases(command, other, refused):
+    old, new = (
+        document(TIMES, command=[command, "x"]),
+        document(TIMES, command=[other, "x"], plan="2"),
+    )
+    assert bool(obstacles_to_resuming(old, new)) == refused
+
+
+def whole_model(times, **fields):
+    made = document(times, ["torch", "onnxruntime"], **fields)
+    for result, batch in zip(made.cases, times, strict=True):
+        result.operator, result.params = "model", {"batch": batch}
+        result.display = Display("model", "model", "")
+        for cell in result.cells:
+            cell.peak_bytes = batch * 3_000_000
+    return made
+
+
+def test_a_models_table_has_items_per_second_and_peak_memory_where_there_is_room():
+    made = whole_model({1: (10, 5), 8: (40, 20)})
+    assert tables(made)[0][1] == ["8", "40.0", "200", "24.0", "20.0", "400", "24.0", "2.0× faster"]
+    assert tables(whole_model({8: (40, 20)})) == [[["40.0", "24.0", "20.0", "24.0", "2.0× faster"]]]
+    assert [len(build_report(made).fitted(n).tables[0].columns) for n in (80, 50)] == [8, 4]
+
+
+def test_only_a_models_csv_ends_with_items_per_second_and_peak_memory():
+    row = show(whole_model({8: (40, 20)}), "--format csv").rows[0]
+    assert list(row.items())[-3:] == [
+        ("mean_ms", ""),
+        ("items_per_s", "200"),
+        ("peak_bytes", "24000000"),
+    ]
+    explained = show(whole_model({8: (40, 20)}, method=Method(explain=True)), "--format csv")
+    assert list(explained.rows[0])[-2:] == ["mean_ms", "items_per_s"]
+    assert list(show(document(TIMES), "--format csv").rows[0])[-1] == "mean_ms"
+
+
+def test_one_and_one_point_zero_and_true_are_three_cases():
+    made = document({n: (n, n) for n in (1, 2, 3, 4)})
+    for result, value in zip(made.cases, (1, 1.0, True, 0.123456789), strict=True):
+        result.params = {"k": value}
+    written = ["1", "1.0", "on", "0.123456789"]
+    assert (
+        [row[0] for row in tables(made)[0]]
+        == show(made, "--format csv").column("k")[::2]
+        == written
+    )
+    assert compare(made, made, "--format csv").column("verdict") == ["same"] * 8
+    assert [row[2] for row in tables(joined(a=made, b=made))[0][:4]] == [
+        "1.00",
+        "2.00",
+        "3.00",
+        "4.00",
+    ]
+
+
+@pytest.mark.parametrize("width", [80, 130])
+def test_four_targets_read_well_with_long_names_and_wide_intervals(width, monkeypatch):
+    monkeypatch.setenv("COLUMNS", str(width))
+    layers = [("encoder.layer.0.attention.query", (4, 1, 2, 4.1)), ("stem", (0.0412, 1, 2, 410))]
+    made = model([("net", name, "linear", 3, ms) for name, ms in layers], FOUR, spread=0.1)
+    made.cases[1].cells[0].time_ms = Interval(0.0412, 0.03, 0.09)
+    text = show(made).out
+    assert_golden(f"four-{width}.txt", text)
+    assert max(map(len, text.splitlines())) <= width

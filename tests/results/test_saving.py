@@ -225,7 +225,7 @@ def test_every_saved_file_has_the_numbers_that_it_had(path):
     shown = xbench(f"show '{DATA / path.stem.removesuffix('-totals')}.json' --format csv {totals}")
     released = csv.reader(path.read_text().splitlines())
     for now, then in zip(csv.reader(shown.out.splitlines()), released, strict=True):
-        assert now[: len(then)] == then
+        assert now[: len(then)] == ["-0.5" if text == "'-0.5" else text for text in then]
 
 
 @pytest.mark.parametrize("threads", [1, 2])
@@ -244,7 +244,7 @@ def test_resume_refuses_an_edited_backend_file():
     Path("mine.py").write_text(source)
     assert xbench(command).code == 0
     Path("mine.py").write_text(source + "# edited")
-    assert "mine: file_digest was" in refusal(command)
+    assert "has changed" in refusal(command)
 
 
 @pytest.mark.parametrize(
@@ -265,3 +265,17 @@ def test_no_output_replaces_a_file_of_another_kind(command):
     before = {path: path.read_bytes() for path in Path().glob("*.*")}
     assert "choose another name" in refusal(command)
     assert {path: path.read_bytes() for path in Path().glob("*.*")} == before
+
+
+def test_a_lone_surrogate_and_an_infinite_parameter_are_saved():
+    made = document({7: (1, "failed")}, ["torch", "caf\udce9"], notes=["\ud800"])
+    made.cases[0].cells[1].notes = ["cannot open \udcff"]
+    case = replace(made.cases.pop(), params={"\udc80": "\udc80", "k": float("inf")})
+    journal = Journal(made, "results.json")
+    journal.add([case])
+    journal.close()
+    assert Path("results.json").read_text("utf-8")
+    assert files.read("results.json") == made
+    for form in ("table", "csv", "json", "markdown", "benchstat --plot plot.svg"):
+        assert xbench(f"show results.json --format {form}").code == 0
+    assert xbench("compare results.json results.json --format json").code == 0

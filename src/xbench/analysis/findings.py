@@ -7,8 +7,8 @@ from math import prod
 from typing import NamedTuple
 
 from xbench.analysis import stats
-from xbench.analysis.grid import Entry, Grid, Row
-from xbench.results.document import Cell, Interval, RecordedTarget, Result
+from xbench.analysis.grid import Grid, Row
+from xbench.results.document import Cell, Interval, Measurement
 
 # Leaving a cache level costs up to about twice the time for the same work; a cliff is more.
 CLIFF = 3.0
@@ -19,8 +19,18 @@ def rate(amount: int, cell: Cell) -> float | None:
     return amount / cell.time_ms.value / 1e6 if cell.time_ms and amount else None
 
 
-def share_of_limit(result: Result, cell: Cell, target: RecordedTarget) -> tuple[float, str] | None:
+def items_per_second(measurement: Measurement) -> float | None:
+    batch, time = measurement.result.params.get("batch"), measurement.cell.time_ms
+    return 1000 * batch / time.value if time and isinstance(batch, int) else None
+
+
+def peak_megabytes(cell: Cell) -> float | None:
+    return None if cell.peak_bytes is None else cell.peak_bytes / 1e6
+
+
+def share_of_limit(measurement: Measurement) -> tuple[float, str] | None:
     """The least time that the machine could take, over the time taken, and what sets it."""
+    result, cell, target = measurement
     limits = target.limits
     if not (limits and cell.time_ms):
         return None
@@ -44,21 +54,22 @@ def share_of_limit(result: Result, cell: Cell, target: RecordedTarget) -> tuple[
 
 def ratio_between(row: Row, column: int, other: int) -> Interval | None:
     """One column's time over another's, which is the table's ratio if either is the baseline."""
-    ours, theirs = row.entries[column], row.entries[other]
-    if not (ours and theirs and ours.cell.time_ms and theirs.cell.time_ms):
+    ours, theirs = row.time(column), row.time(other)
+    if not (ours and theirs):
         return None
-    above, below = ours.cell.ratio, theirs.cell.ratio
-    if above and other == 0:
-        return above
-    if below and column == 0:
-        return below.inverse()
-    if above and below and ours.result.estimator == "median":  # its samples were paired
-        return stats.quotient(above, below)
-    return stats.quotient(ours.cell.time_ms, theirs.cell.time_ms)
+    if other == 0 and (ratio := row.ratio(column)):
+        return ratio
+    if column == 0 and (ratio := row.ratio(other)):
+        return ratio.inverse()
+    return stats.quotient(ours, theirs)
+
+
+def _timed_columns(row: Row) -> list[int]:
+    return [column for column in range(len(row.measurements)) if row.time(column)]
 
 
 def is_race(row: Row) -> bool:
-    return sum(map(bool, map(row.time, range(len(row.entries))))) > 1 and not row.undecided
+    return len(_timed_columns(row)) > 1 and not row.undecided
 
 
 class Lead(NamedTuple):
@@ -71,7 +82,7 @@ def lead(row: Row) -> Lead | None:
     """The column that clearly beats every other timed one, if there is one."""
     if not is_race(row):
         return None
-    timed = [column for column in range(len(row.entries)) if row.time(column)]
+    timed = _timed_columns(row)
     over_first = {n: ratio.value for n in timed[1:] if (ratio := ratio_between(row, n, timed[0]))}
     best = min(timed, key=lambda column: over_first.get(column, 1))
     leads = [Lead(best, n, r) for n in timed if n != best and (r := ratio_between(row, best, n))]
@@ -85,7 +96,7 @@ def leader(row: Row) -> int | None:
 
 def all_series(grid: Grid) -> Iterator[tuple[str, list[Row]]]:
     """Each numeric axis, with each set of rows that differ in it alone, in its order."""
-    varying = [] if grid.is_layers else grid.axes()[1]
+    varying = [] if grid.is_layers else grid.varying
     for axis in varying:
         for part in grid.split([name for name in varying if name != axis]):
             if len(rows := _in_order_of_size(part.rows, axis)) > 1:
@@ -94,11 +105,13 @@ def all_series(grid: Grid) -> Iterator[tuple[str, list[Row]]]:
 
 def _in_order_of_size(rows: list[Row], axis: str) -> list[Row]:
     """The rows with a number or a size on that axis, smallest first. Beside 5x9, 7 means 7x7."""
-    sizes = [
-        (row, list(map(int, text.split("x"))))
-        for row in rows
-        if re.fullmatch(r"[0-9]{1,18}(x[0-9]{1,18})*", text := str(row.params.get(axis)))
-    ]
+    sizes: list[tuple[Row, list[float]]] = []
+    for row in rows:
+        value = row.params.get(axis)
+        if isinstance(value, int | float) and not isinstance(value, bool):
+            sizes.append((row, [value]))
+        elif re.fullmatch(r"[0-9]{1,18}(x[0-9]{1,18})*", str(value)):
+            sizes.append((row, [int(length) for length in str(value).split("x")]))
     dims = max((len(size) for _, size in sizes), default=1)
     sizes.sort(key=lambda pair: prod(pair[1] * (dims // len(pair[1]))))
     return [row for row, _ in sizes]
@@ -110,9 +123,12 @@ def crossovers(series: list[Row]) -> Iterator[tuple[Row, int]]:
     return (after for before, after in pairwise(led) if before[1] != after[1])
 
 
-def cliffs(series: list[Row], column: int) -> Iterator[tuple[Entry, Entry, float, float]]:
+def cliffs(
+    series: list[Row], column: int
+) -> Iterator[tuple[Measurement, Measurement, float, float]]:
     """Neighbours between which the time grows far more than the work, and those two factors."""
-    timed = [(e, e.cell.time_ms) for row in series if (e := row.entries[column]) and e.cell.time_ms]
+    measurements = filter(None, (row.measurements[column] for row in series))
+    timed = [(own, own.cell.time_ms) for own in measurements if own.cell.time_ms]
     for (before, earlier), (after, later) in pairwise(timed):
         was, now = before.result, after.result
         growth = [b / a for a, b in ((was.flops, now.flops), (was.bytes, now.bytes)) if a]

@@ -35,7 +35,7 @@ def judge(ratio: Interval, threshold: float | None) -> Judgement:
 def against_baseline(document: Document, threshold: float) -> Gate:
     cells, uncompared = [], 0
     for row in (row for grid in grids(document) for row in grid.rows):
-        baseline, *others = row.entries
+        baseline, *others = row.measurements
         if not (baseline and baseline.cell.time_ms):
             continue
         # A layer that lacks the --versus axis stands in every column, as one measurement.

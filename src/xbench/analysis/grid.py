@@ -1,35 +1,38 @@
-"""A document arranged as rows and columns. Tables, plots and findings all start from this."""
+"""A document arranged as rows and columns. Tables, plots and findings all start from this.
+
+Within a case, a cell's key is its target, its --versus value and its machine. One of these parts
+goes across a grid, as its columns. The others go down, as more rows.
+"""
 
 from __future__ import annotations
 
 import dataclasses
-import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple, TypeVar
+from typing import Literal, NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
 from xbench.analysis.setups import written
 from xbench.results.document import (
-    Cell,
+    CellId,
     Display,
     Document,
     Interval,
     Layer,
     Listing,
-    Note,
+    Measurement,
     Result,
     Value,
     with_pass,
 )
-from xbench.results.legacy import display_of
 
 Axes = dict[str, Value]
+Across = Literal["target", "versus", "machine"]
 TARGET = "target"  # an axis of the rows, where the columns are something else
-UNKNOWN = Display("", "", "")
+ALWAYS_NEUTRAL: Axes = {"dims": 2, "depth": 1}
 Item = TypeVar("Item")
 Key = TypeVar("Key")
 
@@ -41,9 +44,42 @@ def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list
     return groups
 
 
-class Entry(NamedTuple):
-    result: Result
-    cell: Cell
+def distinct(values: Iterable[Item]) -> list[Item]:
+    """Without repeats. Unlike a set, it tells 1, 1.0 and True apart."""
+    return list({repr(value): value for value in values}.values())
+
+
+def merged_order(lists: Iterable[Iterable[Key]]) -> list[Key]:
+    """The lists merged without repeats, with each item after its predecessor in its own list."""
+    order: list[Key] = []
+    for items in dict.fromkeys(map(tuple, lists)):
+        for position, item in enumerate(items):
+            if item not in order:
+                order.insert(order.index(items[position - 1]) + 1 if position else 0, item)
+    return order
+
+
+class Versus(NamedTuple):
+    """A value of the --versus axis."""
+
+    title: str
+    value: Value
+
+
+class ColumnKey(NamedTuple):
+    """What tells the cells of one row apart. A grid's column has one of these parts."""
+
+    target: str = ""
+    versus: Versus | None = None
+    machine: str = ""  # the short name of a file that stands beside others
+    listing: str = ""  # where the totals of several lists stand side by side
+
+    @property
+    def title(self) -> str:
+        return self.versus.title if self.versus else self.target or self.machine or self.listing
+
+    def within(self, rest: ColumnKey) -> ColumnKey:
+        return ColumnKey(self.target or rest.target, self.versus or rest.versus, self.machine)
 
 
 @dataclass(frozen=True)
@@ -51,15 +87,16 @@ class Row:
     operator: str
     params: Axes
     implied: dict[str, str]
-    entries: list[Entry | None]  # one for each column
+    measurements: list[Measurement | None]  # one for each column
     display: Display
     layer: Layer | None = None
     undecided: bool = False  # a total that must not name a winner
 
     @classmethod
-    def of(cls, result: Result, entries: Iterable[Entry | None] = (), target: str = "") -> Row:
-        params = result.params | ({TARGET: target} if target else {})
-        return cls(result.operator, params, result.implied, list(entries), display_of(result))
+    def of(cls, result: Result, target: str = "") -> Row:
+        """A case's row, with no columns."""
+        params = {TARGET: target, **result.params} if target else result.params
+        return cls(result.operator, params, result.implied, [], result.display)
 
     @property
     def typed(self) -> Axes:
@@ -68,29 +105,37 @@ class Row:
         return {name: usual.get(name, given) for name, given in self.params.items()}
 
     def time(self, column: int) -> Interval | None:
-        return entry.cell.time_ms if (entry := self.entries[column]) else None
+        own = self.measurements[column]
+        return own.cell.time_ms if own else None
+
+    def ratio(self, column: int) -> Interval | None:
+        own = self.measurements[column]
+        return own.cell.ratio if own else None
 
 
 @dataclass(frozen=True)
 class Grid:
-    title: str  # the operator, or what tells one list of layers from the next
-    columns: list[str]  # targets, or the values of the --versus axis; the first is the baseline
+    title: str  # the operator, or a list's swept values
+    columns: list[ColumnKey]  # the first is the baseline
     rows: list[Row]
     listing: Listing | None = None
-    variant: Axes = field(default_factory=dict)  # of a list: its values of the swept options
+    swept: Axes = field(default_factory=dict)  # of a list: what tells its totals apart
+
+    @property
+    def titles(self) -> list[str]:
+        return [column.title for column in self.columns]
 
     @cached_property
     def display(self) -> Display:
         """How to write any parameter of these rows."""
         displays = [row.display for row in self.rows]
-
-        def every(name: str) -> list[str]:
-            return _in_order([getattr(display, name) for display in displays])
-
         return replace(
             displays[0],
             neutral={name: v for display in displays for name, v in display.neutral.items()},
-            **{name: every(name) for name in ("beside", "bare", "binary", "naming")},
+            beside=merged_order(display.beside for display in displays),
+            bare=merged_order(display.bare for display in displays),
+            binary=merged_order(display.binary for display in displays),
+            naming=merged_order(display.naming for display in displays),
         )
 
     @property
@@ -101,70 +146,59 @@ class Grid:
     def list_name(self) -> str:
         return self.listing.name if self.listing else "layers"
 
-    def axes(self) -> tuple[Axes, list[str]]:
-        """What is the same in every row, and the names of what varies."""
+    @cached_property
+    def constant(self) -> Axes:
+        """The parameters that are the same in every row, or that follow one rule."""
         constant: Axes = {}
-        varying = []
-        for name in _in_order([list(row.params) for row in self.rows]):
+        for name in merged_order(row.params for row in self.rows):
             having = [row for row in self.rows if name in row.params]
             rules = {row.implied.get(name) for row in having}
-            values = {row.params.get(name) for row in self.rows}
-            if len(rules) == 1 and None not in rules and (len(values) > 1 or "same" in rules):
-                constant[name] = having[0].implied[name]  # it follows from another axis
-            elif len(values) == 1:
+            is_varied = len(self.values(name)) > 1
+            if len(rules) == 1 and None not in rules and (is_varied or "same" in rules):
+                constant[name] = having[0].implied[name]
+            elif not is_varied:
                 constant[name] = having[0].params[name]
-            else:
-                varying.append(name)
-        return constant, varying
+        return constant
+
+    @cached_property
+    def varying(self) -> list[str]:
+        return [n for n in merged_order(row.params for row in self.rows) if n not in self.constant]
 
     def shared(self, names: list[str]) -> Axes:
         """Those of these parameters that have one value in all the rows that have them."""
         rows = [row.typed for row in self.rows]
-        found = {name: {row[name] for row in rows if name in row} for name in names}
-        return {name: min(values) for name, values in found.items() if len(values) == 1}
+        found = {name: distinct(row[name] for row in rows if name in row) for name in names}
+        return {name: values[0] for name, values in found.items() if len(values) == 1}
 
     def rivals(self) -> list[tuple[int, str]]:
-        """The columns after the baseline, each with its position."""
-        return list(enumerate(self.columns))[1:]
+        """The position and title of each column after the baseline."""
+        return list(enumerate(self.titles))[1:]
 
     def values(self, axis: str) -> list[Value | None]:
-        return list(dict.fromkeys(row.params.get(axis) for row in self.rows))
+        return distinct(row.params.get(axis) for row in self.rows)
 
     def is_numeric(self, axis: str) -> bool:
-        return all(type(value) is int for value in self.values(axis))
+        return all(type(value) in (int, float) for value in self.values(axis))
 
     def main_axis(self) -> tuple[str, list[str]]:
         """The axis with most values, and the others. A tie goes to numbers, then to the last."""
-        varying = self.axes()[1]
-        ranks = {n: (n != TARGET, len(self.values(n)), self.is_numeric(n)) for n in varying}
-        axis = max(reversed(varying), key=lambda name: ranks[name], default="")
-        return axis, [name for name in varying if name != axis]
+        ranks = {n: (n != TARGET, len(self.values(n)), self.is_numeric(n)) for n in self.varying}
+        axis = max(reversed(self.varying), key=lambda name: ranks[name], default="")
+        return axis, [name for name in self.varying if name != axis]
 
     def split(self, names: list[str]) -> list[Grid]:
         """One grid for each combination of these axes' values."""
-        parts = grouped(self.rows, lambda row: tuple(map(row.params.get, names)))
+        parts = grouped(self.rows, lambda row: repr([row.params.get(name) for name in names]))
         return [Grid(self.title, self.columns, rows) for rows in parts.values()]
-
-
-def _in_order(lists: list[list[str]]) -> list[str]:
-    """The lists merged without repeats, with each name after its predecessor in its own list."""
-    order: list[str] = []
-    for names in dict.fromkeys(map(tuple, lists)):
-        for position, name in enumerate(names):
-            if name not in order:
-                order.insert(order.index(names[position - 1]) + 1 if position else 0, name)
-    return order
 
 
 def is_neutral(name: str, params: Axes, display: Display) -> bool:
     """Whether a parameter has the value that goes without saying."""
-    neutral = display.neutral.get(name)
-    follows = isinstance(neutral, str) and neutral.startswith("= ")
-    return params[name] == neutral or (follows and params[name] == params.get(str(neutral)[2:]))
-
-
-def param_names(results: list[Result]) -> list[str]:
-    return _in_order([list(result.params) for result in results])
+    neutral = display.neutral.get(name, ALWAYS_NEUTRAL.get(name))
+    usual = [neutral]
+    if isinstance(neutral, str) and neutral.startswith("= "):
+        usual.append(params.get(neutral[2:]))
+    return repr(params[name]) in map(repr, usual)
 
 
 def subject(document: Document) -> str:
@@ -175,132 +209,134 @@ def subject(document: Document) -> str:
 
 def grids(document: Document) -> list[Grid]:
     """A grid for each operator, and for each list at each value of the swept options."""
-    groups = document.groups()
-    listed = {layer.group for layer in document.layers}
-    unlisted, found = (group for number, group in groups.items() if number not in listed), []
-    for operator, members in grouped(unlisted, lambda group: group[0].operator).items():
-        columns = _columns(document, members)
-        rows = [row for group in members for row in _rows(document, group, columns)]
+    across: Across = "versus" if document.method.versus else "target"
+    labels = [target.label for target in document.targets]
+    return Arrangement(document, across, labels, {"": document.measurements()}).grids()
+
+
+Group = dict[ColumnKey, Measurement]  # the cells that are compared with each other
+
+
+@dataclass
+class Arrangement:
+    document: Document
+    across: Across
+    labels: list[str]  # of the targets
+    machines: dict[str, dict[CellId, Measurement]]  # the cells of each
+
+    def grids(self) -> list[Grid]:
+        axis = self.document.method.versus
+        listed = {layer.group for layer in self.document.layers}
+        of_layers: dict[int, Group] = defaultdict(dict)
+        of_sweeps: dict[str, dict[object, Group]] = defaultdict(lambda: defaultdict(dict))
+        for case, result in self.document.cases_by_id().items():
+            if result.group in listed:
+                group = of_layers[result.group]
+            else:
+                group = of_sweeps[result.operator][result.group if axis else case]
+            # A layer that lacks the axis has no value of it, and counts in the total of each.
+            has_value = axis in result.params or result.group not in listed
+            versus = _versus(result, axis) if axis and has_value else None
+            for machine, cells in self.machines.items():
+                for label in self.labels:
+                    if own := cells.get((case, label)):
+                        group[ColumnKey(label, versus, machine)] = own
+        sweeps = [self._sweep(name, list(groups.values())) for name, groups in of_sweeps.items()]
+        lists = self._lists(of_layers) if of_layers else []
+        return [grid for grid in sweeps if grid.rows] + lists
+
+    def _keys(self, groups: Iterable[Group]) -> tuple[list[ColumnKey], list[ColumnKey]]:
+        """The parts of the cells' keys that go across, and those that go down."""
+        in_groups: list[list[Versus | None]] = [
+            distinct(key.versus for key in group if key.versus) for group in groups
+        ]
+        baseline = max(in_groups, key=len)[:1]
+        values = list(dict.fromkeys(baseline + merged_order(in_groups))) or [None]
+        targets = [ColumnKey(target=label) for label in self.labels]
+        if self.across == "target":
+            return targets, [ColumnKey()]
+        if self.across == "versus":
+            return [ColumnKey(versus=value) for value in values], targets
+        machines = [ColumnKey(machine=name) for name in self.machines]
+        return machines, [ColumnKey(label, value) for label in self.labels for value in values]
+
+    def _sweep(self, operator: str, groups: list[Group]) -> Grid:
+        columns, down = self._keys(groups)
+        rows = [self._row(group, columns, rest) for group in groups for rest in down]
+        rows = [row for row in rows if any(row.measurements)]
+        if self.across == "machine":
+            rows.sort(key=lambda row: self.labels.index(str(row.params[TARGET])))
         if any("pass" in row.params for row in rows):  # a forward-only sweep may not record it
-            rows = [dataclasses.replace(r, params=with_pass(r.params)) for r in rows]
-        found.append(Grid(subject(document) or operator, columns, rows))
-    return found + (_layer_grids(document, groups) if listed & set(groups) else [])
+            rows = [dataclasses.replace(row, params=with_pass(row.params)) for row in rows]
+        return Grid(subject(self.document) or operator, columns, rows)
+
+    def _lists(self, groups: dict[int, Group]) -> list[Grid]:
+        columns, down = self._keys(groups.values())
+        listings = {listing.name: listing for listing in self.document.listings}
+        found = []
+        for layers in grouped(self.document.layers, lambda x: (x.listing, repr(x.swept))).values():
+            for rest in down:
+                swept: Axes = {TARGET: rest.target} if rest.target else {}
+                swept |= layers[0].swept
+                if rest.versus:
+                    swept[str(self.document.method.versus)] = rest.versus.value
+                title = ", ".join(
+                    rest.target if name == TARGET else f"{name} {written(value)}"
+                    for name, value in swept.items()
+                )
+                rows = [
+                    dataclasses.replace(self._row(groups.get(x.group, {}), columns, rest), layer=x)
+                    for x in layers
+                ]
+                found.append(Grid(title, columns, rows, listings.get(layers[0].listing), swept))
+        return found
+
+    def _row(self, group: Group, columns: list[ColumnKey], rest: ColumnKey) -> Row:
+        keys = [column.within(rest) for column in columns]
+        cells = [group.get(key) or group.get(key._replace(versus=None)) for key in keys]
+        first = next(filter(None, cells), None)
+        if first is None:
+            return Row("", {}, {}, cells, Display("", "", ""))
+        row = dataclasses.replace(Row.of(first.result, rest.target), measurements=cells)
+        if self.across == "versus":
+            return _versus_row(row, group, columns[0], str(self.document.method.versus))
+        return row
 
 
-def variant_axes(variant: str) -> Axes:
-    """A layer's variant is saved as 'kernel 7, dtype float16'."""
-    pairs = (part.partition(" ") for part in variant.split(", ") if part)
-    return {
-        name: int(text) if re.fullmatch("[0-9]{1,18}", text) else text for name, _, text in pairs
-    }
+def _versus(result: Result, axis: str) -> Versus:
+    """A derived value goes by its rule, such as '= kernel'."""
+    value = result.implied.get(axis) or result.params.get(axis, "none")
+    is_word = isinstance(value, str) and value[:1].isalpha() and axis not in result.implied
+    return Versus(str(value) if is_word else f"{axis.replace('_', ' ')} {written(value)}", value)
 
 
-def _layer_grids(document: Document, groups: dict[int, list[Result]]) -> list[Grid]:
-    axis = document.method.versus
-    swept = {n: group for n, group in groups.items() if not axis or axis in group[0].params}
-    columns = _columns(document, list((swept or groups).values()))
-    labels = [target.label for target in document.targets] if axis else [""]
-    absent = [Row("", {}, {}, [None] * len(columns), UNKNOWN)] * len(labels)
-    parts: dict[tuple[str, str, str], list[Row]] = defaultdict(list)
-    for layer in document.layers:
-        if layer.group in swept:
-            rows = _rows(document, groups[layer.group], columns)
-        elif layer.group in groups:
-            rows = _in_every_column(groups[layer.group][0], labels, len(columns))
-        else:
-            rows = absent
-        for label, row in zip(labels, rows, strict=True):
-            parts[layer.listing, layer.variant, label].append(dataclasses.replace(row, layer=layer))
-    listings = {listing.name: listing for listing in document.listings}
-    return [
-        Grid(
-            ", ".join(filter(None, [variant, label])),
-            columns,
-            rows,
-            listings.get(name),
-            variant_axes(variant) | ({TARGET: label} if label else {}),
-        )
-        for (name, variant, label), rows in parts.items()
-    ]
+def _versus_row(row: Row, group: Group, baseline: ColumnKey, axis: str) -> Row:
+    """A row whose columns are different cases. It is named by what those have in common."""
+    results = list({key.versus: own.result for key, own in group.items()}.values())
+    params: Axes = {TARGET: row.params[TARGET]}
+    for name in merged_order(result.params for result in results):
+        having = [result for result in results if name in result.params]
+        values = distinct(result.params[name] for result in having)
+        if name != axis and len(values) == 1:
+            params[name] = values[0]
+        elif name != axis and not all(is_neutral(name, r.params, r.display) for r in having):
+            params[name] = having[0].implied.get(name, "varies")
 
-
-def _in_every_column(result: Result, labels: list[str], count: int) -> list[Row]:
-    """A layer that lacks the --versus axis is the same in each column's total."""
-    rows = []
-    for label in labels:
-        cell = result.cell(label)
-        same = cell and replace(cell, verdict="same" if cell.ratio else None)
-        rows.append(Row.of(result, [Entry(result, same) if same else None] * count, label))
-    return rows
-
-
-def column_of(result: Result, axis: str) -> str:
-    """A case's column under --versus. A derived value is titled by its rule, such as '= kernel'."""
-    given = result.params.get(axis, "none")
-    value = result.implied.get(axis) or written(given)
-    is_word = isinstance(given, str) and value[:1].isalpha() and axis not in result.implied
-    return value if is_word else f"{axis.replace('_', ' ')} {value}"
-
-
-def _columns(document: Document, groups: list[list[Result]]) -> list[str]:
-    axis = document.method.versus
-    if axis is None:
-        return [target.label for target in document.targets]
-    titles = [[column_of(result, axis) for result in group] for group in groups]
-    baseline = max(titles, key=len)[0]
-    return list(dict.fromkeys([baseline, *_in_order(titles)]))
-
-
-def _rows(document: Document, group: list[Result], columns: list[str]) -> list[Row]:
-    def entry(result: Result | None, target: str) -> Entry | None:
-        cell = result and result.cell(target)
-        return Entry(result, cell) if result and cell else None
-
-    axis, first = document.method.versus, group[0]
-    if axis is None:
-        return [Row.of(result, [entry(result, label) for label in columns]) for result in group]
-    shared: Axes = {}
-    for name in param_names(group):
-        having = [result for result in group if name in result.params]
-        values = {result.params[name] for result in having}
-        is_implicit = len(values) > 1 and all(
-            is_neutral(name, r.params, display_of(r)) for r in having
-        )
-        if name != axis and not is_implicit:
-            shared[name] = (
-                values.pop() if len(values) == 1 else having[0].implied.get(name, "varies")
-            )
-    results = {column_of(result, axis): result for result in group}
-    if column_of(first, axis) != columns[0]:  # its ratios are to another value than the table's
-        fault = "does not start with" if columns[0] in results else "has no"
-        why = f"no ratio, as this row {fault} {columns[0]}"
-        results = {column: _without_ratios(result, why) for column, result in results.items()}
-    return [
-        Row(
-            first.operator,
-            {TARGET: target.label, **shared},
-            first.implied,
-            [entry(results.get(column), target.label) for column in columns],
-            _shared_display(group),
-        )
-        for target in document.targets
-    ]
-
-
-def _shared_display(group: list[Result]) -> Display:
-    """The display of a --versus row: only the words that its cases' names and shapes share."""
-    displays = [display_of(result) for result in group]
-
-    def common(texts: list[str]) -> str:
+    def common_words(texts: list[str]) -> str:
         return " ".join(w for w in texts[0].split() if all(w in text.split() for text in texts))
 
-    name = common([display.name for display in displays]) or group[0].operator
-    return replace(displays[0], name=name, shape=common([display.shape for display in displays]))
-
-
-def _without_ratios(result: Result, why: str) -> Result:
-    def bare(cell: Cell) -> Cell:
-        notes = [note for note in cell.all_notes() if note.kind != "ratio"]
-        return replace(cell, ratio=None, verdict=None).with_notes([*notes, Note("time", why)])
-
-    return replace(result, cells=list(map(bare, result.cells)))
+    display = replace(
+        results[0].display,
+        name=common_words([result.display.name for result in results]) or row.operator,
+        shape=common_words([result.display.shape for result in results]),
+    )
+    cells, values_here = row.measurements, [key.versus for key in group]
+    if values_here[0] is None and (only := cells[0]) and only.cell.ratio:
+        cells = [only._replace(cell=replace(only.cell, verdict="same"))] * len(cells)
+    elif values_here[0] not in (None, baseline.versus):  # its ratios are to another baseline
+        fault = "does not start with" if baseline.versus in values_here else "has no"
+        why = f"no ratio, as this row {fault} {baseline.title}"
+        cells = [
+            x and x._replace(cell=x.cell.without_ratio().with_note("time", why)) for x in cells
+        ]
+    return Row(row.operator, params, results[0].implied, cells, display)

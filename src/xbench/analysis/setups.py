@@ -1,13 +1,12 @@
 """What differs between the set-ups of two documents."""
 
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from msgspec.structs import asdict
 
 from xbench.results.document import Document, RecordedTarget, Value
-from xbench.results.legacy import settings_of
 
 LONGEST_LABEL = 28  # a longer code is numbered, and given above the table
 # What is in effect on a target that does not record the setting.
@@ -51,14 +50,23 @@ def changes(old: dict[str, Any], new: dict[str, Any], prefix: str = "") -> Itera
 
 def recorded(target: RecordedTarget) -> dict[str, Value]:
     """Its settings, with the environment variables that it was given."""
-    return settings_of(target) | {f"env.{name}": text for name, text in target.env.items()}
+    return target.settings | {f"env.{name}": text for name, text in target.env.items()}
 
 
 def facts(target: RecordedTarget) -> dict[str, Any]:
     """All that its times may depend on, but for the machine."""
     names = ("backend", "file_digest", "version", "python", "numpy", "gpu")
     own = {name: getattr(target, name) for name in names}
-    return own | UNRECORDED | recorded(target) | target.params
+    packages = {f"package {name}": version for name, version in target.packages.items()}
+    return own | packages | UNRECORDED | recorded(target) | target.params
+
+
+def short_name(name: str, text: str, targets: Iterable[RecordedTarget]) -> str:
+    """What a label calls one of the targets' codes or set-ups: the text itself, or 'code 2'."""
+    if len(text) <= LONGEST_LABEL and text.isprintable():
+        return text
+    texts = list(dict.fromkeys(target.params.get(name) for target in targets))
+    return f"{name} {texts.index(text) + 1}"
 
 
 def labelled_alike(documents: list[Document]) -> list[Document]:
@@ -75,16 +83,20 @@ def labelled_alike(documents: list[Document]) -> list[Document]:
     def label(target: RecordedTarget) -> str:
         parts = [target.own_label]
         for name, text in reversed(target.params.items()):
-            texts = list(dict.fromkeys(other.params.get(name) for other in targets))
-            fits = len(text) <= LONGEST_LABEL and text.isprintable()
-            parts += [text if fits else f"{name} {texts.index(text) + 1}"] * (len(texts) > 1)
+            if any(other.params.get(name) != text for other in targets):
+                parts.append(short_name(name, text, targets))
         return ": ".join(parts)
 
     return [d.relabelled({t.label: label(t) for t in d.targets}) for d in documents]
 
 
 def target_changes(old: RecordedTarget, new: RecordedTarget) -> list[str]:
-    return list(changes(facts(old), facts(new), f"{new.label}: "))
+    was, now = facts(old), facts(new)
+    is_edited = was.pop("file_digest") != now.pop("file_digest")
+    found = list(changes(was, now, f"{new.label}: "))
+    if is_edited:
+        found.append(f"{new.label}: its file, or a file that it reads, has changed")
+    return found
 
 
 def option_changes(old: Document, new: Document, *names: str) -> list[str]:
@@ -100,14 +112,19 @@ def run_changes(old: Document, new: Document, *options: str) -> list[str]:
 
 
 def estimator_changes(old: Document, new: Document) -> list[str]:
-    were, are = (sorted({result.estimator for result in d.cases}) for d in (old, new))
+    were, are = (sorted({r.estimator for r in d.cases if r.estimator}) for d in (old, new))
     return list(changes({"the estimator": were}, {"the estimator": are})) if were and are else []
+
+
+def same_cases(old: Document, new: Document) -> bool:
+    """A command's digest may change between releases. Only `run` reads its cases from files."""
+    return old.plan == new.plan or (old.command == new.command and old.command[:1] != ["run"])
 
 
 def obstacles_to_resuming(old: Document, new: Document) -> list[str]:
     found = run_changes(old, new, "sync", "seed", "versus", "best", "explain", "shard")
     pairs = zip(old.targets, new.targets, strict=False)
     found += [text for a, b in pairs if a.label == b.label for text in target_changes(a, b)]
-    if old.plan != new.plan:
+    if not same_cases(old, new):
         found.append(f"the cases differ from those of: xbench {shlex.join(old.command)}")
     return found

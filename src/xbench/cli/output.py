@@ -7,7 +7,6 @@ from collections.abc import Callable
 from functools import partial
 
 import click
-import msgspec
 from rich.console import Console
 
 from xbench.cli.console import say
@@ -15,9 +14,9 @@ from xbench.cli.help import SectionedOption
 from xbench.errors import UsageError
 from xbench.report import coverage, flat, precision, terminal
 from xbench.report.markdown import markdown
-from xbench.report.model import Report
 from xbench.report.records import Record, cell_records, total_records
 from xbench.report.tables import build_report
+from xbench.report.text_table import Report
 from xbench.results import files
 from xbench.results.document import Document
 
@@ -91,7 +90,8 @@ def print_document(document: Document, form: str, totals: bool = False) -> None:
     else:
         compared = max(map(len, document.groups().values()), default=1)
         columns = compared if document.method.versus else len(document.targets)
-        columns += 2 * bool(document.layers)  # for their names and shapes
+        if document.layers:
+            columns += 2  # for their names and shapes
         records = partial(total_records if totals else cell_records, document)
         print_any(form, records, partial(build_report, document, totals), columns)
 
@@ -105,7 +105,7 @@ def print_any(
     if form == "csv":
         _write(flat.as_csv(records()))
     elif form == "json":
-        _write(msgspec.json.encode(records()).decode() + "\n")
+        _write(files.to_json(records()).decode() + "\n")
     elif form == "markdown":
         _write(markdown(report()))
     else:

@@ -19,7 +19,7 @@ from xbench.errors import UsageError, suggest
 from xbench.importers.sources import BUILT_IN, describe_built_in
 from xbench.plan import options
 from xbench.plan.targets import FREE_TEXT, parse_targets, split_targets
-from xbench.report.model import Column, Report, Table, Text
+from xbench.report.text_table import Column, Report, Table, Text
 from xbench.report.words import printable
 from xbench.results.privacy import without_home
 

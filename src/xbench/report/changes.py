@@ -2,12 +2,12 @@
 
 from collections import Counter
 
-from xbench.analysis.compare import OTHER_ALLOCATOR, Change, Comparison
+from xbench.analysis.compare import OTHER_ALLOCATOR, CellChange, RunComparison
 from xbench.analysis.gate import Gate
 from xbench.analysis.grid import Grid, Row, grouped
-from xbench.report import cells, precision, setup, words
+from xbench.report import precision, setup, time_columns, words
 from xbench.report.keys import keyed_table
-from xbench.report.model import Column, Report, Text
+from xbench.report.text_table import Column, Report, Text
 from xbench.results.document import Cell, RecordedTarget
 
 UNCLEAR = (
@@ -17,7 +17,7 @@ UNCLEAR = (
 COLUMNS = [Column("old ms"), Column("new ms"), Column("new/old"), Column("verdict", left=True)]
 
 
-def comparison_report(comparison: Comparison, names: tuple[str, str]) -> Report:
+def comparison_report(comparison: RunComparison, names: tuple[str, str]) -> Report:
     report = Report([f"old: {names[0]}{words.SEPARATOR}new: {names[1]}"])
     changes = comparison.changes
     report.legend = setup.legend_of(change.target for change in changes)
@@ -32,7 +32,7 @@ def comparison_report(comparison: Comparison, names: tuple[str, str]) -> Report:
         report.tables.append(keyed_table(Grid(operator, [], rows), COLUMNS, texts))
     counts = Counter(change.verdict for change in changes)
     report.remarks = [f"Cells: {', '.join(f'{n} {name}' for name, n in counts.most_common())}."]
-    if machine := [ratio for change in changes for ratio in change.machine]:
+    if machine := [ratio for change in changes for ratio in change.drift]:
         span = "-".join(dict.fromkeys(map(words.digits, (min(machine), max(machine)))))
         report.remarks.append(
             f"Fixed reference workloads took {span}× as long in the new run. "
@@ -45,7 +45,7 @@ def comparison_report(comparison: Comparison, names: tuple[str, str]) -> Report:
     return report
 
 
-def conclusions(comparison: Comparison) -> list[str]:
+def conclusions(comparison: RunComparison) -> list[str]:
     """What the new run lacks, and what the gate found or could not tell."""
     lost = comparison.lost_targets
     lines = [f"The new file lacks {words.listed(lost, most=len(lost))}."] if lost else []
@@ -77,10 +77,10 @@ def _both_in_one_run(target: RecordedTarget) -> str:
     return f"old/{name},{name}" if name.endswith(".py") else f"{name}==OLD,{name}"
 
 
-def _texts(change: Change, report: Report) -> list[Text]:
+def _texts(change: CellChange, report: Report) -> list[Text]:
     def time(cell: Cell | None) -> Text:
         if cell and cell.time_ms:
-            return cells.time(cell.time_ms, report)
+            return time_columns.time(cell.time_ms, report)
         return Text(cell.status, report.marks(cell.notes)) if cell else Text("-")
 
     ratio = change.ratio

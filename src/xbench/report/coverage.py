@@ -5,7 +5,6 @@ from math import floor
 from xbench.analysis import totals
 from xbench.analysis.grid import Grid, grids
 from xbench.report import words
-from xbench.results import legacy
 from xbench.results.document import Document, Layer, Listing
 
 
@@ -14,7 +13,8 @@ def sentences(listing: Listing, layers: list[Layer]) -> list[str]:
     shown = f"{floor(round(share * 100, 6))}%"  # so that 79.9% does not read as enough
     said = []
     if listing.covered is not None:
-        said.append(f"The total covers {shown} of the measured time of {listing.name}.")
+        what = listing.name if listing.model_ms else f"the operators in {listing.name}"
+        said.append(f"The total covers {shown} of the measured time of {what}.")
     elif listing.left_out:
         listed = totals.listed_count(listing, layers)
         whole = listed + sum(listing.left_out.values())
@@ -31,9 +31,9 @@ def sentences(listing: Listing, layers: list[Layer]) -> list[str]:
     elif listing.heavy_left_out:
         heavy = words.listed(listing.heavy_left_out)
         said.append(f"{heavy} may be much of the work, so the total names no winner.")
-    if legacy.is_model(listing):
+    if listing.is_model:
         said.append("No sum of layers ranks the runtimes: use xbench model for that.")
-    return [" ".join(said)] * bool(said) + listing.notes
+    return [" ".join(said), *listing.notes] if said else listing.notes
 
 
 def of_document(document: Document) -> list[str]:
@@ -53,8 +53,11 @@ def of_document(document: Document) -> list[str]:
 def _whole_model(listing: Listing, grid: Grid) -> str:
     """The time of the model itself, beside that of its layers on the same target."""
     label, ms = listing.model_target, totals.model_ms(grid)
-    total = label in grid.columns and totals.total_time(grid.rows, grid.columns.index(label))
-    where = f" at {grid.title}" * bool(listing.variant_ms)
-    layers = f"; its layers sum to {words.digits(total.value)} ms" if total else ""
-    took = f"{listing.name} took {words.digits(ms)} ms{where}{layers}." if ms else ""
-    return took and f"Run whole and eagerly on {label or 'torch'}, {took}"
+    if ms is None:
+        return ""
+    text = f"Run whole and eagerly on {label or 'torch'}, {listing.name} took {words.digits(ms)} ms"
+    if listing.variant_ms:
+        text += f" at {grid.title}"
+    if label in grid.titles and (total := totals.total_time(grid.rows, grid.titles.index(label))):
+        text += f"; its layers sum to {words.digits(total.value)} ms"
+    return f"{text}."

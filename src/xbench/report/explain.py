@@ -5,29 +5,29 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from xbench.analysis import findings
-from xbench.analysis.grid import TARGET, Axes, Entry, Grid, Row
+from xbench.analysis.grid import TARGET, Axes, Grid, Row
 from xbench.report import words
 from xbench.report.keys import keyed_table
-from xbench.report.model import Column, Table, Text
-from xbench.results.document import Document, RecordedTarget
+from xbench.report.text_table import Column, Table, Text
+from xbench.results.document import Document, Measurement, RecordedTarget
 
 MOST_FINDINGS = 20
 COSTS = ("export", "load", "compile")
 
 
 def findings_in(grid: Grid) -> list[str]:
-    varying, lines = grid.axes()[1], list[str]()
+    varying, lines = grid.varying, list[str]()
     for axis, series in findings.all_series(grid):
         at = words.named(series[0], [name for name in varying if name != axis])
-        lines += _findings(Grid("", grid.columns, series), axis, f" (at {at})" * bool(at))
+        lines += _findings(Grid("", grid.columns, series), axis, f" (at {at})" if at else "")
     more = [f"And {len(lines) - MOST_FINDINGS} more."] if len(lines) > MOST_FINDINGS else []
     return lines[:MOST_FINDINGS] + more
 
 
 def _findings(series: Grid, axis: str, where: str) -> Iterator[str]:
     for row, column in findings.crossovers(series.rows):
-        yield f"Crossover: {series.columns[column]} leads from {words.named(row, [axis])}{where}."
-    for column, label in enumerate(series.columns):
+        yield f"Crossover: {series.titles[column]} leads from {words.named(row, [axis])}{where}."
+    for column, label in enumerate(series.titles):
         for before, after, time, work in findings.cliffs(series.rows, column):
             was, now = before.cell.kernel, after.cell.kernel
             kernels = f"; both run {now}" if was == now else f"; {was} gives way to {now}"
@@ -35,25 +35,24 @@ def _findings(series: Grid, axis: str, where: str) -> Iterator[str]:
                 f"Cliff: from {words.named(Row.of(before.result), [axis])} to "
                 f"{words.value(axis, after.result.params[axis], series.display)}{where}, "
                 f"{label} takes {words.digits(time, 2)}× the time for "
-                f"{words.digits(work, 2)}× the work{kernels * bool(was and now)}."
+                f"{words.digits(work, 2)}× the work{kernels if was and now else ''}."
             )
 
 
 def tables(grid: Grid, document: Document) -> list[Table]:
     """The rates, memory and kernel behind the times: a table for each column, or one for a row."""
-    targets, found = {target.label: target for target in document.targets}, []
+    found = []
     is_one = len(grid.rows) == 1 and not document.method.versus
     parts: dict[str, list[Row]] = defaultdict(list)
     for row in grid.rows:
-        for label, entry in zip(grid.columns, row.entries, strict=True):
-            params: Axes = {"layer": words.layer_name(row)} if row.layer else row.params
-            if entry and entry.cell.time_ms:
-                own = replace(
-                    row, params={TARGET: label} | params if is_one else params, entries=[entry]
-                )
-                parts[grid.title if is_one else label].append(own)
+        params: Axes = {"layer": words.layer_name(row)} if row.layer else row.params
+        for label, own in zip(grid.titles, row.measurements, strict=True):
+            if own and own.cell.time_ms:
+                named = {TARGET: label} | params if is_one else params
+                title = grid.title if is_one else label
+                parts[title].append(replace(row, params=named, measurements=[own]))
     for title, rows in parts.items():
-        facts = [_facts(entry, targets) for row in rows for entry in row.entries if entry]
+        facts = [_facts(own) for row in rows for own in row.measurements if own]
         if names := [name for name in facts[0] if any(own[name] for own in facts)]:
             columns = [Column(name, left=name == "ran") for name in names]
             texts = [[own[name] or Text("-") for name in names] for own in facts]
@@ -63,17 +62,18 @@ def tables(grid: Grid, document: Document) -> list[Table]:
     return found
 
 
-def _facts(entry: Entry, targets: dict[str, RecordedTarget]) -> dict[str, Text | None]:
+def _facts(measurement: Measurement) -> dict[str, Text | None]:
     def number(amount: float | None) -> Text | None:
         return None if amount is None else Text(words.digits(amount, 2), number=amount)
 
-    result, cell = entry
-    share, bound = findings.share_of_limit(result, cell, targets[cell.target]) or (0, "")
+    result, cell, _ = measurement
+    share, bound = findings.share_of_limit(measurement) or (0, "")
+    percent = f"{share:.1%}" if share < 0.095 else f"{share:.0%}"
     return {
         "GFLOP/s": number(findings.rate(result.flops, cell)),
         "GB/s": number(findings.rate(result.bytes, cell)),
-        "of limit": Text(f"{share:.{int(share < 0.095)}%} {bound}", "", share) if bound else None,
-        "peak MB": number(None if cell.peak_bytes is None else cell.peak_bytes / 1e6),
+        "of limit": Text(f"{percent} {bound}", "", share) if bound else None,
+        "peak MB": number(findings.peak_megabytes(cell)),
         "first ms": number(cell.first_call_ms),
         **{f"{name} ms": number(cell.costs_ms.get(name)) for name in COSTS},
         "ran": Text(cell.kernel) if cell.kernel else None,

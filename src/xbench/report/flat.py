@@ -3,29 +3,30 @@
 import csv
 import io
 import re
-from statistics import median
 
 from msgspec.structs import replace
 
 from xbench.analysis.grid import Grid, Row
 from xbench.analysis.setups import written
 from xbench.report import coverage
-from xbench.report.records import MEASURED, WHERE, Record
+from xbench.report.records import COLUMNS, Record
 from xbench.report.words import printable
 from xbench.results.document import Document
 
 
 def as_csv(records: list[Record]) -> str:
     text = io.StringIO()
-    names = list(records[0]) if records else ["operator", *MEASURED, *WHERE, "mean_ms"]
+    names = list(records[0]) if records else COLUMNS
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow(names)
-    writer.writerows([_field(record.get(name)) for name in names] for record in records)
+    parameters = names[: names.index("target")] if "target" in names else names
+    for record in records:
+        writer.writerow(_field(record.get(name), exact=name in parameters) for name in names)
     return text.getvalue()
 
 
-def _field(value: object) -> str:
-    if isinstance(value, float):
+def _field(value: object, exact: bool) -> str:
+    if isinstance(value, float) and not exact:
         return f"{value:.6g}"
     if isinstance(value, str):  # an apostrophe keeps a spreadsheet from running it
         return re.sub(r"^(?=\s*[=+\-@]|'[=+\-@'])", "'", printable(value))
@@ -45,7 +46,7 @@ def as_benchstat(document: Document) -> str:
             if result.operator == operator
         ]
         grid = Grid(operator, [], [Row.of(result) for result, _ in cells])
-        constant, varying = grid.axes()
+        constant, varying = grid.constant, grid.varying
         # These name a benchmark even when constant, so that files of single cases can be merged.
         named = [name for name in constant if name in grid.display.naming]
         settings = {name: written(value) for name, value in constant.items() if name not in named}
@@ -56,10 +57,9 @@ def as_benchstat(document: Document) -> str:
             axes["target"] = targets[cell.target].own_label
             parts = [f"{name}={_word(value)}" for name, value in axes.items()]
             name = "/".join([f"Benchmark{_word(operator).capitalize()}", *parts])
-            of_round = min if result.estimator == "fastest" else median
             for round_ in cell.rounds:
                 if kept := round_.kept():
-                    nanoseconds = of_round(kept.values()) * 1e6
+                    nanoseconds = (round_.median_ms or min(kept)) * 1e6
                     lines.append(f"{name} {len(kept) * round_.runs} {nanoseconds:.0f} ns/op")
     return "\n".join(lines) + "\n"
 

@@ -2,24 +2,24 @@
 
 from xbench.analysis.grid import TARGET, Grid, Row, grouped
 from xbench.report import words
-from xbench.report.model import Column, Table, Text
+from xbench.report.text_table import Column, Table, Text
 from xbench.report.words import SEPARATOR
 
-CASE = Column("case", is_key=True, left=True, wraps=True)
+CASE = Column("case", is_key=True, left=True, is_label=True)
 
 
 def heading(grid: Grid) -> str:
     """The operator, and what is the same in every row."""
-    return SEPARATOR.join([grid.title, *words.notable(grid.axes()[0], grid.display)])
+    return SEPARATOR.join([grid.title, *words.notable(grid.constant, grid.display)])
 
 
 def keyed_table(grid: Grid, columns: list[Column], texts: list[list[Text]]) -> Table:
     """The given columns, after those that say which row is which."""
-    varying = grid.axes()[1]
-    are_words = [
-        any(isinstance(x, str) and x[:1].isalpha() for x in grid.values(n)) for n in varying
-    ]
-    keys = [Column(words.title(n), True, left) for n, left in zip(varying, are_words, strict=True)]
+    varying = grid.varying
+    keys = []
+    for name in varying:
+        has_words = any(isinstance(x, str) and x[:1].isalpha() for x in grid.values(name))
+        keys.append(Column(words.title(name), is_key=True, left=has_words))
     rows = [
         [_key(n, row) for n in varying] + own for row, own in zip(grid.rows, texts, strict=True)
     ]
@@ -34,7 +34,7 @@ def keyed_table(grid: Grid, columns: list[Column], texts: list[list[Text]]) -> T
 
 def _key(name: str, row: Row) -> Text:
     given = row.params.get(name)
-    number = given if isinstance(given, int) else None
+    number = given if isinstance(given, int | float) else None
     return Text(words.value(name, given, row.display), number=number)
 
 
@@ -50,7 +50,7 @@ def labels_across(rows: list[Row]) -> list[str]:
 
 def labels(grid: Grid) -> list[str]:
     """A short text for each row, which no other row has."""
-    varying = grid.axes()[1]
+    varying = grid.varying
     if len(varying) < 3:
         notable = (", ".join(words.notable(row.params, row.display, varying)) for row in grid.rows)
         return [x or words.named(row, varying) for x, row in zip(notable, grid.rows, strict=True)]

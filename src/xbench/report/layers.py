@@ -4,11 +4,11 @@ from dataclasses import replace
 
 from xbench.analysis import totals
 from xbench.analysis.grid import Grid, Row
-from xbench.report import cells, words
-from xbench.report.model import Column, Report, Table, Text
+from xbench.report import time_columns, words
+from xbench.report.text_table import Column, Report, Table, Text
 from xbench.report.words import SEPARATOR
 
-LAYER = Column("layer", is_key=True, left=True, wraps=True)
+LAYER = Column("layer", is_key=True, left=True, is_label=True)
 
 
 def tables(grid: Grid, report: Report) -> list[Table]:
@@ -23,15 +23,14 @@ def _with_total(
     """These rows and then the list's total, with each time's share of that."""
     total = totals.summed(grid, grid.rows)
 
-    def share(row: Row, column: int) -> Text:
-        ms, whole = totals.row_ms(row, column), totals.row_ms(total, column) * (len(rows) > 1)
-        return Text(words.percent(ms / whole), number=ms / whole) if ms and whole else Text()
+    def share(row: Row, column: int) -> float | None:
+        ms, whole = totals.row_ms(row, column), totals.row_ms(total, column)
+        return ms / whole if ms and whole else None
 
-    columns, texts = cells.side_by_side(
-        grid.columns, [*rows, total], report, cells.Figure("share", share)
-    )
-    for first_share in [column for column in columns if column.optional][:1]:
-        first_share.optional = False
+    extras = [time_columns.Extra("share", share, words.percent)] if len(rows) > 1 else []
+    columns, texts = time_columns.side_by_side(grid.titles, [*rows, total], report, extras)
+    if shares := [column for column in columns if column.optional]:
+        shares[0].optional = False
     return columns, texts
 
 
@@ -50,38 +49,35 @@ def _layer_table(grid: Grid, report: Report) -> Table:
     display, shared = grid.display, grid.shared(grid.display.beside)
     differing = [name for name in display.beside if name not in shared]
     in_all = {n: v for n, v in shared.items() if all(n in row.params for row in grid.rows)}
+    in_some = words.notable(shared, display, shared.keys() - in_all - grid.swept.keys())
+    remarks = [f"In the layers that have them: {', '.join(in_some)}."] if in_some else []
     operator, *others = {row.display.name for row in grid.rows}
     count = totals.layer_count(grid.rows)
-    layers = words.counted(count, "layer" if others else f"{operator} layer".strip())
-    parts = [grid.list_name] * bool(grid.listing) + [layers]
-    heading = SEPARATOR.join(parts + words.notable(in_all | grid.variant, display))
-    in_some = words.notable(shared, display, shared.keys() - in_all - grid.variant.keys())
-    remarks = [f"In the layers that have them: {', '.join(in_some)}."] * bool(in_some)
+    parts = [grid.list_name] if grid.listing else []
+    parts.append(words.counted(count, "layer" if others else f"{operator} layer".strip()))
+    heading = SEPARATOR.join(parts + words.notable(in_all | grid.swept, display))
 
     columns, texts = _with_total(grid, grid.rows, report)
     if count > len(grid.rows):
-        columns.insert(0, Column("count"))
-        for own, n in zip(
-            texts, [*(totals.layer_count([x]) for x in grid.rows), count], strict=True
-        ):
-            own.insert(0, Text(str(n), number=n))
-
-    def names(row: Row) -> list[str]:
-        shape = filter(None, [row.display.shape, *words.notable(row.typed, row.display, differing)])
-        name = row.layer.name if row.layer else ""
-        return [name, *[row.display.name] * bool(others), ", ".join(shape)]
+        counts = [*(totals.layer_count([row]) for row in grid.rows), count]
+        columns = [Column("count"), *columns]
+        texts = [[Text(str(n), number=n), *own] for n, own in zip(counts, texts, strict=True)]
 
     def table(key_columns: list[Column], keys: list[list[str]]) -> Table:
         *rows, total = ([*map(Text, key), *own] for key, own in zip(keys, texts, strict=True))
-        return Table(heading, key_columns + columns, rows, [total] * (count > 1), remarks)
+        return Table(heading, key_columns + columns, rows, [total] if count > 1 else [], remarks)
 
-    titles = ["layer", *["operator"] * bool(others), "shape"]
-    keys = [*map(names, grid.rows), ["total", *[""] * len(titles[1:])]]
-    joined = [
-        [SEPARATOR.join(filter(None, [name, " ".join(rest).strip()]))] for name, *rest in keys
-    ]
-    brief = table([LAYER], joined)
-    if not any(name for name, *_ in keys[:-1]):
+    titles = ["layer", "operator", "shape"] if others else ["layer", "shape"]
+    keys, labels = [], []
+    for row in grid.rows:
+        name = row.layer.name if row.layer else ""
+        shape = filter(None, [row.display.shape, *words.notable(row.typed, row.display, differing)])
+        what = [row.display.name, ", ".join(shape)] if others else [", ".join(shape)]
+        keys.append([name, *what])
+        labels.append([SEPARATOR.join(filter(None, [name, " ".join(what).strip()]))])
+    brief = table([LAYER], [*labels, ["total"]])
+    if not any(name for name, *_ in keys):
         return brief
-    apart = [Column(title, is_key=True, left=True) for title in titles]
-    return replace(table(apart, keys), brief=lambda: brief)
+    keys.append(["total" if title == "layer" else "" for title in titles])
+    full = table([Column(title, is_key=True, left=True) for title in titles], keys)
+    return replace(full, brief=lambda: brief)

@@ -2,7 +2,7 @@
 
 import re
 
-from xbench.report.model import Report, Table
+from xbench.report.text_table import Report, Table
 from xbench.report.words import printable
 
 
@@ -46,6 +46,9 @@ def _table(table: Table) -> str:
         [escaped(column.title) for column in table.columns],
         [":--" if column.left else "--:" for column in table.columns],
         *([escaped(str(text)) for text in row] for row in table.rows),
-        *([f"**{escaped(str(text))}**" * bool(str(text)) for text in row] for row in table.totals),
+        *(
+            [f"**{escaped(str(text))}**" if str(text) else "" for text in row]
+            for row in table.totals
+        ),
     ]
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)

@@ -7,11 +7,11 @@ from pathlib import Path
 
 from jinja2 import Environment, StrictUndefined
 
-from xbench.analysis.grid import Entry, Grid
+from xbench.analysis.grid import Grid, Row
 from xbench.analysis.machines import shown_grids
-from xbench.report import coverage, plots, precision, summary, words
-from xbench.report.model import Column, Table, Text
+from xbench.report import coverage, page_faults, plots, precision, summary, time_columns, words
 from xbench.report.tables import build_report
+from xbench.report.text_table import Column, Report, Table, Text
 from xbench.results.document import Document
 
 FULL_COLOUR = 3  # doublings of the ratio
@@ -20,30 +20,32 @@ WIDTH = 130  # characters of a table that fit a window of 1280 pixels
 
 
 def page(document: Document) -> str:
-    found = shown_grids(document)
+    found, report = shown_grids(page_faults.with_footnote(document)), build_report(document)
     sweeps = [grid for grid in found if not grid.is_layers]
-    subjects = [listing.name for listing in document.listings] or ["layers"] * bool(document.layers)
+    subjects = list(dict.fromkeys(grid.list_name for grid in found if grid.is_layers))
     title = words.listed([*subjects, *(grid.title for grid in sweeps)]) or "no cases"
+    if document.parts:
+        title += f" on {words.listed(list(document.parts))}"
     slow = precision.sentence(document, only_warning=True)
     environment = Environment(
         autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
     template = Path(__file__).with_name("page.html").read_text(encoding="utf-8")
     return environment.from_string(template).render(
-        title=title + f" on {words.listed(list(document.parts))}" * bool(document.parts),
+        title=title,
         answer=[*summary.sentences(document, True), *coverage.of_document(document), *slow],
-        charts=plots.charts(found),
+        charts=plots.charts(found, report),
         colour=plots.colour,
         picture=lambda chart, panel: b64encode(plots.panel_picture(chart, panel)).decode(),
-        heat_maps=[heat_map for grid in sweeps for heat_map in _heat_maps(grid)],
+        heat_maps=[heat_map for grid in sweeps for heat_map in _heat_maps(grid, report)],
         shade=_shade,
-        report=build_report(document).fitted(WIDTH),
+        report=report.fitted(WIDTH),
         width=WIDTH,
         separator=words.SEPARATOR,
     )
 
 
-def _heat_maps(grid: Grid) -> Iterator[Table]:
+def _heat_maps(grid: Grid, report: Report) -> Iterator[Table]:
     """None where the cases are too irregular to fill one."""
     axis, others = grid.main_axis()
     parts, values = grid.split(others), grid.values(axis)
@@ -55,21 +57,27 @@ def _heat_maps(grid: Grid) -> Iterator[Table]:
         return
     titles = [Column(words.value(axis, value, grid.display)) for value in [None, *values]]
     for column, label in grid.rivals():
+        marks = [time_columns.marks_by_row(grid, number, report) for number in (0, column)]
         rows = []
         for part in parts:
-            entries = {row.params[axis]: row.entries[column] for row in part.rows}
-            squares = (_square(entries.get(value)) for value in values if value is not None)
+            found = {
+                repr(row.params[axis]): _square(row, column, any(own[id(row)] for own in marks))
+                for row in part.rows
+            }
+            squares = (found.get(repr(value), Text()) for value in values)
             rows.append([Text(words.named(part.rows[0], others)), *squares])
         yield Table(
-            f"{grid.title}: {label} over {grid.columns[0]}, by {words.title(axis)}", titles, rows
+            f"{grid.title}: {label} over {grid.titles[0]}, by {words.title(axis)}", titles, rows
         )
 
 
-def _square(entry: Entry | None) -> Text:
-    if entry is None or entry.cell.ratio is None:
-        return Text("-" if entry else "")
-    ratio, verdict = entry.cell.ratio.value, entry.cell.verdict or ""
-    return Text(words.digits(ratio, 2) + "?" * (verdict == "unclear"), "", ratio, verdict)
+def _square(row: Row, column: int, is_marked: bool) -> Text:
+    own, ratio = row.measurements[column], row.ratio(column)
+    if not (own and ratio):
+        return Text("-" if own else "")
+    doubt = "?" if own.cell.verdict == "unclear" else ""
+    text = words.digits(ratio.value, 2) + doubt
+    return Text(text, "*" if is_marked else "", ratio.value, own.cell.verdict or "")
 
 
 def _shade(square: Text) -> str:

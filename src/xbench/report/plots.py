@@ -21,7 +21,9 @@ from matplotlib.patches import Patch
 from xbench.analysis import totals
 from xbench.analysis.grid import Grid
 from xbench.analysis.machines import shown_grids
-from xbench.report import coverage, keys, setup, words
+from xbench.report import coverage, keys, page_faults, precision, time_columns, words
+from xbench.report.tables import build_report
+from xbench.report.text_table import Report
 from xbench.results.document import Document
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers, and a grey. Four are dark.
@@ -42,8 +44,11 @@ STYLE: Any = {
 LINES_WIDTH, BARS_WIDTH, LEAST_WIDTH = 3.9, 6.0, 7.0
 LINES_HEIGHT, TITLE_HEIGHT, TEXT_HEIGHT, LETTER_WIDTH = 2.9, 0.8, 0.2, 0.08
 LOG_FROM = 20  # the ratio of largest to smallest that needs a log scale
-MOST_PANELS, MOST_BARS = 48, 120
+MOST_PANELS, MOST_BARS, MOST_FOOTNOTES = 48, 120, 12
 LEAST_BARS = 6  # in a panel: with fewer, one panel with longer labels reads better
+
+
+Marks = list[dict[int, str]]  # for each column: what stands beside each time, by its row's id
 
 
 class Panel(NamedTuple):
@@ -67,13 +72,13 @@ def colour(number: int) -> str:
     return COLOURS[number % len(COLOURS)]
 
 
-def charts(grids: list[Grid]) -> list[Chart]:
-    """One for each sweep, and one for the lists' totals."""
-    found = [_sweep(grid, "ms per run") for grid in grids if not grid.is_layers]
+def charts(grids: list[Grid], report: Report) -> list[Chart]:
+    """One for each sweep, and one for the lists' totals. Times are marked as in the report."""
+    found = [_sweep(grid, report, "ms per run") for grid in grids if not grid.is_layers]
     lists = [grid for grid in grids if grid.is_layers]
     if totals.are_swept(lists):
-        return [*found, _sweep(totals.by_variant(lists), "ms in total", log_lines=True)]
-    return [*found, _stacks(lists)] if lists else found
+        return [*found, _sweep(totals.as_rows(lists), report, "ms in total", log_lines=True)]
+    return [*found, _stacks(lists, report)] if lists else found
 
 
 def picture(document: Document, kind: str) -> bytes:
@@ -92,9 +97,14 @@ def panel_picture(chart: Chart, panel: Panel) -> bytes:
 
 def figure_of(document: Document) -> Figure:
     """The charts one above the other, over a caption that says what ran them."""
-    found = charts(shown_grids(document))
+    report = build_report(document)
+    found = charts(shown_grids(page_faults.with_footnote(document)), report)
     width = max(LEAST_WIDTH, *(len(chart.rows()[0]) * chart.width for chart in found))
-    said = [*setup.legend(document), *coverage.of_document(document), *setup.heading(document)]
+    footnotes = [text for text in report.footnotes if text.startswith("[")]
+    if len(footnotes) > MOST_FOOTNOTES:
+        footnotes[MOST_FOOTNOTES:] = ["The table has the other footnotes."]
+    said = [*report.legend, *footnotes, *coverage.of_document(document), *report.setup]
+    said += precision.sentence(document, only_warning=True)
     caption = "\n".join(_wrapped(line, int(width * 16)) for line in said)
     row_heights = [[max(x.height for x in row) for row in chart.rows()] for chart in found]
     legends = [_legend(chart.legend, width) for chart in found]
@@ -147,9 +157,9 @@ def _cut(count: int, most: int, what: str) -> str:
     return f" (the first {most} of {count} {what})" if count > most else ""
 
 
-def _sweep(grid: Grid, unit: str, log_lines: bool = False) -> Chart:
+def _sweep(grid: Grid, report: Report, unit: str, log_lines: bool = False) -> Chart:
     """Lines or bars along one axis, with a panel for each value of the others."""
-    varying, (axis, others) = grid.axes()[1], grid.main_axis()
+    varying, (axis, others) = grid.varying, grid.main_axis()
     lines = grid.is_numeric(axis) and len(grid.rows) > len(grid.split(others))
     while not lines and others and len(grid.rows) < LEAST_BARS * len(grid.split(others)):
         others.pop()
@@ -158,10 +168,16 @@ def _sweep(grid: Grid, unit: str, log_lines: bool = False) -> Chart:
     is_log = (lines and log_lines) or high > LOG_FROM * low
     # Every panel gets the same range, so that they can be compared.
     limits = (low / 2, high * 2) if is_log else (0, high * 1.2)
+    marks = [time_columns.marks_by_row(grid, n, report) for n in range(len(grid.columns))]
+    legend = [
+        f"{title} {time_columns.times(grid.rows, column, report)[0]}".rstrip()
+        for column, title in enumerate(grid.titles)
+    ]
 
     def draw(part: Grid, axes: Axes) -> None:
-        title = ", ".join(words.notable(part.axes()[0], part.display, varying))
-        title += _cut(len(part.rows), MOST_BARS, "rows") * (not lines)
+        title = ", ".join(words.notable(part.constant, part.display, varying))
+        if not lines:
+            title += _cut(len(part.rows), MOST_BARS, "rows")
         axes.set_title(_wrapped(title, 44), fontsize=9)
         scale = axes.yaxis if lines else axes.xaxis
         name = scale.axis_name
@@ -169,7 +185,10 @@ def _sweep(grid: Grid, unit: str, log_lines: bool = False) -> Chart:
         if is_log and high < 25 * low:  # the powers of ten alone would give one or two ticks
             scale.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)))
         _label_scale(scale, unit)
-        _draw_lines(axes, part, axis) if lines else _draw_bars(axes, part)
+        if lines:
+            _draw_lines(axes, part, axis, marks)
+        else:
+            _draw_bars(axes, part, marks)
 
     parts, thickness = grid.split(others), 0.06 + 0.12 * len(grid.columns)
     panels = [
@@ -180,7 +199,7 @@ def _sweep(grid: Grid, unit: str, log_lines: bool = False) -> Chart:
         for part in parts[:MOST_PANELS]
     ]
     title = keys.heading(grid) + _cut(len(parts), MOST_PANELS, "panels")
-    return Chart(title, grid.columns, panels, LINES_WIDTH if lines else BARS_WIDTH)
+    return Chart(title, legend, panels, LINES_WIDTH if lines else BARS_WIDTH)
 
 
 def _label_scale(scale: Axis, unit: str) -> None:
@@ -204,10 +223,10 @@ def _label_bars(axes: Axes, labels: list[str]) -> None:
     axes.set_ylim(len(labels) - 0.5, -0.5)
 
 
-def _draw_lines(axes: Axes, grid: Grid, axis: str) -> None:
-    rows = sorted(grid.rows, key=lambda row: int(row.params[axis]))
-    xs, untimed = [int(row.params[axis]) for row in rows], []
-    for number, label in enumerate(grid.columns):
+def _draw_lines(axes: Axes, grid: Grid, axis: str, marks: Marks) -> None:
+    rows = sorted(grid.rows, key=lambda row: float(row.params[axis]))
+    xs, untimed = [float(row.params[axis]) for row in rows], []
+    for number, label in enumerate(grid.titles):
         times = [row.time(number) for row in rows]
         middle, low, high = (
             [getattr(t, end, nan) for t in times] for end in ("value", "low", "high")
@@ -215,38 +234,54 @@ def _draw_lines(axes: Axes, grid: Grid, axis: str) -> None:
         marker = MARKERS[number % len(MARKERS)]
         axes.plot(xs, middle, color=colour(number), marker=marker, markersize=3.5)
         axes.fill_between(xs, low, high, color=colour(number), alpha=0.2, linewidth=0)
-        untimed += [label] * (not any(times))
+        for row, x, time in zip(rows, xs, times, strict=True):
+            if time and (text := marks[number][id(row)]):
+                axes.plot(
+                    x, time.value, color=colour(number), marker=marker, markerfacecolor="white"
+                )
+                _mark(axes, text, (x, time.value), colour(number))
+        if not any(times):
+            untimed.append(label)
     if xs[0] > 0 and xs[-1] >= 8 * xs[0] and all(b >= 1.9 * a for a, b in pairwise(xs)):
         axes.set_xscale("log")
         axes.xaxis.set_minor_locator(ticker.NullLocator())
-    ticks = xs[:: ceil(len(xs) / 8)]
-    axes.set_xticks(ticks, [words.value(axis, x, grid.display) for x in ticks])
+    step = ceil(len(xs) / 8)
+    axes.set_xticks(
+        xs[::step], [words.value(axis, r.params[axis], grid.display) for r in rows[::step]]
+    )
     axes.set_xlabel(words.printable(words.title(axis)))
     if untimed:
         note = _wrapped(f"no time: {', '.join(untimed)}", 40)
         axes.text(0.03, 0.97, note, transform=axes.transAxes, va="top", color="#555555")
 
 
-def _draw_bars(axes: Axes, grid: Grid) -> None:
+def _mark(axes: Axes, text: str, point: tuple[float, float], ink: str) -> None:
+    axes.annotate(text, point, (5, 0), textcoords="offset points", va="center", color=ink, size=7)
+
+
+def _draw_bars(axes: Axes, grid: Grid, marks: Marks) -> None:
     thickness, edge = 0.8 / len(grid.columns), axes.get_yaxis_transform()
     for position, row in enumerate(grid.rows[:MOST_BARS]):
-        for number, entry in enumerate(row.entries):
+        for number, measured in enumerate(row.measurements):
             y, own = position - 0.4 + thickness * (number + 0.5), colour(number)
             if time := row.time(number):
-                axes.barh(y, time.value, thickness, color=own)
+                [bar] = axes.barh(y, time.value, thickness, color=own)
                 axes.plot([time.low, time.high], [y, y], color="black", linewidth=0.8)
+                if text := marks[number][id(row)]:
+                    bar.set(hatch="////", edgecolor="white", linewidth=0)
+                    _mark(axes, text, (min(time.high, axes.get_xlim()[1]), y), "black")
             else:
-                status = entry.cell.status if entry else "absent"
+                status = measured.cell.status if measured else "absent"
                 axes.text(0.01, y, status, transform=edge, va="center", color=own, fontsize=7)
     _label_bars(axes, keys.labels(grid)[:MOST_BARS])
 
 
-def _stacks(lists: list[Grid]) -> Chart:
+def _stacks(lists: list[Grid], report: Report) -> Chart:
     """Each total as a bar, in parts: its operator families, or its layers if it has one family."""
     by_family = len({row.display.family for grid in lists for row in grid.rows}) > 1
     names = list(dict.fromkeys(grid.list_name for grid in lists))
-    labels, bars = [], []
-    for column, label in enumerate(lists[0].columns):
+    labels, bars, marks = [], [], []
+    for column, label in enumerate(lists[0].titles):
         for grid in lists:
             bar: Counter[str] = Counter()
             for row in grid.rows if all(row.time(column) for row in grid.rows) else ():
@@ -255,16 +290,18 @@ def _stacks(lists: list[Grid]) -> Chart:
             name = grid.list_name if len(names) > 1 else ""
             labels.append(words.SEPARATOR.join(filter(None, [name, grid.title, label])))
             bars.append(bar)
+            _, [total] = time_columns.times([totals.summed(grid, grid.rows)], column, report)
+            marks.append(total.marks if bar else "")
     ranked = [part for part, _ in sum(bars, Counter[str]()).most_common()]
     apart = ranked if len(ranked) <= len(COLOURS) else ranked[: len(COLOURS) - 1]
     rest = ranked[len(apart) :]
     stacks = [[*(bar[part] for part in apart), sum(bar[part] for part in rest)] for bar in bars]
-    panel = Panel(_height(labels, 0.35), partial(_draw_stacks, labels, stacks))
-    legend = apart + [f"{len(rest)} others"] * bool(rest)
+    panel = Panel(_height(labels, 0.35), partial(_draw_stacks, labels, stacks, marks))
+    legend = [*apart, f"{len(rest)} others"] if rest else apart
     return Chart(f"Where the time of {words.listed(names)} goes", legend, [panel], BARS_WIDTH)
 
 
-def _draw_stacks(labels: list[str], stacks: list[list[int]], axes: Axes) -> None:
+def _draw_stacks(labels: list[str], stacks: list[list[int]], marks: list[str], axes: Axes) -> None:
     longest = max(map(sum, stacks)) or 1
     for y, parts in enumerate(stacks):
         total = sum(parts)
@@ -275,7 +312,7 @@ def _draw_stacks(labels: list[str], stacks: list[list[int]], axes: Axes) -> None
             if ms > 0.1 * longest:  # a narrower part has no room for its share
                 share = words.percent(ms / total)
                 axes.text(left + ms / 2, y, share, ha="center", va="center", color=ink)
-        text = f"{words.digits(total)} ms" if total else "no total"
+        text = f"{words.digits(total)} ms {marks[y]}".strip() if total else "no total"
         axes.text(total + longest / 100, y, text, va="center")
     axes.set_xlim(0, longest * 1.2)
     _label_bars(axes, labels)

@@ -1,11 +1,8 @@
 """What stands around the tables: what went wrong, how sure the times are, what was left out."""
 
-from collections.abc import Iterator
-
 from xbench.report import precision
-from xbench.report.model import Report
+from xbench.report.text_table import Report
 from xbench.results.document import Cell, Document
-from xbench.results.legacy import display_of
 
 MOST_SKIPPED = 5
 TRY_BEST = "Another layout can be far faster here: --best races the settings not given."
@@ -39,18 +36,15 @@ def alerts(document: Document, report: Report) -> list[str]:
 
 
 def remarks(document: Document) -> list[str]:
-    found = [*precision.sentence(document), *machine_speed(document)]
+    found = precision.sentence(document)
     found += [f"Skipped: {reason}" for reason in document.skipped[:MOST_SKIPPED]]
     if len(document.skipped) > MOST_SKIPPED:
         found.append(f"Skipped for {len(document.skipped) - MOST_SKIPPED} more such reasons.")
     found += [f"Left out: {reason}" for reason in document.left_out.values()]
     found += document.notes
-    return found + [TRY_BEST] * _has_layout_to_race(document)
-
-
-def machine_speed(document: Document) -> Iterator[str]:
-    if any(not r.saw_full_speed and r.estimator != "fastest" for r in document.cases):
-        yield "The machine never reached full speed, so the times may be too high."
+    if _has_layout_to_race(document):
+        found.append(TRY_BEST)
+    return found
 
 
 def _has_layout_to_race(document: Document) -> bool:
@@ -60,6 +54,6 @@ def _has_layout_to_race(document: Document) -> bool:
         not (document.method.best or document.parts)
         and all(target.gpu is None for target in document.targets)
         and set(layouts.values()) <= {"nchw", None}
-        and all(display_of(result).layout_matters for result in document.cases)
+        and all(result.display.layout_matters for result in document.cases)
         and any(cell.time_ms and layouts[cell.target] for _, cell in document.cells())
     )

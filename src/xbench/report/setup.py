@@ -1,16 +1,14 @@
 """The lines that say how a document was measured, and on what hardware."""
 
-import re
 import textwrap
 from collections.abc import Iterable, Iterator
 from os.path import basename
 
-from xbench.analysis.grid import subject
+from xbench.analysis.grid import grouped, subject
 from xbench.analysis.machines import have_shared_target
-from xbench.analysis.setups import UNRECORDED, recorded, written
+from xbench.analysis.setups import UNRECORDED, recorded, short_name, written
 from xbench.report import words
 from xbench.report.words import SEPARATOR
-from xbench.results import legacy
 from xbench.results.document import Document, Machine, RecordedTarget
 
 CHECKS = {
@@ -34,7 +32,7 @@ def heading(document: Document) -> list[str]:
 
 
 def _covers(document: Document) -> str:
-    displays = list(map(legacy.display_of, document.cases))
+    displays = [result.display for result in document.cases]
     units = list(dict.fromkeys(display.unit for display in displays if display.unit))
     depths = {r.depth for r, own in zip(document.cases, displays, strict=True) if not own.unit}
     if max(depths, default=1) > 1 and not document.layers:
@@ -43,10 +41,12 @@ def _covers(document: Document) -> str:
         units.append("one layer")
     covers = f"covers {' or '.join(units)} and" if units else "includes"
     sync = "a full sync" if document.method.sync == "run" else "a sync after each block of runs"
-    best = ", at the best settings for its case" * document.method.best
+    best = ", at the best settings for its case" if document.method.best else ""
     unchecked = [display.check == "none" for display in displays]
-    warning = f" {'The' if all(unchecked) else 'Some'} results are not checked." * any(unchecked)
-    return f"Each time {covers} {sync}{best}.{warning}"
+    text = f"Each time {covers} {sync}{best}."
+    if any(unchecked):
+        text += f" {'The' if all(unchecked) else 'Some'} results are not checked."
+    return text
 
 
 def legend(document: Document) -> list[str]:
@@ -60,16 +60,20 @@ def legend_of(targets: Iterable[RecordedTarget]) -> list[str]:
     params = dict.fromkeys(param for target in columns for param in target.params.items())
     for name, text in sorted(params, key=lambda param: param[0] != "setup"):
         own = [target for target in columns if target.params.get(name) == text]
+        if _all_labels_give(own, basename(text) if name == "model" else text, text):
+            continue
         others = {target.own_label for target in columns if target not in own}
-        names = [*dict.fromkeys(x.label if x.own_label in others else x.own_label for x in own)]
-        key = name + f" of {words.listed(names, most=len(names))}" * bool(others)
-        numbered = re.search(rf"\b{re.escape(name)} \d+\b", own[0].label)  # such as "code 2"
-        key = numbered[0] if numbered and all(numbered[0] in x.label for x in own) else key
-        forms = [text, basename(text)] if name == "model" else [text]
-        if not all(any(f" {form}:" in f" {x.label}:" for form in forms) for x in own):
-            block = textwrap.indent(text.expandtabs(4), "    ").split("\n")
-            lines += [f"{key}:", *block] if len(block) > 1 else [f"{key}: {text}"]
+        key = short_name(name, text, columns)
+        if not _all_labels_give(own, key):
+            names = [*dict.fromkeys(x.label if x.own_label in others else x.own_label for x in own)]
+            key = f"{name} of {words.listed(names, most=len(names))}" if others else name
+        block = textwrap.indent(text.expandtabs(4), "    ").split("\n")
+        lines += [f"{key}:", *block] if len(block) > 1 else [f"{key}: {text}"]
     return list(map(words.printable, lines))
+
+
+def _all_labels_give(targets: list[RecordedTarget], *forms: str) -> bool:
+    return all(any(f" {form}:" in f" {x.label}:" for form in forms) for x in targets)
 
 
 def _targets(document: Document) -> list[str]:
@@ -77,24 +81,35 @@ def _targets(document: Document) -> list[str]:
     place = "; ".join(dict.fromkeys(_device(target, document.machine) for target in targets))
     threads, *others = {target.settings.get("threads") for target in targets}
     if isinstance(threads, int) and not others:
-        place += f", {words.counted(threads, 'thread')}{' each' * (len(targets) > 1)}"
+        place += f", {words.counted(threads, 'thread')}{' each' if len(targets) > 1 else ''}"
     if held := max(target.held_cores for target in targets):
         place += f", as other programs held {words.counted(held, 'core')}"
-    versions = dict.fromkeys(f"{target.framework} {target.version}" for target in targets)
-    return [SEPARATOR.join([place, *versions, *_settings(document)])]
+    versions, warnings = [], []
+    for framework, own in grouped(targets, lambda target: target.framework).items():
+        pythons = {(x.version, ".".join(x.python.split(".")[:2])): None for x in own}
+        if len({python for _, python in pythons}) == 1:
+            versions += [f"{framework} {version}" for version, _ in pythons]
+        else:
+            versions += [f"{framework} {version} on Python {python}" for version, python in pythons]
+            warnings.append(
+                f"{framework} runs on different versions of Python here, which changes times too."
+            )
+    return [SEPARATOR.join([place, *versions, *_settings(document)]), *warnings]
 
 
 def _settings(document: Document) -> Iterator[str]:
-    """Those that are unusual or that differ, unless a target's label already gives them."""
+    """Added packages, and the unusual or differing settings that no label already gives."""
     targets = {target.own_label: target for target in document.targets}
     labels: dict[str, list[str]] = {}
     for label, target in targets.items():
+        for name, version in target.packages.items():
+            labels.setdefault(f"{name} {version}", []).append(label)
         for name, value in recorded(target).items():
             if _is_notable(name, target, document) and f"{name}={written(value)}" not in label:
                 text = f"{value} weights" if name == "weights" else f"{name} {written(value)}"
                 labels.setdefault(text, []).append(label)
     for text, own in labels.items():
-        yield text + f" in {words.listed(own)}" * (len(own) < len(targets))
+        yield f"{text} in {words.listed(own)}" if len(own) < len(targets) else text
 
 
 def _is_notable(name: str, target: RecordedTarget, document: Document) -> bool:
@@ -103,7 +118,7 @@ def _is_notable(name: str, target: RecordedTarget, document: Document) -> bool:
         return any(other.settings.get(name) != value for other in document.targets)
     if name == "placement":  # pinning is the default, but only where there are threads to pin
         return value == "system" and not target.gpu and target.settings.get("threads") != 1
-    if name == "weights" and not any(map(legacy.has_weights, document.cases)):
+    if name == "weights" and not any(r.display.has_weights for r in document.cases):
         return False
     return value != UNRECORDED.get(name)
 
@@ -118,9 +133,10 @@ def details(document: Document) -> list[str]:
     lines = [f"Machine: {', '.join([m.cpu, f'{m.cores} cores', *m.gpus, m.os])}" for m in machines]
     for target in document.targets:
         own = ", ".join(f"{name}={written(value)}" for name, value in recorded(target).items())
+        packages = "".join(f", {name} {version}" for name, version in target.packages.items())
         lines.append(
             f"{target.own_label}: {target.framework} {target.version}, Python {target.python}, "
-            f"NumPy {target.numpy}; {own}"
+            f"NumPy {target.numpy}{packages}; {own}"
         )
     lines += [_method(document), f"xbench {document.xbench}, started {document.started}"]
     return list(dict.fromkeys(lines))
@@ -128,12 +144,12 @@ def details(document: Document) -> list[str]:
 
 def _method(document: Document) -> str:
     parts = list(document.parts.values()) or [document]
-    used = dict.fromkeys(result.estimator for part in parts for result in part.cases)
+    used = dict.fromkeys(r.estimator for part in parts for r in part.cases if r.estimator)
     checks = dict.fromkeys(
         # A single column has no baseline to be held against.
         CHECKS["none" if check == "baseline" and len(part.targets) == 1 else check]
         for part in parts
-        for check in (legacy.display_of(result).check for result in part.cases)
+        for check in (result.display.check for result in part.cases)
     )
     said = [f"Method: results were {', or '.join(checks or ['not checked'])}."]
     if used:

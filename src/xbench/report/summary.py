@@ -11,9 +11,9 @@ from xbench.analysis import findings, setups, stats, totals
 from xbench.analysis.grid import TARGET, Grid, Row, grids, grouped
 from xbench.analysis.machines import have_shared_target, shown_grids
 from xbench.analysis.setups import written
-from xbench.report import cells, keys, words
-from xbench.report.model import Column, Table, Text
-from xbench.results.document import Document, Interval, Value
+from xbench.report import keys, time_columns, words
+from xbench.report.text_table import Column, Table, Text
+from xbench.results.document import Document, Interval, case_key
 
 BESIDE_THE_POINT = ("python", "numpy", "gpu", "placement")  # these go with the machine
 FAMILY = "operator family"
@@ -29,7 +29,7 @@ def sentences(document: Document, for_one_row: bool) -> list[str]:
         if len(race.rows) > 1:
             said += [*_wins(race), *_where_the_lead_changes(race)]
         elif for_one_row:
-            where = " in total" * (race.title == "total")
+            where = " in total" if race.title == "total" else ""
             means = ((label, _against_baseline(race.rows, race, n)) for n, label in race.rivals())
             said += [f"{label}{where}: {mean}." for label, mean in means if mean]
     return said + document.conclusion
@@ -51,14 +51,15 @@ def _races(found: list[Grid]) -> Iterator[Grid]:
 
 def _wins(race: Grid) -> Iterator[str]:
     wins = Counter(map(findings.leader, race.rows))
-    for column, label in enumerate(race.columns):
-        rows = [row for row in race.rows if row.entries[column]]
-        won = f"fastest in {wins[column]} of {words.counted(len(rows), race.title)}"
-        clauses = [won] * bool(wins[column]) + [_against_baseline(rows, race, column)] * (
-            column > 0
-        )
-        if any(clauses):
-            yield f"{label}: {'; '.join(filter(None, clauses))}."
+    for column, label in enumerate(race.titles):
+        rows = [row for row in race.rows if row.measurements[column]]
+        clauses = []
+        if wins[column]:
+            clauses.append(f"fastest in {wins[column]} of {words.counted(len(rows), race.title)}")
+        if column > 0 and (mean := _against_baseline(rows, race, column)):
+            clauses.append(mean)
+        if clauses:
+            yield f"{label}: {'; '.join(clauses)}."
     if set(wins) == {None}:
         yield f"In every {race.title}, the fastest two are too close to call."
 
@@ -71,8 +72,7 @@ def _mean(rows: list[Row], column: int) -> tuple[Interval | None, int, dict[int,
     shown = {n: ratio for n, row in enumerate(rows) if (ratio := words.shown_ratio(row, column))}
     if len(shown) < 2:  # the mean of one ratio must read as the ratio itself does
         return next(iter(shown.values()), None), len(shown), {}
-    entries = (row.entries[column] for row in rows)
-    mean = stats.geometric_mean([e.cell.ratio for e in entries if e and e.cell.ratio])
+    mean = stats.geometric_mean([ratio for row in rows if (ratio := row.ratio(column))])
     ranked = sorted(shown, key=lambda number: abs(log(shown[number].value)))
     largest = {stats.verdict(shown[number]): number for number in ranked}
     clear = [verdict for verdict in ("faster", "slower") if verdict in largest]
@@ -84,7 +84,9 @@ def _against_baseline(rows: list[Row], grid: Grid, column: int) -> str:
     mean, count, hidden = _mean(rows, column)
     if mean is None:
         return ""
-    text = "geometric mean " * (count > 1) + words.relative(mean, grid.columns[0])
+    text = words.relative(mean, grid.titles[0])
+    if count > 1:
+        text = f"geometric mean {text}"
     if count < len(rows):
         text += f" in the {count} with a ratio"
     if hidden:
@@ -96,23 +98,24 @@ def _against_baseline(rows: list[Row], grid: Grid, column: int) -> str:
 def _where_the_lead_changes(race: Grid) -> Iterator[str]:
     """By the one thing that best predicts each row's winner."""
 
-    def value(row: Row, what: str) -> Value | None:
-        return ({FAMILY: row.display.family, "operator": row.operator} | row.params).get(what)
+    def value(row: Row, what: str) -> str:
+        given = ({FAMILY: row.display.family, "operator": row.operator} | row.params).get(what)
+        return words.value(what, given, race.display)
 
     def leads(what: str) -> list[tuple[int, int, str]]:
         """For each value with a usual winner: that column, its wins, and the value."""
         found = []
         for own, rows in grouped(race.rows, lambda row: value(row, what)).items():
             [(column, won)] = Counter(map(findings.leader, rows)).most_common(1)
-            if own is not None and column is not None and won > len(rows) / 2:
-                found.append((column, won, words.value(what, own, race.display)))
+            if own and column is not None and won > len(rows) / 2:
+                found.append((column, won, own))
         return found
 
     kinds = [what for what in (FAMILY, "operator") if len({value(r, what) for r in race.rows}) > 1]
     # Each value's first win is not counted, or an axis with one row for each value would top all.
-    scores = {x: sum(won - 1 for _, won, _ in leads(x)) for x in kinds[:1] or race.axes()[1]}
+    scores = {x: sum(won - 1 for _, won, _ in leads(x)) for x in kinds[:1] or race.varying}
     what = max(scores, key=lambda name: scores[name], default="")
-    places = grouped(leads(what), lambda lead: race.columns[lead[0]])
+    places = grouped(leads(what), lambda lead: race.titles[lead[0]])
     clauses = [f"{x} for {words.listed([text for *_, text in own])}" for x, own in places.items()]
     if len(clauses) > 1:
         yield f"The lead changes with {words.title(what)}: {'; '.join(clauses)}."
@@ -121,7 +124,7 @@ def _where_the_lead_changes(race: Grid) -> Iterator[str]:
 def _across_machines(found: list[Grid]) -> Iterator[str]:
     """Each target on each later machine, against itself on the first."""
     lists = [grid for grid in found if grid.is_layers]
-    for grid in _sweeps(found) + ([totals.by_variant(lists)] if lists else []):
+    for grid in _sweeps(found) + ([totals.as_rows(lists)] if lists else []):
         for column, machine in grid.rivals():
             for part in grid.split([TARGET]):
                 if mean := _against_baseline(part.rows, grid, column):
@@ -135,11 +138,14 @@ def _unlike_targets(document: Document) -> Iterator[str]:
     for name, part in others:
         for target in (target for target in part.targets if target.label in bases):
             was, now = setups.facts(bases[target.label]), setups.facts(target)
+            is_edited = was.pop("file_digest") != now.pop("file_digest")
             clauses = [
                 f"{fact} ({written(now.get(fact))} on {name}, {written(was.get(fact))} on {first})"
                 for fact in was | now
                 if fact not in BESIDE_THE_POINT and was.get(fact) != now.get(fact)
             ]
+            if is_edited:
+                clauses.append("the contents of its files")
             if clauses:
                 yield f"{target.label} also differs in {words.listed(clauses, most=len(clauses))}."
 
@@ -150,12 +156,12 @@ def winners(document: Document) -> Iterator[Table]:
     found: dict[tuple[object, str], Text] = {}
     for name, part in document.parts.items():
         for race, row in ((own, row) for own in _races(grids(part)) for row in own.rows):
-            case = (row.operator, *sorted(row.params.items()))
+            case = case_key(row.operator, row.params)
             cases.setdefault(case, row)
             found[case, name] = Text("no clear winner", tone="unclear")
             if lead := findings.lead(row):
                 ratio = words.as_divided(lead.ratio, row.time(lead.first), row.time(lead.second))
-                found[case, name] = Text(f"{race.columns[lead.first]} {words.factor(ratio)}")
+                found[case, name] = Text(f"{race.titles[lead.first]} {words.factor(ratio)}")
     rows = [
         [Text(label), *(found.get((case, name), Text("-")) for name in document.parts)]
         for case, label in zip(cases, keys.labels_across(list(cases.values())), strict=True)
@@ -170,14 +176,14 @@ def family_tables(found: list[Grid], least: int) -> Iterator[Table]:
 
     def text(rows: list[Row], column: int) -> Text:
         mean, count, hidden = _mean(rows, column)
-        marks = f"({words.counted(count, 'case')})" * (0 < count < len(rows))
+        marks = f"({words.counted(count, 'case')})" if 0 < count < len(rows) else ""
         if mean and hidden:
             return Text(f"varies: up to {' and '.join(hidden.values())}", marks, mean.value)
-        return cells.ratio(mean, stats.verdict(mean), marks) if mean else Text()
+        return time_columns.ratio(mean, stats.verdict(mean), marks) if mean else Text()
 
     for sweep in _sweeps(found):
         families, rows = grouped(sweep.rows, lambda row: row.display.family), []
-        names = ["family", *[TARGET] * (TARGET in sweep.rows[0].params)]
+        names = ["family", TARGET] if TARGET in sweep.rows[0].params else ["family"]
         for family, members in families.items():
             for target, own in grouped(members, lambda row: row.params.get(TARGET)).items():
                 means = [text(own, column) for column, _ in sweep.rivals()]
@@ -185,6 +191,6 @@ def family_tables(found: list[Grid], least: int) -> Iterator[Table]:
                 if any(mean.text for mean in means):
                     rows.append([*key, Text(str(len(own)), number=len(own)), *means])
         columns = [*(Column(name, is_key=True, left=True) for name in names), Column("cases")]
-        columns += [Column(f"{x} vs {sweep.columns[0]}", left=True) for _, x in sweep.rivals()]
+        columns += [Column(f"{x} vs {sweep.titles[0]}", left=True) for _, x in sweep.rivals()]
         if rows and len(families) >= least:
             yield Table("Geometric mean by operator family", columns, rows)

@@ -1,13 +1,12 @@
 """A document as a report: the side-by-side tables, and what stands around them."""
 
 import shlex
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from xbench.analysis import findings, totals
 from xbench.analysis.grid import Grid, Row, grids, grouped
 from xbench.analysis.machines import have_shared_target, shown_grids
 from xbench.report import (
-    cells,
     coverage,
     explain,
     keys,
@@ -17,10 +16,11 @@ from xbench.report import (
     remarks,
     setup,
     summary,
+    time_columns,
     words,
 )
-from xbench.report.model import Report, Table, Text
-from xbench.results.document import Document, Result
+from xbench.report.text_table import Report, Table
+from xbench.results.document import Document, Measurement, Result
 
 
 def build_report(document: Document, only_totals: bool = False) -> Report:
@@ -67,12 +67,21 @@ def listing_report(results: list[Result]) -> Report:
 
 
 def _table(grid: Grid, report: Report) -> Table:
-    entries = (entry for row in grid.rows for entry in row.entries if entry)
-    rates = cells.Figure("GB/s", _rate) if all(e.result.bandwidth_bound for e in entries) else None
-    return keys.keyed_table(grid, *cells.side_by_side(grid.columns, grid.rows, report, rates))
+    results = [own.result for row in grid.rows for own in row.measurements if own]
+    extras = []
+    if all(result.bandwidth_bound for result in results):
+        extras.append(_extra("GB/s", lambda own: findings.rate(own.result.bytes, own.cell)))
+    if grid.display.family == "model":
+        if len({result.params.get("batch") for result in results}) > 1:
+            extras.append(_extra("items/s", findings.items_per_second))
+        extras.append(_extra("peak MB", lambda own: findings.peak_megabytes(own.cell)))
+    columns, texts = time_columns.side_by_side(grid.titles, grid.rows, report, extras)
+    return keys.keyed_table(grid, columns, texts)
 
 
-def _rate(row: Row, column: int) -> Text:
-    entry = row.entries[column]
-    rate = findings.rate(entry.result.bytes, entry.cell) if entry else None
-    return Text(words.digits(rate), number=rate) if rate else Text()
+def _extra(title: str, number: Callable[[Measurement], float | None]) -> time_columns.Extra:
+    def in_row(row: Row, column: int) -> float | None:
+        own = row.measurements[column]
+        return number(own) if own else None
+
+    return time_columns.Extra(title, in_row)

@@ -1,12 +1,24 @@
 """A report as lines for a terminal. A table that is too wide is split; no number is ever cut."""
 
+import re
 from collections.abc import Iterator
 
+import rich.table
 from rich.cells import cell_len
+from rich.console import Console
+from rich.padding import Padding
 from rich.text import Text as Line
 
-from xbench.report.model import GAP, LEAST_ROOM, Report, Table, Text
-from xbench.report.words import SEPARATOR, wrapped
+from xbench.report.text_table import (
+    GAP,
+    LABEL_BREAK,
+    TITLE_BREAK,
+    Report,
+    Table,
+    Widths,
+    total_width,
+)
+from xbench.report.words import wrapped
 
 STYLES = {
     "faster": "green",
@@ -25,7 +37,9 @@ def lines(report: Report, width: int) -> Iterator[Line]:
     for table in report.closing:
         sections += _table(table, None, width)
     for number, section in enumerate(filter(None, sections)):
-        yield from [Line()] * bool(number) + section
+        if number > 0:
+            yield Line()
+        yield from section
 
 
 def _table(table: Table, opens: Report | None, width: int) -> Iterator[list[Line]]:
@@ -34,7 +48,8 @@ def _table(table: Table, opens: Report | None, width: int) -> Iterator[list[Line
     setup, legend = (opens.setup, opens.legend) if opens else ([], [])
     yield heading + [Line(part) for text in setup for part in wrapped(text, width)]
     yield [Line(text) for text in legend]
-    yield from (list(_block_lines(table, block, width)) for block in table.blocks(width))
+    for block in table.blocks(width, may_wrap=True):
+        yield list(_block_lines(table, block, width))
     yield _paragraphs(table.remarks, width)
 
 
@@ -42,45 +57,67 @@ def _paragraphs(texts: list[str], width: int) -> list[Line]:
     return [Line(part) for text in texts for part in wrapped(text, width)]
 
 
+def _column_widths(table: Table, block: list[int], width: int) -> dict[int, int]:
+    """Wraps no more than it must: titles, then labels, then cells, the largest saving first."""
+    needs = table.widths()
+    widths = {index: needs[index].unwrapped for index in block}
+    for step in range(1, len(Widths._fields)):
+        for index in sorted(block, key=lambda index: needs[index][step] - widths[index]):
+            excess = total_width(widths.values()) - width
+            if excess > 0 and table.columns[index].left:  # only its longest texts need wrap
+                widths[index] = max(needs[index][step], widths[index] - excess)
+            elif excess > 0:
+                widths[index] = needs[index][step]
+    if table.columns[block[0]].is_label:
+        spare = max(0, width - total_width(widths.values()))
+        widths[block[0]] = min(needs[block[0]].unwrapped, widths[block[0]] + spare)
+    return widths
+
+
+def _column(table: Table, index: int, texts: list[str], room: int) -> tuple[Padding, list[Line]]:
+    """A column's title and its cells, given their aligned texts."""
+    column, cells = table.columns[index], [row[index] for row in table.rows + table.totals]
+    title = Line(_broken(column.title, TITLE_BREAK, room))
+    title.justify = "left" if column.left else "right"
+    inset = 0
+    if column.left:
+        lines = [Line(_broken(text, LABEL_BREAK, room)) for text in texts]
+    elif any(cell_len(text) > room for text in texts):
+        lines = [Line(str(cell), justify="right") for cell in cells]
+    else:  # padded here, as rich would strip the spaces that line up the points
+        lines = [Line(" " * (room - cell_len(text)) + text) for text in texts]
+        # The title ends above the numbers, unless it needs the room above their marks.
+        inset = max(0, min(table.marks_width(index), room - cell_len(column.title)))
+    for line, cell in zip(lines, cells, strict=True):
+        line.style = STYLES.get(cell.tone, "")
+    return Padding(title, (0, inset, 0, 0)), lines
+
+
 def _block_lines(table: Table, block: list[int], width: int) -> Iterator[Line]:
-    height = max(len(table.columns[index].lines()) for index in block)
-    body = table.lines(table.rows)
-    rows = [[Text()] * len(table.columns)] * height + body + table.lines(table.totals)
-    columns = [texts for index, texts in enumerate(_padded(table, height)) if index in block]
-    above: list[list[str]] = [[] for _ in rows]
-    excess = sum(cell_len(texts[0]) + GAP for texts in columns) - GAP - width
-    if table.columns[block[0]].wraps and excess > 0:
-        room = max(LEAST_ROOM, cell_len(columns[0][0]) - excess)
-        for number, text in enumerate(columns[0]):
-            above[number], last = _spilled(text.rstrip(), room, width)
-            columns[0][number] = last + " " * (room - cell_len(last))
-    for number, row in enumerate(rows):
-        style = "" if 0 <= number - height < len(body) else "bold"
-        yield from (Line(text, style) for text in above[number])
-        joined = Line(" " * GAP).join(
-            Line(texts[number], STYLES.get(row[index].tone, style))
-            for index, texts in zip(block, columns, strict=True)
-        )
-        joined.rstrip()
-        yield joined
+    widths, aligned = _column_widths(table, block, width), list(table.aligned())
+    layout, columns = rich.table.Table(box=None, padding=(0, GAP, 0, 0), pad_edge=False), []
+    for index, room in widths.items():
+        title, cells = _column(table, index, aligned[index], room)
+        layout.add_column(title, width=room, overflow="fold")
+        columns.append(cells)
+    for number, row in enumerate(zip(*columns, strict=True)):
+        layout.add_row(*row, style="" if number < len(table.rows) else "bold")
+    console = Console(width=total_width(widths.values()), height=1)
+    for segments in console.render_lines(layout, pad=False):
+        line = Line.assemble(*((segment.text, segment.style or "") for segment in segments))
+        line.rstrip()
+        yield line
 
 
-def _padded(table: Table, height: int) -> Iterator[list[str]]:
-    """Each column's title, on `height` lines, and its texts, all of one width."""
-    for index, (texts, width) in enumerate(zip(table.aligned(), table.widths(), strict=True)):
-        column, marks = table.columns[index], table.marks_width(index)
-        title = [""] * (height - len(column.lines())) + column.lines()
-        if column.left:
-            yield [text + " " * (width - cell_len(text)) for text in title + texts]
-        else:  # the title ends above the numbers, unless it needs the room above their marks
-            title = [line + " " * min(marks, width - cell_len(line)) for line in title]
-            yield [" " * (width - cell_len(text)) + text for text in title + texts]
+def _broken(text: str, breaks: re.Pattern[str], room: int) -> str:
+    """With line breaks in the words that are too long, as rich would break those anywhere."""
 
+    def broken(word: re.Match[str]) -> str:
+        lines = [""]
+        for piece in breaks.split(word[0]):
+            if lines[-1] and cell_len(lines[-1] + piece) > room:
+                lines.append("")
+            lines[-1] += piece
+        return "\n".join(lines)
 
-def _spilled(label: str, room: int, width: int) -> tuple[list[str], str]:
-    """The lines of a label that stand above its row, and the end that fits beside it."""
-    start, _, end = label.rpartition(SEPARATOR)
-    end = "  " * bool(start) + end
-    if cell_len(end) <= room:
-        return wrapped(start, width), end
-    return wrapped(label, width), ""
+    return re.sub(r"\S+", broken, text) if cell_len(text) > room else text

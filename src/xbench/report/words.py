@@ -40,7 +40,7 @@ def wrapped(text: str, width: int, indent: str = "    ") -> list[str]:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def listed(texts: list[str], most: int = 6) -> str:
@@ -82,7 +82,7 @@ def as_divided(ratio: Interval, time: Interval | None, baseline: Interval | None
 
 def shown_ratio(row: Row, column: int) -> Interval | None:
     """A cell's ratio as every table and sentence gives it."""
-    ratio = entry.cell.ratio if (entry := row.entries[column]) else None
+    ratio = row.ratio(column)
     return ratio and as_divided(ratio, row.time(column), row.time(0))
 
 
@@ -93,8 +93,8 @@ def factor(ratio: Interval) -> str:
 
 
 def span(ratio: Interval) -> str:
-    count = 3 if ratio.spread < 0.2 else 2
-    low, high = (digits(end, count - (end < 1 and count > 2)) for end in (ratio.low, ratio.high))
+    is_narrow = ratio.spread < 0.2
+    low, high = (digits(x, 3 if is_narrow and x >= 1 else 2) for x in (ratio.low, ratio.high))
     return f"{low}-{high}×"
 
 
@@ -135,10 +135,11 @@ def value(name: str, given: Value | None, display: Display) -> str:
 
 
 def phrases(axes: Axes, display: Display) -> list[str]:
-    return [
-        f"{title(name)} " * (name not in (TARGET, *display.bare)) + value(name, given, display)
-        for name, given in axes.items()
-    ]
+    found = []
+    for name, given in axes.items():
+        text = value(name, given, display)
+        found.append(text if name in (TARGET, *display.bare) else f"{title(name)} {text}")
+    return found
 
 
 def notable(axes: Axes, display: Display, names: Container[str] | None = None) -> list[str]:

@@ -1,12 +1,15 @@
 """What a results file holds. docs/results.md describes each field.
 
-Saved files must open in every later release: add fields with defaults, and change none.
+Saved files must open in every later release: add fields with defaults, and change none. Where a
+default is wrong for the files already saved, raise REVISION and fill the field in upgrade.py.
 """
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
-from itertools import groupby
+from itertools import chain, groupby, repeat
+from math import isfinite
 from statistics import median
 from typing import Annotated, Any, Literal, NamedTuple
 
@@ -14,18 +17,22 @@ from msgspec import Meta, Struct, field
 from msgspec.structs import replace
 
 FORMAT = "xbench-results"
-VERSION = 1
+VERSION = 1  # a release refuses files of a later version
+REVISION = 1  # a release upgrades files of an earlier revision
 
 Value = int | float | str | bool
-Positive = Annotated[float, Meta(gt=0)]
+Positive = Annotated[float, Meta(gt=0, lt=1e200)]
 Count = Annotated[int, Meta(ge=1)]
 Status = Literal["ok", "unsupported", "wrong", "failed", "timeout"]
 Verdict = Literal["baseline", "faster", "slower", "same", "unclear"]
-# A time is the fastest sample. In older files it is the median of all undisturbed samples, or of
-# those taken at full speed.
 Estimator = Literal["median", "full-speed-median", "fastest"]
 # What a note is about: why there is no time, what was computed, the time, or the ratio.
 NoteKind = Literal["status", "work", "time", "ratio"]
+
+
+# A case's key, and how many earlier cases have that key too, as joined lists can share a case.
+CaseId = tuple[tuple[object, ...], int]
+CellId = tuple[CaseId, str]  # with its target's label
 
 
 class Note(NamedTuple):
@@ -49,15 +56,16 @@ class Interval(Struct, frozen=True):
         return Interval(1 / self.value, 1 / self.high, 1 / self.low)
 
 
-class Round(Struct):
+class Round(Struct, omit_defaults=True):
     """One cell's samples from one fresh process."""
 
     runs: Count  # in each sample
     ms: list[Positive]  # each sample's time for one run
-    dropped: list[int] = []  # in older files: positions of the samples that were set aside
+    dropped: list[int] = []  # positions of the samples that were set aside
+    median_ms: Positive | None = None  # its time, where that is not its fastest sample
 
-    def kept(self) -> dict[int, float]:
-        return {at: ms for at, ms in enumerate(self.ms) if at not in self.dropped}
+    def kept(self) -> list[float]:
+        return [ms for position, ms in enumerate(self.ms) if position not in self.dropped]
 
 
 class Cell(Struct, omit_defaults=True):
@@ -67,7 +75,7 @@ class Cell(Struct, omit_defaults=True):
     ratio: Interval | None = None
     verdict: Verdict | None = None
     notes: list[str] = []
-    note_kinds: list[NoteKind] = []  # one for each note; files may lack them
+    note_kinds: list[NoteKind] = []  # one for each note
     first_call_ms: float | None = None
     best: dict[str, Value] | None = None
     kernel: str | None = None
@@ -94,11 +102,15 @@ class Cell(Struct, omit_defaults=True):
         every = [ms for round_ in self.rounds for ms in round_.ms]
         return median(every) if every else None
 
+    @property
+    def over_fastest(self) -> float:
+        """Its time over its fastest sample."""
+        fastest = min((ms for round_ in self.rounds for ms in round_.ms), default=None)
+        return self.time_ms.value / fastest if self.time_ms and fastest else 1.0
+
     def all_notes(self) -> list[Note]:
-        if len(self.note_kinds) == len(self.notes):
-            return list(map(Note, self.note_kinds, self.notes))
-        # In files without kinds, the one note on a ratio always starts with this word.
-        return [Note("ratio" if x.startswith("unclear") else "time", x) for x in self.notes]
+        kinds: Iterator[NoteKind] = chain(self.note_kinds, repeat("time"))
+        return list(map(Note, kinds, self.notes))
 
     def with_notes(self, notes: Iterable[Note]) -> Cell:
         unique = dict.fromkeys(notes)
@@ -106,6 +118,10 @@ class Cell(Struct, omit_defaults=True):
 
     def with_note(self, kind: NoteKind, text: str) -> Cell:
         return self.with_notes([*self.all_notes(), Note(kind, text)])
+
+    def without_ratio(self) -> Cell:
+        notes = [note for note in self.all_notes() if note.kind != "ratio"]
+        return replace(self, ratio=None, verdict=None).with_notes(notes)
 
     @property
     def ratio_notes(self) -> list[str]:
@@ -119,6 +135,11 @@ class Cell(Struct, omit_defaults=True):
 def with_pass(params: dict[str, Value]) -> dict[str, Value]:
     """A case that records no pass is a forward one."""
     return params | {"pass": params.get("pass", "forward")}
+
+
+def case_key(operator: str, params: dict[str, Value]) -> tuple[object, ...]:
+    """By repr, as 1, 1.0 and True are equal in Python and are different cases."""
+    return (operator, *sorted((name, repr(value)) for name, value in with_pass(params).items()))
 
 
 class Display(Struct, omit_defaults=True):
@@ -135,7 +156,7 @@ class Display(Struct, omit_defaults=True):
     layout_matters: bool = False  # another layout is often several times as fast
     unit: str = ""  # what a time covers, where that is not a count of layers
     check: Literal["reference", "baseline", "none"] = "reference"  # what outputs were held against
-    has_weights: bool | None = None  # None in files that do not say
+    has_weights: bool | None = None
 
 
 class Result(Struct, omit_defaults=True):
@@ -152,11 +173,16 @@ class Result(Struct, omit_defaults=True):
     bandwidth_bound: bool = False
     reference_ms: Interval | None = None
     parallel_reference_ms: Interval | None = None
-    estimator: Estimator = "median"  # for each case, as a resumed or joined file may hold both
+    estimator: Estimator | None = None  # for each case, as a joined file may hold several
     slow_share: float = 0.0  # of its window, for which the machine was below full speed
     saw_full_speed: bool = True
     host_slowness: Positive = 1.0  # the host's best in its window, over its best of late
-    display: Display | None = None  # files of xbench 0.1.0 lack it
+    display: Display = field(default_factory=lambda: Display("", "", ""))
+
+    def __post_init__(self) -> None:
+        for name, value in self.params.items():
+            if isinstance(value, float) and not isfinite(value):  # JSON has no such number
+                self.params[name] = repr(value)
 
     @property
     def depth(self) -> int:
@@ -170,7 +196,7 @@ class Result(Struct, omit_defaults=True):
 
     @property
     def key(self) -> tuple[Any, ...]:
-        return (self.operator, *sorted(with_pass(self.params).items()))
+        return case_key(self.operator, self.params)
 
     def cell(self, target: str) -> Cell | None:
         return next((cell for cell in self.cells if cell.target == target), None)
@@ -228,6 +254,14 @@ class RecordedTarget(Struct, omit_defaults=True):
         return own.gpus[0] if self.gpu == "CUDA" and len(set(own.gpus)) == 1 else self.gpu
 
 
+class Measurement(NamedTuple):
+    """A cell, with its case and its target."""
+
+    result: Result
+    cell: Cell
+    target: RecordedTarget
+
+
 class Layer(Struct):
     name: str
     count: Count
@@ -242,7 +276,7 @@ class Listing(Struct, omit_defaults=True):
 
     name: str  # unique in a document
     left_out: dict[str, Count] = {}  # how many layers of each type xbench cannot time
-    covered: float | None = None  # the listed layers' share of the model's measured time
+    covered: float | None = None  # the listed layers' share of all operators' measured time
     model_ms: Positive | None = None  # one whole, warm forward pass in eager torch
     notes: list[str] = []  # sentences to show with its total
     is_model: bool = False  # read from a .py or an .onnx, which can also be timed whole
@@ -265,6 +299,7 @@ class Document(Struct, kw_only=True):
     format: str = FORMAT
     version: int = VERSION
     complete: bool = False
+    revision: int = REVISION
     xbench: str
     command: list[str]
     started: str
@@ -296,6 +331,23 @@ class Document(Struct, kw_only=True):
         ordered = sorted(self.cases, key=lambda result: result.group)
         return {number: list(group) for number, group in groupby(ordered, lambda r: r.group)}
 
+    def cases_by_id(self) -> dict[CaseId, Result]:
+        found: dict[CaseId, Result] = {}
+        seen: Counter[object] = Counter()
+        for result in chain.from_iterable(self.groups().values()):
+            key = result.key
+            found[key, seen[key]] = result
+            seen[key] += 1
+        return found
+
+    def measurements(self) -> dict[CellId, Measurement]:
+        targets = {target.label: target for target in self.targets}
+        return {
+            (case, cell.target): Measurement(result, cell, targets[cell.target])
+            for case, result in self.cases_by_id().items()
+            for cell in result.cells
+        }
+
     def relabelled(self, labels: dict[str, str]) -> Document:
         """With new labels for some columns. Their targets keep their own."""
 
@@ -313,7 +365,11 @@ class Document(Struct, kw_only=True):
         )
 
     def without_failures(self) -> Document:
-        """Without the groups in which a cell failed or timed out, for --resume to time again."""
-        again = {r.group for r, cell in self.cells() if cell.status in ("failed", "timeout")}
+        """Without the groups in which a cell failed, timed out or was disturbed, for --resume."""
+        again = {
+            result.group
+            for result, cell in self.cells()
+            if cell.disturbed or cell.status in ("failed", "timeout")
+        }
         kept = [result for result in self.cases if result.group not in again]
         return replace(self, cases=kept, complete=self.complete and not again)

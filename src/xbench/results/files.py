@@ -3,6 +3,7 @@
 import errno
 import fcntl
 import hashlib
+import json
 import os
 import re
 import stat
@@ -12,45 +13,40 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-import charset_normalizer
 import msgspec
-from msgspec import json
 from msgspec.structs import replace
 
 from xbench.errors import UsageError, XbenchError
 from xbench.results.document import FORMAT, VERSION, Document, Result
+from xbench.results.upgrade import upgrade
 
 MOST_BYTES = 2 << 30
 CHUNK = 4 << 20
-ENCODINGS = ["utf_8", "utf_16", "utf_32"]
 TAIL = b"]}\n"
 UNFINISHED, FINISHED = b'"complete":false', b'"complete":true '  # same length, to overwrite
-# In older versions of msgspec, its own error is no ValueError.
-NOT_JSON = (msgspec.DecodeError, ValueError, RecursionError)
+NOT_JSON = (ValueError, RecursionError)
+
+
+def to_json(value: object) -> bytes:
+    """A lone surrogate, as in a file name that is not UTF-8, is written as JSON's escape for it."""
+    text = json.dumps(msgspec.to_builtins(value), ensure_ascii=False, separators=(",", ":"))
+    return text.encode(errors="backslashreplace")
 
 
 def encode(document: Document) -> bytes:
-    fields = msgspec.to_builtins(replace(document, cases=[]))
-    # A file from before these fields is written as it was read.
-    for name in ("listings", "conclusion", "parts"):
-        if not fields[name]:
-            del fields[name]
-    for layer in fields["layers"]:
-        if not layer["listing"]:
-            del layer["listing"]
-    head = json.encode(fields).removesuffix(b"]}")
+    head = to_json(replace(document, cases=[])).removesuffix(b"]}")
     lines = [line_of(group, first=not n) for n, group in enumerate(document.groups().values())]
     return b"".join([head, b"\n", *lines, TAIL])
 
 
 def line_of(group: list[Result], first: bool) -> bytes:
-    return (b"" if first else b",") + json.encode(group)[1:-1] + b"\n"
+    return (b"" if first else b",") + to_json(group)[1:-1] + b"\n"
 
 
 def read(path: str | os.PathLike[str]) -> Document:
     try:
         with open(path, "rb") as file:
-            return _parsed(_as_utf8(_bytes_of(file, path)), path)
+            return _parsed(_text(_bytes_of(file, path)), path)
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}") from None
     except MemoryError:
@@ -65,7 +61,7 @@ def _bytes_of(file: BinaryIO, path: object) -> bytes:
     size = os.fstat(file.fileno()).st_size  # 0 for a pipe
     # A program that sorts the keys puts the name after the cases.
     end = os.pread(file.fileno(), CHUNK, (size - CHUNK) // 4 * 4) if size >= CHUNK else b""
-    if f'"{FORMAT}"'.encode() not in _as_utf8(chunks[0] + end):
+    if f'"{FORMAT}"' not in _text(chunks[0] + end):
         raise _not_results(path)
     while max(size, len(chunks) * CHUNK) <= MOST_BYTES:
         chunks.append(file.read(CHUNK))
@@ -80,18 +76,16 @@ def _not_results(path: object) -> UsageError:
     return UsageError(f"{path} is not a results file. Make one with --save FILE")
 
 
-def _as_utf8(data: bytes) -> bytes:
-    """PowerShell's > writes UTF-16. Only the start is judged, as a kill may cut a character."""
-    found = charset_normalizer.from_bytes(data[:16], cp_isolation=ENCODINGS, threshold=1).best()
-    text = data.decode(found.encoding if found else "utf_8", errors="replace")
-    return text.removeprefix("\ufeff").strip().encode()
+def _text(data: bytes) -> str:
+    """PowerShell's > writes UTF-16, and a kill may cut the last character."""
+    return data.decode(json.detect_encoding(data), errors="replace").strip()
 
 
-def _parsed(data: bytes, path: object) -> Document:
+def _parsed(text: str, path: object) -> Document:
     try:
-        raw = json.decode(data)
+        raw = json.loads(text)
     except NOT_JSON:
-        raw = _salvage(data, path)
+        raw = _salvage(text, path)
     if not isinstance(raw, dict) or raw.get("format") != FORMAT:
         raise UsageError(f"{path} is JSON, but not xbench's results. Make those with --save")
     if isinstance(raw.get("version"), int) and raw["version"] > VERSION:
@@ -101,8 +95,10 @@ def _parsed(data: bytes, path: object) -> Document:
     try:
         document = msgspec.convert(raw, Document)
         _check_groups(document)
-    except (msgspec.ValidationError, RecursionError) as error:
+    except (msgspec.ValidationError, *NOT_JSON) as error:
         raise UsageError(f"{path} is damaged: {error}. Restore it, or run again") from None
+    if "revision" not in raw:
+        upgrade(document)
     return document
 
 
@@ -122,15 +118,15 @@ def _check_groups(document: Document) -> None:
             seen.add(column)
 
 
-def _salvage(data: bytes, path: object) -> object:
+def _salvage(text: str, path: object) -> object:
     """What a run that was killed in the middle of a write has left."""
-    if not re.match(rb'\{\s*"format":\s*"' + FORMAT.encode(), data):
+    if not re.match(r'\{\s*"format":\s*"' + FORMAT, text):
         raise _not_results(path)
-    head, *lines = data.splitlines()
-    if UNFINISHED in head:
+    head, *lines = text.split("\n")
+    if UNFINISHED.decode() in head:
         for whole in (lines, lines[:-1]):
             with suppress(*NOT_JSON):
-                return json.decode(b"".join([head, *whole, TAIL]))
+                return json.loads("".join([head, *whole, TAIL.decode()]))
     raise UsageError(f"{path} is cut off or damaged. Copy it again, or run again")
 
 
