@@ -91,7 +91,7 @@ def test_compare_matches_columns_by_their_code():
 def test_one_code_is_compared_with_another_under_a_remark():
     found, remarks = compared(one("x**3", ms=2), one("x*x*x"))
     assert found == [("x*x*x", "faster")]
-    assert "code was x**3, is x*x*x" in remarks
+    assert remarks.index("x**3") < remarks.index("x*x*x")
 
 
 def test_resume_refuses_other_code():

@@ -210,7 +210,9 @@ def test_a_value_that_follows_from_the_axis_makes_no_panels():
 
 def test_the_page_never_replaces_its_own_results():
     results = saved("results.json", document(TIMES))
-    assert "one of the results files" in refusal(f"report {results} -o {results}")
+    before = Path(results).read_bytes()
+    assert results in refusal(f"report {results} -o {results}")
+    assert Path(results).read_bytes() == before
 
 
 def odd_documents():

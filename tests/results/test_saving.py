@@ -4,6 +4,7 @@ import csv
 import getpass
 import json
 import os
+import re
 import socket
 from pathlib import Path
 
@@ -50,7 +51,7 @@ def test_only_a_path_that_starts_in_the_home_folder_is_shortened(monkeypatch):
 
 def test_an_existing_file_needs_force():
     Path("results.json").write_text("mine")
-    assert "it exists. Add --force" in refusal(f"{ADD} --save results.json")
+    assert "--force" in refusal(f"{ADD} --save results.json")
     assert "not a results file" in refusal(f"{ADD} --save results.json --resume")
     assert Path("results.json").read_text() == "mine"
     assert xbench(f"{ADD} --size 11 --save results.json --force").code == 0
@@ -62,14 +63,13 @@ def test_resume_times_only_what_is_missing_and_refuses_a_changed_set_up(monkeypa
     earlier.complete, earlier.cases = False, earlier.cases[:2]
     before = Path(saved("results.json", earlier)).read_bytes()
     resume = f"{ADD} --save results.json --resume"
-    assert "the cases differ" in refusal(f"{resume} --size 14")
-    assert "--sync was run, is block" in refusal(f"{resume} --sync block")
+    assert "--size 11,12,13" in refusal(f"{resume} --size 14")
+    assert re.search("--sync.+run.+block", refusal(f"{resume} --sync block"))
     with monkeypatch.context() as changed:
         changed.setenv("FAULTY_VERSION", "2")
         changed.setattr("xbench.runtime.machine._cpu_name", lambda: "Other")
         message = refusal(resume)
-    assert "faulty: version was 1, is 2" in message
-    assert "machine: cpu was" in message
+    assert re.search("cpu.+Other.+faulty.+version.+1.+2", message)
     assert Path("results.json").read_bytes() == before
     assert xbench(resume).code == 0
     later = files.read("results.json")
@@ -103,7 +103,7 @@ def test_saving_writes_only_the_new_case(monkeypatch):
 def test_a_full_disk_keeps_the_earlier_cases():
     outcome = shell(f"ulimit -f 3; xbench {ADD} --size 1..10 --save results.json")
     assert outcome.code == 1
-    assert "run the same command with --resume" in outcome.text
+    assert "--resume" in outcome.text
     assert 0 < len(json.loads(Path("results.json").read_text())["cases"]) < 10
     assert "Unfinished" in xbench("show results.json").out
 
@@ -244,7 +244,7 @@ def test_resume_refuses_an_edited_backend_file():
     Path("mine.py").write_text(source)
     assert xbench(command).code == 0
     Path("mine.py").write_text(source + "# edited")
-    assert "has changed" in refusal(command)
+    assert re.search("mine: .*file", refusal(command))
 
 
 @pytest.mark.parametrize(
