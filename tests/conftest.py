@@ -8,8 +8,7 @@ import pytest
 from hypothesis import HealthCheck, Phase, settings
 from support import Quiet
 
-from xbench.commands.job import backend_sources
-from xbench.commands.planning import catalogue
+from xbench.commands.workers import backend_sources, catalogue
 from xbench.plan.targets import parse_targets
 from xbench.runtime import machine
 from xbench.runtime.host import Host

@@ -140,7 +140,7 @@ class Machine:
     def command(self, line):
         with (
             patch("xbench.commands.job.Host", lambda: self),
-            patch("xbench.commands.checkup.Host", lambda: self),
+            patch("xbench.commands.workers.Host", lambda: self),
             patch("xbench.worker.timer.perf_counter_ns", self.read_clock),
             patch("xbench.worker.sampler.process_time_ns", lambda: self.ns * self.busy_cores),
             patch("xbench.worker.system.page_faults", lambda: 0),

@@ -13,8 +13,9 @@ from typing import NamedTuple
 from unittest.mock import patch
 
 from xbench.cli import main
-from xbench.commands.planning import operator_job
+from xbench.commands.planning import job_of
 from xbench.ops import operator
+from xbench.plan.request import parse_request
 from xbench.runtime.connection import Fault
 from xbench.worker.protocol import Sample, Start
 
@@ -96,7 +97,13 @@ def cases(text):
     """The cases of an operator and its options, such as 'pool --op max --kernel 2,3'."""
     name, *words = text.split()
     given = {k[2:].replace("-", "_"): v for k, v in zip(words[::2], words[1::2], strict=True)}
-    return [case for (case,) in operator_job(name, given).plan.groups]
+    return [case for (case,) in planned(name, **given).plan.groups]
+
+
+def planned(name, *arguments, **options):
+    """The job of a command, whose options are given as text."""
+    given = {option: [text] for option, text in options.items()}
+    return job_of(parse_request(name, arguments, given), Quiet())
 
 
 def checked(runner, case, seed=0, **settings):

@@ -12,24 +12,30 @@ ADAPTER_DATA = ["backends.settings", "backends.BUILT_IN", "backends.registered"]
 MAY_IMPORT = {
     "ops": [],
     "backends": ["ops"],
-    "worker": ["ops", "workloads", "backends.base", "backends.telemetry"],
+    "worker": [
+        "ops",
+        "workloads",
+        "backends.base",
+        "backends.telemetry",
+        "backends.errors",
+        "backends.settings",
+    ],
     "workloads": [
         *("ops", "backends.base", "worker.protocol", "worker.system", "worker.timer"),
-        "importers.torch.model",
+        *("worker.faults", "worker.sources", "backends.blas", "backends.errors"),
     ],
     "envs": ["errors"],
     "results": ["errors"],
-    "plan": ["errors", "ops", "results.document", "workloads", *ADAPTER_DATA],
+    "plan": ["errors", "ops", "results.document", "results.privacy", "workloads", *ADAPTER_DATA],
     "importers": [
-        *("errors", "ops", "results.document", "plan", "envs", "runtime.placement", "worker.timer"),
-        "workloads",
+        *("errors", "ops", "results.document", "plan", "workloads", "worker.protocol"),
     ],
     "analysis": ["errors", "results"],
     "report": ["results", "analysis"],
     "runtime": ["errors", "plan", "envs", "results", "analysis.setups", "worker.protocol"],
     "measure": [
-        *("errors", "ops.case", "plan", "results", "analysis", "runtime", "worker.protocol"),
-        *("workloads.kinds", "workloads.outputs"),
+        *("errors", "ops", "plan", "results", "analysis", "runtime", "worker.protocol"),
+        *("workloads.cases", "workloads.outputs", "workloads.tolerance"),
     ],
     "commands": [
         *("errors", "ops", "plan", "importers", "envs", "results", "analysis", "runtime"),
@@ -41,7 +47,7 @@ MAY_IMPORT = {
     ],
     "cli": [
         *("errors", "commands", "ops", "plan", "envs", "results", "report", "runtime"),
-        *("analysis", "importers", *ADAPTER_DATA),
+        *("analysis", "importers", "measure.kinds", *ADAPTER_DATA),
     ],
     "errors": [],
 }
@@ -90,14 +96,10 @@ def test_what_runs_in_foreign_interpreters_needs_only_numpy_and_its_own_framewor
     for path, name in imports(folder):
         adapter = path.relative_to(SOURCE / folder).parts[0].removesuffix(".py")
         own = {adapter} & set(FRAMEWORKS)
-        own |= {"torch"} if adapter == "model" and path.stem != "workload" else set()
+        if adapter == "model" and path.stem not in ("base", "on_graph"):
+            own |= {"torch", "onnx"}
         own |= {"onnx"} if adapter == "onnxruntime" else set()
         assert name.split(".")[0] in {*sys.stdlib_module_names, "numpy", "xbench", *own}, path
-
-
-def test_the_recorder_needs_only_torch():
-    names = {name.split(".")[0] for _, name in imports("importers/torch/record")}
-    assert names - {*sys.stdlib_module_names, "xbench"} == {"torch"}
 
 
 def test_help_loads_nothing_heavy():

@@ -9,25 +9,19 @@ from numbers import Integral
 from typing import Any
 
 from xbench.analysis.join import read_joined
-from xbench.commands.bisection import Bisection
-from xbench.commands.planning import REPEATED, job_of
+from xbench.commands.job import Job
+from xbench.commands.run import run as run_request
 from xbench.errors import UsageError, XbenchError, suggest
 from xbench.importers.layer import tally
 from xbench.ops import OPERATORS
 from xbench.ops.case import flag
 from xbench.plan.options import OPTIONS, naming
-from xbench.plan.sweeps import every_param, params_of
-from xbench.plan.syntax import as_builtin, as_text
+from xbench.plan.request import REPEATED, Outputs, options_of, parse_request
+from xbench.plan.sweeps import every_param
+from xbench.plan.syntax import SWITCH, as_builtin, as_text
 from xbench.report.records import cell_records
-from xbench.results import files
 
 __all__ = ["XbenchError", "load", "run"]
-
-OWN_OPTIONS = {
-    "run": [*every_param(), "tag", "dim", "pass"],
-    "expr": ["input", "let", "setup", "dtype", "no_check"],
-    "model": ["batch", "dim", "input", "dtype", "pass", "no_check"],
-}
 
 
 class _Logged:
@@ -59,59 +53,63 @@ def run(
     """Time an operator, code, a suite, or lists and models, and return one record for each cell.
 
     Options are the command line's, with underscores: `run("dwconv", kernel=[7, 17])` or
-    `run("expr", "x + 1", input="x=1M")`. Write `pass_` for --pass.
+    `run("expr", "x + 1", input="x=1M")`. Write `pass_` for --pass, and `with_` for --with.
     """
     names, user = [os.fspath(name) for name in (what, *others)], _Logged()
-    is_command = names[0] in (OWN_OPTIONS.keys() - {"run"} if others else OPERATORS)
+    is_command = names[0] in (("expr", "model") if others else OPERATORS)
     name, *arguments = names if is_command else ["run", *names]
-    own = OWN_OPTIONS.get(name) or [*params_of(name), "pass"]
-    repeated = {key: _each_as_typed(key, options.pop(key, ())) for key in REPEATED if key in own}
-    given = _as_typed(options, [*own, *OPTIONS], names[0])
-    command = [
+    given, known = {}, options_of(name)
+    for keyword, value in options.items():
+        if (option := keyword.rstrip("_")) not in known:
+            raise UsageError(f"{names[0]} has no option '{keyword}'. {suggest(keyword, known)}")
+        with naming(flag(option), value):
+            given[option] = _uses(option, value)
+    request = parse_request(
         name,
-        *arguments,
-        *(x for key in repeated for text in repeated[key] for x in (flag(key), text)),
-    ]
-    for key, text in given.items():
-        is_flag = key == "no_check" or (key in OPTIONS and OPTIONS[key].metavar is None)
-        command += [flag(key)] * (text == "on") if is_flag else [flag(key), text]
-    command += ["--bisect"] * bisect
-    job = job_of(name, arguments, given, repeated, command, user)
-    bisection = Bisection(job, resume) if bisect else None
-    for text in (*_tuples_that_sweep(options), *job.notices, *job.plan.skipped):
-        user.notice(text)
-    for listing in job.plan.listings:
-        for text in (*tally("Left out", Counter(listing.left_out)), *listing.notes):
-            user.notice(f"{listing.name}: {text}")
-    path = None if save is None else os.fspath(save)
-    with nullcontext() if path is None else files.reserved(path, "save", force or resume):
-        document = (bisection or job).run(user, path, resume)
-    for text in document.conclusion:
+        arguments,
+        given,
+        command=[name, *arguments, *_flags(given), *(["--bisect"] if bisect else [])],
+        outputs=Outputs(None if save is None else os.fspath(save), force, resume),
+        bisect=bisect,
+    )
+
+    def log_caveats(job: Job) -> None:
+        for text in (*_tuples_that_sweep(options), *job.plan.skipped):
+            user.notice(text)
+        for listing in job.plan.listings:
+            for text in (*tally("Left out", Counter(listing.left_out)), *listing.notes):
+                user.notice(f"{listing.name}: {text}")
+
+    document = run_request(request, user, log_caveats)
+    for text in document.notes + document.conclusion:
         user.notice(text)
     return cell_records(document)
 
 
-def _as_typed(options: dict[str, Any], known: list[str], what: str) -> dict[str, str]:
-    given = {}
-    for keyword, value in options.items():
-        name = keyword.rstrip("_")
-        if name not in known:
-            raise UsageError(f"{what} has no option '{keyword}'. {suggest(keyword, known)}")
-        with naming(flag(name), value):
-            if name == "dim" and isinstance(value, Mapping):
-                given[name] = ",".join(f"{dim}={as_text(size)}" for dim, size in value.items())
-            elif value is not None:
-                given[name] = as_text(value)
-    return given
+def _uses(option: str, value: Any) -> list[str]:
+    """The value as a command line would give it, once for each use of the option."""
+    if value is None:
+        return []
+    if isinstance(value, Mapping) and option in ("input", "let", "dim"):
+        separator = "x" if option == "input" else ","  # a shape, or a sweep
+        return [
+            f"{name}={each if isinstance(each, str) else as_text(each).replace(',', separator)}"
+            for name, each in value.items()
+        ]
+    if option in REPEATED:
+        return [value] if isinstance(value, str) else list(map(str, value))
+    return [as_text(value)]
 
 
-def _each_as_typed(name: str, value: Any) -> list[str]:
-    """An option that may be repeated takes one text, a list of them, or a dict by name."""
-    if not isinstance(value, Mapping):
-        return [value] if isinstance(value, str) else list(map(str, value or ()))
-    with naming(flag(name), value):
-        texts = [f"{key}={as_text(each)}" for key, each in value.items()]
-    return [text.replace(",", "x") for text in texts] if name == "input" else texts
+def _flags(given: dict[str, list[str]]) -> Iterator[str]:
+    """For the command that reruns the call."""
+    for option, uses in given.items():
+        takes_value = OPTIONS[option].metavar if option in OPTIONS else option != "no_check"
+        for text in uses:
+            if takes_value:
+                yield from (flag(option), text)
+            elif SWITCH.get(text.lower()):
+                yield flag(option)
 
 
 def _tuples_that_sweep(options: dict[str, Any]) -> Iterator[str]:

@@ -81,7 +81,7 @@ def test_settings_are_recorded_as_they_took_effect():
     outcome = xbench(f"elementwise --op add --size 256K -b {targets} {QUICK} --format json")
     first, second = json.loads(outcome.out)["targets"]
     assert (outcome.code, first["version"], second["settings"]["cache"]) == (0, "7", "cold")
-    assert [t["settings"]["allocator"] for t in (first, second)] == ["system", "keep"]
+    assert [t["settings"]["allocator"] for t in (first, second)] == ["system", "settled"]
 
 
 def test_megengines_trace_is_left_to_the_scheduler():

@@ -16,7 +16,7 @@ from xbench.commands.job import Job
 from xbench.envs import build, releases
 from xbench.envs.store import Environment, environments
 from xbench.errors import XbenchError
-from xbench.measure.outcome import bare_result
+from xbench.measure.kinds import bare_result
 from xbench.results import files
 from xbench.results.document import Layer
 
@@ -61,7 +61,7 @@ class World:
         return self.statuses.get(version) or size * prod(factors)
 
     def run(self, job, user):
-        made = documents.document({}, [t.label for t in job.targets], command=job.command)
+        made = documents.document({}, [t.label for t in job.targets], command=job.request.command)
         for number, (case,) in job.groups().items():
             result = bare_result(number, case)
             for target in job.targets:

@@ -17,8 +17,9 @@ import numpy as np
 
 from xbench.backends.base import Settings, Unsupported
 from xbench.ops import operator
-from xbench.ops.case import Case, Spec
+from xbench.ops.case import Spec
 from xbench.ops.dtypes import EVERY_DTYPE
+from xbench.worker import protocol
 from xbench.workloads.operator import check
 from xbench.workloads.operator.cell import LoadedCell
 
@@ -41,7 +42,7 @@ def server(backend):
 
 def inside(backend, function, *arguments):
     process, reply = server(backend), Path("reply.json").absolute()
-    request = json.dumps([str(reply), function, *arguments], default=Case.to_json)
+    request = protocol.encode([str(reply), function, *arguments])
     print(request, file=process.stdin, flush=True)
     assert process.stdout.readline() == "0\n", reply.exists() and reply.read_text()
     return json.loads(reply.read_text())
@@ -80,13 +81,13 @@ def outcome(adapter, case, layout):
 
 
 def outcomes(adapter, layout, rows):
-    return [[outcome(adapter, Case.from_json(case), layout) for case in row] for row in rows]
+    return [[outcome(adapter, case, layout) for case in row] for row in rows]
 
 
 def in_turn(adapter, cases):
     """Several instances, each with two sets of operands. No output may change afterwards."""
     both = ({"weights": "constant"}, {"weights": "input"})
-    layers = [Layer(adapter, Case.from_json(case), **each) for case in cases for each in both]
+    layers = [Layer(adapter, case, **each) for case in cases for each in both]
     calls = [(layer, *layer.draw()) for _ in range(2) for layer in layers] * 2
     results = [layer(operands) for layer, _, operands in calls]
     for (layer, arrays, _), result in zip(calls, results, strict=True):
@@ -98,7 +99,7 @@ def overwritten(adapter, cases):
     """Whether the operands take new values, which the next call then computes with."""
     answers = []
     for case in cases:
-        layer = Layer(adapter, Case.from_json(case), weights="input")
+        layer = Layer(adapter, case, weights="input")
         (old, operands), (new, _) = layer.draw(), layer.draw()
         layer(operands)
         versions = [getattr(tensor, "_version", None) for tensor in operands]
@@ -134,7 +135,7 @@ def with_weights(adapter, case):
     """For each setting, whether the output follows a later change to the weights' memory."""
     follows = {}
     for weights in ("auto", "constant", "input"):
-        layer = Layer(adapter, Case.from_json(case), weights=weights)
+        layer = Layer(adapter, case, weights=weights)
         (_, operands), (new, _) = layer.draw(), layer.draw()
         result = layer.definition.result(layer.case)
         before = layer.backend.download(layer(operands), result).copy()
@@ -152,14 +153,14 @@ def composed_on_cuda(adapter, case, releases):
     for release in releases:
         onnxruntime.RELEASE, backend = tuple(release), adapter(Settings("cuda:0", 1))
         backend._layer = lambda *_: None
-        backend.build(Case.from_json(case))
+        backend.build(case)
         answers.append(any(note.startswith("composed") for note in backend.notes))
     return answers
 
 
 def idle_share(adapter, case):
     """The share of a core that a subclass's threads still take after rest()."""
-    layer = Layer(type("Mine", (adapter,), {}), Case.from_json(case), threads=2)
+    layer = Layer(type("Mine", (adapter,), {}), case, threads=2)
     layer(layer.draw()[1])
     layer.backend.rest()
     used, start = time.process_time(), time.perf_counter()
@@ -171,7 +172,7 @@ def threads_added(adapter, case):
     """How many threads each of three instances starts, at two threads each."""
     counts, layers = [len(os.listdir("/proc/self/task"))], []
     for _ in range(3):
-        layers.append(Layer(adapter, Case.from_json(case), threads=2))
+        layers.append(Layer(adapter, case, threads=2))
         layers[-1](layers[-1].draw()[1])
         counts.append(len(os.listdir("/proc/self/task")))
     return np.diff(counts).tolist()
@@ -183,7 +184,7 @@ def serve(name):
     module = import_module(f"xbench.backends.{name}")
     [adapter] = (value for key, value in vars(module).items() if key.lower() == f"{name}backend")
     adapter.preload(Settings("cpu", 1), backward=True)
-    for reply, function, *arguments in map(json.loads, sys.stdin):
+    for reply, function, *arguments in map(protocol.decode, sys.stdin):
         if not os.fork():
             try:
                 Path(reply).write_text(json.dumps(globals()[function](adapter, *arguments)))

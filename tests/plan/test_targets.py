@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from support import refusal
 
-from xbench.commands.planning import catalogue
+from xbench.commands.workers import catalogue
 from xbench.plan.options import Options
 from xbench.plan.targets import plan_targets
 

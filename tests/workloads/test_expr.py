@@ -9,8 +9,10 @@ import pytest
 from support import FAULTY, QUICK, listed, refusal, xbench
 
 import xbench as api
+from xbench.measure.agreement import UNCHECKED
 from xbench.workloads.inputs import Input
-from xbench.workloads.outputs import UNCHECKED, Outputs, difference
+from xbench.workloads.outputs import Outputs
+from xbench.workloads.tolerance import difference
 
 PYTHON_FRAMEWORKS = ("torch", "megengine", "jax", "numpy")
 
@@ -38,6 +40,11 @@ def noted(outcome, words):
         ("x --input 'x={__import__(1)}'", "braces"),
         ("x --input x=4:int8:0..200", "-128..127"),
         ("x --input x=4:3..1", "rise"),
+        ("x --input x=1.0", "x=[1.0]"),
+        ("x --input x=[1,a]", "numbers in brackets"),
+        ("x --input x=[0.5]:int64", "whole numbers"),
+        ("x --input x=[300]:int8", "-128..127"),
+        ("x --with -rfile", "not a requirement"),
         ("x --input x=4:floot32", "float32"),
         ("x --input x=4 --input x=8", "twice"),
         ("x --input if=4", "Python name"),
@@ -242,7 +249,7 @@ def test_a_fault_in_the_code_costs_one_cell():
 
 def test_a_missing_import_names_the_remedy():
     [note] = timed("1", options="-b numpy -s 'import no_such_package'").column("note")
-    assert "no_such_package" in note and "python=" in note
+    assert "--with no_such_package" in note and "python=" in note
 
 
 def test_what_the_code_prints_stays_out_of_the_results():
@@ -285,3 +292,120 @@ def test_from_python_and_on_a_backend_of_ones_own():
         max_time="1ms",
     )
     assert [(row["k"], row["status"]) for row in rows] == [(2, "ok")] * 2 + [(3, "ok")] * 2
+
+
+@pytest.mark.parametrize(
+    ("right", "rival", "wrong", "inputs"),
+    [
+        ("x.mean()", "x[::-1].copy().mean()", "np.float32(0)", "x=1M"),
+        ("np.linalg.inv(x) @ x", "np.eye(256, dtype='f')", "np.linalg.inv(x).T @ x", "x=256x256"),
+        ("(x - x.mean()).sum()", "np.float32(0)", "x.sum()", "x=64K"),
+        (
+            "x.argsort(kind='stable')",
+            "(-x).argsort(kind='stable')[::-1]",
+            "(-x).argsort()",
+            "x=64K",
+        ),
+    ],
+)
+def test_rounding_is_measured_and_not_guessed(right, rival, wrong, inputs):
+    outcome = timed(right, rival, wrong, options=f"-b numpy --input {inputs}")
+    assert statuses(outcome) == ["ok", "ok", "wrong"]
+
+
+def test_rounding_is_measured_on_jax_which_has_its_inputs_compiled_in():
+    outcome = timed("xp.linalg.inv(x) @ x", options="-b jax,torch --input x=256x256")
+    assert (statuses(outcome), noted(outcome, UNCHECKED)) == (["ok"] * 2, [False] * 2)
+
+
+def test_results_without_a_finite_value_agree_with_nothing():
+    options = "-b numpy --input x=8:1..2"
+    assert (
+        noted(timed("np.log(-x)", "np.sqrt(-x)", "x / 0", options=options), UNCHECKED) == [True] * 3
+    )
+    assert statuses(timed("x", "np.sqrt(-x)", options=options)) == ["ok", "wrong"]
+
+
+def test_only_the_indices_of_tied_values_may_differ():
+    def outputs(indices):
+        return Outputs([np.array([3.0, 2, 0, 0]), np.array(indices)], ["float32", "int64"], [])
+
+    assert difference(outputs([5, 1, 7, 2]), outputs([5, 1, 2, 4])) is None
+    assert "first at [0]" in difference(outputs([1, 5, 2, 4]), outputs([5, 1, 2, 4]))
+
+
+@pytest.mark.parametrize("target", ["numpy", "jax"])
+def test_an_iterator_is_drained_inside_the_timer(target):
+    codes = ["[x + 1, x + 2]", "(x + n for n in (1, 2))", "(x + 1, map(lambda n: x + n, [2]))"]
+    outcome = timed(*codes, options=f"-b {target} --input x=8")
+    assert (statuses(outcome), noted(outcome, UNCHECKED)) == (["ok"] * 3, [False] * 3)
+
+
+def test_a_generators_time_is_that_of_its_work():
+    [row] = timed("map(time.sleep, [0.004, 0.004])", options="-b numpy -s 'import time'").rows
+    assert float(row["time_ms"]) >= 8  # a sleep is never shorter
+
+
+def test_nested_values_that_the_code_changes_are_put_back():
+    setup = "-s 'data = [3, 1, 2]; d = dict(a=[np.zeros(2)])'"
+    codes = ["assert data[0] == 3; data.sort()", "assert not d['a'][0].any(); d['a'][0] += 1"]
+    outcome = timed(*codes, options=f"-b numpy {setup} --no-check")
+    assert (statuses(outcome), noted(outcome, "put back")) == (["ok"] * 2, [True] * 2)
+
+
+def test_jax_keys_and_pytrees_are_waited_for_and_checked():
+    setup = "-s 'pair = lambda *a: jax.tree_util.Partial(print, *a)'"
+    codes = [f"pair(jax.random.split(jax.random.key({n})), x)" for n in (0, 0, 1)]
+    assert statuses(timed(*codes, options=f"-b jax --input x=8 {setup}")) == ["ok", "ok", "wrong"]
+
+
+def test_an_int64_input_leaves_a_jax_set_up_in_float32():
+    options = "-b torch,jax,jax:compile=off --input i=8:int64:0..3 -s 'w = xp.ones(4)'"
+    outcome = timed("w[i]", options=options)
+    assert (statuses(outcome), noted(outcome, "float64")) == (["ok"] * 3, [False] * 3)
+    assert noted(timed("jnp.ones(4)[i]", options="-b jax --input i=8:int64:0..3"), "float64")[0]
+
+
+def test_literal_inputs_and_float_lets_keep_their_values():
+    code = "assert w.tolist() == [[0.5, k]] and i.tolist() == [2, 0] and i.dtype == 'int64'"
+    options = "-b numpy --input w=[[0.5,{k}]] --input i=[2,0]:int64 --let k=-0.5 --save a.json"
+    assert statuses(timed(code, options=options)) == ["ok"]
+    assert api.load("a.json")[0]["k"] == -0.5
+
+
+def test_a_result_on_another_device_gets_no_time():
+    outcome = timed("x + 1", "x.to('meta') + 1", options="--input x=8 --no-check")
+    assert (statuses(outcome), noted(outcome, "meta")) == (["ok", "unsupported"], [False, True])
+
+
+def test_a_set_up_makes_its_tensors_on_the_targets_device():
+    Path("card.py").write_text(  # torch's meta device stands in for a card
+        "import torch\n"
+        "from xbench.backends.torch import TorchBackend\n"
+        "class Card(TorchBackend):\n"
+        "    def __init__(self, settings):\n"
+        "        super().__init__(settings)\n"
+        "        self.device, self.on_cuda = torch.device('meta'), False\n"
+        "    def gpu_name(self): return 'card'\n"
+        "    def sync(self, result): pass\n"
+        "    def device_of(self, x): return 'cuda:0' if x.is_meta else 'cpu'\n"
+    )
+    setup = "-s 'm = nn.Linear(4, 4); x = torch.randn(2, 4)'"
+    codes = ["y = m(x); assert y.is_meta; y", "torch.ones(4)"]
+    outcome = timed(*codes, options=f"-b card.py:device=cuda {setup} --no-check")
+    assert (statuses(outcome), noted(outcome, "on the CPU")) == (["ok"] * 2, [False, True])
+
+
+def test_a_setting_that_the_code_changes_is_told():
+    outcome = timed("x + 1", "torch.set_num_threads(2); x + 1", options="--input x=8")
+    assert noted(outcome, "threads to 2") == [False, True]
+
+
+def test_numpy_has_the_headings_threads_on_any_backend():
+    code = "from xbench.backends import blas; assert blas.threads() == 2; np.ones(1)"
+    assert statuses(timed(code, options="-b torch:threads=2")) == ["ok"]
+
+
+def test_autocast_computes_in_its_dtype_and_passes_the_check():
+    outcome = timed("x @ x", options="-b torch,torch:autocast=bfloat16 --input x=32x32")
+    assert (statuses(outcome), noted(outcome, "gives bfloat16")) == (["ok"] * 2, [False, True])

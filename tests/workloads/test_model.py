@@ -1,6 +1,7 @@
 """`xbench model`, on the real runtimes, with small models that the tests make."""
 
 import pickle
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -10,9 +11,11 @@ from onnx import numpy_helper, parser
 from support import QUICK, listed, refusal, xbench
 
 import xbench as api
+from xbench.backends.onnxruntime import nodes_on_cpu
 from xbench.importers.onnx.whole import OnnxFile
+from xbench.measure.agreement import UNCHECKED
 from xbench.results import files
-from xbench.workloads.outputs import UNCHECKED
+from xbench.workloads.inputs import Input
 
 WEIGHTS = np.random.default_rng(0).standard_normal((64, 64), "float32")
 LINEAR = "(float[batch, 64] x) => (float[batch, 64] y) { y = MatMul(x, w) }"
@@ -81,6 +84,8 @@ def noted(outcome, words):
         ("fixed.onnx -b torch", "onnxruntime"),
         ("model.py -b jax", "torch,onnxruntime"),
         ("model.py --input x=4", "ONNX"),
+        ("fixed.onnx --let width=4", "build()"),
+        ("model.py --let status=4", "taken"),
         ("model.py --dtype int8", "bfloat16"),
         ("model.py -b torch --fail-over 10%", "baseline"),
     ],
@@ -108,12 +113,12 @@ def test_tokens_span_their_table_and_a_mask_hides_nothing():
     onnx_file("language.onnx", LANGUAGE)
     file = OnnxFile("language.onnx", "language.onnx")
     assert file.feeds(None, {"seq": 8}, []) == [
-        ("input_ids", (1, 8), "int64", (0, 63)),
-        ("attention_mask", (1, 8), "int64", (1, 1)),
+        Input("input_ids", (1, 8), "int64", (0, 63)),
+        Input("attention_mask", (1, 8), "int64", (1, 1)),
     ]
     assert file.feeds(4, {}, ["input_ids=1x16:5..9"]) == [
-        ("input_ids", (4, 16), "int64", (5, 9)),
-        ("attention_mask", (4, 16), "int64", (1, 1)),
+        Input("input_ids", (4, 16), "int64", (5, 9)),
+        Input("attention_mask", (4, 16), "int64", (1, 1)),
     ]
 
 
@@ -243,4 +248,158 @@ def test_a_failed_export_costs_only_its_columns():
 def test_a_missing_import_names_the_remedy():
     Path("model.py").write_text("import no_such_package")
     message = refusal(f"model model.py -b onnxruntime {QUICK}")
-    assert "no_such_package" in message and "python=" in message
+    assert "--with no_such_package" in message and "python=" in message
+
+
+MODELS = """
+import dataclasses, numpy, torch
+from torch import nn
+
+@dataclasses.dataclass
+class Batch:
+    past: list
+
+class Everything(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer = torch.jit.script(nn.Linear(16, 16))
+
+    def forward(self, bias, b):
+        assert len(b.past[0]) == len(bias)
+        yield (self.layer(b.past[0]) + bias).relu().topk(12)
+
+def everything():
+    return Everything(), (torch.zeros(1, 1), Batch([torch.randn(1, 16)]))
+
+def halves():
+    return nn.Linear(64, 64).bfloat16(), torch.randn(4, 64).bfloat16()
+
+def sized(kernel, width=4):
+    return nn.Conv1d(1, width, kernel), torch.randn(2, 1, 8)
+
+def stuck():
+    return (lambda x, extra: x + 1), (torch.ones(1, 4), numpy.ones((1, 4)))
+
+def threaded():
+    torch.set_num_threads(2)
+    def forward(x):
+        assert torch.get_num_threads() == 1
+        return x + 1
+    return forward, torch.ones(4)
+
+def recurrent():
+    return nn.LSTM(4, 4), torch.randn(3, 1, 4)
+"""
+
+
+@pytest.fixture
+def models():
+    Path("models.py").write_text(MODELS)
+
+
+def test_nested_inputs_a_script_a_generator_and_ties_are_all_right(models):
+    outcome = timed("models.py:everything --batch 64")
+    assert (outcome.column("status"), noted(outcome, UNCHECKED)) == (["ok"] * 2, [False] * 2)
+    assert "b.past.0 64x16 float32" in outcome.text and "Outputs: 64x12, 64x12" in outcome.text
+
+
+def test_a_dry_run_checks_the_axes_as_the_run_does(models):
+    assert len(listed("model models.py:everything --dim b.past.0:1=16")) == 1
+    assert "b.past.0:1" in refusal("model models.py:everything --dim b.past.1:1=16 --dry-run")
+
+
+def test_an_input_that_cannot_be_resized_is_refused(models):
+    assert "resize extra" in refusal(f"model models.py:stuck --batch 4 -b torch {QUICK}")
+
+
+def test_bfloat16_outputs_of_openvino_are_read_as_such(models):
+    assert timed("models.py:halves -b torch,openvino").column("status") == ["ok"] * 2
+
+
+def test_lets_go_to_build_and_a_row_that_fails_costs_only_itself(models):
+    outcome = timed("models.py:sized -b torch --let kernel=3,9 --batch 4,1G --save a.json")
+    assert [(row["batch"], row["kernel"], row["status"]) for row in api.load("a.json")] == [
+        (4, 3, "ok"),
+        (4, 9, "failed"),
+        (2**30, 3, "unsupported"),
+        (2**30, 9, "unsupported"),
+    ]
+    assert "Outputs: 4x4x6" in outcome.text
+    assert any("--dim input:1=" in note for note in files.read("a.json").notes)
+    assert "kernel" in refusal(f"model models.py:sized -b torch --let size=3 {QUICK}")
+
+
+def test_a_files_own_thread_count_is_undone_and_told(models):
+    outcome = timed("models.py:threaded -b torch")
+    assert (outcome.column("status"), noted(outcome, "threads to 2")) == (["ok"], [True])
+
+
+def test_a_model_that_is_not_compiled_says_so(models):
+    assert noted(timed("models.py:recurrent -b torch:compile=on"), "eager") == [True]
+
+
+def test_a_tiny_float_input_is_1_unless_values_are_given():
+    steered = "(float[64] x, float[3] scales, float speed) => (float[64] y) { y = Mul(x, speed) }"
+    onnx_file("steered.onnx", steered)
+    file = OnnxFile("steered.onnx", "steered.onnx")
+    x, scales, speed = (each.values(0) for each in file.feeds(None, {}, []))
+    assert (x.min() < 0, scales.tolist(), speed.tolist()) == (True, [1, 1, 1], 1)
+    _, scales, speed = file.feeds(None, {}, ["scales=[0.5,1,2]", "speed=[1.5]"])
+    assert (scales.values(0).tolist(), speed.values(0).tolist()) == ([0.5, 1, 2], 1.5)
+    assert "takes 3" in refusal("model steered.onnx --input scales=[1,2]")
+
+
+def test_the_export_is_for_the_oldest_runtime(models):
+    Path("old.py").write_text(
+        "import onnx\n"
+        "from xbench.backends.onnxruntime import OnnxRuntimeBackend\n"
+        "class Old(OnnxRuntimeBackend):\n"
+        "    newest_opset = 18\n"
+        "    def onnx_model(self, path, *rest):\n"
+        "        model = onnx.load(path)\n"
+        "        assert (model.ir_version, model.opset_import[0].version) == (8, 18)\n"
+        "        return super().onnx_model(path, *rest)\n"
+    )
+    outcome = timed("models.py:sized --let kernel=3 -b onnxruntime,old.py")
+    assert outcome.column("status") == ["ok"] * 2
+
+
+def test_nodes_that_a_card_leaves_to_the_cpu_count_unless_they_compute_shapes():
+    nodes = [("Conv", "CUDA", 4096), ("Gather", "CPU", 8), ("NonMaxSuppression", "CPU", 4096)]
+    events = [
+        {"args": {"op_name": op, "provider": f"{place}ExecutionProvider", "output_size": str(size)}}
+        for op, place, size in nodes
+    ]
+    assert nodes_on_cpu(events) == ["NonMaxSuppression"]
+
+
+def test_resume_refuses_a_change_to_anything_that_the_model_reads():
+    Path("sizes.py").write_text("WIDTH = 4")
+    Path("depth.txt").write_text("1")
+    Path("model.py").write_text(
+        "import torch, sizes\n"
+        "def build(): return torch.relu, torch.ones(sizes.WIDTH, int(open('depth.txt').read()))"
+    )
+    onnx_file("model.onnx", saving={"save_as_external_data": True, "location": "weights"})
+
+    def digests():
+        Path("a.json").unlink(missing_ok=True)
+        timed("model.py -b torch --save a.json")
+        return files.read("a.json").targets[0].file_digest.split()
+
+    before = digests()
+    Path("sizes.py").write_text("WIDTH = 16")
+    Path("depth.txt").write_text("2")
+    assert [a == b for a, b in zip(before, digests(), strict=True)] == [True, False, False]
+    command = "model.onnx -b onnxruntime --save b.json --resume"
+    assert timed(command).code == 0
+    Path("weights").write_bytes(bytes(WEIGHTS.nbytes))
+    assert timed(command).code == 2
+
+
+def test_a_python_of_ones_own_finds_modules_on_pythonpath(monkeypatch):
+    Path("lib").mkdir()
+    Path("lib/nets.py").write_text("import torch\nnet = torch.nn.ReLU(), torch.ones(4)")
+    Path("model.py").write_text("import nets\ndef build(): return nets.net")
+    monkeypatch.setenv("PYTHONPATH", "lib")
+    assert timed(f"model.py -b torch:python={sys.executable}").column("status") == ["ok"]

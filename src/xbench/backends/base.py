@@ -4,6 +4,7 @@ import re
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import asdict
 from typing import Any, ClassVar
 
@@ -40,6 +41,8 @@ class Backend(ABC):
     default_compile: ClassVar[bool] = False
     devices: ClassVar[tuple[str, ...]] = ("cpu", "cuda")  # the kinds that it may be asked for
     nhwc_ranks: ClassVar[tuple[int, ...]] = (4, 5)
+    tensor_type: ClassVar[type | None] = None  # of its tensors, if `upload` gives only one kind
+    newest_opset: ClassVar[int | None] = None  # that `onnx_model` can load, if there is a limit
     missing_dtypes: ClassVar[dict[str, str]] = {}  # each with the reason that a footnote gives
     # The errors with which the framework declines a case: a pattern, and the footnote.
     refusals: ClassVar[dict[str, str]] = {}
@@ -74,6 +77,13 @@ class Backend(ABC):
             if reserved or SETTINGS.get(setting.name, setting) != setting:
                 raise ValueError(f"xbench has a setting '{setting.name}'; give yours another name")
         return {setting.name: asdict(setting) for setting in own if setting}
+
+    @classmethod
+    def model_format(cls) -> str | None:
+        """An inherited method does not count: it would time the framework under a kernel's name."""
+        if "torch_model" in vars(cls):
+            return "torch"
+        return "onnx" if "onnx_model" in vars(cls) else None
 
     def recorded(self) -> dict[str, Any]:
         """Every setting that it has, as it is in effect."""
@@ -168,6 +178,14 @@ class Backend(ABC):
     def prepare(self, seed: int, dtypes: list[str]) -> None:  # noqa: B027
         """Before an expression's inputs and set-up: seed the framework's own generator."""
 
+    def on_device(self) -> AbstractContextManager[object]:
+        """An expression's set-up runs within this, which puts new tensors on the device."""
+        return nullcontext()
+
+    def device_of(self, tensor: Tensor) -> str | None:
+        """As --device writes it, if the framework can tell."""
+        return None
+
     def record_gradients(self, wanted: bool) -> None:  # noqa: B027
         """Switch autograd for the whole process, if the framework records unasked."""
 
@@ -189,6 +207,13 @@ class Backend(ABC):
         """
         raise NotImplementedError
 
+    def after_first_call(self) -> None:  # noqa: B027
+        """Add the notes that only a call of an expression or a model can bring."""
+
+    def rounds_to(self) -> list[str]:
+        """The dtypes whose rounding its settings let into float32 work."""
+        return ["float16"] if self.in_effect().get("tf32") else []  # they have the same digits
+
     def composed(self, how: str) -> None:
         """Mark the cell as made of several native calls."""
         self.notes.append(f"composed from {how}")
@@ -200,6 +225,9 @@ class Backend(ABC):
     def gpu_name(self) -> str:
         """The card's name. Raises Unsupported, with the reason, if it cannot be used."""
         raise Unsupported("this backend has no CUDA support")
+
+    def apply_settings(self) -> None:  # noqa: B027
+        """Set the framework's process-wide switches again, as a user's file has changed them."""
 
     def in_effect(self) -> dict[str, Any]:
         """The settings that the framework can read back."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Callable
 from functools import partial
 from math import prod
@@ -15,6 +16,7 @@ from jax import numpy as jnp
 
 from xbench.backends import BUILT_IN, compose
 from xbench.backends.base import Backend, Layer, Settings, Tensor, Unsupported
+from xbench.backends.errors import summary
 from xbench.backends.weights import Weights
 from xbench.ops import conv, elementwise, operator, pool
 from xbench.ops.case import Case, Spec
@@ -35,6 +37,10 @@ ELEMENTWISE: compose.Functions = {
 }
 MISSING_KERNEL = r"(UNIMPLEMENTED: |Algorithm not supported|Can't lower one or more integer conv).*"
 DONATED = "its input is donated to a jitted call, as += would make a new array"
+WIDENED = (
+    "an int64 input turns on JAX's 64-bit types, so the code computes in float64; "
+    "give its new arrays a dtype, or make the input int32"
+)
 EAGER = "-b jax:compile=off runs it eagerly"
 
 
@@ -53,11 +59,13 @@ class JaxBackend(Backend):
     version = jax.__version__
     honours = tuple(BUILT_IN["jax"])
     default_compile = True
+    tensor_type = jax.Array
     refusals: ClassVar = {MISSING_KERNEL: "XLA has no such kernel: {}"}
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
         self._weights = Weights(self)
+        self._needless_float64 = False  # 64-bit types are on, but only for an int64 input
         # All read when JAX first touches a device. OMP_NUM_THREADS has no effect on it.
         os.environ["PJRT_NPROC"] = str(settings.threads)
         os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
@@ -87,10 +95,6 @@ class JaxBackend(Backend):
     def in_effect(self) -> dict[str, Any]:
         return {"autotune": False, "tf32": False} if self.settings.gpu is None else {}
 
-    def recorded(self) -> dict[str, Any]:
-        """Results name compile only when it is off, as those from before the setting must match."""
-        return {k: v for k, v in super().recorded().items() if (k, v) != ("compile", True)}
-
     def _jit(self, function: Layer) -> Layer:
         return jax.jit(function) if self.settings.compile else function
 
@@ -107,6 +111,8 @@ class JaxBackend(Backend):
         return self._weights.uploaded(jnp.array(ordered, spec.dtype), spec)
 
     def download(self, tensor: Tensor, spec: Spec) -> Array:
+        if jnp.issubdtype(tensor.dtype, jax.dtypes.prng_key):
+            tensor = jax.random.key_data(tensor)
         array = np.array(tensor, "float32" if self.dtype(tensor) == "bfloat16" else None)
         order = self._order(spec)  # a wrong rank is left for the check to name
         return array.transpose(np.argsort(order)) if len(order) == array.ndim else array
@@ -133,14 +139,27 @@ class JaxBackend(Backend):
         """With 64-bit types on, every array that the code makes would default to them."""
         configure: Any = jax.config.update
         configure("jax_enable_x64", bool({"float64", "int64"} & set(dtypes)))
+        self._needless_float64 = "int64" in dtypes and "float64" not in dtypes
+
+    def device_of(self, tensor: Tensor) -> str | None:
+        [device, *_] = tensor.devices()
+        return "cpu" if device.platform == "cpu" else self.settings.device
+
+    def _narrowed(self, leaf: Any) -> Any:
+        """As it would be without 64-bit types."""
+        is_wide = self._needless_float64 and isinstance(leaf, jax.Array) and leaf.dtype == "float64"
+        return leaf.astype("float32") if is_wide else leaf
 
     def expression(self, run: Callable[[], Any], scope: dict[str, Any]) -> Callable[[], Any]:
         """The scope's arrays become arguments, as XLA would fold what it finds constant."""
+        holders = {name: value for name, value in scope.items() if _arrays_in(name, value)}
+        if self._needless_float64:
+            holders = jax.tree_util.tree_map(self._narrowed, holders)
+            scope.update(holders)
         if not self.settings.compile:
             return run
-        holders = {name: value for name, value in scope.items() if _arrays_in(name, value)}
         leaves, tree = jax.tree_util.tree_flatten(holders)
-        arrays = [jnp.asarray(leaf) for leaf in leaves if _is_array(leaf)]
+        arrays = [self._narrowed(jnp.asarray(leaf)) for leaf in leaves if _is_array(leaf)]
 
         def traced(*tracers: Tensor) -> Any:
             given = iter(tracers)
@@ -158,12 +177,13 @@ class JaxBackend(Backend):
             program = jax.make_jaxpr(traced)(*arrays)
         except Exception as error:
             run()  # an error of the code's own is raised here
-            reason = f"{type(error).__name__}: {str(error).strip().splitlines()[0]}"[:160]
-            raise Unsupported(f"this code cannot be jitted ({reason}); {EAGER}") from None
+            raise Unsupported(f"this code cannot be jitted ({summary(error)}); {EAGER}") from None
         if not program.out_avals:
             raise Unsupported(f"the code returns no array, so jit would drop its work; {EAGER}")
         if not arrays or any(np.size(constant) > 1 for constant in program.consts):
             self.notes.append(f"XLA may have done some of its work while compiling; {EAGER}")
+        if self._needless_float64 and re.search(r"\bf64\[\d", str(program)):
+            self.notes.append(WIDENED)
         return partial(jax.jit(traced), *arrays)
 
     def build(self, case: Case) -> Layer:
@@ -171,7 +191,8 @@ class JaxBackend(Backend):
         if case.operator == "create":
             return layer
         donated = (0,) if operator(case.operator).in_place(case) else ()
-        self.notes += [DONATED] * len(donated)
+        if donated:
+            self.notes.append(DONATED)
         if not self.settings.compile:
             if donated:
                 raise Unsupported("JAX works in place only in a jitted call")

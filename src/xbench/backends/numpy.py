@@ -1,15 +1,12 @@
 """The adapter for NumPy. A layer is the expression that its users would write."""
 
-import ctypes
-import sys
 from functools import partial
-from itertools import product
 from math import pi, sqrt
 from typing import Any, ClassVar
 
 import numpy as np
 
-from xbench.backends import BUILT_IN, compose
+from xbench.backends import BUILT_IN, blas, compose
 from xbench.backends.base import Backend, Layer, Settings, Tensor, Unsupported
 from xbench.ops import elementwise
 from xbench.ops.case import Case, Spec
@@ -33,14 +30,6 @@ ELEMENTWISE: compose.Functions = {
 PROMOTED = "it is told to compute in {}, where the usual call would promote to another dtype"
 
 
-def _openblas(function: str) -> Any:
-    """A function of the OpenBLAS that NumPy is linked to. Its wheels decorate the names."""
-    core = sys.modules.get("numpy._core._multiarray_umath")
-    library = ctypes.CDLL((core or sys.modules["numpy.core._multiarray_umath"]).__file__)
-    names = (f"{a}openblas_{function}{b}" for a, b in product(("scipy_", ""), ("64_", "")))
-    return next((getattr(library, name) for name in names if hasattr(library, name)), None)
-
-
 def _softmax(x: Tensor, axis: int = -1) -> Tensor:
     powers = np.exp(x - x.max(axis, keepdims=True))
     return powers / powers.sum(axis, keepdims=True)
@@ -54,13 +43,10 @@ class NumpyBackend(Backend):
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
-        # A worker imports NumPy with one OpenBLAS thread. Other libraries read their variables.
-        if set_threads := _openblas("set_num_threads"):
-            set_threads(settings.threads)
+        blas.set_threads(settings.threads)
 
     def in_effect(self) -> dict[str, Any]:
-        get_threads = _openblas("get_num_threads")
-        return {"threads": get_threads()} if get_threads else {}
+        return {"threads": threads} if (threads := blas.threads()) else {}
 
     def upload(self, array: Array, spec: Spec) -> Tensor:
         return array.copy()

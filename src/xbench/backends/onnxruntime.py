@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import re
 import tempfile
 import time
@@ -26,6 +27,7 @@ from onnxruntime import OrtValue
 
 from xbench.backends import BUILT_IN, compose
 from xbench.backends.base import Backend, Layer, Settings, Tensor, Unsupported
+from xbench.backends.errors import reason
 from xbench.backends.weights import Weights
 from xbench.ops import conv, elementwise, operator, pool
 from xbench.ops.case import Case, Spec
@@ -35,6 +37,7 @@ from xbench.ops.reduce import reduced_axis
 from xbench.ops.values import Array
 
 MOST_CONSTANT_BYTES = 2**31 - 2**20  # a model is one protobuf message
+MOST_SHAPE_BYTES = 128
 # The C++ names of element types that differ from NumPy's.
 DTYPES = {"float": "float32", "double": "float64"}
 SPIN_POLL, LONGEST_SPIN = 0.005, 1.0  # seconds
@@ -157,6 +160,7 @@ class OnnxRuntimeBackend(Backend):
     honours = tuple(BUILT_IN["onnxruntime"])
     default_weights = "constant"
     refusals = REFUSALS
+    newest_opset = NEWEST_OPSET
     missing_dtypes: ClassVar = {
         "bfloat16": "ONNX Runtime has no bfloat16 kernels for most operators"
     }
@@ -246,11 +250,15 @@ class OnnxRuntimeBackend(Backend):
     ) -> Callable[[], Any]:
         if dtype and dtype not in held:
             raise Unsupported(f"ONNX Runtime runs a file as it stands, and cannot cast to {dtype}")
+        if self.settings.gpu is not None:  # only a profile tells which provider runs a node
+            self.profile_prefix = str(
+                Path(os.environ["XBENCH_SCRATCH"], f"profile{next(_numbers)}")
+            )
         try:
             session = self._open(path)
         except Exception as error:  # its errors share no narrower base
-            reason = str(error).replace(path, "the model").rpartition(" : ")[2]
-            raise Unsupported(f"ONNX Runtime cannot load it: {reason.strip()[:300]}") from None
+            said = str(error).replace(path, "the model").rpartition(" : ")[2]
+            raise Unsupported(f"ONNX Runtime cannot load it: {reason(said)}") from None
         feed = {x.name: inputs[x.name] for x in session.get_inputs()}
         if self.settings.gpu is None:
             if "float16" in held:
@@ -266,7 +274,17 @@ class OnnxRuntimeBackend(Backend):
             session.run_with_iobinding(binding)
             return binding.get_outputs()
 
+        run()
+        if on_cpu := nodes_on_cpu(self._node_events()):
+            kinds = ", ".join(dict.fromkeys(on_cpu))
+            self.notes.append(f"the CUDA provider left {len(on_cpu)} nodes to the CPU: {kinds}")
         return run
+
+    def _node_events(self) -> list[dict[str, Any]]:
+        """Ends the session's profile, after which its runs pay nothing for it."""
+        self.profile_prefix = None
+        events = json.loads(Path(self.session.end_profiling()).read_text())
+        return [event for event in events if event.get("cat") == "Node"]
 
     def _layer(self, case: Case, define: Layer, specs: list[Spec] | None = None) -> Layer:
         """`define` takes the operands' nodes, and returns the output's."""
@@ -295,9 +313,7 @@ class OnnxRuntimeBackend(Backend):
         with tempfile.TemporaryDirectory() as folder:
             self.profile_prefix = str(Path(folder, "profile"))
             self.build(case)(*operands)
-            self.profile_prefix = None
-            events = json.loads(Path(self.session.end_profiling()).read_text())
-        names = [event["args"]["op_name"] for event in events if event.get("cat") == "Node"]
+            names = [event["args"]["op_name"] for event in self._node_events()]
         return ", ".join(dict.fromkeys(names)) or None
 
     def conv2d(self, case: Case) -> Layer:
@@ -406,6 +422,16 @@ class OnnxRuntimeBackend(Backend):
         layer = self._layer(case, define, [Spec("shape", (1,), "int64")])
         shape = onnxruntime.OrtValue.ortvalue_from_numpy(np.array([case.size], "int64"))
         return lambda: layer(shape)
+
+
+def nodes_on_cpu(events: list[dict[str, Any]]) -> list[str]:
+    """The type of each profiled node that ran there, but for those that only compute shapes."""
+    return [
+        facts["op_name"]
+        for facts in (event["args"] for event in events)
+        if facts.get("provider") == "CPUExecutionProvider"
+        and int(facts.get("output_size", 0)) > MOST_SHAPE_BYTES
+    ]
 
 
 def _on_cpu(session: Any, names: list[str], output: str) -> Layer:

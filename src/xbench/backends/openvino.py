@@ -16,6 +16,7 @@ import openvino
 
 from xbench.backends import BUILT_IN, compose
 from xbench.backends.base import Backend, Layer, Settings, Tensor, Unsupported
+from xbench.backends.errors import SOURCE_PLACE, reason
 from xbench.backends.weights import Weights
 from xbench.ops import conv, elementwise, operator, pool, values
 from xbench.ops.case import Case, Spec
@@ -118,6 +119,7 @@ class OpenVinoBackend(Backend):
     version = str(openvino.__version__).partition("-")[0]
     honours = tuple(BUILT_IN["openvino"])
     default_weights = "constant"
+    tensor_type = openvino.Tensor
     missing_dtypes: ClassVar = {
         dtype: f"OpenVINO has no {dtype}; it would compute in 32 bits"
         for dtype in ("float64", "int64")
@@ -204,10 +206,21 @@ class OpenVinoBackend(Backend):
             model.reshape({name: openvino.PartialShape(x.shape) for name, x in feed.items()})
             request = self._compile(model, precision).create_infer_request()
         except RuntimeError as error:
-            lines = [x for x in str(error).splitlines() if x and not x.startswith("Exception from")]
-            raise Unsupported(f"OpenVINO cannot load it: {' '.join(lines)[-300:]}") from None
+            said = " ".join(SOURCE_PLACE.sub("", str(error)).split())
+            raise Unsupported(f"OpenVINO cannot load it: {reason(said)}") from None
+        # NumPy has no bfloat16, and OpenVINO passes its bits off as float16. So those stay tensors.
+        for name, array in feed.items():
+            if model.input(name).get_element_type() == TYPES["bfloat16"]:
+                feed[name] = _tensor(array, "bfloat16")
         request.infer(feed)  # the request keeps its inputs
-        return lambda: request.infer(share_outputs=True).to_tuple()
+        if not any(output.get_element_type() == TYPES["bfloat16"] for output in model.outputs):
+            return lambda: request.infer(share_outputs=True).to_tuple()
+
+        def run() -> Any:
+            request.infer(share_outputs=True)
+            return request.output_tensors
+
+        return run
 
     def _has(self, dtype: str) -> bool:
         return CAPABILITIES[dtype] in _runtime().get_property("CPU", "OPTIMIZATION_CAPABILITIES")

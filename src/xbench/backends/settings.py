@@ -52,7 +52,12 @@ TF32 = Setting("tf32", False, "Let CUDA round float32 to TF32.")
 # Each built-in backend's own. They stand here, as the xbench process cannot import an adapter.
 BUILT_IN = {
     "torch": by_name(
-        LAYOUT, COMPILE, AUTOTUNE, TF32, Setting("mkldnn", True, "Let torch use oneDNN.")
+        LAYOUT,
+        COMPILE,
+        AUTOTUNE,
+        TF32,
+        Setting("mkldnn", True, "Let torch use oneDNN."),
+        Setting("autocast", "off", "Mixed precision.", ("off", "bfloat16", "float16")),
     ),
     "megengine": by_name(LAYOUT, COMPILE, AUTOTUNE, TF32),
     "jax": by_name(LAYOUT, COMPILE, AUTOTUNE, TF32),

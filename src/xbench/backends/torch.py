@@ -5,7 +5,9 @@ from __future__ import annotations
 import ctypes
 import os
 import re
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from importlib import import_module
 from time import perf_counter
@@ -63,6 +65,7 @@ class TorchBackend(Backend):
     honours = tuple(BUILT_IN["torch"])
     devices = ("cpu", "cuda", "xpu", "mps")
     refusals = REFUSALS
+    tensor_type = torch.Tensor
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
@@ -71,7 +74,13 @@ class TorchBackend(Backend):
         self._module: Any = getattr(torch, self.device.type, None)  # such as torch.cuda
         # torch.accelerator serves every kind of device, but old releases have only torch.cuda.
         self._accelerator: Any = torch.cuda if self.on_cuda else getattr(torch, "accelerator", None)
+        self._compiled: _Compilation | None = None
+        self.apply_settings()
+
+    def apply_settings(self) -> None:
+        settings = self.settings
         torch.set_num_threads(settings.threads)
+        torch.set_float32_matmul_precision("highest")
         torch.backends.mkldnn.enabled = settings.mkldnn
         torch.backends.cudnn.benchmark = settings.autotune
         torch.backends.cudnn.allow_tf32 = settings.tf32
@@ -99,12 +108,19 @@ class TorchBackend(Backend):
         return str(module.get_device_name(self.device)) if kind != "mps" else "Apple GPU"
 
     def in_effect(self) -> dict[str, Any]:
+        cpu_products = getattr(torch.backends.mkldnn, "matmul", None)  # from torch 2.9
+        in_bfloat16 = not self.on_gpu and getattr(cpu_products, "fp32_precision", "") == "bf16"
         return {
             "threads": torch.get_num_threads(),
             "mkldnn": torch.backends.mkldnn.is_available() and torch.backends.mkldnn.enabled,  # type: ignore[no-untyped-call]
             "autotune": self.on_cuda and torch.backends.cudnn.benchmark,
-            "tf32": self.on_cuda and torch.backends.cudnn.allow_tf32,
+            "tf32": self.on_cuda and _allows_tf32(),
+            "float32 products": "bfloat16" if in_bfloat16 else "float32",
         }
+
+    def rounds_to(self) -> list[str]:
+        mixed = [self.settings.autocast] if self.settings.autocast != "off" else []
+        return [*super().rounds_to(), *mixed, self.in_effect()["float32 products"]]
 
     def upload(self, array: Array, spec: Spec) -> Tensor:
         order = CHANNELS_LAST.get(array.ndim) if self.nhwc and spec.image else None
@@ -138,22 +154,51 @@ class TorchBackend(Backend):
     def prepare(self, seed: int, dtypes: list[str]) -> None:
         torch.manual_seed(seed)
 
+    def on_device(self) -> AbstractContextManager[object]:
+        return self.device if self.on_gpu else nullcontext()
+
+    def device_of(self, tensor: Tensor) -> str | None:
+        return str(tensor.device)
+
     def record_gradients(self, wanted: bool) -> None:
         if not wanted:
             torch.set_grad_enabled(False)
 
     def expression(self, run: Callable[[], Any], scope: dict[str, Any]) -> Callable[[], Any]:
-        return torch.compile(run, fullgraph=True, dynamic=False) if self.settings.compile else run
+        if self.settings.compile:
+            run = torch.compile(run, fullgraph=True, dynamic=False)
+        return self._in_mixed_precision(run)
 
     def torch_model(self, model: Callable[..., Any]) -> Callable[..., Any]:
-        if not self.settings.compile:
-            return model
-        # Past this many sizes of one model, it would quietly run eagerly.
-        torch._dynamo.config.cache_size_limit = torch._dynamo.config.accumulated_cache_size_limit
-        torch._inductor.config.freezing = self.settings.weights == "constant"
-        return torch.compile(model, dynamic=False)
+        if self.settings.compile:
+            # Past this many sizes of one model, it would quietly run eagerly.
+            config = torch._dynamo.config
+            config.cache_size_limit = config.accumulated_cache_size_limit
+            torch._inductor.config.freezing = self.settings.weights == "constant"
+            self._compiled = _Compilation()
+            model = torch.compile(model, dynamic=False, backend=self._compiled)
+        return self._in_mixed_precision(model)
+
+    def _in_mixed_precision(self, call: Callable[..., Any]) -> Callable[..., Any]:
+        """As in training, it covers the forward pass, and the weights stay in their own dtype."""
+        if self.settings.autocast == "off":
+            return call
+        autocast = partial(torch.autocast, self.device.type, getattr(torch, self.settings.autocast))
+
+        def mixed(*args: Any, **kwargs: Any) -> Any:
+            with autocast():
+                result = call(*args, **kwargs)
+                return list(result) if isinstance(result, Iterator) else result
+
+        return mixed
+
+    def after_first_call(self) -> None:
+        if self._compiled and (shortfall := self._compiled.shortfall()):
+            self.notes.append(shortfall)
 
     def build(self, case: Case) -> Layer:
+        if self.settings.autocast != "off":
+            raise Unsupported("autocast is for expr and model; give an operator --dtype")
         step = super().build(case)
         return compose.with_written_gradient(self, case, step, torch.Tensor.contiguous)
 
@@ -311,6 +356,38 @@ class TorchBackend(Backend):
             return partial(torch.tensor, device=self.device)
         dtype = getattr(torch, case.dtype)
         return partial(getattr(torch, case.op), case.size, dtype=dtype, device=self.device)
+
+
+class _Compilation:
+    """Inductor, with a count of what it was given: torch.compile quietly runs the rest eagerly."""
+
+    def __init__(self) -> None:
+        self._graphs, self._earlier_breaks = 0, self._breaks()
+
+    def __call__(self, graph: Any, inputs: Any) -> Any:
+        self._graphs += 1
+        return torch._dynamo.lookup_backend("inductor")(graph, inputs)
+
+    def shortfall(self) -> str | None:
+        breaks = self._breaks() - self._earlier_breaks
+        cause = f" ({next(iter(breaks)).splitlines()[0].rstrip('.')})" if breaks else ""
+        if not self._graphs:
+            return f"torch.compile compiled none of it{cause}, so this is its eager time"
+        if breaks:
+            return f"it was compiled in pieces{cause}, and what lies between them ran eagerly"
+        return None
+
+    @staticmethod
+    def _breaks() -> Counter[str]:
+        counters = torch._dynamo.utils.counters
+        return counters["graph_break"] + counters["unimplemented"]
+
+
+def _allows_tf32() -> bool:
+    matmul, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn
+    if hasattr(cudnn, "conv"):  # from torch 2.9, where reading the older switches can raise
+        return "tf32" in (matmul.fp32_precision, cudnn.conv.fp32_precision)
+    return bool(matmul.allow_tf32 or cudnn.allow_tf32)
 
 
 def _onednn_kernels(run: Callable[[], Tensor]) -> str | None:

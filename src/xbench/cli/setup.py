@@ -10,7 +10,7 @@ from xbench.cli.console import Terminal, say
 from xbench.cli.help import Command, epilog
 from xbench.cli.output import print_report
 from xbench.commands import checkup
-from xbench.commands.planning import catalogue
+from xbench.commands.workers import catalogue
 from xbench.envs.additions import parse_requirement
 from xbench.envs.build import build, common_python, environment_for
 from xbench.envs.recipes import RECIPES

@@ -1,8 +1,7 @@
 """The commands that time: one for each operator, `expr`, `model` and `run`."""
 
 import signal
-from collections.abc import Callable, Iterable
-from contextlib import nullcontext
+from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
@@ -13,15 +12,17 @@ from xbench.analysis.gate import against_baseline
 from xbench.cli import INTERRUPTED, gate, output
 from xbench.cli.console import Terminal, say
 from xbench.cli.help import Command, SectionedOption
-from xbench.commands.bisection import Bisection
+from xbench.commands.heading import layers_of
 from xbench.commands.job import Job
-from xbench.commands.planning import REPEATED, job_of
-from xbench.errors import UsageError, XbenchError
-from xbench.importers.sources import BUILT_IN, path_of
+from xbench.commands.run import dry_run, run
+from xbench.errors import XbenchError
+from xbench.importers.sources import BUILT_IN
+from xbench.measure.kinds import bare_result
 from xbench.ops import OPERATORS, operator
 from xbench.ops.case import PASS, Param, flag
 from xbench.ops.dtypes import EVERY_DTYPE
 from xbench.plan.options import OPTIONS
+from xbench.plan.request import Outputs, parse_request
 from xbench.plan.sweeps import every_param, params_of
 from xbench.plan.targets import DEFAULT_BACKENDS
 from xbench.report import coverage
@@ -29,7 +30,6 @@ from xbench.report.changes import gate_lines
 from xbench.report.records import case_records
 from xbench.report.remarks import MOST_SKIPPED
 from xbench.report.tables import listing_report
-from xbench.results import files
 from xbench.results.document import Document
 
 SWEEPS = (
@@ -108,7 +108,9 @@ def command(name: str) -> click.Command:
 
 
 def _expression_options() -> list[click.Parameter]:
-    inputs = "A seeded tensor, such as x=4096x256, x={n}x256 or i=4K:int64:0..999."
+    inputs = (
+        "A seeded tensor, such as x=4096x256, x={n}x256 or i=4K:int64:0..999, or values: w=[1,2]."
+    )
     dtypes = f"Of the inputs that name none. Any of {', '.join(EVERY_DTYPE)}.  [default: float32]"
     return [
         click.Argument(["arguments"], nargs=-1, required=True, metavar="CODE..."),
@@ -122,7 +124,8 @@ def _expression_options() -> list[click.Parameter]:
 
 def _model_options() -> list[click.Parameter]:
     dim = "The size of a free axis. For a .py file, x:1 is axis 1 of the argument x."
-    inputs = "The values of an ONNX input, such as input_ids=1x128:0..999."
+    inputs = "The values of an ONNX input, such as input_ids=1x128:0..999 or speed=[1.0]."
+    let = "A keyword argument for build() to sweep, such as kernel=3,7,11."
     dtype = "Cast the weights and inputs to float32, float16, bfloat16 or float64."
     backward = "backward is a forward and a backward pass in train mode.  [default: forward]"
     files = click.Path(readable=False)  # for the shell's completion
@@ -130,6 +133,7 @@ def _model_options() -> list[click.Parameter]:
         click.Argument(["arguments"], nargs=-1, required=True, metavar="FILE...", type=files),
         _list_option("batch", "LIST", "The inputs' first axis.  [default: the model's]", "Cases"),
         _list_option("dim", "NAME=LIST", dim, "Cases"),
+        _list_option("let", "NAME=VALUES", let, "Cases"),
         _list_option("input", "NAME=SHAPE[:DTYPE][:LOW..HIGH]", inputs, "Cases"),
         _list_option("dtype", "LIST", dtype, "Cases"),
         _list_option("pass", "LIST", backward, "Cases"),
@@ -189,6 +193,8 @@ def _shared_options(backends: str | None) -> Iterable[SectionedOption]:
             yield _list_option(name, option.metavar, text, option.section)
         else:
             yield SectionedOption(names, metavar=option.metavar, help=text, section=option.section)
+    text = "A package to add on top of each target's interpreter. May be repeated."
+    yield _list_option("with", "REQUIREMENT", text, "Targets")
 
 
 def _output_options() -> list[SectionedOption]:
@@ -205,7 +211,7 @@ def _output_options() -> list[SectionedOption]:
             help="With -b NAME==OLD,NAME==NEW: find the release that changed the time.",
             section="Targets",
         ),
-        option(["--dry-run"], is_flag=True, help="List the cases, and time nothing."),
+        option(["--dry-run", "list_only"], is_flag=True, help="List the cases, and time nothing."),
     ]
 
 
@@ -217,7 +223,7 @@ def _time(
     force: bool,
     resume: bool,
     plot: str | None,
-    dry_run: bool,
+    list_only: bool,
     bisect: bool,
     fail_over: str | None,
     fail_unclear: bool,
@@ -225,93 +231,76 @@ def _time(
     totals: bool = False,
     **flags: Any,
 ) -> int:
-    repeated = {key: flags.pop(f"{key}_", ()) for key in REPEATED}
     given = {
-        key.removesuffix("_"): ",".join(value) if isinstance(value, tuple) else str(value)
+        key.removesuffix("_"): value if isinstance(value, tuple) else [str(value)]
         for key, value in flags.items()
-        if value not in ((), None, False)
+        if value not in (None, False)
     }
-    if resume and save is None:
-        raise UsageError("--resume needs --save FILE, the file to go on with")
-    threshold = gate.threshold(fail_over, fail_unclear)
-    words = _rerun_command(click.get_current_context().obj or [])
+    request = parse_request(
+        name,
+        arguments,
+        given,
+        command=_rerun_command(click.get_current_context().obj or []),
+        outputs=Outputs(save, force, resume, plot),
+        bisect=bisect,
+        fail_over=gate.threshold(fail_over, fail_unclear),
+    )
     terminal = Terminal()
-    job = job_of(name, arguments, given, repeated, words, terminal)
-    if threshold is not None and len(job.targets) == 1 and not job.options.case_axis:
-        raise UsageError(
-            "--fail-over needs a baseline and a rival, as in -b old/kernel.py,kernel.py"
-        )
-    bisection = Bisection(job, resume) if bisect else None
-    if save is not None:
-        inputs = (*map(path_of, () if name == "expr" else arguments), plot)
-        files.check_distinct(save, "--save", inputs, "also the input or the plot")
-        files.check_writable(save, "--save", may_exist=force or resume)
-    output.check_plot(plot)
-    if totals:
-        output.check_totals(form, has_layers=bool(job.plan.layers))
-    for notice in job.notices:
-        say(notice)
-    if dry_run or form not in output.WITH_REMARKS:
-        for reason in job.plan.skipped[:MOST_SKIPPED]:
-            say(f"Skipped: {reason}")
-    if dry_run:
-        if bisection:
-            bisection.announce(terminal)
+
+    def on_plan(job: Job) -> None:
+        if totals:
+            output.check_totals(form, has_layers=bool(job.plan.layers))
+        if list_only or form not in output.WITH_REMARKS:
+            for reason in job.plan.skipped[:MOST_SKIPPED]:
+                say(f"Skipped: {reason}")
+
+    def show(document: Document) -> None:
+        terminal.clear()
+        output.print_document(document, form, totals)
+
+    def show_unfinished(document: Document) -> None:
+        signal.signal(signal.SIGINT, signal.SIG_IGN)  # a second Ctrl-C must not cut the rows
+        show(document)
+
+    if list_only:
+        on_plan(job := dry_run(request, terminal))
         _list_cases(job, form)
         return 0
-    show = partial(output.print_document, form=form, totals=totals)
-    with nullcontext() if save is None else files.reserved(save, "--save", force or resume):
-        document = _run(bisection or job, terminal, show, save, resume)
-    if document is None:
+    try:
+        document = run(request, terminal, on_plan, show_unfinished)
+    except KeyboardInterrupt:
+        terminal.notice("Interrupted.")
         return INTERRUPTED
-    judged = None if threshold is None else against_baseline(document, threshold)
+    finally:
+        terminal.clear()
+    judged = None if request.fail_over is None else against_baseline(document, request.fail_over)
     if judged and judged.cells:
         document.conclusion += gate_lines(judged)
+    for note in document.notes if form not in output.WITH_REMARKS else ():
+        say(note)
     try:
         show(document)
     finally:
         output.write_plot(document, plot)
     if judged and judged.fails(fail_unclear):
         return gate.REGRESSION
-    if judged and document.cases and not judged.cells:
-        raise XbenchError("the baseline has no time, so --fail-over checked nothing")
+    if judged and not judged.cells:
+        raise XbenchError("no cell has a ratio to its baseline, so --fail-over checked nothing")
     return _exit_code(document)
 
 
 def _list_cases(job: Job, form: str) -> None:
-    results, layers = job.cases(), job.layers()
+    results = [bare_result(n, row) for n, group in job.groups().items() for row in group]
+    layers = layers_of(job.plan)
     if job.gpu_plan and job.gpu_plan.groups != job.plan.groups:
         say(CPU_DEFAULTS)
-    for listing in job.listings():
+    for listing in job.plan.listings:
         for sentence in coverage.sentences(listing, layers):
             say(sentence)
     listed = "table" if form == "benchstat" else form
     output.print_any(
         listed, lambda: case_records(results, layers), partial(listing_report, results)
     )
-
-
-def _run(
-    job: Job | Bisection,
-    terminal: Terminal,
-    show: Callable[[Document], None],
-    save: str | None,
-    resume: bool,
-) -> Document | None:
-    """A run that ends early prints the cases that it has. None after Ctrl-C."""
-    try:
-        try:
-            return job.run(terminal, save, resume)
-        finally:
-            terminal.clear()
-    except (KeyboardInterrupt, XbenchError) as error:
-        signal.signal(signal.SIGINT, signal.SIG_IGN)  # a second Ctrl-C must not cut the rows
-        if job.document and job.document.cases:
-            show(job.document)
-        if isinstance(error, XbenchError):
-            raise
-        say("Interrupted.")
-        return None
 
 
 def _exit_code(document: Document) -> int:

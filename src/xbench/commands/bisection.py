@@ -10,17 +10,17 @@ from packaging.version import Version
 
 from xbench.analysis import stats
 from xbench.analysis.grid import Row
-from xbench.commands.job import Job, User
+from xbench.commands.job import Job
+from xbench.commands.workers import User
 from xbench.envs import releases
-from xbench.envs.build import build, needed
+from xbench.envs.build import build, common_python, needed
 from xbench.envs.recipes import RECIPES
 from xbench.envs.store import Environment, cache_folder
 from xbench.errors import UsageError, XbenchError
-from xbench.plan.targets import Target
+from xbench.plan.columns import Column
 from xbench.report import words
 from xbench.results import files
 from xbench.results.document import Document, Interval, Result
-from xbench.results.privacy import without_home
 
 EXAMPLE = "-b onnxruntime==1.18.0,onnxruntime==1.22.0"
 ONE_CASE_SECONDS = 12.0  # at most, as a run ends once its verdicts are clear
@@ -49,10 +49,10 @@ class Change(NamedTuple):
 class Bisection:
     """It is run as a Job is. Making one checks the input, and installs nothing."""
 
-    def __init__(self, job: Job, resume: bool) -> None:
-        self._job, self._target = job, job.targets[0]
-        self._backend, self._may_install = self._target.backend, not job.options.no_install
-        self._releases = _ends(job, resume)  # those still in question, oldest first
+    def __init__(self, job: Job) -> None:
+        self._job, self._column = job, job.columns[0]
+        self._backend, self._may_install = self._column.target.backend, not job.options.no_install
+        self._releases = _ends(job)  # those still in question, oldest first
         self._skipped: list[str] = []
         self._elsewhere: list[Change] = []  # clear changes in the halves that were not followed
         self._built: list[Environment] = []  # only these are ever removed
@@ -69,9 +69,11 @@ class Bisection:
         with user.waiting(f"Listing the releases of {backend}"):
             between = lister(backend, old, new)
         self._releases, steps = [old, *between, new], ceil(log2(len(between) + 1))
-        builds = self._lacks(old) + self._lacks(new) + min(steps, sum(map(self._lacks, between)))
+        lacking = {version for version in self._releases if self._lacking(version)}
+        builds = len(lacking & {old, new}) + min(steps, len(lacking - {old, new}))
         found = words.counted(len(between), "release" if self._may_install else "installed release")
-        found += f" ({', '.join(between)}), so up to {words.counted(steps, 'step')}" * bool(between)
+        if between:
+            found += f" ({', '.join(between)}), so up to {words.counted(steps, 'step')}"
         user.notice(f"Between {backend} {old} and {new}: {found}.")
         if builds:
             user.notice(
@@ -102,12 +104,15 @@ class Bisection:
         document = self._time(self._range, user)
         # Both default to what is available, which must not change between the steps.
         pinned = {name: document.targets[0].settings[name] for name in ("device", "threads")}
-        self._target = replace(self._target, settings=self._target.settings | pinned)
+        target = replace(self._column.target, settings=self._column.target.settings | pinned)
+        self._column = replace(self._column, target=target)
         followed = _most_changed(document)
         case, overall = _case(document, followed), self._change(document, followed.group)
         if not overall.is_clear:
-            advice = " To resolve a smaller change, raise --max-time." * (overall.verdict != "same")
-            document.conclusion = [f"Nothing to bisect in {case}. {overall}.{advice}"]
+            answer = f"Nothing to bisect in {case}. {overall}."
+            if overall.verdict != "same":
+                answer += " To resolve a smaller change, raise --max-time."
+            document.conclusion = [answer]
             return document
         steps = [f"Bisecting {case}. {overall}."]
         user.notice(steps[0])
@@ -118,7 +123,7 @@ class Bisection:
         if len(steps) > 1:  # a run of its own, which the choice of halves cannot have inflated
             document = self._time(self._range, user)
         last = self._change(document, followed.group)
-        document.notes += map(without_home, steps)
+        document.notes += map(self._job.privacy.text, steps)
         document.conclusion = list(self._answer(document, overall, last))
         return document
 
@@ -137,7 +142,8 @@ class Bisection:
             return self._skip(middle, "; ".join([own.status, *own.notes]))
         halves = Change(old, middle, before.ratio.inverse()), Change(middle, new, after.ratio)
         other, larger = sorted(halves, key=lambda h: log(h.ratio.value) * log(overall.ratio.value))
-        self._elsewhere += [other] * other.is_clear
+        if other.is_clear:
+            self._elsewhere.append(other)
         self._releases = self._releases[: at + 1] if larger is halves[0] else self._releases[at:]
         return f"Step {number}. {halves[0]}; {halves[1]}."
 
@@ -150,7 +156,7 @@ class Bisection:
         old, new = document.targets
         pair = f"{self._backend} {last.old} and {last.new}: {words.judged(last.ratio)}"
         if last.verdict == overall.verdict:
-            whole = f" The whole range is {words.judged(overall.ratio)}." * (last != overall)
+            whole = "" if last == overall else f" The whole range is {words.judged(overall.ratio)}."
             yield f"The time changed between {pair}.{whole}"
         else:
             yield (
@@ -182,8 +188,8 @@ class Bisection:
 
     def _time(self, versions: Sequence[str], user: User, group: int | None = None) -> Document:
         """Every case or one, as if the user had named these releases."""
-        for version in filter(self._lacks, versions):
-            environment = Environment(self._backend, version)
+        minor = common_python([(self._backend, x) for x in versions], self._may_install)
+        for environment in filter(None, (self._lacking(version, minor) for version in versions)):
             if not environment.marker.exists():  # a damaged one is rebuilt, and stays the user's
                 self._built.append(environment)
             build(environment, user)
@@ -191,23 +197,26 @@ class Bisection:
         if group is not None or len(job.plan.groups) == 1:
             options = replace(options, max_time=options.max_time or ONE_CASE_SECONDS)
         options = replace(options, explain=options.explain and group is None)
-        targets = [self._at(version) for version in versions]
-        return replace(job, options=options, targets=targets, only=group).run(user)
+        columns = [self._at(version) for version in versions]
+        return replace(job, options=options, columns=columns, only=group).run(user)
 
-    def _lacks(self, version: str) -> bool:
-        """With --no-install, the run itself says what it lacks."""
-        environment = needed(self._backend, version)
-        return self._may_install and environment is not None and not environment.ready
+    def _lacking(self, version: str, minor: str | None = None) -> Environment | None:
+        """The environment to build for a release. With --no-install, the run says what it lacks."""
+        environment = needed(self._backend, version, minor)
+        return environment if self._may_install and environment and not environment.ready else None
 
     def _remove_unneeded(self) -> None:
         for environment in self._built:
             if environment.version not in self._range and environment.marker.exists():
                 environment.remove()
 
-    def _at(self, version: str) -> Target:
+    def _at(self, version: str) -> Column:
         """The column on another release. It keeps its settings, and its code or file."""
-        label = self._target.label.replace(f"=={self._target.version}", f"=={version}", 1)
-        return replace(self._target, version=version, label=label, name=self._target.name and label)
+        target = self._column.target
+        label = target.label.replace(f"=={target.version}", f"=={version}", 1)
+        return replace(
+            self._column, label=label, target=replace(target, version=version, label=label)
+        )
 
 
 def _most_changed(document: Document) -> Result:
@@ -231,16 +240,16 @@ def _case(document: Document, result: Result) -> str:
     """By its name and shape, and by whatever else tells it from the others."""
     row, cases = Row.of(result), document.cases
     varying = [n for n in row.display.beside if len({case.params.get(n) for case in cases}) > 1]
-    choice = f"which changed most of {len(cases)} cases" * (len(cases) > 1)
+    choice = f"which changed most of {len(cases)} cases" if len(cases) > 1 else ""
     return ", ".join(filter(None, [words.layer_name(row), words.named(row, varying), choice]))
 
 
-def _ends(job: Job, resume: bool) -> list[str]:
+def _ends(job: Job) -> list[str]:
     """The two releases that the command names, the older first."""
     one, other = job.targets[0], job.targets[-1]
-    if resume:
+    if job.request.outputs.resume:
         raise UsageError("--bisect has nothing to --resume; name the range that it had reached")
-    if len({t.name or t.label for t in job.targets}) < len(job.targets):
+    if len(job.targets) < len(job.columns):
         raise UsageError("--bisect follows one code or file; give only one, or bisect each in turn")
     if not (
         len(job.targets) == 2 and one.backend == other.backend and one.version and other.version
@@ -249,7 +258,8 @@ def _ends(job: Job, resume: bool) -> list[str]:
             f"--bisect needs two releases of one framework, such as {EXAMPLE}, "
             "and one value each of --threads, --device and --layout"
         )
-    if (one.settings, one.env, one.params) != (other.settings, other.env, other.params):
+    alike = replace(other, version=one.version, label=one.label) == one
+    if not alike or job.columns[0].params != job.columns[1].params:
         raise UsageError("--bisect: the targets differ in more than the release; set both alike")
     if not all(t.label.startswith(f"{t.backend}=={t.version}") for t in job.targets):
         raise UsageError("--bisect names each target by its release; remove label=")

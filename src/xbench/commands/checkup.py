@@ -2,26 +2,25 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import closing
 from dataclasses import replace
 from typing import Literal
 
 import psutil
 
 from xbench import __version__
-from xbench.commands.job import User, backend_sources
-from xbench.commands.planning import catalogue, operator_job, sources_job
+from xbench.commands.planning import job_of
+from xbench.commands.workers import User, catalogue, untimed_pool
 from xbench.envs.build import needed
 from xbench.envs.recipes import RECIPES
 from xbench.envs.store import cache_folder
 from xbench.errors import XbenchError
 from xbench.ops.case import Case
+from xbench.plan.request import parse_request
 from xbench.plan.targets import parse_targets
 from xbench.runtime import machine
 from xbench.runtime.connection import Fault
-from xbench.runtime.host import Host
-from xbench.runtime.placement import Placement, default_threads
-from xbench.runtime.pool import LiveTarget, NoSuchDevice, WorkerPool
+from xbench.runtime.placement import default_threads
+from xbench.runtime.pool import LiveTarget, NoSuchDevice
 from xbench.worker.protocol import TimeByEvents
 
 SUITE = "quick"  # one case of each family
@@ -44,7 +43,7 @@ def on_machine() -> Iterator[Finding]:
     if found.gpus:
         yield "ok", f"GPUs: {', '.join(found.gpus)}"
     else:
-        yield "note", "nvidia-smi shows no GPU, so --device auto runs on the CPU"
+        yield "note", "NVIDIA's driver shows no GPU, so --device auto runs on the CPU"
     yield "ok", f"environments go in {cache_folder()}; XBENCH_CACHE_DIR changes that"
 
 
@@ -56,16 +55,15 @@ def on_backend(spec: str, device: str | None, user: User) -> Iterator[Finding]:
         return
     [target] = parse_targets(spec, catalogue())
     target = replace(target, settings=target.settings | {"device": device or "auto"})
-    pool = WorkerPool(Host(), user, backend_sources(), Placement(default_threads()))
     try:
-        with closing(pool):
+        with untimed_pool(user, may_install=False) as pool:
             pool.start([target])
-            [live], [described] = pool.targets, pool.described
+            [live] = pool.targets
             own = target.python or "xbench's own interpreter"
             home = live.environment.folder if live.environment else own
-            where = f"{live.device} {described.gpu or ''}".strip()
-            python = f"Python {described.python}, {home}"
-            yield "ok", f"{target.label} {described.version} runs on {where} ({python})"
+            where = f"{live.device} {live.gpu or ''}".strip()
+            python = f"Python {live.loaded.python}, {home}"
+            yield "ok", f"{target.label} {live.loaded.version} runs on {where} ({python})"
             yield from (("note", note) for note in pool.notes)
             for level, text in _on_device(spec, live, user) if device else ():
                 yield level, f"{target.label}: {text}"
@@ -75,10 +73,10 @@ def on_backend(spec: str, device: str | None, user: User) -> Iterator[Finding]:
 
 def _on_device(spec: str, live: LiveTarget, user: User) -> Iterator[Finding]:
     device = live.device
-    given = {"backend": spec, "device": device, "no_install": "on"}
-    outputs = sources_job([SUITE], given | {"max_time": "1ms"}).run(user)
-    sizes = {"size": CPU_SIZES if device == "cpu" else CARD_SIZES, "max_time": "1"}
-    job = operator_job("matmul", given | sizes)
+    given = {"backend": [spec], "device": [device], "no_install": ["on"]}
+    outputs = job_of(parse_request("run", [SUITE], given | {"max_time": ["1ms"]}), user).run(user)
+    sizes = {"size": [CPU_SIZES if device == "cpu" else CARD_SIZES], "max_time": ["1"]}
+    job = job_of(parse_request("matmul", [], given | sizes), user)
     products = job.run(user)
     for result, cell in (*outputs.cells(), *products.cells()):
         if cell.status not in ("ok", "unsupported"):
@@ -94,7 +92,7 @@ def _on_device(spec: str, live: LiveTarget, user: User) -> Iterator[Finding]:
     growth = f"8 times the work takes {large / small:.1f} times as long"
     yield "ok" if large >= LEAST_GROWTH * small else "broken", f"{growth} ({large:.3g} ms)"
     if device != "cpu":
-        yield _on_events(live, job.plan.groups[-1][0], large)
+        yield _on_events(live, [*job.plan.operator_cases()][-1], large)
 
 
 def _on_events(live: LiveTarget, case: Case, ms: float) -> Finding:

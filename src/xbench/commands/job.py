@@ -1,138 +1,178 @@
-"""One timing command, from a finished plan to its document. The CLI and the Python API share it."""
+"""One timing command, from a finished plan to its document."""
 
-import hashlib
 import os
-from collections.abc import Callable
+from collections.abc import Mapping
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, field
-from datetime import datetime, timezone
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import Protocol
+from tempfile import mkdtemp
 
-from msgspec import structs
-
-from xbench import __version__, backends
 from xbench.analysis import setups
-from xbench.envs import build
+from xbench.commands import heading, outputs, preparing
+from xbench.commands.builder import Builder, building_target
+from xbench.commands.preparing import Prepared
+from xbench.commands.workers import User, backend_sources
 from xbench.errors import UsageError
-from xbench.measure.cells import Context
+from xbench.measure.cells import Context, WindowCell, WindowGroup
 from xbench.measure.explain import measure_limits
-from xbench.measure.outcome import bare_result
 from xbench.measure.scheduler import Scheduler
+from xbench.ops.case import Case
+from xbench.plan.columns import Column
 from xbench.plan.groups import Group, Plan
 from xbench.plan.options import Options
+from xbench.plan.request import Request
 from xbench.plan.targets import Target
 from xbench.results import files
-from xbench.results.document import Document, Layer, Listing, Machine, Method, Result
+from xbench.results.document import Document
 from xbench.results.journal import Journal
-from xbench.results.privacy import without_home
+from xbench.results.privacy import Privacy
 from xbench.runtime import machine
 from xbench.runtime.host import Host
 from xbench.runtime.lock import CoreLock
-from xbench.runtime.placement import Placement, placed
-from xbench.runtime.pool import WorkerPool
-
-
-class User(build.User, Protocol):
-    def progress(self, done: float, total: int) -> None: ...
-
-
-def backend_sources() -> dict[str, str]:
-    return {name: f"xbench.backends.{name}" for name in backends.BUILT_IN} | backends.registered()
+from xbench.runtime.placement import placed
+from xbench.runtime.pool import LiveTarget, WorkerPool
+from xbench.workloads.cases import (
+    ExpressionRow,
+    ExpressionWork,
+    ModelRow,
+    ModelWork,
+    PythonModel,
+    Row,
+    Work,
+)
 
 
 @dataclass
 class Job:
-    command: list[str]
-    options: Options
-    targets: list[Target]  # the columns
+    request: Request
+    options: Options  # the request's, over those of a suite
+    columns: list[Column]
     plan: Plan
     gpu_plan: Plan | None = None  # in its place, if every target turns out to run on a GPU
     notices: list[str] = field(default_factory=list)  # about the input
+    python_models: list[PythonModel] = field(default_factory=list)  # these are yet to be prepared
+    onnx_files: dict[str, Prepared] = field(default_factory=dict)
+    onnx_axes: list[str] = field(default_factory=list)  # those of theirs that --dim may name
     only: int | None = None  # the one group to time
-    # Readies what the targets that did start will need, and returns notes for the document.
-    prepare: Callable[[list[Target], User], list[str]] | None = None
     # It holds the finished cases, whatever ends the run.
     document: Document | None = field(default=None, init=False)
+
+    @property
+    def targets(self) -> list[Target]:
+        return list({column.target.label: column.target for column in self.columns}.values())
+
+    @property
+    def privacy(self) -> Privacy:
+        return Privacy(target.env for target in self.targets)
 
     def groups(self) -> dict[int, Group]:
         share = self.plan.share(self.options.shard)
         return share if self.only is None else {self.only: share[self.only]}
 
-    def cases(self) -> list[Result]:
-        return [bare_result(n, case) for n, group in self.groups().items() for case in group]
-
-    def layers(self) -> list[Layer]:
-        return [
-            Layer(x.name, x.count, x.group, x.variant, without_home(x.listing), x.swept)
-            for x in self.plan.layers
-        ]
-
-    def listings(self) -> list[Listing]:
-        return [structs.replace(x, name=without_home(x.name)) for x in self.plan.listings]
+    def rows(self) -> list[Row]:
+        return [row for group in self.groups().values() for row in group]
 
     def run(self, user: User, save: str | None = None, resume: bool = False) -> Document:
         earlier = files.read(save) if save and resume and os.path.exists(save) else None
-        hardware, notice = machine.describe(), cache(user.notice)  # each notice is said once
+        privacy, hardware, targets = self.privacy, machine.describe(), self._resuming(earlier)
+        notice = cache(lambda text: user.notice(privacy.text(text)))  # each is said once
         with ExitStack() as stack:
             host, lock = stack.enter_context(closing(Host())), CoreLock(notice)
             with lock.turn():  # another xbench's turn is no reason to take fewer threads
-                placement = stack.enter_context(placed(host, self.targets, earlier, notice))
-            pool = stack.enter_context(closing(self._pool(host, user, placement)))
+                placement = stack.enter_context(placed(host, targets, earlier, notice))
+            backward = any(row.backward for row in self.rows())
+            may_install = not self.options.no_install
+            pool = WorkerPool(host, user, backend_sources(), placement, may_install, backward)
+            stack.callback(pool.close)
             with user.waiting("Starting the workers"):
-                pool.start(self.targets)
-            if self.prepare:
-                pool.notes += self.prepare([live.target for live in pool.targets], user)
+                pool.start(targets)
+            columns = self._live_columns(pool)
             if self.gpu_plan and all(live.device != "cpu" for live in pool.targets):
                 self.plan = self.gpu_plan
-            if self.options.explain and not earlier:
-                with user.waiting("Measuring this machine's limits"), lock.turn():
-                    measure_limits(pool)
-            document = self._heading(pool, hardware)
+            with lock.turn():
+                models = self._prepare(pool, columns, user)
+                if self.options.explain and not earlier:
+                    with user.waiting("Measuring this machine's limits"):
+                        measure_limits(pool.targets)
+                document = heading.new_document(self, pool, columns, models, hardware)
+            document = privacy.cleaned(document)
             if earlier and (obstacles := setups.obstacles_to_resuming(earlier, document)):
                 raise UsageError(f"cannot resume {save}: {'; '.join(obstacles)}")
             self.document = document = earlier.without_failures() if earlier else document
             journal = stack.enter_context(closing(Journal(document, save)))
-            scratch = Path(stack.enter_context(TemporaryDirectory(prefix="xbench-")))
-            done, context = document.groups(), Context(host, self.options, notice, scratch)
-            Scheduler(context, pool.targets, lock, journal, user.progress).measure(
-                {number: group for number, group in self.groups().items() if number not in done}
-            )
+            Scheduler(
+                Context(host, self.options, notice),
+                pool.targets,
+                lock,
+                lambda results: journal.add(list(map(privacy.cleaned, results))),
+                user.progress,
+            ).measure(self._cells(document, columns, models, pool.folder))
             document.complete = True
         return document
 
-    def _pool(self, host: Host, user: User, placement: Placement) -> WorkerPool:
-        backward = any(case.backward for group in self.plan.groups for case in group)
-        may_install = not self.options.no_install
-        return WorkerPool(host, user, backend_sources(), placement, may_install, backward)
-
-    def _heading(self, pool: WorkerPool, hardware: Machine) -> Document:
-        options, plan = self.options, self.plan
-        cases = [[sorted(case.params.items()) for case in group] for group in plan.groups]
-        identity = repr(([group[0].operator for group in plan.groups], cases, plan.layers))
-        return Document(
-            xbench=__version__,
-            command=list(map(without_home, self.command)),
-            started=datetime.now(timezone.utc).isoformat(timespec="seconds"),
-            machine=hardware,
-            method=Method(
-                options.sync,
-                options.precision,
-                options.max_time,
-                options.seed,
-                plan.versus,
-                options.best,
-                options.explain,
-            ),
-            plan=hashlib.sha256(identity.encode()).hexdigest()[:16],
-            shard=options.shard,
-            planned=len(self.groups()),
-            targets=pool.described,
-            left_out={label: without_home(why) for label, why in pool.left_out.items()},
-            layers=self.layers(),
-            listings=self.listings(),
-            skipped=plan.skipped,
-            notes=list(dict.fromkeys(map(without_home, pool.notes))),
+    def _resuming(self, earlier: Document | None) -> list[Target]:
+        """The targets. One that names no allocator goes on with the one that the file has."""
+        saved = (
+            {x.own_label: x.settings.get("allocator") for x in earlier.targets} if earlier else {}
         )
+        return [
+            replace(target, settings={"allocator": allocator} | target.settings)
+            if (allocator := saved.get(self.privacy.text(target.label))) == "keep"
+            else target
+            for target in self.targets
+        ]
+
+    def _live_columns(self, pool: WorkerPool) -> list[tuple[Column, LiveTarget]]:
+        """Without those of a default target that could not run."""
+        lives = {live.target.label: live for live in pool.targets}
+        return [(x, lives[x.target.label]) for x in self.columns if x.target.label in lives]
+
+    def _prepare(
+        self, pool: WorkerPool, columns: list[tuple[Column, LiveTarget]], user: User
+    ) -> dict[str, Prepared]:
+        """Each model, by its name."""
+        models = dict(self.onnx_files)
+        rows = [row for row in self.rows() if isinstance(row, ModelRow)]
+        exports = any(live.loaded.model_format == "onnx" for live in pool.targets)
+        target = building_target(self.targets, self.request.requirements, exports)
+        with closing(Builder(pool, target, user, self.options.timeout)) as builder:
+            for source in self.python_models:
+                runners = [live for column, live in columns if column.model == source.name]
+                folder = Path(mkdtemp(dir=pool.folder))
+                models[source.name] = preparing.prepare_python(
+                    source, rows, builder, runners, folder, self.onnx_axes
+                )
+        read = [file for model in models.values() for file in model.files]
+        read += [file for live in pool.targets for file in live.loaded.files]
+        outputs.refuse_to_replace(self.request.outputs, read)
+        return models
+
+    def _cells(
+        self,
+        document: Document,
+        columns: list[tuple[Column, LiveTarget]],
+        models: Mapping[str, Prepared],
+        folder: Path,
+    ) -> list[WindowGroup]:
+        """Of the groups that the document lacks."""
+
+        def cells(row: Row) -> list[WindowCell]:
+            return [WindowCell(row, x, live, _work(row, x, models), folder) for x, live in columns]
+
+        done, by_case = document.groups(), bool(self.options.case_axis)
+        return [
+            WindowGroup(number, list(map(cells, group)), by_case)
+            for number, group in self.groups().items()
+            if number not in done
+        ]
+
+
+def _work(row: Row, column: Column, models: Mapping[str, Prepared]) -> Work:
+    if isinstance(row, Case):
+        return row
+    if isinstance(row, ExpressionRow):
+        assert column.code
+        return ExpressionWork(row, column.code)
+    assert column.model
+    return ModelWork(row, models[column.model].rows[row])

@@ -1,82 +1,70 @@
-"""From what the user typed to a job. All input is checked here, before any framework loads."""
+"""From a request to a job. All input is checked here, before anything is timed."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+import os
+from contextlib import closing
+from dataclasses import replace
 
-from xbench import backends
-from xbench.commands.job import Job, User
+from xbench.commands import outputs
+from xbench.commands.builder import Builder, building_target
+from xbench.commands.job import Job
+from xbench.commands.preparing import prepare_onnx
+from xbench.commands.workers import User, catalogue, untimed_pool
+from xbench.envs import additions
 from xbench.errors import UsageError
-from xbench.importers.sources import read_sources
-from xbench.importers.torch.capture import capture
+from xbench.importers.models import MODEL, check_dims, python_model
+from xbench.importers.sources import path_of, read_sources, refuse_pickle
+from xbench.plan.columns import GRAPH_RUNTIMES, Column, plain_columns
 from xbench.plan.expressions import expression_columns, expression_plan
 from xbench.plan.groups import make_plan, unused_options
-from xbench.plan.options import Options
-from xbench.plan.sweeps import Source, Sweep, parse_given
-from xbench.plan.targets import Catalogue, plan_targets
+from xbench.plan.models import model_columns, model_plan
+from xbench.plan.request import Expressions, Models, Request, Sources
+from xbench.plan.sweeps import Source, Sweep
+from xbench.plan.targets import plan_targets
 from xbench.report.records import FIELDS
 from xbench.runtime import machine
-
-Given = Mapping[str, str]  # the options, by name
-Repeated = Mapping[str, Sequence[str]]  # those whose values cannot be joined by commas
-REPEATED = ("input", "let", "setup")
+from xbench.workloads.cases import ModelRow
 
 
-def catalogue() -> Catalogue:
-    return {**backends.BUILT_IN, **dict.fromkeys(backends.registered())}
-
-
-def job_of(
-    name: str,
-    arguments: Sequence[str],
-    given: Given,
-    repeated: Repeated,
-    command: Sequence[str],
-    user: User,
-) -> Job:
-    """`name` is that of a timing command."""
-    if name == "run":
-        job = sources_job(arguments, given, command, user)
-    elif name == "expr":
-        job = expression_job(arguments, given, repeated, command)
-    elif name == "model":
-        from xbench.commands.model import model_job  # onnx is slow to import
-
-        job = model_job(arguments, given, repeated["input"], command, catalogue())
-    else:
-        job = operator_job(name, given, command)
-    if (axis := job.options.versus) and not job.options.case_axis and len(job.targets) == 1:
-        raise UsageError(f"--versus {axis} needs two or more values; list them with --{axis}")
+def job_of(request: Request, user: User) -> Job:
+    """Only `run` with a .py file runs any of the user's code, as its layers are the cases."""
+    for requirement in request.requirements:
+        additions.parse_requirement(requirement)
+    match request.subject:
+        case Sweep() as sweep:
+            job = _sweeps_job(request, Source([sweep]), list(sweep.given))
+        case Sources() as sources:
+            job = _sweeps_job(request, _read(request, sources, user), list(sources.overrides))
+        case Expressions() as expressions:
+            job = _expressions_job(request, expressions)
+        case Models() as models:
+            job = _models_job(request, models)
+    outputs.check(request, job.targets)
+    if len(job.columns) == 1 and not job.options.case_axis:
+        if axis := job.options.versus:
+            raise UsageError(f"--versus {axis} needs two or more values; list them with --{axis}")
+        if request.fail_over is not None:
+            raise UsageError(
+                "--fail-over needs a baseline and a rival, as in -b old/kernel.py,kernel.py"
+            )
     return job
 
 
-def operator_job(name: str, given: Given, command: Sequence[str] = ()) -> Job:
-    return _job(Source([Sweep(name, parse_given(name, given))]), given, command)
+def _with_packages(
+    columns: list[Column], requirements: tuple[str, ...], but_for: tuple[str, ...] = ()
+) -> list[Column]:
+    """Each target gets the packages, but for those of the named backends. Its own come last."""
+    return [
+        column
+        if (target := column.target).backend in but_for
+        else replace(
+            column, target=replace(target, requirements=requirements + target.requirements)
+        )
+        for column in columns
+    ]
 
 
-def sources_job(
-    names: Sequence[str], given: Given, command: Sequence[str] = (), user: User | None = None
-) -> Job:
-    """The suites, lists and models of `run`. A model's .py file is run now, and needs a `user`."""
-
-    def record(request: dict[str, Any]) -> dict[str, Any]:
-        assert user
-        options = Options.parse(given)
-        return capture(request, plan_targets(options, catalogue()), options, user)
-
-    return _job(read_sources(names, given, catalogue(), record), given, command)
-
-
-def expression_job(
-    codes: Sequence[str], given: Given, repeated: Repeated, command: Sequence[str] = ()
-) -> Job:
-    options, inputs, lets = Options.parse(given), repeated["input"], repeated["let"]
-    columns = expression_columns(codes, repeated["setup"], options, catalogue())
-    plan = expression_plan(inputs, lets, given, options, columns, reserved=FIELDS)
-    return Job(list(command), options, columns, plan)
-
-
-def _job(source: Source, given: Given, command: Sequence[str]) -> Job:
-    options = Options.parse({**source.options, **given})
+def _sweeps_job(request: Request, source: Source, given: list[str]) -> Job:
+    options = request.options.over(source.options)
     targets = plan_targets(options, catalogue())
     devices = {target.settings["device"] for target in targets}
     # With a CPU among the devices the defaults are a CPU's: a GPU's would take minutes.
@@ -84,4 +72,73 @@ def _job(source: Source, given: Given, command: Sequence[str]) -> Job:
     may_find_gpu = "auto" in devices and "cpu" not in devices and machine.may_have_gpu()
     gpu_plan = make_plan(source, options, cuda=True) if may_find_gpu else plan
     notices = [*source.notices, *unused_options(given, source, plan)]
-    return Job(list(command), options, targets, plan, gpu_plan, notices)
+    columns = _with_packages(plain_columns(targets), request.requirements)
+    return Job(request, options, columns, plan, gpu_plan, notices)
+
+
+def _read(request: Request, sources: Sources, user: User) -> Source:
+    options, targets = request.options, plan_targets(request.options, catalogue())
+    outputs.check(request, targets)
+    requirements = request.requirements + _declared(sources.names)
+    targets = [x.target for x in _with_packages(plain_columns(targets), requirements)]
+    target = building_target(targets, requirements, exports=False)
+    with (
+        untimed_pool(user, may_install=not options.no_install) as pool,
+        closing(Builder(pool, target, user, options.timeout)) as builder,
+    ):
+        return read_sources(sources, catalogue(), builder.record)
+
+
+def _declared(names: list[str]) -> tuple[str, ...]:
+    """The packages that the models among these names ask for."""
+    models = filter(None, (python_model(name, path_of(name)) for name in names))
+    paths = [model.path for model in models if os.path.isfile(model.path)]
+    return tuple(requirement for path in paths for requirement in additions.declared_in(path))
+
+
+def _expressions_job(request: Request, asked: Expressions) -> Job:
+    columns = expression_columns(asked, request.options, catalogue())
+    plan = expression_plan(asked, request.options, columns, reserved=FIELDS)
+    return Job(request, request.options, _with_packages(columns, request.requirements), plan)
+
+
+def _models_job(request: Request, asked: Models) -> Job:
+    from xbench.importers.onnx.whole import OnnxFile, share_vocabulary  # onnx is slow to import
+
+    listed = list(map(_model_name, asked.names))
+    names = list(dict.fromkeys(listed))
+    sources = list(filter(None, (python_model(name, path_of(name)) for name in names)))
+    is_onnx = {name: name not in [source.name for source in sources] for name in names}
+    graphs = [OnnxFile(os.path.abspath(path_of(name)), name) for name in filter(is_onnx.get, names)]
+    if asked.inputs and not graphs:
+        raise UsageError("--input is for an ONNX file; a .py file's function gives its own inputs")
+    if asked.lets and not sources:
+        raise UsageError("--let is for a .py file's build(); an ONNX file takes --dim and --input")
+    axes = [axis for graph in graphs for axis in graph.inputs.free]
+    if not sources:
+        check_dims(asked.sizes.dims, axes, ", ".join(names))
+    columns = model_columns(listed, is_onnx, request.options, catalogue())
+    plan = model_plan(asked, request.options, len(columns) > 1, reserved=FIELDS)
+    # Packages are for the code that builds a model, which a graph runtime never runs.
+    request = replace(request, requirements=request.requirements + _declared(names))
+    columns = _with_packages(columns, request.requirements, GRAPH_RUNTIMES if sources else ())
+    job = Job(request, request.options, columns, plan, python_models=sources, onnx_axes=axes)
+    rows = [row for group in plan.groups for row in group if isinstance(row, ModelRow)]
+    share_vocabulary(graphs)
+    for graph in graphs:
+        others = {name for other in graphs for name in other.input_dtypes} - {*graph.input_dtypes}
+        own = [text for text in asked.inputs if text.partition("=")[0].strip() not in others]
+        job.onnx_files[graph.name] = prepare_onnx(graph, rows, own)
+    return job
+
+
+def _model_name(name: str) -> str:
+    refuse_pickle(name)
+    if not MODEL.fullmatch(name):
+        raise UsageError(
+            f"{name} is no model that xbench knows. Give an .onnx file, or a .py file whose "
+            "build() returns the model and its inputs"
+        )
+    if not os.path.isfile(path_of(name)):
+        raise UsageError(f"there is no file {path_of(name)}")
+    return os.path.normpath(name)

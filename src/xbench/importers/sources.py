@@ -3,17 +3,17 @@
 import os
 import re
 import shlex
-from collections.abc import Mapping, Sequence
 from itertools import chain
 from pathlib import Path
 
 from xbench.errors import UsageError, suggest
 from xbench.importers import models
-from xbench.importers.models import MODEL, Capture
+from xbench.importers.models import MODEL, Recorder
 from xbench.importers.onednn import benchdnn, log
 from xbench.importers.table.reader import find_header, read_table
 from xbench.importers.text import text_blocks
 from xbench.plan import overrides, syntax
+from xbench.plan.request import Sources
 from xbench.plan.suites import read_suite
 from xbench.plan.sweeps import Source
 from xbench.plan.targets import Catalogue
@@ -64,19 +64,16 @@ def refuse_pickle(name: str) -> None:
         raise UsageError(HOW_TO_LOAD.format(name=name, load=PICKLED[suffix].format(path)))
 
 
-def read_sources(
-    names: Sequence[str], given: Mapping[str, str], catalogue: Catalogue, capture: Capture
-) -> Source:
-    """`given` holds the command line's options, by name. Several sources are designs to compare."""
-    dims, shown = models.parse_dims(given.get("dim")), " or ".join(names)
+def read_sources(asked: Sources, catalogue: Catalogue, record: Recorder) -> Source:
+    """Several sources are designs to compare."""
+    names, shown = asked.names, " or ".join(asked.names)
     for name in names:
         if name != "-" and not os.path.exists(path_of(name)):
             raise UsageError(f"'{name}' is no file and no suite. {suggest(name.lower(), BUILT_IN)}")
     sources: list[Source] = []
     for name in names:
         if MODEL.fullmatch(name):
-            sizes = models.sizes(name, given.get("batch"), dims)
-            sources.append(models.read_model(name, path_of(name), sizes, capture))
+            sources.append(models.read_model(name, path_of(name), asked.sizes, record))
         else:
             sources += _read_file(
                 path_of(name), "standard input" if name == "-" else name, catalogue
@@ -85,8 +82,8 @@ def read_sources(
             sources[-1].notices = []
         if len(names) > 1 and not sources[-1].listings:
             raise UsageError(f"{name} is a suite, which has no total to compare; run it alone")
-    models.check_dims(dims, [dim for source in sources for dim in source.dims], shown)
-    overrides.apply(given, sources, shown)
+    models.check_dims(asked.sizes.dims, [dim for source in sources for dim in source.dims], shown)
+    overrides.apply(asked.overrides, sources, shown)
     return _joined(sources) if sources[0].listings else sources[0]
 
 

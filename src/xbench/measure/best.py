@@ -20,7 +20,7 @@ def with_best_settings(cell: WindowCell, context: Context) -> WindowCell:
     with suppress(Fault):
         changes = [] if cell.fault else live.ask(Alternatives(cell.work), options.timeout)
     rivals = [
-        WindowCell(cell.case, live, each)
+        WindowCell(cell.row, cell.column, live, cell.work, cell.folder, each)
         for each in changes
         if not each.keys() & live.target.settings.keys()
     ]

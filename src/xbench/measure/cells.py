@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import count
 from math import inf
 from pathlib import Path
@@ -12,15 +12,16 @@ from typing import Any
 
 from xbench.analysis import estimator
 from xbench.analysis.estimator import Estimate, Visit
-from xbench.ops.case import Case
+from xbench.measure import kinds
+from xbench.plan.columns import Column
 from xbench.plan.options import Options
 from xbench.runtime import machine
 from xbench.runtime.connection import Fault
 from xbench.runtime.host import Host
 from xbench.runtime.pool import LiveTarget
 from xbench.runtime.processes import Process
-from xbench.worker.protocol import Calibration, Sample, Samples, Start
-from xbench.workloads.kinds import definition
+from xbench.worker.protocol import Calibration, MeasureRounding, Sample, Samples, Start
+from xbench.workloads.cases import Row, Work
 
 LONG_STEP = 15.0  # seconds; a case takes a dozen such steps
 ROUNDS_PER_SLOW_START = 2
@@ -36,22 +37,22 @@ class Context:
     host: Host
     options: Options
     notice: Callable[[str], None]
-    scratch: Path
-
-    def outputs_file(self, cell: WindowCell) -> Path:
-        return self.scratch / f"{cell.number}.npz"
 
 
 @dataclass(eq=False)
 class WindowCell:
-    case: Case
-    live: LiveTarget
+    row: Row
+    column: Column
+    live: LiveTarget  # the column's target
+    work: Work  # the row, with what the column adds
+    folder: Path  # for temporary files
     changes: dict[str, Any] = field(default_factory=dict)  # settings that --best tries, or chose
     number: int = field(default_factory=_numbers.__next__)
     calibration: Calibration | None = None
     fault: Fault | None = None
     may_split: bool = True  # into pieces
-    shared_fault: Fault | None = None  # in a shared process, after which it gets its own
+    # A fault seen while this cell shared a process. The cell is then retried alone.
+    shared_fault: Fault | None = None
     visits: list[Visit] = field(default_factory=list)
     runs: dict[int, int] = field(default_factory=dict)  # in each sample, by round
     least_lost: float = inf  # to other programs, as a share of any visit's fastest sample
@@ -60,10 +61,8 @@ class WindowCell:
     notes: list[str] = field(default_factory=list)  # on its outputs, beside the baseline's
 
     @property
-    def work(self) -> Case:
-        """The row's case, with what its column adds, such as the code."""
-        target = self.live.target
-        return replace(self.case, params=self.case.params | target.params | target.unrecorded)
+    def outputs_file(self) -> Path:
+        return self.folder / f"{self.number}.npz"
 
     def add(self, round_: int, turn: int, samples: Samples, most_lost: float) -> None:
         lost = min(samples.waited, most_lost)
@@ -93,8 +92,8 @@ class WindowCell:
     @property
     def process_key(self) -> object:
         """Cells with the same key share a fresh process."""
-        shares = definition(self.case.operator).shares_process and not self.shared_fault
-        return (self.live, *sorted(self.changes.items())) if shares else self
+        shares = kinds.shares_process(self.row) and not self.shared_fault
+        return (self.column.label, *sorted(self.changes.items())) if shares else self
 
 
 @dataclass(frozen=True)
@@ -167,6 +166,10 @@ class RoundProcesses:
         request = Sample(cell.number, seconds, fewest)
         return self._attempt(cell, lambda process: process.ask(request, self._watcher(cell)))
 
+    def measure_rounding(self, cell: WindowCell) -> None:
+        request = MeasureRounding(cell.number, str(cell.outputs_file))
+        self._attempt(cell, lambda process: process.ask(request))
+
     def end_round(self) -> None:
         """A process that is slow to start serves another round, with its cells started anew."""
         for key, holder in list(self._holders.items()):
@@ -216,7 +219,7 @@ class RoundProcesses:
                 cache_bytes=machine.cache_bytes(live.device),
                 may_split=cell.may_split,
                 calibration=cell.calibration,
-                outputs=str(self._context.outputs_file(cell)),
+                outputs_file=str(cell.outputs_file),
             )
             cell.calibration = holder.process.ask(request, self._watcher(cell))
             holder.cells.add(cell)
@@ -232,9 +235,9 @@ class RoundProcesses:
 
         def watch(waited: float) -> None:
             if waited > LONG_STEP and not compiling:
-                advice = definition(cell.case.operator).shrinking_options(cell.case, memory=False)
+                advice = kinds.shrinking_options(cell.row, memory=False)
                 self._context.notice(
-                    f"A case may take minutes on {cell.live.target.label}: one step has taken over "
+                    f"A case may take minutes on {cell.column.label}: one step has taken over "
                     f"{LONG_STEP:.0f} s. To shrink it, use {advice}."
                 )
 

@@ -10,7 +10,7 @@ from xbench.plan.options import Options
 from xbench.results.document import Cell, Limits
 from xbench.runtime import machine
 from xbench.runtime.connection import Fault
-from xbench.runtime.pool import WorkerPool
+from xbench.runtime.pool import LiveTarget
 from xbench.worker.protocol import Explain, MeasureLimits
 
 
@@ -23,14 +23,14 @@ def explained(cell: Cell, sampled: WindowCell, options: Options) -> Cell:
     return replace(cell, kernel=found.kernel, peak_bytes=found.peak_bytes)
 
 
-def measure_limits(pool: WorkerPool) -> None:
+def measure_limits(targets: list[LiveTarget]) -> None:
     """Targets that have the same limits share one measurement."""
     known: dict[object, Limits | None] = {}
-    keys = [(live.device, live.threads, bool(live.settings.get("tf32"))) for live in pool.targets]
-    for key, live in zip(keys, pool.targets, strict=True):
+    keys = [(live.device, live.threads, bool(live.settings.get("tf32"))) for live in targets]
+    for key, live in zip(keys, targets, strict=True):
         if known.get(key) is None:
             with suppress(Fault):
                 found = live.ask(MeasureLimits(machine.cache_bytes(live.device)))
                 known[key] = msgspec.convert(found, Limits) if found else None
-    for key, target in zip(keys, pool.described, strict=True):
-        target.limits = known.get(key)
+    for key, live in zip(keys, targets, strict=True):
+        live.limits = known.get(key)

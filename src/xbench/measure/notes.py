@@ -7,7 +7,6 @@ from xbench.analysis.setups import written
 from xbench.analysis.stats import MARGIN
 from xbench.measure.cells import WindowCell
 from xbench.results.document import Note
-from xbench.results.privacy import without_home
 from xbench.runtime import machine
 from xbench.runtime.pool import LiveTarget
 
@@ -21,13 +20,15 @@ UNCLEAR = Note(
 
 
 def no_time(threads: int) -> Note:
-    remedy = ", or lower --threads" * (threads > 1)
+    remedy = ", or lower --threads" if threads > 1 else ""
     return Note("status", f"other processes kept taking its cores; wait for them{remedy}")
 
 
 def on_company(live: LiveTarget, targets: list[LiveTarget], overlapped: bool) -> list[Note]:
     """With whom a target shares its hardware, as a window starts."""
-    notes = [Note("time", "another xbench may have been running beside this one")] * overlapped
+    notes = []
+    if overlapped:
+        notes.append(Note("time", "another xbench may have been running beside this one"))
     if live.card and live.card.programs():
         notes.append(Note("time", "another program was on the card, and may have slowed it"))
     if live.exclusive_card and len(targets) > 1:
@@ -41,12 +42,16 @@ def on_company(live: LiveTarget, targets: list[LiveTarget], overlapped: bool) ->
 
 def on_work(cell: WindowCell, best: bool) -> list[Note]:
     chosen = ", ".join(f"{name}={written(value)}" for name, value in cell.changes.items())
-    raced = f"--best chose {chosen}" if chosen else "--best kept the target's own settings"
-    own = (cell.calibration.notes if cell.calibration else []) + cell.notes
+    texts = []
+    if best:
+        texts.append(
+            f"--best chose {chosen}" if chosen else "--best kept the target's own settings"
+        )
+    texts += [*(cell.calibration.notes if cell.calibration else []), *cell.notes]
     if cell.shared_fault:
-        cause = without_home(cell.shared_fault.note)
-        own = [*own, f"it got a process of its own, after a fault in a shared one: {cause}"]
-    return [Note("work", text) for text in [raced] * best + own]
+        cause = cell.shared_fault.note
+        texts.append(f"it got a process of its own, after a fault in a shared one: {cause}")
+    return [Note("work", text) for text in texts]
 
 
 def on_time(cell: WindowCell, estimate: Estimate) -> list[Note]:
@@ -78,9 +83,7 @@ def _on_cores(cell: WindowCell) -> Iterator[str]:
     threads, limit = cell.live.threads, machine.cpu_limit()
     if limit is not None and limit < threads:
         remedy = "lower --threads, or raise the limit" if threads > 1 else "raise the limit"
-        yield (
-            f"a cgroup allows {limit:g} CPUs, too few for {threads} thread{'s' * (threads > 1)}, "
-            f"so the runs stall; {remedy}"
-        )
+        count = "1 thread" if threads == 1 else f"{threads} threads"
+        yield f"a cgroup allows {limit:g} CPUs, too few for {count}, so the runs stall; {remedy}"
     elif len(machine.cores()) < threads:
         yield f"{threads} threads share {len(machine.cores())} cores; lower --threads"

@@ -7,30 +7,26 @@ from xbench.analysis import estimator, stats
 from xbench.analysis.estimator import Estimate
 from xbench.measure import notes
 from xbench.measure.cells import WindowCell, WindowGroup
+from xbench.measure.kinds import bare_result
 from xbench.measure.speed import HostSpeed, held
 from xbench.measure.window import Window
+from xbench.ops import operator
 from xbench.ops.case import Case
-from xbench.results.document import Cell, Display, Interval, Note, Result, Round
-from xbench.results.privacy import without_home
-from xbench.workloads.kinds import definition
-
-
-def bare_result(number: int, case: Case) -> Result:
-    kind = definition(case.operator)
-    display = Display(**kind.display(case))
-    return Result(number, case.operator, kind.written(case), [], case.implied, display=display)
+from xbench.results.document import Cell, Interval, Note, Result, Round
 
 
 def results_of(group: WindowGroup, window: Window, best: bool) -> list[Result]:
     baselines, estimates, results = group.baselines(), window.estimates(), []
     for row in group.rows:
-        result = bare_result(group.number, row[0].case)
+        case = row[0].row
+        result = bare_result(group.number, case)
         result.cells = [_cell(cell, baselines[cell], estimates, best) for cell in row]
         result.estimator = "fastest"
-        kind = definition(result.operator)
-        result.bandwidth_bound = kind.bandwidth_bound
-        if any(cell.calibration for cell in row):  # counting the work of a huge case is slow
-            result.flops, result.useful_flops, result.bytes = kind.work(row[0].case)
+        if isinstance(case, Case):
+            definition = operator(case.operator)
+            result.bandwidth_bound = definition.bandwidth_bound
+            if any(cell.calibration for cell in row):  # counting the work of a huge case is slow
+                result.flops, result.useful_flops, result.bytes = definition.work(case)
         if timed := [cell for cell, made in zip(row, result.cells, strict=True) if made.time_ms]:
             _add_speed(result, window.speed, timed)
         results.append(result)
@@ -40,9 +36,9 @@ def results_of(group: WindowGroup, window: Window, best: bool) -> list[Result]:
 def _cell(
     cell: WindowCell, baseline: WindowCell, estimates: dict[WindowCell, Estimate], best: bool
 ) -> Cell:
-    label, estimate = without_home(cell.live.target.label), estimates.get(cell)
+    label, estimate = cell.column.label, estimates.get(cell)
     if cell.fault:
-        reason = Note("status", without_home(cell.fault.note))
+        reason = Note("status", cell.fault.note)
         return Cell(label, cell.fault.status).with_notes([reason])
     if not (estimate and cell.calibration):
         return Cell(label, "failed").with_notes([notes.no_time(cell.live.threads)])
@@ -58,6 +54,7 @@ def _cell(
         stalls=estimate.stalls,
         fault_share=round(fmean(cell.fault_shares), 2),
         disturbed=cell.least_lost > estimator.UNDISTURBED,
+        peak_bytes=cell.calibration.peak_bytes,
         costs_ms=cell.calibration.costs_ms,
     )
     if cell is baseline:
@@ -65,11 +62,8 @@ def _cell(
     elif theirs := estimates.get(baseline):
         made.ratio = estimator.ratio(estimate, theirs)
         made.verdict = stats.verdict(made.ratio)
-    return made.with_notes(
-        notes.on_work(cell, best)
-        + notes.on_time(cell, estimate)
-        + [notes.UNCLEAR] * (made.verdict == "unclear")
-    )
+    on_ratio = [notes.UNCLEAR] if made.verdict == "unclear" else []
+    return made.with_notes([*notes.on_work(cell, best), *notes.on_time(cell, estimate), *on_ratio])
 
 
 def _add_speed(result: Result, speed: HostSpeed, timed: list[WindowCell]) -> None:

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import dataclass
 
+from xbench.measure import kinds
 from xbench.measure.cells import WindowGroup
+from xbench.ops import operator
+from xbench.ops.case import Case
 from xbench.runtime import machine
 from xbench.runtime.connection import Fault
 from xbench.runtime.pool import LiveTarget
-from xbench.workloads.kinds import definition
 
-# Beside a layer's tensors, a cell holds its inputs, its checked outputs, and a second set to check.
-HOST_COPIES, CARD_COPIES = 5, 3
 CONTEXT_BYTES = 500e6  # what a process takes on a card before any tensor
 WINDOW_SHARE, WINDOW_HOST_BYTES = 0.25, 2 << 30  # frameworks need room for their workspaces
 HOST = ""
@@ -41,8 +41,8 @@ class Room:
             if live.card and live.card.uuid in needs:
                 needs[live.card.uuid] += int(CONTEXT_BYTES)
         for cell in group.cells:
-            kind, card = definition(cell.case.operator), cell.live.card
-            if reason := kind.undefined(cell.work):
+            row, card = cell.row, cell.live.card
+            if isinstance(row, Case) and (reason := operator(row.operator).undefined(row)):
                 cell.fault = Fault("unsupported", reason)
             for place in needs.keys() & {HOST, card.uuid if card else HOST}:
                 if needs[place] > self.free[place]:
@@ -51,17 +51,19 @@ class Room:
                         f"this case needs about {needs[place] / 1e9:,.1f} GB of "
                         f"{'memory' if place == HOST else 'memory on the card'}, and "
                         f"{self.free[place] / 1e9:,.1f} GB is free; "
-                        f"use {kind.shrinking_options(cell.case, memory=True)}",
+                        f"use {kinds.shrinking_options(row, memory=True)}",
                     )
 
     def _needs(self, group: WindowGroup) -> Counter[str]:
         needs: Counter[str] = Counter()
         for cell in group.cells:
-            kind, live = definition(cell.case.operator), cell.live
-            size = kind.bytes(cell.work)
-            own_context = 0 if kind.shares_process else int(CONTEXT_BYTES)
-            cold = 2 * machine.cache_bytes(live.device) * (live.settings.get("cache") == "cold")
-            needs[HOST] += HOST_COPIES * size + cold
+            live, is_cold = cell.live, cell.live.settings.get("cache") == "cold"
+            copies_to_cycle = 2 * machine.cache_bytes(live.device) if is_cold else 0
+            needs[HOST] += kinds.needed_bytes(cell.work, on_card=False) + copies_to_cycle
             if live.card and live.card.uuid in self.free:
-                needs[live.card.uuid] += CARD_COPIES * size + cold + own_context
+                needs[live.card.uuid] += (
+                    kinds.needed_bytes(cell.work, on_card=True) + copies_to_cycle
+                )
+                if not kinds.shares_process(cell.row):
+                    needs[live.card.uuid] += int(CONTEXT_BYTES)
         return needs

@@ -1,6 +1,6 @@
 """Measure a command's groups of cases, a window at a time."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass
 
@@ -8,14 +8,12 @@ from xbench.errors import XbenchError
 from xbench.measure import budget, notes
 from xbench.measure.agreement import hold_against_baseline
 from xbench.measure.best import with_best_settings
-from xbench.measure.cells import Context, WindowCell, WindowGroup
+from xbench.measure.cells import Context, WindowGroup
 from xbench.measure.explain import explained
 from xbench.measure.outcome import results_of
 from xbench.measure.room import Room
 from xbench.measure.window import Window
-from xbench.plan.groups import Group
 from xbench.results.document import Result
-from xbench.results.journal import Journal
 from xbench.runtime.lock import CoreLock
 from xbench.runtime.placement import CROWDED
 from xbench.runtime.pool import LiveTarget
@@ -29,16 +27,16 @@ class Scheduler:
     context: Context
     targets: list[LiveTarget]
     lock: CoreLock
-    journal: Journal
+    deliver: Callable[[list[Result]], None]  # takes each finished group
     progress: Callable[[float, int], None]
 
     @property
     def _starts_slowly(self) -> bool:
         return any(live.starts_slowly for live in self.targets)
 
-    def measure(self, groups: Mapping[int, Group]) -> None:
+    def measure(self, groups: list[WindowGroup]) -> None:
         """On Ctrl-C, it delivers the groups that have enough samples."""
-        waiting = [self._group(number, cases) for number, cases in groups.items()]
+        waiting = list(groups)
         threads = max(live.threads if live.device == "cpu" else 0 for live in self.targets)
         cards = [live.card.uuid for live in self.targets if live.card]
         cores = len(cards) < len(self.targets)
@@ -55,10 +53,6 @@ class Scheduler:
                     "other programs kept taking the cores, so the cases that are left were not "
                     "tried. Run again when the machine is idle"
                 )
-
-    def _group(self, number: int, cases: Group) -> WindowGroup:
-        rows = [[WindowCell(case, live) for live in self.targets] for case in cases]
-        return WindowGroup(number, rows, by_case=bool(self.context.options.case_axis))
 
     def _look_around(self) -> None:
         """Call this while none of xbench's own processes holds memory, or a card."""
@@ -83,7 +77,7 @@ class Scheduler:
                     row[:] = [with_best_settings(cell, self.context) for cell in row]
             window.check(group)
             for row in group.rows:
-                hold_against_baseline(row, self.context)
+                hold_against_baseline(row, window)
             if window.groups and window.spent - began > allowed:
                 return  # a slow case goes first in the next window, so that these are saved soon
             window.groups.append(group)
@@ -107,11 +101,11 @@ class Scheduler:
             while undelivered:
                 results = self._results(window, undelivered[0], options.explain)
                 del undelivered[0]
-                self.journal.add(results)
+                self.deliver(results)
         except KeyboardInterrupt:
             for group in undelivered:
                 if all(cell.rounds > 1 for cell in group.sound_cells):
-                    self.journal.add(self._results(window, group, explain=False))
+                    self.deliver(self._results(window, group, explain=False))
             raise
 
     def _results(self, window: Window, group: WindowGroup, explain: bool) -> list[Result]:

@@ -43,6 +43,9 @@ class Window:
         for cell in chain(*self._processes.batches(group.sound_cells)):
             self._processes.start(cell)
 
+    def measure_rounding(self, cell: WindowCell) -> None:
+        self._processes.measure_rounding(cell)
+
     def close(self) -> None:
         self._processes.close()
 

@@ -80,14 +80,6 @@ class Case:
         """Its dtype, and that of an elementwise op's second operand or a cast's result."""
         return {self.dtype, self.params.get("other_dtype", self.dtype)}
 
-    def to_json(self) -> dict[str, Any]:
-        return {"operator": self.operator, "params": self.params}
-
-    @classmethod
-    def from_json(cls, data: dict[str, Any]) -> Case:
-        params = {k: tuple(v) if isinstance(v, list) else v for k, v in data["params"].items()}
-        return cls(data["operator"], params)
-
 
 @dataclass(frozen=True)
 class Spec:

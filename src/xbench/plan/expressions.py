@@ -5,32 +5,28 @@ import keyword
 import os
 import re
 import warnings
-from collections.abc import Collection, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Collection
 from dataclasses import replace
 from textwrap import dedent
 from typing import Any
 
 from xbench.errors import UsageError, suggest
-from xbench.ops.case import Case, Param
-from xbench.plan import syntax
+from xbench.plan.columns import GRAPH_RUNTIMES, Column, crossed
 from xbench.plan.groups import Plan, plan_of_axes
-from xbench.plan.inputs import ANY_DTYPE, SHAPE, parse_inputs
-from xbench.plan.options import Options, naming
-from xbench.plan.syntax import BadValue
-from xbench.plan.targets import Catalogue, Column, Target, as_columns, plan_targets
+from xbench.plan.inputs import inputs_text, parse_inputs
+from xbench.plan.options import Options
+from xbench.plan.request import Expressions, refuse_taken
+from xbench.plan.targets import Catalogue, Target, plan_targets
+from xbench.workloads.cases import Code, ExpressionRow
 from xbench.workloads.expression.code import names_in
 
 PREFIX = re.compile(r"\s*([A-Za-z_][\w.-]*)\s*:(?!=)")
-GRAPH_RUNTIMES = ("onnxruntime", "openvino")
 LONGEST_LABEL = 28
-WHOLE = Param("let", "count", None, "", minimum=-(2**63))
 TAKEN = ("np", "xp", "device", "dtype", "input", "code", "setup")
 
 
-def expression_columns(
-    codes: Sequence[str], setups: Sequence[str], options: Options, catalogue: Catalogue
-) -> list[Target]:
+def expression_columns(asked: Expressions, options: Options, catalogue: Catalogue) -> list[Column]:
+    codes, setups = asked.codes, asked.setups
     if options.backend is None:
         prefixes = [found[1] for text in (*codes, *setups) if (found := PREFIX.match(text))]
         named = [name for name in dict.fromkeys(prefixes) if name in catalogue]
@@ -50,10 +46,9 @@ def expression_columns(
         own = [(n, text) for n, (text, users) in enumerate(confined, 1) if target in users]
         if not own:
             raise UsageError(f"no code is for {target.label}; give it one, or drop it from -b")
-        shared = {"setup": setup} if setup else {}
-        return [Column(_label(text, n), {"code": text, **shared}) for n, text in own]
+        return [Column(_label(text, n), target, Code(text, setup)) for n, text in own]
 
-    return as_columns(targets, columns)
+    return crossed(targets, columns)
 
 
 def _confined(
@@ -100,78 +95,33 @@ def _label(code: str, number: int) -> str:
 
 
 def expression_plan(
-    inputs: Sequence[str],
-    lets: Sequence[str],
-    given: Mapping[str, str],
-    options: Options,
-    columns: list[Target],
-    reserved: Collection[str],
+    asked: Expressions, options: Options, columns: list[Column], reserved: Collection[str]
 ) -> Plan:
     """`reserved` has the CSV's own columns, as each --let name becomes one."""
-    axes = _parse_lets(lets, (*TAKEN, *reserved))
-    first = {name: values[0] for name, values in axes.items()}
+    refuse_taken(asked.lets, (*TAKEN, *reserved))
+    axes, first = dict(asked.lets), {name: values[0] for name, values in asked.lets.items()}
     used = {name for column in columns for x in column.params.values() for name in names_in(x)}
-    typed = [parse_inputs(inputs, first, dtype) for dtype in ("float32", "float64")]
-    for name in (each.name for each in typed[0]):
+    inputs = parse_inputs(asked.inputs, first, "float32")
+    for name in (each.name for each in inputs):
         if not name.isidentifier() or keyword.iskeyword(name) or name in axes:
             raise UsageError(f"--input {name}: choose a Python name that --let does not have")
-    if typed[0] != typed[1] or "dtype" in used:
-        with naming("--dtype", given.get("dtype")):
-            axes["dtype"] = syntax.parse(ANY_DTYPE, given.get("dtype", "float32"))
-    elif "dtype" in given:
+    if "dtype" in used or inputs != parse_inputs(asked.inputs, first, "float64"):
+        axes["dtype"] = asked.dtypes or ["float32"]
+    elif asked.dtypes:
         raise UsageError(
             "--dtype would change nothing. It is for each --input that names no dtype, and for "
             "code that uses the name `dtype`"
         )
 
-    def case(chosen: dict[str, Any]) -> Case:
-        dtype = chosen.pop("dtype", "")
-        return Case(
-            "expr",
-            {
-                "let": tuple(chosen.items()),
-                "input": ", ".join(text.replace(" ", "") for text in inputs),
-                "dtype": dtype,
-                "inputs": tuple(parse_inputs(inputs, chosen, dtype)),
-                "compared": len(columns) > 1,
-                "check": len(columns) > 1 and not syntax.switch(given.get("no_check", "off")),
-            },
+    def row(chosen: dict[str, Any]) -> ExpressionRow:
+        dtype, has_rivals = chosen.pop("dtype", ""), len(columns) > 1
+        return ExpressionRow(
+            lets=tuple(chosen.items()),
+            inputs=tuple(parse_inputs(asked.inputs, chosen, dtype)),
+            inputs_text=inputs_text(asked.inputs),
+            dtype=dtype,
+            has_rivals=has_rivals,
+            check=has_rivals and asked.check,
         )
 
-    return plan_of_axes(axes, options, case)
-
-
-def _parse_lets(texts: Sequence[str], taken: Collection[str]) -> dict[str, list[Any]]:
-    axes: dict[str, list[Any]] = {}
-    for text in texts:
-        with naming("--let", text):
-            for item in re.split(r",(?=[^,]*=)", text):
-                name, _, values = (part.strip() for part in item.partition("="))
-                if not (name.isidentifier() and values) or keyword.iskeyword(name):
-                    raise BadValue("write NAME=VALUES, such as n=1K..64K:x4")
-                if name in axes or name in taken:
-                    raise BadValue(f"the name '{name}' is taken; choose another")
-                axes[name] = _let_values(values)
-    return axes
-
-
-def _let_values(text: str) -> list[Any]:
-    """Whole numbers and shapes have the sweep syntax. Anything else is a literal or a word."""
-    if ".." in text:
-        return syntax.parse(WHOLE, text)
-    values = [_let_value(item.strip()) for item in text.split(",") if item.strip()]
-    if not values:
-        raise BadValue("no value is given")
-    return list({repr(value): value for value in values}.values())
-
-
-def _let_value(text: str) -> Any:
-    if re.fullmatch(r"[+-]?\d+[kmg]?", text, re.I):
-        return syntax.whole_number(text, WHOLE.minimum)
-    if re.fullmatch(r"\d+[kmg]?(x\d+[kmg]?)+", text, re.I):
-        return syntax.parse(SHAPE, text)[0]
-    with suppress(ValueError):
-        return float(text)
-    if re.search(r"[\s()\[\]]", text):
-        raise BadValue(f"'{text}' is not a number, a word or a shape such as 4x4")
-    return {"True": True, "False": False, "None": None}.get(text, text.strip("'\""))
+    return plan_of_axes(axes, options, row)

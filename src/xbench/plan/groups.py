@@ -1,5 +1,6 @@
 """A plan: the cases of a command, in the groups that are measured together."""
 
+import hashlib
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import product
@@ -14,8 +15,9 @@ from xbench.plan.overrides import keeping_meaning
 from xbench.plan.sweeps import Source, Sweep, params_of, refuse_if_many, variant_title
 from xbench.plan.syntax import MOST_CASES
 from xbench.results.document import Listing
+from xbench.workloads.cases import Row
 
-Group = tuple[Case, ...]  # one case, or with --versus one for each value of that axis
+Group = tuple[Row, ...]  # one case, or with --versus one for each value of that axis
 Key = tuple[Any, ...]  # what the cases of one group share
 Variant = tuple[tuple[str, Any], ...]  # a value for each option that is swept over a list
 
@@ -39,6 +41,19 @@ class Plan:
     layers: list[PlannedLayer] = field(default_factory=list)
     skipped: list[str] = field(default_factory=list)  # the reason for each impossible combination
     listings: list[Listing] = field(default_factory=list)
+
+    def operator_cases(self) -> Iterator[Case]:
+        return (row for group in self.groups for row in group if isinstance(row, Case))
+
+    def digest(self) -> str:
+        """It tells whether two files are of the same cases."""
+
+        def params(row: Row) -> list[tuple[str, Any]]:
+            return sorted((row.params if isinstance(row, Case) else row.written()).items())
+
+        operators = [group[0].operator for group in self.groups]
+        cases = [list(map(params, group)) for group in self.groups]
+        return hashlib.sha256(repr((operators, cases, self.layers)).encode()).hexdigest()[:16]
 
     def share(self, shard: tuple[int, int]) -> dict[int, Group]:
         """Every n-th group, by its number, so that slow neighbours go to different shards."""
@@ -77,7 +92,7 @@ def make_plan(source: Source, options: Options, cuda: bool) -> Plan:
 
 
 def plan_of_axes(
-    axes: dict[str, list[Any]], options: Options, make_case: Callable[[dict[str, Any]], Case]
+    axes: dict[str, list[Any]], options: Options, make_row: Callable[[dict[str, Any]], Row]
 ) -> Plan:
     """The cross product, for a command whose cases are not operators."""
     _check_size(prod(map(len, axes.values())))
@@ -86,18 +101,18 @@ def plan_of_axes(
         swept = [name for name in axes if axes[name][1:]]
         hint = suggest(versus, swept) if swept else "Nothing is swept."
         raise UsageError(f"--versus {versus} needs an axis with two or more values. {hint}")
-    rows: dict[Key, list[Case]] = {}
+    rows: dict[Key, list[Row]] = {}
     for values in product(*axes.values()):
         chosen = dict(zip(axes, values, strict=True))
         row = tuple(repr(value) for name, value in chosen.items() if name != versus)
-        rows.setdefault(row, []).append(make_case(chosen))
+        rows.setdefault(row, []).append(make_row(chosen))
     return Plan(versus, list(map(tuple, rows.values())))
 
 
 def unused_options(given: Iterable[str], source: Source, plan: Plan) -> Iterator[str]:
     """Only a notice, as a script may loop over --op with the same options."""
     reached = {name for sweep in source.sweeps for name in sweep.given}
-    used = {name for group in plan.groups for case in group for name in case.params}
+    used = {name for case in plan.operator_cases() for name in case.params}
     for sweep in source.sweeps:  # these take effect, although the cases may not name them
         definition = operator(sweep.operator)
         unnamed = {*definition.shorthands, *definition.optional} & sweep.given.keys()
@@ -133,7 +148,7 @@ def _row(sweep: Sweep, rest: dict[str, Any], axis: str) -> Key:
 
 def _each_case_once(groups: list[Group]) -> list[Group]:
     """A case that ignores a swept option, as an adaptive pool does the kernel, fits many rows."""
-    seen: set[Case] = set()
+    seen: set[Row] = set()
     kept = []
     for group in groups:
         kept.append(tuple(case for case in group if case not in seen))
@@ -183,7 +198,7 @@ def _check_versus(plan: Plan, axis: str, source: Source) -> None:
     if axis not in axes:
         raise UsageError(f"--versus {axis}: no such axis. {suggest(axis, axes)}")
     swept = any(len(sweep.axes(cuda=False).get(axis, ())) > 1 for sweep in source.sweeps)
-    is_recorded = any(axis in case.params for group in plan.groups for case in group)
+    is_recorded = any(axis in case.params for case in plan.operator_cases())
     if is_recorded and any(len(group) > 1 for group in plan.groups):
         return
     if not swept:

@@ -1,4 +1,7 @@
-"""The --input syntax: NAME=SHAPE[:DTYPE][:LOW..HIGH], where a shape may hold {n} or {2*n}."""
+"""The --input syntax: NAME=SHAPE[:DTYPE][:LOW..HIGH] or NAME=[V,V,...][:DTYPE].
+
+Either may hold {n} or {2*n}.
+"""
 
 import ast
 import operator
@@ -49,13 +52,37 @@ def _parse(text: str, dtypes: Mapping[str, str] | str) -> Input:
     named = [part for part in parts if ".." not in part]
     if not (name and shape) or ranges[1:] or named[1:] or "=" in name:
         raise BadValue(FORM)
-    if re.search(r"[,(\[]|\.\.", shape):
-        raise BadValue("write one shape, such as 4096x256. To sweep it, use x={n}x256 and --let n=")
     if not isinstance(dtypes, str) and name not in dtypes:
         raise BadValue(f"the model has no such input. {suggest(name, dtypes)}")
     default = dtypes if isinstance(dtypes, str) else dtypes[name]
     dtype = _only(ANY_DTYPE, named[0]) if named else default
+    if shape.startswith("[") and not ranges:
+        return _literal(name, shape, dtype)
+    if re.search(r"[,(\[]|\.\.", shape):
+        raise BadValue("write one shape, such as 4096x256. To sweep it, use x={n}x256 and --let n=")
+    if re.fullmatch(r"-[\d.]+|\d*\.\d*", shape):
+        raise BadValue(f"{shape} is no shape. For an input of that value, write {name}=[{shape}]")
     return Input(name, _only(SHAPE, shape), dtype, _bounds(ranges[0], dtype) if ranges else None)
+
+
+def _literal(name: str, text: str, dtype: str) -> Input:
+    try:
+        values = np.array(ast.literal_eval(text))
+    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        values = np.array(None)
+    if values.dtype.kind not in "biuf" or not values.size:
+        raise BadValue("write numbers in brackets, such as [0.667,1,0.8] or [[1,2],[3,4]]")
+    least, most = _limits(dtype)
+    if not least <= values.min() <= values.max() <= most:
+        raise BadValue(f"the values must lie within {least:g}..{most:g} for {dtype}")
+    if not (is_float(dtype) or dtype == "complex64") and (values % 1).any():
+        raise BadValue(f"{dtype} holds only whole numbers")
+    return Input(name, values.shape, dtype, literal=tuple(values.reshape(-1).tolist()))
+
+
+def inputs_text(texts: Iterable[str]) -> str:
+    """The --input options, as a table shows them."""
+    return ", ".join(text.replace(" ", "") for text in texts)
 
 
 def _only(param: Param, text: str) -> Any:
@@ -65,13 +92,18 @@ def _only(param: Param, text: str) -> Any:
     return value
 
 
+def _limits(dtype: str) -> tuple[float, float]:
+    if not (is_float(dtype) or dtype == "complex64"):
+        return integer_bounds(dtype)
+    most = float(np.finfo("float32" if dtype == "bfloat16" else dtype).max)
+    return -most, most
+
+
 def _bounds(text: str, dtype: str) -> tuple[float, float]:
-    ends = text.split("..", 1)
+    ends, (least, most) = text.split("..", 1), _limits(dtype)
     if is_float(dtype) or dtype == "complex64":
-        most = float(np.finfo("float32" if dtype == "bfloat16" else dtype).max)
-        least, (low, high) = -most, map(_number, ends)
+        low, high = map(_number, ends)
     else:
-        least, most = integer_bounds(dtype)
         low, high = (syntax.whole_number(end, -(2**63)) for end in ends)
     if not least <= low <= high <= most:
         raise BadValue(f"the range must rise, and lie within {least:g}..{most:g} for {dtype}")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 from xbench.errors import UsageError, suggest
@@ -187,19 +187,29 @@ class Options:
         "Measurement",
     )
 
+    given: frozenset[str] = frozenset()  # the names of those that the command line sets
+
     @property
     def case_axis(self) -> str | None:
         """--versus, unless it names an axis whose values are columns already."""
         return None if self.versus in ("backend", "device", "threads", "layout") else self.versus
 
     @classmethod
-    def parse(cls, given: Mapping[str, str]) -> Options:
-        parsed = {}
-        for name, option in OPTIONS.items():
-            text = given.get(name, option.default)
-            with naming(flag(name), text):
-                parsed[name] = None if text is None else option.parse(text)
-        return cls(**parsed)  # type: ignore[arg-type]
+    def parse(cls, texts: Mapping[str, str]) -> Options:
+        parsed = {name: _parsed(name, texts.get(name, x.default)) for name, x in OPTIONS.items()}
+        return cls(**parsed, given=frozenset(texts))
+
+    def over(self, suite: Mapping[str, str]) -> Options:
+        """With a suite's options wherever the command line has none."""
+        unset = suite.keys() - self.given
+        return replace(self, **{name: _parsed(name, suite[name]) for name in unset})
 
 
-OPTIONS: dict[str, Option] = {item.name: item.metadata["option"] for item in fields(Options)}
+def _parsed(name: str, text: str | None) -> Any:
+    with naming(flag(name), text):
+        return None if text is None else OPTIONS[name].parse(text)
+
+
+OPTIONS: dict[str, Option] = {
+    item.name: item.metadata["option"] for item in fields(Options) if item.metadata
+}

@@ -4,10 +4,10 @@ import os
 import re
 import shutil
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import product
-from typing import Any, NamedTuple
+from typing import Any
 
 from packaging.version import InvalidVersion, Version
 
@@ -16,6 +16,7 @@ from xbench.errors import UsageError, suggest
 from xbench.plan import options, syntax
 from xbench.plan.options import Options, naming, one_of
 from xbench.plan.syntax import BadValue
+from xbench.results.privacy import MASK, shown_value
 
 DEFAULT_BACKENDS = "torch,megengine"
 MOST_TARGETS = 64
@@ -34,6 +35,7 @@ def _threads(text: str) -> int:
 FREE_TEXT = {
     "label": ("TEXT", "The column's name."),
     "python": ("PATH", "The interpreter that has the framework."),
+    "with": ("REQUIREMENT", "A package to add for it. May be repeated."),
     "env.NAME": ("VALUE", "An environment variable for the worker."),
 }
 
@@ -48,10 +50,7 @@ class Target:
     env: dict[str, str] = field(default_factory=dict)
     optional: bool = False  # nobody named it, so the run may go on without it
     labelled: bool = False
-    # A column of `expr` or `model` is a target with one code or file, which these add to its cases.
-    params: dict[str, str] = field(default_factory=dict)
-    unrecorded: dict[str, Any] = field(default_factory=dict)  # the same, but kept out of results
-    name: str = ""  # the target's own label, if the column has another; they share its worker
+    requirements: tuple[str, ...] = ()  # packages to add on top of its interpreter
 
     @property
     def is_file(self) -> bool:
@@ -61,7 +60,7 @@ class Target:
 def plan_targets(
     chosen: Options, catalogue: Catalogue, default: str = DEFAULT_BACKENDS
 ) -> list[Target]:
-    """The columns: each named target, for each value of --device, --threads and --layout."""
+    """Each named target, for each value of --device, --threads and --layout."""
     named = parse_targets(default if chosen.backend is None else chosen.backend, catalogue)
     named = _with_folders(named)
     flags: dict[str, list[Any]] = {
@@ -90,40 +89,6 @@ def plan_targets(
     return _with_unique_labels(targets)
 
 
-class Column(NamedTuple):
-    """A code or a file that a target runs."""
-
-    label: str
-    params: dict[str, str]
-    unrecorded: dict[str, Any] | None = None
-
-
-def as_columns(targets: list[Target], columns: Callable[[Target], list[Column]]) -> list[Target]:
-    """Each target with each of its codes or files. A label names only what tells them apart."""
-    pairs = [(target, column) for target in targets for column in columns(target)]
-    if len(pairs) > MOST_TARGETS:
-        raise UsageError(f"over {MOST_TARGETS} columns; give fewer targets, codes or files")
-
-    def label(target: Target, column: Column) -> str:
-        if len(pairs) == len(targets):
-            return target.label
-        return column.label if len(targets) == 1 else f"{target.label}: {column.label}"
-
-    return _with_unique_labels(
-        [
-            replace(
-                target,
-                label=label(target, column),
-                labelled=False,
-                name=target.label,
-                params=column.params,
-                unrecorded=column.unrecorded or {},
-            )
-            for target, column in pairs
-        ]
-    )
-
-
 def split_targets(text: str) -> list[str]:
     """At each comma that no backslash escapes."""
     return re.split(r"(?<!\\),", text)
@@ -136,7 +101,7 @@ def parse_targets(text: str, catalogue: Catalogue, trusted: bool = True) -> list
         raise UsageError(f"--backend '{text}' names no backend. {suggest('', catalogue)}")
     targets = []
     for spec in filter(None, specs):
-        with naming("--backend", spec):
+        with naming("--backend", re.sub(r"(?i)(env\.[^=]*=).*", r"\1...", spec)):
             targets.append(_parse_target(spec, catalogue, trusted))
     return targets
 
@@ -144,16 +109,16 @@ def parse_targets(text: str, catalogue: Catalogue, trusted: bool = True) -> list
 def _parse_target(spec: str, catalogue: Catalogue, trusted: bool) -> Target:
     head, *pieces = re.split(r":(?=\s*[\w.-]+\s*=)", spec)
     name, pinned, version = (part.strip() for part in head.partition("=="))
+    given = list(dict.fromkeys(map(_setting_and_value, pieces)))
+    requirements = tuple(value for setting, value in given if setting == "with")
     texts: dict[str, str] = {}
-    for piece in pieces:
-        setting, _, value = (part.strip() for part in piece.partition("="))
-        setting = f"env.{setting[4:]}" if setting.lower().startswith("env.") else setting.lower()
-        if texts.setdefault(setting, value) != value:
+    for setting, value in given:
+        if setting != "with" and texts.setdefault(setting, value) != value:
             raise BadValue(f"{setting} is set twice")
     env = {setting[4:]: texts[setting] for setting in texts if setting.startswith("env.")}
-    if not trusted and (name.endswith(".py") or pinned or env or "python" in texts):
+    if not trusted and (name.endswith(".py") or pinned or env or requirements or "python" in texts):
         raise BadValue(
-            "a file, an interpreter, a version or an environment variable can be named "
+            "a file, an interpreter, a version, a package or an environment variable can be named "
             "only with -b on the command line"
         )
     backend = _file(name) if name.endswith(".py") else _name(name, catalogue)
@@ -163,6 +128,8 @@ def _parse_target(spec: str, catalogue: Catalogue, trusted: bool) -> Target:
         raise BadValue("xbench sets the count of threads itself; choose it with threads=N")
     if "" in env or texts.get("label") == "":
         raise BadValue("a label or a variable's name cannot be empty")
+    if any(value.startswith(MASK) for value in env.values()):
+        raise BadValue("results do not hold this variable's value; put it in place of the mask")
     settings = {
         setting: _parse_setting(setting, value, catalogue.get(backend) is None)
         for setting, value in texts.items()
@@ -172,13 +139,24 @@ def _parse_target(spec: str, catalogue: Catalogue, trusted: bool) -> Target:
     stem = os.path.basename(backend).removesuffix(".py") + (f"=={version}" if pinned else "")
     return Target(
         backend=backend,
-        label=texts.get("label") or ":".join([stem, *map("=".join, texts.items())]),
+        label=texts.get("label") or ":".join([stem, *(_in_label(*each) for each in given)]),
         version=version or None,
         python=_interpreter(texts["python"]) if "python" in texts else None,
         settings=settings,
         env=env,
         labelled="label" in texts,
+        requirements=requirements,
     )
+
+
+def _setting_and_value(piece: str) -> tuple[str, str]:
+    setting, _, value = (part.strip() for part in piece.partition("="))
+    return f"env.{setting[4:]}" if setting.lower().startswith("env.") else setting.lower(), value
+
+
+def _in_label(setting: str, value: str) -> str:
+    shown = shown_value(setting[4:], value) if setting.startswith("env.") else value
+    return f"{setting}={shown}"
 
 
 def _name(name: str, catalogue: Catalogue) -> str:
@@ -283,14 +261,19 @@ def _with_folders(targets: list[Target]) -> list[Target]:
 
 
 def _with_unique_labels(targets: list[Target]) -> list[Target]:
-    seen: Counter[str] = Counter()
-    unique = []
-    for target in targets:
-        seen[target.label] += 1
-        count = seen[target.label]
-        if count > 1 and target.labelled:
+    labels = list(numbered(target.label for target in targets))
+    for target, label in zip(targets, labels, strict=True):
+        if target.labelled and label != target.label:
             raise UsageError(f"--backend: two targets have the label '{target.label}'; rename one")
-        unique.append(replace(target, label=f"{target.label}#{count}") if count > 1 else target)
-        if count > 1:
-            seen[unique[-1].label] += 1
-    return unique
+    return [replace(target, label=label) for target, label in zip(targets, labels, strict=True)]
+
+
+def numbered(labels: Iterable[str]) -> Iterator[str]:
+    """A label that comes again gets a number, as in torch#2."""
+    seen: Counter[str] = Counter()
+    for label in labels:
+        seen[label] += 1
+        if seen[label] > 1:
+            label = f"{label}#{seen[label]}"
+            seen[label] += 1
+        yield label

@@ -1,9 +1,71 @@
-"""Results are shared, and a path under the home folder holds the user's name."""
+"""Results are shared, so they hold no secret, and no path that has the user's name in it."""
 
+import hashlib
 import os
 import re
+from collections.abc import Iterable, Mapping
+from functools import cache
+from typing import Any, TypeVar
+
+import msgspec
+
+Saved = TypeVar("Saved")
+
+MASK = "<masked "
+PERFORMANCE_VARIABLE = re.compile(
+    r"(G?OMP|KMP|MKL|DNNL|ONEDNN|IDEEP|OPENBLAS|GOTO|BLIS|VECLIB|TBB|NUMBA|NUMEXPR|NPY|NUMPY|ATEN"
+    r"|(PY)?TORCH[A-Z]*|TRITON|XLA|JAX|TF|MGE|MGB|ORT|OV|CUDA|CUDNN|CUBLAS|NVIDIA|HIP|MIOPEN|HSA"
+    r"|MALLOC|MIMALLOC|TCMALLOC|GLIBC|LD|LRU)_.*|PYTHON[A-Z_]*"
+)
+SECRET_NAME = re.compile(r"TOKEN|SECRET|PASS(W|$)|KEY|AUTH(?!OR)|CREDENTIAL|LICENSE", re.I)
+HARMLESS_VALUE = re.compile(r"\d{0,3}|on|off|true|false|yes|no", re.I)
+URL_CREDENTIALS = re.compile(r"(?<=://)(?!git@)[^/@\s<]+(?=@)")
+SHORTEST_SOUGHT = 6  # a shorter secret is masked only beside its name, as any text may hold it
+
+
+def shown_value(name: str, value: str) -> str:
+    """An environment variable's, or a mask if it may be a secret."""
+    is_harmless = PERFORMANCE_VARIABLE.fullmatch(name) or HARMLESS_VALUE.fullmatch(value)
+    return value if is_harmless and not SECRET_NAME.search(name) else _mask(value)
+
+
+@cache
+def _mask(secret: str) -> str:
+    """It changes with the secret. The hash is slow and short, so that guesses tell little."""
+    digest = hashlib.pbkdf2_hmac("sha256", os.fsencode(secret), b"xbench", 200_000)
+    return f"{MASK}{digest.hex()[:6]}>"
 
 
 def without_home(text: str) -> str:
     home = os.path.expanduser("~").rstrip("/")
-    return re.sub(rf"(?<![\w./~-]){re.escape(home)}/", "~/", text) if home else text
+    return re.sub(rf"(?<![\w./~-]){re.escape(home)}(?![\w-]|\.\w)", "~", text) if home else text
+
+
+class Privacy:
+    """Cleans whatever a run saves or prints, given its targets' environment variables."""
+
+    def __init__(self, variables: Iterable[Mapping[str, str]] = ()) -> None:
+        self._masks: dict[str, str] = {}
+        for name, value in (item for each in variables for item in each.items()):
+            if (shown := shown_value(name, value)) == value:
+                continue
+            for spelling in (value, value.replace(",", "\\,")):  # -b has its commas escaped
+                if len(value) >= SHORTEST_SOUGHT:
+                    self._masks[spelling] = shown
+                self._masks[f"{name}={spelling}"] = f"{name}={shown}"
+
+    def text(self, text: str) -> str:
+        for secret in sorted(self._masks, key=len, reverse=True):
+            text = text.replace(secret, self._masks[secret])
+        return without_home(URL_CREDENTIALS.sub(lambda found: _mask(found[0]), text))
+
+    def cleaned(self, saved: Saved) -> Saved:
+        """A document or a result, with every text in it cleaned."""
+        return msgspec.convert(self._cleaned(msgspec.to_builtins(saved)), type(saved))
+
+    def _cleaned(self, value: Any) -> Any:
+        if isinstance(value, dict):
+            return {without_home(key): self._cleaned(item) for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            return list(map(self._cleaned, value))
+        return self.text(value) if isinstance(value, str) else value

@@ -6,6 +6,7 @@ import socket
 import tempfile
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from time import monotonic
 from typing import IO, Any
 
@@ -34,14 +35,15 @@ class Clock:
         return self._awake
 
 
+@dataclass(eq=False)
 class Fault(Exception):
     """A request got no reply of its type."""
 
-    def __init__(
-        self, status: Status, note: str, trace: str | None = None, missing: str | None = None
-    ) -> None:
-        super().__init__(note)
-        self.status, self.note, self.trace, self.missing = status, note, trace, missing
+    status: Status
+    note: str
+    trace: str | None = None  # the rest are as in a Failure
+    missing: str | None = None
+    is_misuse: bool = False
 
 
 class Connection:

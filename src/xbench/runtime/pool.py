@@ -1,30 +1,29 @@
 """A command's workers: started side by side, each given a device, described, and ended together."""
 
-import hashlib
 import os
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 from pathlib import Path
+from tempfile import TemporaryDirectory, mkdtemp
 from typing import Any
 
 from xbench.analysis.setups import written
-from xbench.envs import pythons
-from xbench.envs.build import User, needed, provide
+from xbench.envs import additions, pythons
+from xbench.envs.build import User, common_python, needed, provide
 from xbench.envs.recipes import RECIPES
-from xbench.envs.store import Environment
+from xbench.envs.store import Environment, cache_folder
 from xbench.errors import UsageError, XbenchError
 from xbench.plan.targets import Target, accepted
-from xbench.results.document import RecordedTarget
-from xbench.results.privacy import without_home
+from xbench.results.document import Limits
 from xbench.runtime import machine
 from xbench.runtime.cards import Card
 from xbench.runtime.connection import Fault
 from xbench.runtime.host import Host
 from xbench.runtime.placement import Placement
 from xbench.runtime.processes import LOAD_TIMEOUT, Process, Worker
-from xbench.worker.protocol import Describe, Description, Load, Reply, Request
+from xbench.worker.protocol import Describe, Load, Loaded, Reply, Request
 
 TORCH_FOR_DRIVER = (
     " For a build that suits the driver, give -b torch:python=cuda after: uv venv cuda && "
@@ -46,11 +45,19 @@ class LiveTarget:
     threads: int
     device: str = "cpu"
     card: Card | None = None
+    packages: dict[str, str] = field(default_factory=dict)  # the version of each that was asked for
+    gpu: str | None = None  # its name
+    in_effect: dict[str, Any] = field(default_factory=dict)  # every setting
+    limits: Limits | None = None  # with --explain
+
+    @property
+    def loaded(self) -> Loaded:
+        return self.worker.loaded()
 
     @property
     def starts_slowly(self) -> bool:
         """Each fresh process pays for a context on the card, or for the framework's import."""
-        return self.device != "cpu" or self.worker.loaded().starts_by_exec
+        return self.device != "cpu" or self.loaded.starts_by_exec
 
     @property
     def exclusive_card(self) -> str | None:
@@ -81,44 +88,82 @@ class WorkerPool:
 
     def __post_init__(self) -> None:
         self.targets: list[LiveTarget] = []
-        self.described: list[RecordedTarget] = []  # one for each of those
         self.left_out: dict[str, str] = {}
         self.notes: list[str] = []
-        self._workers = ExitStack()
+        self._cleanup = ExitStack()
+        # If xbench is killed, its workers remove this.
+        folder = TemporaryDirectory(prefix="xbench-", ignore_cleanup_errors=True)
+        self.folder = Path(self._cleanup.enter_context(folder))
 
     def start(self, targets: list[Target]) -> None:
-        columns: dict[str, list[Target]] = {}
+        launched, loaded, minors = [], [], self._common_pythons(targets)
         for target in targets:
-            columns.setdefault(target.name or target.label, []).append(target)
-        launched, loaded = [], []
-        for target, *_ in columns.values():
             with self._unless_optional(target):
-                launched.append(self._launch(target, target.backend))
+                launched.append(self._launch(target, target.backend, minors.get(target.backend)))
         for live in launched:
             with self._unless_optional(live.target, live):
                 loaded.append(self._await_import(live))
         self._choose_devices(loaded)
         for live in loaded:
             with self._unless_optional(live.target, live):
-                self._add(live, columns[live.target.name or live.target.label])
+                self._describe(live)
+                self.targets.append(live)
+
+    def start_helper(self, target: Target) -> LiveTarget:
+        """A worker on the CPU that prepares something, and is not timed."""
+        live = None
+        try:
+            live = self._launch(target, target.backend)
+            return self._await_import(live)
+        except Fault as fault:
+            raise _cannot_run(target, fault, live) from None
 
     def close(self) -> None:
-        self._workers.close()
+        self._cleanup.close()
 
-    def _launch(self, target: Target, framework: str) -> LiveTarget:
+    def _common_pythons(self, targets: list[Target]) -> dict[str, str | None]:
+        """For each framework that runs in several versions. Python's own speed differs by 25%."""
+        versions: dict[str, set[str | None]] = {}
+        for target in targets:
+            if not target.python:
+                versions.setdefault(target.backend, set()).add(target.version)
+        return {
+            name: common_python([(name, version) for version in own], self.may_install)
+            for name, own in versions.items()
+            if len(own) > 1
+        }
+
+    def _launch(self, target: Target, framework: str, minor: str | None = None) -> LiveTarget:
         """It returns before the framework is imported, so that workers load side by side."""
-        environment = None if target.python else needed(framework, target.version)
-        python = provide(environment, self.user, self.may_install) if environment else target.python
+        environment = None if target.python else needed(framework, target.version, minor)
+        python = target.python or sys.executable
+        if environment:
+            python = str(provide(environment, self.user, self.may_install))
+        # PYTHONPATH may be meant for another interpreter, so it must not hide this one's packages.
+        last_path = [os.path.abspath(x) for x in os.environ.get("PYTHONPATH", "").split(":") if x]
+        if not (environment or target.python):
+            last_path = pythons.own_path() + last_path
+        declared = additions.declared_in(target.backend) if target.is_file else []
+        added = additions.Additions(None, {})
+        if requirements := [*target.requirements, *declared]:
+            added = additions.add(python, requirements, self.user, self.may_install)
         threads = target.settings.get("threads", self.placement.threads)
         settings = target.settings | {"device": "cpu", "threads": threads}
-        source = self.sources.get(target.backend, target.backend)
-        cores, held = self.placement.cores_for(settings), list(self.placement.held_cores)
-        path = [] if python else pythons.own_path()
-        load = Load(source, settings, self.backward, path, cores, held)
-        env = _variables(settings) | target.env
-        worker = self.host.start_worker(str(python or sys.executable), env, load)
-        self._workers.callback(worker.close)
-        return LiveTarget(target, worker, environment, threads)
+        load = Load(
+            self.sources.get(target.backend, target.backend),
+            settings,
+            self.backward,
+            first_path=[str(added.folder)] if added.folder else [],
+            last_path=last_path,
+            run_folder=str(self.folder),
+            cores=self.placement.cores_for(settings),
+            held_cores=list(self.placement.held_cores),
+        )
+        # Its processes leave compiled and tuned kernels there, for the next round.
+        scratch = {"XBENCH_SCRATCH": mkdtemp(dir=self.folder)}
+        worker = self.host.start_worker(python, _variables(settings) | scratch | target.env, load)
+        self._cleanup.callback(worker.close)
+        return LiveTarget(target, worker, environment, threads, packages=added.versions)
 
     def _await_import(self, live: LiveTarget) -> LiveTarget:
         target = live.target
@@ -150,14 +195,17 @@ class WorkerPool:
         for live in targets:
             live.device = auto if live in undecided else live.target.settings["device"]
 
-    def _add(self, live: LiveTarget, columns: list[Target]) -> None:
-        """The columns of one target share its worker."""
-        description = live.ask(Describe())
-        live.card = self.host.find_card(live.device, description.gpu, live.target.env)
-        for column in columns:
-            own = replace(live, target=replace(column, settings=live.target.settings))
-            self.described.append(_recorded(own, description, self.placement.cut))
-            self.targets.append(own)
+    def _describe(self, live: LiveTarget) -> None:
+        description, target = live.ask(Describe()), live.target
+        live.gpu = description.gpu
+        live.card = self.host.find_card(live.device, live.gpu, target.env)
+        live.in_effect = description.settings | {"allocator": live.loaded.allocator}
+        for name, value in target.settings.items():
+            if name != "device" and live.in_effect.get(name, value) != value:
+                raise UsageError(
+                    f"{target.label}: {name}={written(value)} does not take effect on "
+                    f"{live.device} here, where it is {written(live.in_effect[name])}; remove it"
+                )
         self.notes += _lacking_controls(live)
 
     @contextmanager
@@ -173,38 +221,9 @@ class WorkerPool:
             self.user.notice(f"{error}\nGoing on without {target.label}.")
 
 
-def _recorded(live: LiveTarget, description: Description, held_cores: int) -> RecordedTarget:
-    """The target as results record it, with its settings as they took effect."""
-    target, loaded, file = live.target, live.worker.loaded(), Path(live.target.backend)
-    effective = description.settings | {"allocator": loaded.allocator}
-    for name, value in target.settings.items():
-        if name != "device" and effective.get(name, value) != value:
-            raise UsageError(
-                f"{target.name or target.label}: {name}={written(value)} does not take effect on "
-                f"{live.device} here, where it is {written(effective[name])}; remove it"
-            )
-    digests = [hashlib.sha256(file.read_bytes()).hexdigest()[:12]] if target.is_file else []
-    digests += filter(None, [target.unrecorded.get("digest")])
-    return RecordedTarget(
-        label=without_home(target.label),
-        name=without_home(target.name),
-        params={name: without_home(text) for name, text in target.params.items()},
-        backend=file.name,
-        framework=loaded.framework,
-        version=loaded.version,
-        python=loaded.python,
-        numpy=loaded.numpy,
-        settings=effective,
-        env={name: without_home(value) for name, value in target.env.items()},
-        gpu="CUDA" if description.gpu == "" else description.gpu,  # the backend cannot name it
-        file_digest=" ".join(digests) or None,
-        held_cores=0 if "threads" in target.settings else held_cores,
-    )
-
-
 def _lacking_controls(live: LiveTarget) -> Iterator[str]:
     """What this system keeps xbench from controlling."""
-    loaded = live.worker.loaded()
+    loaded = live.loaded
     if loaded.allocator == "system" and "allocator" not in live.settings:
         yield "Without glibc, a time's page faults can depend on what ran before it."
     if not live.worker.has_fixed_addresses:
@@ -225,11 +244,14 @@ def _variables(settings: Mapping[str, Any]) -> dict[str, str]:
         # NumPy asks for huge pages. Any framework that reused its freed memory would get them.
         inherited["NUMPY_MADVISE_HUGEPAGE"] = "0"
     return inherited | {
+        "XBENCH_CACHE_DIR": str(cache_folder()),
         "PYTHONHASHSEED": "0",
         "PYTHONUTF8": "1",
         "PYTHONUNBUFFERED": "1",
         "OMP_NUM_THREADS": str(threads),
         "MKL_NUM_THREADS": str(threads),
+        "NUMBA_NUM_THREADS": str(threads),
+        "TF_NUM_INTRAOP_THREADS": str(threads),
         "VECLIB_MAXIMUM_THREADS": str(threads),  # Apple's Accelerate
     }
 

@@ -9,7 +9,6 @@ import subprocess
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import psutil
@@ -29,10 +28,7 @@ class Worker:
     """Holds one target's framework. It is started again if it dies."""
 
     def __init__(self, python: str, variables: dict[str, str], load: Load, clock: Clock) -> None:
-        # Where its processes leave compiled and tuned kernels for the next round.
-        self._scratch = TemporaryDirectory(prefix="xbench-", ignore_cleanup_errors=True)
-        self._python, self._load, self._clock = python, load, clock
-        self._variables = variables | {"XBENCH_SCRATCH": self._scratch.name}
+        self._python, self._variables, self._load, self._clock = python, variables, load, clock
         self._start()
 
     def _start(self) -> None:
@@ -104,7 +100,6 @@ class Worker:
     def close(self) -> None:
         self._kill()
         self._connection.close()
-        self._scratch.cleanup()
 
 
 class Process:

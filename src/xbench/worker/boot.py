@@ -2,7 +2,6 @@
 
 import importlib.util
 import os
-import runpy
 import sys
 
 
@@ -18,9 +17,6 @@ def main() -> None:
     assert spec and spec.loader
     sys.modules["xbench"] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(sys.modules["xbench"])
-    if sys.argv[1] == "-m":  # another module that runs beside a framework, as python -m would
-        runpy.run_module(sys.argv[2], run_name="__main__")
-        return
     server = importlib.import_module("xbench.worker.server")
     (server.serve_by_exec if "round" in sys.argv[2:] else server.serve)(int(sys.argv[1]))
 

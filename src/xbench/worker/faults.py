@@ -1,36 +1,44 @@
 """An exception, as the reply that reports it."""
 
-import os
 import sys
 import traceback
 
+from xbench.backends.errors import summary
 from xbench.worker.protocol import Failure
-from xbench.workloads.expression.code import CODE, SETUP
+from xbench.worker.sources import PACKAGE
 
-PACKAGE = os.path.dirname(os.path.dirname(__file__))
+CODE, SETUP = "<code>", "<setup>"  # the file names of an expression's parts in a traceback
+# The modules whose package has another name.
+PACKAGES = {"sklearn": "scikit-learn", "PIL": "pillow", "cv2": "opencv-python", "yaml": "pyyaml"}
 
 
 def failure(error: BaseException, module: str) -> Failure:
-    """`module` is where the backend is defined. Only a user's own code gets a traceback."""
-    cause = error.__cause__ or error  # MegEngine wraps what went wrong asynchronously
-    headline = next(iter(str(cause).strip().splitlines()), "")
+    """`module` is where the backend is defined. Only a user's own backend gets a traceback."""
+    note = summary(error.__cause__ or error)  # MegEngine wraps what went wrong asynchronously
     frames = traceback.extract_tb(error.__traceback__)
-    typed = [frame for frame in frames if frame.filename in (CODE, SETUP) and frame.line]
-    line = f", in `{typed[-1].line}`"[:200] if typed else ""
+    if typed := [frame.line for frame in frames if frame.filename in (CODE, SETUP) and frame.line]:
+        note = f"{note.removesuffix('.')}, in `{typed[-1][:200]}`"
+    trace = None if module.startswith("xbench.backends.") else users_traceback(error)
+    if remedy := import_remedy(error):
+        note = f"{note}; {remedy}" if typed else note
+        trace = trace and f"{trace}; {remedy}"
     missing = error.name if isinstance(error, ModuleNotFoundError) else None
-    if typed and missing:
-        line += f"; install it for {sys.executable}, or name another interpreter with python="
-    return Failure(
-        "failed",
-        f"{type(cause).__name__}: {headline}"[:400].removesuffix("." * bool(line)) + line,
-        trace=None if module.startswith("xbench.backends.") else _users_traceback(error),
-        missing=missing,
-    )
+    return Failure("failed", note, trace, missing)
 
 
-def _users_traceback(error: BaseException) -> str:
+def import_remedy(error: BaseException) -> str | None:
+    if not (isinstance(error, ModuleNotFoundError) and error.name):
+        return None
+    module = error.name.partition(".")[0]
+    if module in sys.modules:  # the package is there, and lacks a part
+        return None
+    package = PACKAGES.get(module, module)
+    return f"add --with {package}, or name an interpreter that has it with python="
+
+
+def users_traceback(error: BaseException) -> str:
+    """Without xbench's own frames."""
     report = traceback.TracebackException.from_exception(error)
-    report.stack[:] = [
-        frame for frame in report.stack if not frame.filename.startswith((PACKAGE, "<frozen"))
-    ]
+    ours = (f"{PACKAGE}/", "<frozen")
+    report.stack[:] = [frame for frame in report.stack if not frame.filename.startswith(ours)]
     return "".join(report.format()).rstrip()[-8000:]

@@ -9,38 +9,35 @@ from __future__ import annotations
 import json
 import socket
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Any, Generic, Literal, TypeVar
+from dataclasses import dataclass, field, fields, is_dataclass
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
 
-from xbench.ops.case import Case
+if TYPE_CHECKING:  # they need NumPy, which a worker imports only once its threads are set
+    from xbench.workloads.cases import Graph, ModelRow, PythonModel, Work  # noqa: F401
+    from xbench.workloads.inputs import Input
 
 Reply = TypeVar("Reply")
-_TYPES: dict[str, type[Message]] = {}
 
 
-class Message:
-    def __init_subclass__(cls) -> None:
-        super().__init_subclass__()
-        _TYPES[cls.__name__] = cls
-
-
-class Request(Message, Generic[Reply]):
+class Request(Generic[Reply]):
     pass
 
 
 @dataclass(frozen=True)
-class Failure(Message):
+class Failure:
     status: Literal["unsupported", "wrong", "failed"]
     note: str
     trace: str | None = None  # of an error in a user's own code
     missing: str | None = None  # the module that could not be imported
+    is_misuse: bool = False  # the note is an error in what the user gave
 
 
 # To the worker, which imports the framework and runs no op.
 
 
 @dataclass(frozen=True)
-class Loaded(Message):
+class Loaded:
     framework: str
     version: str
     python: str
@@ -48,6 +45,9 @@ class Loaded(Message):
     honours: dict[str, dict[str, Any]]  # the backend's optional settings
     allocator: str
     sees_waiting: bool
+    model_format: str | None = None  # as Backend has these two
+    newest_opset: int | None = None
+    files: list[str] = field(default_factory=list)  # the user's own, which the backend imports
     starts_by_exec: bool = False  # its fresh processes import the framework anew
 
 
@@ -56,7 +56,9 @@ class Load(Request[Loaded]):
     backend: str  # a .py file, a module, or 'module:Class'
     settings: dict[str, Any]
     backward: bool
-    path: list[str]
+    first_path: list[str]  # goes before the interpreter's own sys.path,
+    last_path: list[str]  # and this after it
+    run_folder: str  # the command's temporary files, to remove if xbench is killed
     cores: list[int]  # the worker keeps to these; the best comes first
     held_cores: list[int]  # other programs keep these busy
 
@@ -79,7 +81,7 @@ class End(Request[int]):
 
 
 @dataclass(frozen=True)
-class Calibration(Message):
+class Calibration:
     """What a cell's first process found. Later processes sample it in the same way."""
 
     first_call_ms: float
@@ -89,9 +91,9 @@ class Calibration(Message):
     piece_layers: int | None = None  # the layers in a sample, where that is less than a run
     lazy: bool = False  # it computes only the results that are synced
     checksum: int = 0  # of the outputs that were checked
-    changed: list[str] = field(default_factory=list)  # the inputs that a run changes
     keep_process: bool = False  # it is too slow to start anew in every round
     costs_ms: dict[str, float] = field(default_factory=dict)  # of exporting, loading, compiling
+    peak_bytes: int | None = None  # of loading a model and calling it
 
 
 @dataclass(frozen=True)
@@ -99,17 +101,17 @@ class Start(Request[Calibration]):
     """Make a cell ready to sample. Without a calibration, check and calibrate it first."""
 
     cell: int
-    case: Case
+    work: Work
     seed: int
     block: bool  # sync once for each sample, not for each run
     cache_bytes: int
     may_split: bool = True
     calibration: Calibration | None = None
-    outputs: str = ""  # a file for the outputs that must agree with the baseline's
+    outputs_file: str = ""  # for the outputs that must agree with the baseline's
 
 
 @dataclass(frozen=True)
-class Samples(Message):
+class Samples:
     runs: int  # in each sample; pieces, where a run is split
     ms: list[float]  # each sample's median time for a whole run
     mean_ms: float  # over all their runs
@@ -129,7 +131,15 @@ class Sample(Request[Samples]):
 
 
 @dataclass(frozen=True)
-class Description(Message):
+class MeasureRounding(Request[None]):
+    """Add to a started cell's saved outputs how far rounding alone can move them."""
+
+    cell: int
+    outputs_file: str
+
+
+@dataclass(frozen=True)
+class Description:
     gpu: str | None
     settings: dict[str, Any]  # as they took effect
 
@@ -143,18 +153,18 @@ class Describe(Request[Description]):
 class Alternatives(Request[list[dict[str, Any]]]):
     """The changes of settings that --best may try."""
 
-    case: Case
+    work: Work
 
 
 @dataclass(frozen=True)
-class Explanation(Message):
+class Explanation:
     kernel: str | None
     peak_bytes: int | None
 
 
 @dataclass(frozen=True)
 class Explain(Request[Explanation]):
-    case: Case
+    work: Work
     seed: int
 
 
@@ -162,7 +172,7 @@ class Explain(Request[Explanation]):
 class TimeByEvents(Request[float | None]):
     """A run's ms by the device's own timer, where the backend has one."""
 
-    case: Case
+    work: Work
     seed: int
 
 
@@ -171,16 +181,80 @@ class MeasureLimits(Request[dict[str, Any] | None]):
     cache_bytes: int
 
 
-def _encoded(value: Message | Case) -> dict[str, Any]:
-    fields = value.to_json() if isinstance(value, Case) else vars(value)
-    return {"$type": type(value).__name__, **fields}
+@dataclass(frozen=True)
+class OutputShapes(Request[list[tuple[int, ...]]]):
+    """Run a model once."""
+
+    work: Work
+    seed: int
 
 
-def _decoded(fields: dict[str, Any]) -> Any:
-    name = fields.pop("$type", None)
-    if name is None:
-        return fields
-    return Case.from_json(fields) if name == "Case" else _TYPES[name](**fields)
+# To a fresh process of a torch worker, which prepares a user's model.
+
+
+@dataclass(frozen=True)
+class Built:
+    bytes: int  # of its weights and inputs
+    axes: list[str]  # that --dim may name
+    files: list[str]  # the user's own, which building it read
+    warning: str | None  # on what the row means
+    inputs: list[Input] | None  # None if it is too large, and so was not resized
+
+
+@dataclass(frozen=True)
+class Build(Request[Built]):
+    """Build the model at a row's size and dtype, for the requests that follow."""
+
+    source: PythonModel
+    row: ModelRow
+    most_bytes: int
+    weights_file: str = ""  # where the values that every build takes are saved
+
+
+@dataclass(frozen=True)
+class Export(Request["Graph"]):
+    stem: str  # of the files to write
+    newest_opset: int | None
+
+
+@dataclass(frozen=True)
+class Recording:
+    calls: list[dict[str, Any]]  # the operators that do work, as importers/work.py's Call
+    modules: list[str]  # the one that made each call
+    shares: list[float]  # each call's part of the time of all
+    is_steady: bool  # every pass does the same work
+
+
+@dataclass(frozen=True)
+class Record(Request[Recording]):
+    name: str  # of the model, for an error
+
+
+def encode(message: Any) -> str:
+    return json.dumps(_tagged(message))
+
+
+def decode(line: str | bytes) -> Any:
+    return json.loads(line, object_hook=_untagged)
+
+
+def _tagged(value: Any) -> Any:
+    """JSON has neither dataclasses nor tuples."""
+    if is_dataclass(value):
+        kind = f"{type(value).__module__.removeprefix('xbench.')}:{type(value).__name__}"
+        return {"$type": kind} | {x.name: _tagged(getattr(value, x.name)) for x in fields(value)}
+    if isinstance(value, tuple):
+        return {"$tuple": list(map(_tagged, value))}
+    if isinstance(value, dict):
+        return {key: _tagged(item) for key, item in value.items()}
+    return list(map(_tagged, value)) if isinstance(value, list) else value
+
+
+def _untagged(value: dict[str, Any]) -> Any:
+    if "$type" in value:
+        module, _, name = value.pop("$type").partition(":")
+        return getattr(import_module(f"xbench.{module}"), name)(**value)
+    return tuple(value["$tuple"]) if "$tuple" in value else value
 
 
 class Channel:
@@ -190,7 +264,7 @@ class Channel:
         self._partial = b""
 
     def send(self, message: object, descriptors: Sequence[int] = ()) -> None:
-        line = json.dumps(message, default=_encoded).encode() + b"\n"
+        line = encode(message).encode() + b"\n"
         sent = socket.send_fds(self.connection, [line], descriptors) if descriptors else 0
         if sent < len(line):
             self.connection.sendall(line[sent:])
@@ -207,4 +281,4 @@ class Channel:
             self.descriptors = descriptors or self.descriptors
             self._partial += data
         line, self._partial = self._partial, b""
-        return json.loads(line, object_hook=_decoded)
+        return decode(line)

@@ -56,6 +56,7 @@ class Sampler:
         self._layers = calibration.piece_layers or workload.depth
         self._restore_ns = timed(self._restore)[0] if workload.restore else 0
         self._own_free_bytes = self._heap_end = 0
+        self._restore()
         self._sync(self._warm_run())  # a first call compiles, tunes and grows the heap
         system.fill_small_bins()
         self._fastest_ns = self._mean_ns = calibration.run_ms * 1e6 * self._layers / workload.depth

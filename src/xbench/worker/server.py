@@ -18,6 +18,7 @@ from xbench.backends.settings import Settings
 from xbench.worker import system, threads
 from xbench.worker.faults import failure
 from xbench.worker.protocol import Channel, End, Fork, Load, Loaded
+from xbench.worker.sources import users_files
 
 if TYPE_CHECKING:  # it needs NumPy, which is imported only once its threads are set
     from xbench.backends.base import Backend
@@ -32,34 +33,38 @@ def serve(descriptor: int) -> None:
     os.set_inheritable(descriptor, False)
     faulthandler.enable()
     channel = Channel(socket.socket(fileno=descriptor))
+    load, running = channel.receive(), set[int]()
+    try:
+        backend, loaded = _load(load)
+    except BaseException as error:
+        channel.send(failure(error, load.backend))
+        os.killpg(0, signal.SIGKILL)
     with suppress(EOFError, ConnectionError):
-        load = channel.receive()
-        try:
-            backend, loaded = _load(load)
-        except BaseException as error:
-            channel.send(failure(error, load.backend))
-            raise EOFError from None
         channel.send(loaded)
         # From here it always listens, so it can end its whole group when xbench is gone.
         system.die_with_parent(False)
         while True:
             request = channel.receive()
             if isinstance(request, End):
+                running.remove(request.pid)
                 channel.send(_end(request))
                 continue
             pid = (
                 _exec(request, channel, load) if BY_EXEC else _fork(request, channel, backend, load)
             )
+            running.add(pid)
             for passed in channel.descriptors:
                 os.close(passed)
             channel.send(pid)
-    shutil.rmtree(os.environ["XBENCH_SCRATCH"], ignore_errors=True)
+    for pid in running:  # or it could write to the folder meanwhile
+        _end(End(pid))
+    shutil.rmtree(load.run_folder, ignore_errors=True)
     os.killpg(0, signal.SIGKILL)
 
 
 def _load(request: Load) -> tuple[type[Backend], Loaded]:
     threads.set_affinity(0, request.cores)  # before a framework counts them, or starts threads
-    sys.path += [entry for entry in request.path if entry not in sys.path]
+    sys.path[:] = dict.fromkeys([*request.first_path, *sys.path, *request.last_path])
     allocator = system.set_allocator(Settings(**request.settings).allocator)
     telemetry.switch_off()
     _import_numpy()
@@ -76,6 +81,9 @@ def _load(request: Load) -> tuple[type[Backend], Loaded]:
         honours=backend.declared(),
         allocator=allocator,
         sees_waiting=threads.sees_waiting(),
+        model_format=backend.model_format(),
+        newest_opset=backend.newest_opset,
+        files=users_files() if request.backend.endswith(".py") else [],
         starts_by_exec=BY_EXEC,
     )
 

@@ -1,21 +1,29 @@
 """A fresh process: it holds a target's cells for one round, and answers requests about them."""
 
+from __future__ import annotations
+
+from functools import cached_property
 from statistics import median
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from xbench.backends.base import Backend, Settings, Unsupported
-from xbench.ops import OPERATORS
+from xbench.ops import OPERATORS, operator
 from xbench.worker import limits, system
 from xbench.worker.faults import failure
 from xbench.worker.protocol import (
     Alternatives,
+    Build,
     Calibration,
     Describe,
     Description,
     Explain,
     Explanation,
+    Export,
     Failure,
     MeasureLimits,
+    MeasureRounding,
+    OutputShapes,
+    Record,
     Request,
     Sample,
     Samples,
@@ -24,15 +32,19 @@ from xbench.worker.protocol import (
 )
 from xbench.worker.sampler import Sampler
 from xbench.worker.threads import Threads
-from xbench.workloads.base import Wrong
-from xbench.workloads.kinds import definition, workload_of
+from xbench.workloads.base import Misuse, Wrong
+from xbench.workloads.kinds import alternatives, workload_of
+from xbench.workloads.model.base import ModelWorkload
+
+if TYPE_CHECKING:
+    from xbench.workloads.model.builder import Builder
 
 SHARED_HELPERS = (
     "its helper threads shared a core with other programs, which can lengthen a short run"
 )
 
 for _name in OPERATORS:  # before the fork, once
-    definition(_name)
+    operator(_name)
 
 
 class Session:
@@ -46,7 +58,15 @@ class Session:
 
     def answer(self, request: Request[Any]) -> object:
         try:
-            return self._sample(request) if isinstance(request, Sample) else self._set_up(request)
+            if isinstance(request, Sample):
+                return self._sample(request)
+            self._threads.unpin(always=True)  # new threads would inherit a single core
+            if isinstance(request, MeasureRounding):
+                self._turn_to_cell(request.cell).workload.measure_rounding(request.outputs_file)
+                return None
+            return self._with_new_backend(request)
+        except Misuse as error:
+            return Failure("failed", str(error), is_misuse=True)
         except Unsupported as error:
             return Failure("unsupported", str(error))
         except Wrong as error:
@@ -61,14 +81,12 @@ class Session:
                 self._threads.pin(self._backend.lead_thread, self._settings.threads)
 
     def _sample(self, request: Sample) -> Samples:
-        sampler = self._samplers[request.cell]
-        self._turn_to(sampler.workload.backend)
+        sampler = self._turn_to_cell(request.cell)
         sampler.warm_up()
         self._threads.unpin()
         return sampler.sample(request.seconds, request.fewest, self._threads)
 
-    def _set_up(self, request: Request[Any]) -> object:
-        self._threads.unpin(always=True)  # new threads would inherit a single core
+    def _with_new_backend(self, request: Request[Any]) -> object:
         kind = self._settings.device.partition(":")[0]
         if kind not in self._backend_class.devices:
             raise Unsupported(f"this backend has no {kind.upper()} support")
@@ -79,14 +97,28 @@ class Session:
             case Describe():
                 return self._describe(backend)
             case Alternatives():
-                return workload_of(request.case).alternatives(backend, request.case)
+                return alternatives(backend, request.work)
             case Explain():
                 return _explain(backend, request)
             case TimeByEvents():
                 return _time_by_events(backend, request)
             case MeasureLimits():
                 return limits.measure(backend, request.cache_bytes)
+            case OutputShapes():
+                return _output_shapes(backend, request)
+            case Build() | Export() | Record():
+                return self._builder.answer(request)
         raise TypeError(request)
+
+    @cached_property
+    def _builder(self) -> Builder:
+        from xbench.workloads.model.builder import Builder  # it imports torch
+
+        return Builder()
+
+    def _turn_to_cell(self, cell: int) -> Sampler:
+        self._turn_to(self._samplers[cell].workload.backend)
+        return self._samplers[cell]
 
     def _turn_to(self, backend: Backend) -> Backend:
         if self._backend and self._backend is not backend:
@@ -102,7 +134,7 @@ class Session:
         self._samplers.pop(request.cell, None)  # its tensors, if it starts again in this process
         if self._threads.shares_held_cores(backend.lead_thread):
             backend.notes.append(SHARED_HELPERS)
-        workload = workload_of(request.case)(backend, request.case, request.seed)
+        workload = workload_of(backend, request.work, request.seed)
         calibration = request.calibration or workload.check(request)
         backend.keep_tuning()
         self._samplers[request.cell] = Sampler(
@@ -117,7 +149,7 @@ class Session:
 
 
 def _explain(backend: Backend, request: Explain) -> Explanation:
-    workload = workload_of(request.case)(backend, request.case, request.seed)
+    workload = workload_of(backend, request.work, request.seed)
     peak = system.PeakMemory()
     run = workload.make_run(min(workload.depth, 3))
     workload.sync(run())
@@ -127,8 +159,14 @@ def _explain(backend: Backend, request: Explain) -> Explanation:
     return Explanation(workload.kernel(run), peak_bytes)
 
 
+def _output_shapes(backend: Backend, request: OutputShapes) -> list[tuple[int, ...]]:
+    workload = workload_of(backend, request.work, request.seed)
+    assert isinstance(workload, ModelWorkload)
+    return [array.shape for array, _ in workload.arrays(workload.run())]
+
+
 def _time_by_events(backend: Backend, request: TimeByEvents) -> float | None:
-    workload = workload_of(request.case)(backend, request.case, request.seed)
+    workload = workload_of(backend, request.work, request.seed)
     run = workload.make_run(workload.depth)
     workload.sync(run())
     times = [ms for _ in range(15) if (ms := backend.event_ms(run))]

@@ -2,10 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any, ClassVar, Protocol
 
 from xbench.backends.base import Backend, Tensor, Unsupported
-from xbench.ops.case import Case
 from xbench.worker.protocol import Calibration, Start
 from xbench.worker.timer import Run, Sync
 
@@ -14,31 +12,8 @@ class Wrong(Exception):
     """The check failed. The message is the cell's footnote."""
 
 
-class Definition(Protocol):
-    """What xbench knows of a case without running it."""
-
-    bandwidth_bound: ClassVar[bool] = False
-    shares_process: ClassVar[bool] = True  # with the other cells of its target
-
-    def written(self, case: Case) -> dict[str, Any]:
-        """Its parameters, as results hold them."""
-
-    def display(self, case: Case) -> dict[str, Any]:
-        """The fields of the document's Display."""
-
-    def undefined(self, case: Case) -> str | None:
-        """Why it cannot be timed, if so."""
-        return None
-
-    def bytes(self, case: Case) -> int:
-        """The size of its tensors, to plan memory by."""
-
-    def work(self, case: Case) -> tuple[int, int, int]:
-        """A run's FLOPs, useful FLOPs and bytes; zeros if they are unknown."""
-        return 0, 0, 0
-
-    def shrinking_options(self, case: Case, memory: bool) -> str:
-        """Advice for a case that takes too long or, with `memory`, too much memory."""
+class Misuse(Exception):
+    """The user's file gives no model. The message is the whole error that the command ends with."""
 
 
 class Workload(ABC):
@@ -48,8 +23,8 @@ class Workload(ABC):
     bytes = 0  # that one of them touches, which the warm-up brings into the cache
     restore: Callable[[], None] | None = None  # puts the inputs back, before each run
 
-    def __init__(self, backend: Backend, case: Case, seed: int) -> None:
-        self.backend, self.case, self.seed = backend, case, seed
+    def __init__(self, backend: Backend, seed: int) -> None:
+        self.backend, self.seed = backend, seed
         self.sync: Sync = backend.sync
 
     @abstractmethod
@@ -69,10 +44,8 @@ class Workload(ABC):
     def verify(self, result: Tensor) -> None:  # noqa: B027
         """Gets a timed run's result now and then, while the timer is stopped. Raises Wrong."""
 
+    def measure_rounding(self, outputs_file: str) -> None:  # noqa: B027
+        """Adds to the outputs that `check` saved how far rounding alone can move them."""
+
     def kernel(self, run: Run) -> str | None:
         return None
-
-    @staticmethod
-    def alternatives(backend: Backend, case: Case) -> list[dict[str, Any]]:
-        """Changes of settings for --best to race."""
-        return []

@@ -1,34 +1,43 @@
 """A workload without a reference. Its check is that it agrees with the baseline."""
 
 from abc import abstractmethod
+from collections.abc import Iterable
 
-from xbench.backends.base import Tensor
+from xbench.backends.base import Backend, Tensor, Unsupported
 from xbench.worker import system
 from xbench.worker.protocol import Calibration, Start
 from xbench.worker.timer import Run, now_ns, run_ns, timed
 from xbench.workloads.base import Workload
-from xbench.workloads.outputs import UNCHECKED, Outputs, difference
+from xbench.workloads.nested import Path, Undo
+from xbench.workloads.outputs import Outputs
+from xbench.workloads.tolerance import difference
 
 # Calls in a row that give a rough time and expose a random result, as far as the time allows.
 MOST_REPEATS, REPEATS_NS = 8, 50e6
 SHORT_RUN_NS = 50e3  # such runs are timed many at once, which hides the cost of the clock
 SLOW_START_NS = 1e9  # a process that takes longer to get ready serves every round
 UNSTEADY = "its result is random, or changes from call to call"
+PUT_BACK = "it changes {}, which is put back before each run, untimed"
 
 
 class ComparedWorkload(Workload):
-    """Its case has the parameter `check`, which is false with --no-check or a single column."""
+    def __init__(self, backend: Backend, seed: int, is_checked: bool) -> None:
+        """`is_checked` is false with --no-check or a single column."""
+        super().__init__(backend, seed)
+        self._is_checked, self._was_called = is_checked, False
+        self._began_ns, self._as_asked = now_ns(), backend.in_effect()
 
-    began_ns = 0  # a subclass sets this first, as its loading counts towards a slow start
+    @abstractmethod
+    def first_call(self) -> tuple[int, Tensor]:
+        """Its nanoseconds and its result. This also finds what each run must put back."""
 
     @abstractmethod
     def outputs(self, result: Tensor) -> Outputs:
         """Copies of the result's values."""
 
-    def first_call(self, run: Run) -> tuple[int, Outputs]:
-        """Any compilation happens here."""
-        call_ns, result = self.call(run)
-        return call_ns, self.outputs(result)
+    def first_outputs(self, result: Tensor) -> Outputs:
+        """The ones that are held against the baseline's."""
+        return self.outputs(result)
 
     def call(self, run: Run) -> tuple[int, Tensor]:
         def synced() -> Tensor:
@@ -39,25 +48,56 @@ class ComparedWorkload(Workload):
             self.restore()
         return timed(synced)
 
+    def put_back(self, changes: dict[Path, Undo], idle: Tensor) -> None:
+        """Has each run start without these changes. `idle` is something for `sync` to take."""
+
+        def restore() -> None:
+            for undo in changes.values():
+                undo()
+            self.backend.sync(idle)  # on a GPU the copies are only queued
+
+        self.restore = restore if changes else None
+
+    def changed_settings(self) -> list[str]:
+        """Those that the user's code has set to something else than the target asks for."""
+        return [
+            f"{name} to {'on' if value is True else 'off' if value is False else value}"
+            for name, value in self.backend.in_effect().items()
+            if value != self._as_asked[name]
+        ]
+
+    def check_devices(self, devices: Iterable[str | None]) -> None:
+        """Takes the device of each tensor of the result, or None where that is unknown."""
+        own = self.backend.settings.device
+        for device in dict.fromkeys(devices):
+            if device == "cpu" != own:
+                self.backend.notes.append(
+                    f"its result is on the CPU, so its work may not have run on {own}"
+                )
+            elif device not in (own, None):  # which no sync would wait for
+                raise Unsupported(
+                    f"its result is on {device}, and the target on {own}; choose that with --device"
+                )
+
     def check(self, request: Start) -> Calibration:
-        run = self.make_run(1)
-        ready_ns = now_ns() - self.began_ns
-        first_call_ns, outputs = self.first_call(run)
+        self._was_called = True
+        first_call_ns, result = self.first_call()
+        ready_ns, notes = now_ns() - self._began_ns, self.backend.notes
+        outputs, run = self.first_outputs(result), self.make_run(1)
+        self.backend.after_first_call()
+        notes += [f"it sets {text}, whatever the heading says" for text in self.changed_settings()]
         run_times: list[int] = []
         until = now_ns() + REPEATS_NS
         while not run_times or (len(run_times) < MOST_REPEATS and now_ns() < until):
             call_ns, result = self.call(run)
             run_times.append(call_ns)
             self._note_if_unsteady(outputs, result)
-        if self.case.check and first_call_ns + ready_ns < SLOW_START_NS:
+        if self._is_checked and ready_ns < SLOW_START_NS:
             with system.scribbled_memory():  # so that uninitialised memory reads as random
                 self._note_if_unsteady(outputs, self.call(run)[1])
-        notes = self.backend.notes
-        if not self.case.check:
-            outputs.arrays, outputs.unchecked = [], "it was not asked for"
-        elif outputs.unchecked:
-            notes.append(f"{outputs.unchecked}, {UNCHECKED}")
-        outputs.save(request.outputs)
+        if not self._is_checked:
+            outputs.arrays = []
+        outputs.save(request.outputs_file)
         lazy = request.block and self._is_lazy(run)
         block = request.block and not lazy
         count = 100 if block or min(run_times) < SHORT_RUN_NS else 5
@@ -68,11 +108,16 @@ class ComparedWorkload(Workload):
             floor_ms=floor_ns / 1e6,
             notes=list(dict.fromkeys(notes)),
             lazy=lazy,
-            keep_process=ready_ns + first_call_ns - min(run_times) > SLOW_START_NS,
+            keep_process=ready_ns - min(run_times) > SLOW_START_NS,
         )
 
+    def runs(self, calibration: Calibration, cache_bytes: int) -> tuple[Run, Run]:
+        if not self._was_called:  # in a later round, whose process checks nothing
+            self.first_call()
+        return super().runs(calibration, cache_bytes)
+
     def _note_if_unsteady(self, first: Outputs, result: Tensor) -> None:
-        if self.case.check and not first.unchecked and difference(self.outputs(result), first):
+        if self._is_checked and not first.unchecked and difference(self.outputs(result), first):
             first.unchecked = UNSTEADY
 
     def _is_lazy(self, run: Run) -> bool:

@@ -1,22 +1,31 @@
-"""Which definition and which workload a case has."""
+"""Which workload times a piece of work."""
 
-from xbench.ops import operator
+from xbench.backends.base import Backend, Unsupported
 from xbench.ops.case import Case
-from xbench.workloads.base import Definition, Workload
-from xbench.workloads.expression.workload import Expression, ExpressionWorkload
-from xbench.workloads.model.workload import ModelWorkload, WholeModel
+from xbench.workloads.base import Workload
+from xbench.workloads.cases import ExpressionWork, Work
+from xbench.workloads.expression.workload import ExpressionWorkload
+from xbench.workloads.model.on_graph import GraphWorkload
 from xbench.workloads.operator.workload import OperatorWorkload
 
-# By the name of their command. Any other name is that of an operator.
-KINDS: dict[str, tuple[Definition, type[Workload]]] = {
-    "expr": (Expression(), ExpressionWorkload),
-    "model": (WholeModel(), ModelWorkload),
-}
+
+def workload_of(backend: Backend, work: Work, seed: int) -> Workload:
+    if isinstance(work, Case):
+        return OperatorWorkload(backend, work, seed)
+    if isinstance(work, ExpressionWork):
+        return ExpressionWorkload(backend, work, seed)
+    if backend.model_format() == "onnx":
+        return GraphWorkload(backend, work, seed)
+    if backend.model_format() == "torch":
+        from xbench.workloads.model.on_torch import TorchWorkload  # it imports torch
+
+        return TorchWorkload(backend, work, seed)
+    raise Unsupported("this backend's class defines neither torch_model nor onnx_model")
 
 
-def definition(name: str) -> Definition:
-    return KINDS[name][0] if name in KINDS else operator(name)
-
-
-def workload_of(case: Case) -> type[Workload]:
-    return KINDS[case.operator][1] if case.operator in KINDS else OperatorWorkload
+def alternatives(backend: Backend, work: Work) -> list[dict[str, object]]:
+    """Changes of settings for --best to race."""
+    if isinstance(work, Case):
+        return backend.alternatives(work)
+    is_torch_model = not isinstance(work, ExpressionWork) and backend.model_format() == "torch"
+    return [{"layout": "nhwc"}] if is_torch_model else []

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from math import prod
 from typing import Any
 
@@ -14,10 +15,12 @@ from xbench.ops.case import by
 from xbench.ops.dtypes import EVERY_DTYPE, is_float
 from xbench.plan.inputs import parse_inputs
 from xbench.workloads.inputs import Input
-from xbench.workloads.model.workload import DRAWN_AS
+from xbench.workloads.model.on_graph import DRAWN_AS
 
 QUANTISED = re.compile(r"[Qq]uant|^Q[A-Z]|Integer|NBits|Bnb4")
 LENGTH = re.compile(r"(?<![a-z])(seq)?len(s|gths?)?$", re.I)
+# So few floats are likely to steer the work, as a speed does, and a random one may leave none.
+MOST_CONTROLS = 8
 KEEP_VALUES = ("Cast", "DequantizeLinear", "Identity", "Flatten", "Reshape", "Squeeze", "Unsqueeze")
 # For free axes that are left unset. Some text encoders have no more than 64 positions.
 USUAL_SIZES = dict.fromkeys(("sequence_length", "sequence", "seq_length", "seq_len", "seq"), 64)
@@ -31,14 +34,15 @@ class OnnxFile:
         parts = list(_messages(model))
         tensors = [part for part in parts if isinstance(part, TensorProto)]
         nodes = [part for part in parts if isinstance(part, NodeProto)]
-        outside = {e.value for x in tensors for e in x.external_data if e.key == "location"}
-        self.bytes = sum(map(os.path.getsize, {path, *map(self._beside, outside)}))
+        self.files = [path, *sorted(set(map(self._beside, _locations(tensors))))]
+        self.bytes = sum(map(os.path.getsize, self.files))
         weights = {x.name: tuple(x.dims) for x in tensors if x.name}
         fed = [value for value in model.graph.input if value.name not in weights]
         self.input_dtypes = {value.name: self._dtype(value) for value in fed}
         held = {_dtype_name(x.data_type) for x in tensors if prod(x.dims) > 1}
         self.dtypes = sorted(filter(is_float, held | set(self.input_dtypes.values())))
-        self.dtypes += ["int8"] * any(QUANTISED.search(str(node.op_type)) for node in nodes)
+        if any(QUANTISED.search(str(node.op_type)) for node in nodes):
+            self.dtypes.append("int8")
         self.table_rows = _table_rows(nodes, weights)
         # Any other axis, such as a cache's length, may have to fit these.
         self._free = free = [axis for axis in self.inputs.free if axis not in self.inputs.batch]
@@ -72,7 +76,8 @@ class OnnxFile:
     ) -> list[Input]:
         """`texts` are the --input options. --batch and --dim win over the shapes in them."""
         drawn = {name: DRAWN_AS.get(dtype, dtype) for name, dtype in self.input_dtypes.items()}
-        given = {x.name: x for x in parse_inputs(texts, {"batch": batch or 1, **dims}, drawn)}
+        typed = parse_inputs(texts, {"batch": batch or 1, **dims}, drawn)
+        given = {x.name: self._with_every_axis(x) for x in typed}
         sizes = {axis: n for x in given.values() for axis, n in self._free_sizes(x, drawn[x.name])}
         sizes = {axis: n for axis, n in sizes.items() if not (batch and axis in self.inputs.batch)}
         if batch and batch != (self.inputs.fixed_batch or (batch if self.inputs.batch else 1)):
@@ -91,13 +96,25 @@ class OnnxFile:
                 f"{self.name} gives no shape for an input. Set it with --input {unknown[0]}=SHAPE"
             )
         ranges = {name: x.bounds for name, x in given.items()}
+        chosen = {name for name, x in given.items() if x.bounds or x.literal}
         for name in filter(LENGTH.search, drawn):
-            if not ranges.get(name) and not is_float(drawn[name]) and len(shapes[name]) < 2:
+            if name not in chosen and not is_float(drawn[name]) and len(shapes[name]) < 2:
                 ranges[name] = self._length(name, shapes[name], sizes)
         return [
-            Input(name, shapes[name], dtype, ranges.get(name) or self._range(name, dtype))
+            Input(
+                name,
+                shapes[name],
+                dtype,
+                ranges.get(name) or self._range(name, shapes[name], dtype),
+                given[name].literal if name in given else (),
+            )
             for name, dtype in self.input_dtypes.items()
         ]
+
+    def _with_every_axis(self, given: Input) -> Input:
+        """Values need no brackets for the leading axes, which have a length of 1."""
+        missing = len(self.inputs.axes.get(given.name, ())) - len(given.shape)
+        return replace(given, shape=(1,) * missing + given.shape) if given.literal else given
 
     def _free_sizes(self, given: Input, dtype: str) -> Iterator[tuple[str, int]]:
         axes = self.inputs.axes.get(given.name, given.shape) or [1]
@@ -118,12 +135,32 @@ class OnnxFile:
         self.notices.append(f"{name} is taken as 1, which may skip work; set it with {option}.")
         return 1, 1
 
-    def _range(self, name: str, dtype: str) -> tuple[int, int] | None:
-        """Tokens span their table. 1 is valid as a mask, a count or another index."""
+    def _range(self, name: str, shape: tuple[int, ...], dtype: str) -> tuple[int, int] | None:
+        """Tokens span their table. 1 is valid as a mask, a count, another index or a scale."""
+        if is_float(dtype) and prod(shape) <= (MOST_CONTROLS if len(shape) < 2 else 1):
+            return 1, 1
         is_mask = "mask" in name.lower()
         if name in self.table_rows and dtype in ("int32", "int64") and not is_mask:
             return 0, self.table_rows[name] - 1
         return (1, 1) if is_mask or dtype in ("bool", "int32", "int64", *DRAWN_AS) else None
+
+
+def share_vocabulary(files: list[OnnxFile]) -> None:
+    """Has the files draw the same tokens, from the shortest of their tables."""
+    for name in {name for file in files for name in file.table_rows}:
+        least = min(file.table_rows[name] for file in files if name in file.table_rows)
+        for file in files:
+            file.table_rows[name] = least
+
+
+def external_files(path: str, name: str) -> list[str]:
+    """Those in which it says that it keeps weights. They need not exist."""
+    tensors = [part for part in _messages(load(path, name)) if isinstance(part, TensorProto)]
+    return [os.path.join(os.path.dirname(path), str(x)) for x in _locations(tensors)]
+
+
+def _locations(tensors: list[TensorProto]) -> set[str]:
+    return {entry.value for x in tensors for entry in x.external_data if entry.key == "location"}
 
 
 def _table_rows(nodes: list[NodeProto], weights: Mapping[str, tuple[int, ...]]) -> dict[str, int]:

@@ -5,9 +5,9 @@ import linecache
 import re
 from typing import Any
 
+from xbench.worker.faults import CODE, SETUP
 from xbench.worker.timer import Run
 
-CODE, SETUP = "<code>", "<setup>"  # their file names in a traceback
 GRADIENTS = re.compile(
     r"\b(backward|grad|enable_grad|set_grad_enabled)\(|\bautograd\b"
     r"|requires_grad(_\(|=| = )(?!False)"

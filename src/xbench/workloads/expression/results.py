@@ -1,7 +1,6 @@
 """Whatever an expression returns: how to wait for it, and its values."""
 
-import dataclasses
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from numbers import Number
 from typing import Any
 
@@ -11,27 +10,25 @@ from xbench.backends.base import Backend, Tensor
 from xbench.ops.case import Spec
 from xbench.ops.values import Array
 from xbench.worker.timer import Sync
-
-PYTHON_NUMBERS = (bool, int, float, complex)
-
-
-def leaves(value: Any) -> Iterator[Any]:
-    """What its tuples, lists, dicts and dataclasses hold. A list of numbers is one leaf."""
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        value = [getattr(value, field.name) for field in dataclasses.fields(value)]
-    if isinstance(value, Mapping):
-        value = [value[key] for key in sorted(value, key=str)]  # as JAX reorders the keys
-    if isinstance(value, tuple | list) and not _holds_numbers(value):
-        for item in value:
-            yield from leaves(item)
-    elif value is not None:
-        yield value
+from xbench.workloads.nested import Parts, data_parts, walk
 
 
-def _holds_numbers(value: Any) -> bool:
+def leaves(result: Any) -> list[Any]:
+    """Its tensors, numbers and other values, in the same order in every framework."""
+    return [x.value for x in walk(result, _parts) if x.is_leaf and x.value is not None]
+
+
+def _parts(value: Any) -> Parts:
+    if isinstance(value, Mapping):  # JAX sorts the keys
+        return sorted(value.items(), key=lambda item: str(item[0]))
+    return None if _is_table(value) else data_parts(value)
+
+
+def _is_table(value: Any) -> bool:
+    """Lists of lists of numbers count as one array."""
     if not (isinstance(value, list) and value):
         return False
-    return type(value[0]) is type(value[-1]) in PYTHON_NUMBERS or _holds_numbers(value[0])
+    return (isinstance(value[0], Number) and data_parts(value) is None) or _is_table(value[0])
 
 
 class Reader:
@@ -39,10 +36,10 @@ class Reader:
 
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
-        self._token = backend.upload(np.zeros(1, "float32"), Spec("token", (1,), "float32"))
+        self.token = backend.upload(np.zeros(1, "float32"), Spec("token", (1,), "float32"))
 
     def is_tensor(self, value: Any) -> bool:
-        return isinstance(value, type(self._token))
+        return isinstance(value, self._backend.tensor_type or type(self.token))
 
     def spec(self, name: str, tensor: Tensor, shape: tuple[int, ...] = ()) -> Spec:
         return Spec(name, tuple(getattr(tensor, "shape", shape)), self.dtype(tensor))
@@ -66,6 +63,11 @@ class Reader:
             return None
         return array if array.dtype.kind in "biufc" else None
 
+    def device(self, value: Any) -> str | None:
+        if self.is_tensor(value):
+            return self._backend.device_of(value)
+        return "cpu" if isinstance(value, np.ndarray) else None
+
     def is_foreign(self, value: Any) -> bool:
         """An array of another library, which may not have been computed yet."""
         known = self.is_tensor(value) or isinstance(value, np.ndarray | np.generic)
@@ -73,7 +75,7 @@ class Reader:
 
     def sync_for(self, result: Any) -> Sync:
         """The cheapest wait for every tensor of a result like this one."""
-        sync, token, found = self._backend.sync, self._token, list(leaves(result))
+        sync, token, found = self._backend.sync, self.token, leaves(result)
 
         def each(result: Any) -> None:
             for tensor in result:
@@ -85,7 +87,7 @@ class Reader:
                 if self.is_tensor(leaf):
                     sync(leaf)
                 elif self.is_foreign(leaf):
-                    np.asarray(leaf)
+                    _wait_for(leaf)
 
         if self.is_tensor(result):
             return sync
@@ -94,3 +96,10 @@ class Reader:
         if any(self.is_tensor(leaf) or self.is_foreign(leaf) for leaf in found):
             return nested
         return lambda _: sync(token)  # the code may have queued work that it does not return
+
+
+def _wait_for(foreign: Any) -> None:
+    if hasattr(foreign, "block_until_ready"):  # JAX's, which need not be numbers
+        foreign.block_until_ready()
+    else:
+        np.asarray(foreign)

@@ -2,46 +2,50 @@
 
 import random
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
 from types import ModuleType
 from typing import Any
 
 import numpy as np
 
+from xbench.backends import blas
 from xbench.backends.base import Backend, Tensor, Unsupported
-from xbench.ops.case import Case
 from xbench.ops.values import Array
 from xbench.worker import system
+from xbench.workloads.cases import ExpressionWork
 from xbench.workloads.expression import code
 from xbench.workloads.expression.results import Reader, leaves
 from xbench.workloads.inputs import Input
+from xbench.workloads.nested import Node, Path, walk
 
 FINGERPRINT = 16  # values of each tensor that the set-up made
 
 
 class Scope:
-    def __init__(self, backend: Backend, case: Case, seed: int) -> None:
-        self._backend, self._case, self._seed = backend, case, seed
-        self.inputs = [Input(*fields) for fields in case.inputs]
-        self.dtypes = [each.dtype for each in self.inputs] + [case.dtype] * bool(case.dtype)
+    """It is also the TensorAccess for a snapshot of its values."""
+
+    def __init__(self, backend: Backend, work: ExpressionWork, seed: int) -> None:
+        self._backend, self._row, self._code, self._seed = backend, work.row, work.code, seed
+        self.dtypes = [each.dtype for each in work.row.inputs]
+        if work.row.dtype:
+            self.dtypes.append(work.row.dtype)
         backend.require(*self.dtypes)
         backend.prepare(seed, self.dtypes)
         self.reader = Reader(backend)
-        self._given = self._usual_names() | {x.name: self._uploaded(x) for x in self.inputs}
+        self._given = self._usual_names() | {x.name: self._uploaded(x) for x in work.row.inputs}
         self.names = dict(self._given)
-        self._run_setup(case.params.get("setup", ""))
+        self._run_setup()
 
     def _usual_names(self) -> dict[str, Any]:
         """A backend's own file lends its names too, so that the code can call its kernel."""
-        backend, case = self._backend, self._case
+        backend, row = self._backend, self._row
         file = sys.modules[type(backend).__module__]
         own = {} if file.__name__.startswith("xbench.") else vars(file)
         names = {name: value for name, value in own.items() if not name.startswith("_")}
-        names |= {"np": np, "device": backend.settings.device, "dtype": case.dtype}
-        names |= backend.names(case.dtype or "float32")
-        lets = {name: tuple(x) if isinstance(x, list) else x for name, x in case.let}
-        return {"__name__": "__setup__", **names, **lets}
+        names |= {"np": np, "device": backend.settings.device, "dtype": row.dtype}
+        names |= backend.names(row.dtype or "float32")
+        return {"__name__": "__setup__", **names, **dict(row.lets)}
 
     def _uploaded(self, wanted: Input) -> Tensor:
         backend = self._backend
@@ -55,40 +59,43 @@ class Scope:
             raise Unsupported("layout=nhwc would reorder the axes; transpose in --setup instead")
         return tensor
 
-    def _run_setup(self, setup: str) -> None:
-        backend, notes = self._backend, self._backend.notes
-        if backend.nhwc and not any(len(x.shape) in backend.nhwc_ranks for x in self.inputs):
-            notes.append("no --input is an image, so layout=nhwc changes nothing")
+    def _run_setup(self) -> None:
+        backend, source, setup = self._backend, self._code.source, self._code.setup
+        if backend.nhwc and not any(len(x.shape) in backend.nhwc_ranks for x in self._row.inputs):
+            backend.notes.append("no --input is an image, so layout=nhwc changes nothing")
+        if "np" in code.names_in(source) | code.names_in(setup):
+            blas.set_threads(backend.settings.threads)
         random.seed(self._seed)
         np.random.seed(self._seed)
-        before = backend.in_effect()
-        code.run_setup(setup, self.names)
-        for name, value in backend.in_effect().items():
-            notes += [f"the set-up changed {name} to {value}"] * (value != before[name])
-        backend.record_gradients(code.asks_for_gradients(self._case.code, setup))
+        with backend.on_device():
+            code.run_setup(setup, self.names)
+        backend.record_gradients(code.asks_for_gradients(source, setup))
 
-    def values(self, only: list[str] | None = None) -> dict[str, Array]:
-        """Copies of the tensors that it names, from --input or from the set-up."""
-        found = {
-            name: self.reader.array(value)
-            for name, value in self.names.items()
-            if self.reader.is_tensor(value) or isinstance(value, np.ndarray)
-            if only is None or name in only
-        }
-        return {name: array for name, array in found.items() if array is not None}
+    def nodes(self) -> list[Node]:
+        """Its inputs and what the set-up made, with all that their containers hold."""
+        own = {x.name: self.names[x.name] for x in self._row.inputs} | self._made()
+        return [node for node in walk(own, once=True) if node.path]
 
-    def put(self, values: Mapping[str, Array]) -> None:
-        """In the tensors' own memory if it can be, as the set-up may hold views of them."""
-        for name, array in values.items():
-            tensor = self.names[name]
-            spec = replace(self.reader.spec(name, tensor), shape=array.shape)
-            same_shape = getattr(tensor, "shape", array.shape) == array.shape
-            if isinstance(tensor, np.ndarray) and same_shape:
-                tensor[...] = array
-            elif not (same_shape and self._backend.overwrite(tensor, array, spec)):
-                self.names[name] = self._backend.upload(array, spec)
-            if self.reader.is_tensor(tensor):
-                self._backend.sync(self.names[name])
+    def copy(self, value: Any) -> Array | None:
+        is_tensor = self.reader.is_tensor(value) or isinstance(value, np.ndarray)
+        return self.reader.array(value) if is_tensor else None
+
+    def holds(self, tensor: Tensor, copy: Array) -> bool:
+        now = self.reader.array(tensor)
+        return now is None or same(now, copy)
+
+    def put(self, path: Path, tensor: Tensor, copy: Array) -> None:
+        """In the tensor's own memory if it can be, as the set-up may hold views of it."""
+        name, *deeper = path
+        spec = replace(self.reader.spec(name, tensor), shape=copy.shape)
+        same_shape = getattr(tensor, "shape", copy.shape) == copy.shape
+        if isinstance(tensor, np.ndarray) and same_shape:
+            tensor[...] = copy
+        elif same_shape and self._backend.overwrite(tensor, copy, spec):
+            self._backend.sync(tensor)
+        elif not deeper:
+            self.names[name] = self._backend.upload(copy, spec)
+            self._backend.sync(self.names[name])
 
     def _made(self) -> dict[str, Any]:
         return {
@@ -100,7 +107,7 @@ class Scope:
 
     def unused(self) -> list[str]:
         """The set-up's names that the code cannot reach. A function may reach any of them."""
-        made, named = self._made(), code.names_in(self._case.code)
+        made, named = self._made(), code.names_in(self._code.source)
         calls = any(callable(made[name]) for name in named & made.keys())
         return [] if calls else sorted(made.keys() - named)
 
@@ -119,3 +126,7 @@ class Scope:
                 spaced = array.reshape(-1)[:: max(1, array.size // FINGERPRINT)]
                 prints.setdefault(name, []).extend(spaced.real.astype(float).tolist())
         return prints
+
+
+def same(one: Array, other: Array) -> bool:
+    return one.shape == other.shape and one.tobytes() == other.tobytes()

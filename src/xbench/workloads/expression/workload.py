@@ -1,148 +1,147 @@
 """A line of the user's code as a workload. It undoes changes to the inputs, and spots views."""
 
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
+import numpy as np
+
 from xbench.backends.base import Backend
-from xbench.ops.case import Case
 from xbench.ops.values import Array
-from xbench.worker.protocol import Calibration, Start
-from xbench.worker.timer import Run, now_ns
-from xbench.workloads.base import Definition
-from xbench.workloads.compared import ComparedWorkload
+from xbench.worker.timer import Run, timed
+from xbench.workloads import nested
+from xbench.workloads.cases import ExpressionWork
+from xbench.workloads.compared import PUT_BACK, ComparedWorkload
 from xbench.workloads.expression import code
 from xbench.workloads.expression.results import leaves
-from xbench.workloads.expression.scope import Scope
-from xbench.workloads.inputs import Input
+from xbench.workloads.expression.scope import Scope, same
 from xbench.workloads.outputs import Outputs
+from xbench.workloads.tolerance import EPSILONS, add_rounding
 
-
-class Expression(Definition):
-    """Its case has `let` and `inputs`, and each column adds its `code` and `setup`."""
-
-    shares_process = False  # a set-up may change anything in its process
-
-    def written(self, case: Case) -> dict[str, Any]:
-        lets = {name: _written(value) for name, value in case.let}
-        return lets | {name: case.params[name] for name in ("input", "dtype") if case.params[name]}
-
-    def display(self, case: Case) -> dict[str, Any]:
-        names = [name for name, _ in case.let]
-        return {
-            "family": "expression",
-            "name": "expr",
-            "shape": "",
-            "beside": names,
-            "bare": ["input", "dtype"],
-            "naming": names,
-            "unit": "one run of the code",
-            "check": "baseline" if case.check else "none",
-        }
-
-    def bytes(self, case: Case) -> int:
-        return sum(Input(*fields).spec.bytes for fields in case.inputs)
-
-    def shrinking_options(self, case: Case, memory: bool) -> str:
-        return "a smaller --input or --setup"
-
-
-def _written(value: Any) -> int | str:
-    if isinstance(value, tuple):
-        return "x".join(map(str, value))
-    return value if type(value) is int else str(value)
+NUDGES = 2
 
 
 class ExpressionWorkload(ComparedWorkload):
-    def __init__(self, backend: Backend, case: Case, seed: int) -> None:
-        super().__init__(backend, case, seed)
-        self.began_ns = now_ns()
-        self._scope = scope = Scope(backend, case, seed)
-        self._reader = scope.reader
-        self._run = backend.expression(code.as_function(case.code, scope.names), scope.names)
-        self.bytes = sum(each.spec.bytes for each in scope.inputs)
-        self.sync = self._choose_sync
-        self._changed: list[str] = []
+    def __init__(self, backend: Backend, work: ExpressionWork, seed: int) -> None:
+        super().__init__(backend, seed, work.row.check)
+        self._row, self._scope = work.row, Scope(backend, work, seed)
+        self._reader = self._scope.reader
+        self._function = code.as_function(work.code.source, self._scope.names)
+        if backend.settings.compile:  # a compiler takes no iterator, and the draining costs nothing
+            self._function = _draining(self._function)
+        self._run = backend.expression(self._function, self._scope.names)
+        self.bytes = sum(each.spec.bytes for each in work.row.inputs)
+        self.sync = lambda result: self._reader.sync_for(result)(result)
+        self._changed: list[str] = []  # the names whose values a run changes
+        self._fingerprints = self._scope.fingerprints() if work.row.check else {}
 
     def make_run(self, layers: int) -> Run:
         return self._run
 
-    def _choose_sync(self, first_result: Any) -> None:
-        self.sync = self._reader.sync_for(first_result)
-        self.sync(first_result)
+    def first_call(self) -> tuple[int, Any]:
+        before = nested.Snapshot(self._scope.nodes(), self._scope)
+        call_ns, result = self.call(self._run)
+        if nested.is_lazy(result):
+            self._function = _draining(self._function)
+            self._run = self.backend.expression(self._function, self._scope.names)
+            draining_ns, result = timed(nested.drained, result)
+            call_ns += draining_ns
+        self.sync = self._reader.sync_for(result)
+        self.sync(result)
+        changes = dict(before.changes())
+        self._changed = list(dict.fromkeys(path[0] for path in changes))
+        self.put_back(changes, self._reader.token)
+        return call_ns, result
 
-    def _put_back(self, originals: dict[str, Array]) -> None:
-        self._changed = list(originals)
-        self.restore = partial(self._scope.put, originals) if originals else None
-
-    def check(self, request: Start) -> Calibration:
-        return replace(super().check(request), changed=self._changed)
-
-    def runs(self, calibration: Calibration, cache_bytes: int) -> tuple[Run, Run]:
-        if self.sync == self._choose_sync:  # a later round, whose process has checked nothing
-            self._put_back(self._scope.values(calibration.changed))
-            self.call(self._run)
-        return super().runs(calibration, cache_bytes)
-
-    def first_call(self, run: Run) -> tuple[int, Outputs]:
-        before, set_up = self._scope.values(), self._scope.fingerprints()
-        call_ns, result = self.call(run)
-        after = self._scope.values(list(before))
-        self._put_back({x: before[x] for x in after if not _same(before[x], after[x])})
-        outputs = replace(self.outputs(result), set_up=set_up, unused=self._scope.unused())
-        if self._changed:
-            self.backend.notes.append(
-                f"it changes {', '.join(self._changed)}, which is put back before each run, untimed"
-            )
-        elif self.case.compared and outputs.arrays:
-            outputs.is_view = self._is_view(outputs, before)
-        for leaf in filter(self._reader.is_foreign, leaves(result)):
-            self.backend.notes.append(
+    def first_outputs(self, result: Any) -> Outputs:
+        found, notes = leaves(result), self.backend.notes
+        self.check_devices(map(self._reader.device, found))
+        for leaf in filter(self._reader.is_foreign, found):
+            notes.append(
                 f"its result is from {type(leaf).__module__.partition('.')[0]}, so the time "
                 "includes reading it as a NumPy array, to wait for it"
             )
-        return call_ns, outputs
-
-    def _is_view(self, outputs: Outputs, originals: dict[str, Array]) -> bool:
-        """A view follows what it looks at when that is overwritten."""
-
-        def put(values: dict[str, Array]) -> None:
-            for name, array in values.items():
-                with suppress(ValueError, RuntimeError):  # a read-only or a broadcast tensor
-                    self._scope.put({name: array})
-
-        def differs(result: Any) -> bool:
-            return not any(map(_same, outputs.arrays, self.outputs(result).arrays))
-
-        tensors = {name: self._scope.names[name] for name in originals}
-        unread = self.call(self._run)[1]  # MegEngine keeps the values that it was once asked for
-        put({name: (array == 0).astype(array.dtype) for name, array in originals.items()})
-        follows = differs(unread)
-        put(originals)
-        self._scope.names |= tensors
-        if follows:
-            return not differs(self.call(self._run)[1])  # or else it is merely random
-        return any(unread is tensor for tensor in tensors.values())
+        outputs = replace(self.outputs(result), given=self._fingerprints)
+        outputs.unused = self._scope.unused()
+        if self._changed:
+            notes.append(PUT_BACK.format(", ".join(self._changed)))
+        elif self._row.has_rivals and outputs.arrays:
+            outputs.is_view = self._is_view(outputs)
+        return outputs
 
     def outputs(self, result: Any) -> Outputs:
         """Code such as `x.sort()` returns nothing, and its outputs are the inputs it changes."""
         scope, reader = self._scope, self._reader
-        found = list(leaves([scope.names[x] for x in self._changed] if result is None else result))
+        found = leaves([scope.names[x] for x in self._changed] if result is None else result)
         arrays = list(map(reader.array, found))
         unread = [type(x).__name__ for x, array in zip(found, arrays, strict=True) if array is None]
         if unread or not found:
             why = f"xbench cannot read a {unread[0]}" if unread else "it has no result"
             return Outputs([], [], [], unchecked=why)
-        rounding = scope.dtypes + ["float16"] * bool(self.backend.in_effect().get("tf32"))
         unused = scope.unused()
+        made = [reader.dtype(value) for name, value in scope.made_by_setup() if name not in unused]
         return Outputs(
             [array for array in arrays if array is not None],
             list(map(reader.dtype, found)),
-            rounding + [reader.dtype(x) for name, x in scope.made_by_setup() if name not in unused],
-            input_elements=sum(each.spec.size for each in scope.inputs),
+            [*scope.dtypes, *self.backend.rounds_to(), *made],
         )
 
+    def measure_rounding(self, outputs_file: str) -> None:
+        """Moves every float to a neighbour, which is no more than rounding it could have done."""
+        epsilons, nudged = [0.0], []
 
-def _same(one: Array, other: Array) -> bool:
-    return one.shape == other.shape and one.tobytes() == other.tobytes()
+        def nudge(array: Array, dtype: str) -> Array:
+            if dtype not in EPSILONS:
+                return array
+            epsilons.append(EPSILONS[dtype])
+            factors = 1 + EPSILONS[dtype] * rng.choice((-1, 1), array.shape)
+            return np.asarray(array * factors).astype(array.dtype)
+
+        rng, outputs = np.random.RandomState(self.seed), Outputs.load(outputs_file)
+        with suppress(Exception):  # the code may insist on its exact inputs
+            for _ in range(NUDGES):
+                if self.restore:
+                    self.restore()
+                with self._tensors_changed(nudge) as rebound:
+                    scope = self._scope.names
+                    run = self.backend.expression(self._function, scope) if rebound else self._run
+                    self.sync(result := run())
+                    nudged.append(self.outputs(result))
+            add_rounding(outputs, nudged, max(epsilons))
+            outputs.save(outputs_file)
+
+    def _is_view(self, outputs: Outputs) -> bool:
+        """A view follows what it looks at when that is overwritten."""
+
+        def differs(result: Any) -> bool:
+            return not any(map(same, outputs.arrays, self.outputs(result).arrays))
+
+        unread = self.call(self._run)[1]  # MegEngine keeps the values that it was once asked for
+        with self._tensors_changed(lambda array, _: (array == 0).astype(array.dtype)):
+            follows = differs(unread)
+        if follows:
+            return not differs(self.call(self._run)[1])  # or else it is merely random
+        return any(unread is node.value for node in self._scope.nodes())
+
+    @contextmanager
+    def _tensors_changed(self, change: Callable[[Array, str], Array]) -> Iterator[bool]:
+        """Gives each tensor new values for a while. Yields whether any had to be replaced."""
+        scope, names = self._scope, dict(self._scope.names)
+        copies = [(x, copy) for x in scope.nodes() if (copy := scope.copy(x.value)) is not None]
+
+        def put(change: Callable[[Array, str], Array]) -> None:
+            for (path, tensor, _), copy in copies:
+                with suppress(ValueError, RuntimeError, TypeError):  # read-only, or a broadcast
+                    scope.put(path, tensor, change(copy, self._reader.dtype(tensor)))
+
+        put(change)
+        try:
+            yield any(scope.names[name] is not value for name, value in names.items())
+        finally:
+            put(lambda array, _: array)
+            scope.names |= names
+
+
+def _draining(function: Run) -> Run:
+    return lambda: nested.drained(function())

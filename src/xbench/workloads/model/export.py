@@ -1,106 +1,90 @@
-"""Build a user's model beside torch, save its values for the workers, and export it to ONNX."""
+"""Export a user's model to ONNX."""
 
 import copy
-import gc
-import json
-import shlex
+import inspect
 import sys
-from functools import partial
 from importlib.util import find_spec
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
-from xbench.importers.torch.model import answer
+from xbench.backends.base import Unsupported
+from xbench.backends.errors import summary
 from xbench.worker.timer import timed
-from xbench.workloads.model.state import tensors_in
-from xbench.workloads.model.torch import TorchModel, arrays_in, dtype_of
+from xbench.workloads.cases import Graph
+from xbench.workloads.inputs import Input
+from xbench.workloads.model.model import Model
+from xbench.workloads.model.tensors import arrays_in, tensors_in
+from xbench.workloads.nested import drained
+
+OPSET = 20  # unless a runtime in the run is too old for it
 
 
 class Flattened(torch.nn.Module):
     """From tensors to tensors, so that the exporter need not know the user's containers."""
 
-    def __init__(self, model: TorchModel) -> None:
+    def __init__(self, model: Model) -> None:
         super().__init__()
-        self.training, self.call = False, model.built.call
-        self.bound = partial(_with_tensors, (model.built.args, model.built.kwargs), model.inputs)
+        self.training, self.call = False, model.call
+        arguments, own = (model.args, model.kwargs), list(map(id, model.input_tensors()))
+
+        def bound(tensors: tuple[torch.Tensor, ...]) -> Any:
+            return copy.deepcopy(arguments, dict(zip(own, tensors, strict=True)))
+
+        self.bound = bound
 
     def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
         args, kwargs = self.bound(tensors)
-        if not (outputs := tensors_in(self.call(*args, **kwargs))):
+        if not (outputs := tensors_in(drained(self.call(*args, **kwargs)))):
             raise ValueError("the model returns no tensor")
         return tuple(outputs)
 
 
-def _with_tensors(arguments: Any, old: list[torch.Tensor], new: tuple[torch.Tensor, ...]) -> Any:
-    return copy.deepcopy(arguments, dict(zip(map(id, old), new, strict=True)))
-
-
-def export(model: TorchModel, stem: str) -> dict[str, Any]:
-    """The fields of its Prepared."""
-    if not model.inputs:
-        return {"refusal": "the model has no input tensor, so a runtime would fold it away"}
-    arrays: dict[str, Any] = {f"input_{n}": x for n, (x, _) in enumerate(arrays_in(model.inputs))}
+def export(model: Model, stem: str, newest_opset: int | None) -> Graph:
+    """Writes the graph and its inputs' values, in files whose names start with `stem`."""
+    if not (tensors := tuple(model.input_tensors())):
+        raise Unsupported("the model has no input tensor, so a runtime would fold it away")
+    if missing := [name for name in ("onnx", "onnxscript") if not find_spec(name)]:
+        raise Unsupported(
+            f"the export to ONNX needs {' and '.join(missing)}, which {sys.executable} lacks; "
+            f"add --with {','.join(missing)}"
+        )
+    arrays: dict[str, Any] = {f"input_{n}": x for n, (x, _) in enumerate(arrays_in(tensors))}
     np.savez(f"{stem}.npz", **arrays)
-    inputs = [(name, x.shape, x.dtype.name) for name, x in arrays.items()]
-    known = {"inputs": inputs, "values": f"{stem}.npz", "dtypes": model.dtypes()}
-    call = Flattened(model), tuple(model.inputs), f"{stem}.onnx"
+    path, opset = f"{stem}.onnx", min(OPSET, newest_opset or OPSET)
     try:
-        with torch.no_grad():
-            ns, _ = timed(lambda: torch.onnx.export(*call, input_names=list(arrays), verbose=False))
+        export_ns, _ = timed(_export, model, tensors, path, list(arrays), opset)
     except Exception as error:
-        return known | {"refusal": _reason(error)}
-    return known | {"onnx": f"{stem}.onnx", "export_ms": ns / 1e6}
+        raise Unsupported(_reason(error)) from None
+    _set_oldest_format(path)
+    inputs = [Input(name, array.shape, array.dtype.name) for name, array in arrays.items()]
+    return Graph(path, model.dtypes(), inputs, f"{stem}.npz", export_ns / 1e6)
+
+
+def _export(
+    model: Model, tensors: tuple[torch.Tensor, ...], path: str, names: list[str], opset: int
+) -> None:
+    options: dict[str, Any] = {"input_names": names, "opset_version": opset, "verbose": False}
+    is_scripted = any(isinstance(module, torch.jit.ScriptModule) for module in model.modules())
+    if is_scripted and "dynamo" in inspect.signature(torch.onnx.export).parameters:
+        options["dynamo"] = False  # only the older exporter reads TorchScript
+    torch.backends.mha.set_fastpath_enabled(False)  # its fused operators have no ONNX form
+    with torch.no_grad():
+        torch.onnx.export(Flattened(model), tensors, path, **options)
+
+
+def _set_oldest_format(path: str) -> None:
+    """The exporter declares its own newest IR version, which older runtimes refuse to load."""
+    import onnx
+
+    graph = onnx.load(path, load_external_data=False)
+    standard = [opset for opset in graph.opset_import if not opset.domain]
+    graph.ir_version = max(8, onnx.helper.find_min_ir_version_for(standard))
+    onnx.save(graph, path)
 
 
 def _reason(error: BaseException) -> str:
     while error.__cause__:  # the outer errors only say which step failed
         error = error.__cause__
-    if missing := [name for name in ("onnx", "onnxscript") if not find_spec(name)]:
-        install = shlex.join([sys.executable, "-m", "pip", "install", *missing])
-        return f"the export to ONNX needs {' and '.join(missing)}; run: {install}"
-    headline = next(iter(str(error).strip().splitlines()), "")[:400]
-    return f"torch {torch.__version__} could not export it: {type(error).__name__}: {headline}"
-
-
-def _facts(model: TorchModel, request: dict[str, Any]) -> dict[str, Any]:
-    first_row = copy.copy(model.built)
-    return {
-        "axes": model.built.axes(),
-        "notices": first_row.resize(request["batch"], request["dims"]),
-        "bytes": sum(x.numel() * x.element_size() for x in model.tensors()),
-        "inputs": [
-            (name, x.shape, dtype_of(x))
-            for name, value in first_row.inputs().items()
-            for x in tensors_in(value)
-        ],
-    }
-
-
-def main(request: dict[str, Any]) -> dict[str, Any]:
-    """Each finding goes to a file at once, so that a crash of the exporter costs only an export."""
-
-    def build() -> TorchModel:
-        model = TorchModel(request["path"], request["function"])
-        if request["shared"]:
-            model.share_values(request["shared"])
-        return model
-
-    model = build()
-    Path(request["facts"]).write_text(json.dumps(_facts(model, request)))
-    if not set(request["dims"]) <= set(model.built.axes()):
-        return {}
-    for number, (stem, case) in enumerate(request["exports"].items()):
-        if number:  # fitting cuts the inputs and rounds the weights
-            del model
-            gc.collect()  # the exporter leaves the weights in reference cycles
-            model = build()
-        model.fit(case)
-        Path(f"{stem}.json").write_text(json.dumps(export(model, stem)))
-    return {}
-
-
-if __name__ == "__main__":
-    answer(main)
+    return f"torch {torch.__version__} could not export it: {summary(error)}"

@@ -56,7 +56,7 @@ def outputs(cell: LoadedCell, inputs: list[Array], result: Tensor) -> list[Array
     tf32 = cell.backend.settings.tf32 and cell.backend.settings.gpu is not None
     arrays = [_download(cell, *pair) for pair in zip(tensors, specs, strict=True)]
     for spec, array in zip(specs, arrays, strict=True):
-        comparison = Comparison(spec, array, TF32_ERROR * (tf32 and spec.dtype == "float32"))
+        comparison = Comparison(spec, array, TF32_ERROR if tf32 and spec.dtype == "float32" else 0)
         with np.errstate(all="ignore"):  # a wrong output may hold anything
             for part in cell.definition.reference(cell.case, inputs, spec, array):
                 comparison.add(part)

@@ -81,7 +81,7 @@ class Comparison:
         worst, axes = int(np.argmax(shares)), np.indices(part.view, sparse=True)
         in_view = [there(np.broadcast_to(axis, part.view)[part.at]) for axis in axes]
         position = np.unravel_index(np.ravel_multi_index(in_view, part.view), self.spec.shape)
-        name = self.spec.name + f" at {list(map(int, position))}" * bool(position)
+        name = f"{self.spec.name} at {list(map(int, position))}" if position else self.spec.name
         form = {"float64": ".16g"}.get(self.spec.dtype, ".7g" if self.epsilon else "d")
         said = f"the {name} is {there(found):{form}}, not {there(part.expected):{form}}"
         return Miss(there(shares), said)

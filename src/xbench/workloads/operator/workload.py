@@ -1,9 +1,9 @@
 """An operator of the catalogue as a workload: the order of its checks, and how it is sampled."""
 
 import zlib
+from collections.abc import Iterator
 from itertools import cycle
 from math import ceil
-from typing import Any
 
 import numpy as np
 
@@ -31,7 +31,8 @@ UNSTEADY = "a later call gave other values than the checked one, for the same op
 
 class OperatorWorkload(Workload):
     def __init__(self, backend: Backend, case: Case, seed: int) -> None:
-        super().__init__(backend, case, seed)
+        super().__init__(backend, seed)
+        self.case = case
         self.cell = cell = LoadedCell(backend, case, seed)
         self.depth, self.bytes = cell.depth, cell.definition.bytes(case)
         self._expected: list[Array] = []
@@ -52,12 +53,6 @@ class OperatorWorkload(Workload):
         piece = self._piece_layers(layer_ns, floor_ns, lazy) if request.may_split else None
         layers = piece or self.depth
         checked = check.run(cell, layers) if layers > 1 else expected
-        half_cold = self.backend.settings.cache == "cold" and self.depth > 1
-        notes = self.backend.notes + [HALF_COLD] * half_cold + [LAZY] * lazy
-        notes += [WAITS] * (self.backend.waits_in_call and (block or self.depth > 1))
-        if cell.drift:
-            drift = f"its values are up to {100 * cell.drift:.2g}% off"
-            notes.append(", as ".join(filter(None, (drift, self.backend.inexact))))
         return Calibration(
             first_call_ms=first_call_ns / 1e6,
             run_ms=layer_ns * self.depth / 1e6,
@@ -65,8 +60,21 @@ class OperatorWorkload(Workload):
             piece_layers=piece,
             lazy=lazy,
             checksum=_checksum(checked),
-            notes=list(dict.fromkeys(notes)),
+            notes=list(dict.fromkeys(self._notes(block, lazy))),
         )
+
+    def _notes(self, block: bool, lazy: bool) -> Iterator[str]:
+        backend = self.backend
+        yield from backend.notes
+        if backend.settings.cache == "cold" and self.depth > 1:
+            yield HALF_COLD
+        if lazy:
+            yield LAZY
+        if backend.waits_in_call and (block or self.depth > 1):
+            yield WAITS
+        if self.cell.drift:
+            cause = f", as {backend.inexact}" if backend.inexact else ""
+            yield f"its values are up to {100 * self.cell.drift:.2g}% off{cause}"
 
     def _streak(self, expected: list[Array]) -> int:
         """Finds a fault that comes on every n-th call. Returns the fastest call's time."""
@@ -143,10 +151,6 @@ class OperatorWorkload(Workload):
 
     def kernel(self, run: Run) -> str | None:
         return self.backend.kernel(self.case, run, self.cell.operands)
-
-    @staticmethod
-    def alternatives(backend: Backend, case: Case) -> list[dict[str, Any]]:
-        return backend.alternatives(case)
 
 
 def _checksum(arrays: list[Array]) -> int:

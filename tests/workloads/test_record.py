@@ -1,10 +1,8 @@
 """A torch model as a layer list."""
 
-import json
 import sys
 import warnings
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 import torch
@@ -13,10 +11,14 @@ from torch import nn
 from torch.nn import functional as f
 
 from xbench.errors import UsageError
-from xbench.importers.models import read_model, read_recording, sizes
-from xbench.importers.torch import record
-from xbench.importers.torch.model import Misuse, Model, load
+from xbench.importers.models import UNSTEADY, read_recording
 from xbench.ops import operator
+from xbench.worker.protocol import Built
+from xbench.workloads.base import Misuse
+from xbench.workloads.cases import ModelRow, PythonModel
+from xbench.workloads.model import record
+from xbench.workloads.model.load import opened
+from xbench.workloads.model.model import Model
 
 
 class Calling(nn.Module):
@@ -31,13 +33,18 @@ class Calling(nn.Module):
 
 def captured(call, *inputs, batch=None, dims=None):
     """In this process, which spares each test the import of torch."""
-    model = Model(call, inputs, {})
-    with warnings.catch_warnings():
+    model, row = Model(call, inputs, {}), ModelRow(batch=batch, dims=tuple((dims or {}).items()))
+    built = Built(0, model.axes(), [], model.batch_warning(row), [])
+    model.fit(row)
+    with warnings.catch_warnings(), torch.compiler.set_stance("default"):
         warnings.simplefilter("ignore")
-        recording = record.record(model, batch, dims or {})
-    return read_recording(
-        json.loads(json.dumps(recording, default=str)) | {"target": ""}, "model.py"
-    )
+        recording = record.record(model)
+    torch.backends.mha.set_fastpath_enabled(True)
+    return read_recording(built, recording, "model.py")
+
+
+def load(name):
+    return opened(PythonModel(name, str(Path(name).absolute()), "build"))(ModelRow())
 
 
 def described(sweep):
@@ -132,24 +139,14 @@ def test_views_are_no_layers():
     assert (len(source.sweeps), source.listings[0].left_out) == (1, {})
 
 
-def test_coverage_is_a_share_of_the_whole_pass(monkeypatch):
-    clock = SimpleNamespace(ms=0)
-
-    def one_millisecond():  # after each operator, inside its timer
-        clock.ms += clock.is_inside
-
+def test_coverage_is_a_share_of_the_operators_time(monkeypatch):
     def forward(x):
-        clock.ms += 2
-        clock.is_inside = True
         x = x.relu().relu().relu().cumsum(0).cumsum(0).cumsum(0).cumsum(0)
         torch.allclose(x, x)  # it returns no tensor
-        clock.is_inside = False
-        clock.ms += 0 if torch._C._len_torch_dispatch_stack() else 8  # untraced, they still cost
 
-    monkeypatch.setattr(record, "now_ns", lambda: clock.ms * 10**6)
-    monkeypatch.setattr(record, "_synchronize", one_millisecond)
+    monkeypatch.setattr(record, "timed", lambda call: (1000, call()))
     [listing] = captured(forward, TOKENS).listings
-    assert (listing.covered, listing.model_ms) == pytest.approx((0.3, 10))
+    assert listing.covered == pytest.approx(3 / 8)
     assert listing.left_out == {"cumsum": 4, "allclose": 1}
 
 
@@ -171,8 +168,7 @@ class Decoder(nn.Module):
 def test_a_cache_is_as_the_example_inputs_have_it(passed):
     source = captured(Decoder(), HEADS, *passed)
     assert [sweep.given["kv_length"] for sweep in source.sweeps] == [[5]]
-    # A pass with a longer cache would be the time of other layers.
-    assert (source.listings[0].model_ms is not None) == bool(passed)
+    assert (UNSTEADY in source.listings[0].notes) == (not passed)
 
 
 def test_batch_says_which_axis_it_set_and_dim_sets_another():
@@ -182,10 +178,11 @@ def test_batch_says_which_axis_it_set_and_dim_sets_another():
     def shapes(source):
         return [sweep.given["shape"][0] for sweep in source.sweeps]
 
-    batched = captured(forward, TOKENS, torch.ones(3), batch=7)
+    batched = captured(forward, TOKENS.clone(), torch.ones(3), batch=7)
     assert shapes(batched) == [(7, 5, 8), (3,)]
-    assert "axis 0 of tokens," in batched.notices[0] and "--dim tokens:1=" in batched.notices[0]
-    assert shapes(captured(forward, TOKENS, torch.ones(3), dims={"tokens:1": 7}))[0] == (2, 7, 8)
+    assert "--dim tokens:1=" in batched.listings[0].notes[0]
+    longer = captured(forward, TOKENS.clone(), torch.ones(3), dims={"tokens:1": 7})
+    assert shapes(longer)[0] == (2, 7, 8)
 
 
 def test_an_exported_program_gives_the_layers_of_its_module():
@@ -208,18 +205,6 @@ def test_cond_gives_the_branch_that_was_taken(data, op):
 def test_a_model_with_no_layer_to_time_is_sent_to_xbench_model():
     with pytest.raises(UsageError, match=r"xbench model model\.py"):
         captured(nn.Conv3d(2, 2, 1), IMAGE)
-
-
-def test_each_size_keeps_the_models_own_time():
-    def capture(request):
-        recording = record.record(Model(torch.relu, (TOKENS,), {}), request["batch"], {})
-        assert recording["model_ms"] > 0
-        return recording | {"target": "torch", "model_ms": request["batch"] / 2}
-
-    [one] = read_model("m.py", "m.py", sizes("m.py", "4", {}), capture).listings
-    [swept] = read_model("m.py", "m.py", sizes("m.py", "1,4", {}), capture).listings
-    assert (one.model_ms, one.model_target) == (2, "torch")
-    assert (swept.model_ms, swept.variant_ms) == (None, {"batch 1": 0.5, "batch 4": 2})
 
 
 def test_channels_last_is_said():
@@ -288,7 +273,7 @@ def test_a_file_that_gives_no_model_is_told_what_to_return(monkeypatch, text, ca
     monkeypatch.setattr(sys, "argv", [])
     Path("model.py").write_text(f"import torch\n{text}")
     with pytest.raises(Misuse, match=cause):
-        load("model.py", "build")
+        load("model.py")
 
 
 def test_a_plain_function_serves_as_a_model(monkeypatch):
@@ -305,7 +290,7 @@ def test_a_crash_is_reported():
     Path("model.py").touch()
     outcome = xbench("run model.py -b torch:python=./python")
     assert outcome.code == 1
-    assert "ended by signal 9" in outcome.text and "last words" in outcome.text
+    assert "was killed" in outcome.text and "last words" in outcome.text
 
 
 def test_only_a_py_file_on_the_command_line_is_run():

@@ -1,0 +1,77 @@
+"""The xbench side of the torch worker in which users' models are built, exported and recorded."""
+
+from dataclasses import replace
+
+from xbench.commands.workers import User
+from xbench.errors import UsageError, XbenchError
+from xbench.plan.targets import Target
+from xbench.runtime import machine
+from xbench.runtime.connection import Fault
+from xbench.runtime.pool import LiveTarget, WorkerPool
+from xbench.runtime.processes import Process
+from xbench.worker.protocol import Build, Built, Record, Recording, Reply, Request
+from xbench.workloads.cases import ModelRow, PythonModel
+
+COPIES = 3  # of a model's weights and inputs, that building and exporting it hold at once
+
+
+class Builder:
+    """It starts at its first request. One process serves them all, as the imports are slow."""
+
+    def __init__(self, pool: WorkerPool, target: Target, user: User, timeout: float) -> None:
+        self._pool, self._target, self._user, self._timeout = pool, target, user, timeout
+        running = (live for live in pool.targets if live.target.label == target.label)
+        self._live: LiveTarget | None = next(running, None)
+        self._process: Process | None = None
+
+    def ask(self, request: Request[Reply], doing: str) -> Reply:
+        """Raises Fault."""
+        with self._user.waiting(doing):
+            self._live = self._live or self._pool.start_helper(self._target)
+            if not (self._process and self._process.alive):
+                self.close()
+                self._process = self._live.fork(self._timeout, device="cpu")
+            return self._process.ask(request)
+
+    def build(self, source: PythonModel, row: ModelRow, weights_file: str = "") -> Built:
+        request = Build(source, row, machine.free_memory() // COPIES, weights_file)
+        return self.ask(request, f"Building {source.name}")
+
+    def record(self, source: PythonModel, row: ModelRow) -> tuple[Built, Recording]:
+        try:
+            built = self.build(source, row)
+            if built.inputs is None:
+                raise Fault("unsupported", too_large(built))
+            return built, self.ask(Record(source.name), f"Running {source.name}")
+        except Fault as fault:
+            raise as_error(fault, source) from None
+
+    def close(self) -> None:
+        if self._process:
+            self._process.close()
+
+
+def building_target(targets: list[Target], requirements: tuple[str, ...], exports: bool) -> Target:
+    """The first torch target, or else xbench's own torch. A release's environment cannot export."""
+    for target in targets:
+        if target.backend == "torch" and not (exports and target.version):
+            return target
+    threads = {name: x for name, x in targets[0].settings.items() if name == "threads"}
+    own = Target("torch", "the torch that builds the model", settings=threads)
+    like = next((target for target in targets if target.backend == "torch"), None)
+    if like:
+        return replace(own, env=like.env, requirements=like.requirements)
+    return replace(own, requirements=requirements)
+
+
+def too_large(built: Built) -> str:
+    return (
+        f"its weights and inputs alone take {built.bytes / 1e9:,.1f} GB, too much for the memory "
+        "that is free; use a smaller --batch or --dim"
+    )
+
+
+def as_error(fault: Fault, source: PythonModel) -> XbenchError:
+    if fault.is_misuse:
+        return UsageError(fault.note)
+    return XbenchError(f"{source.name} could not be built: {fault.note}")

@@ -1,0 +1,129 @@
+"""A job's document before any case is timed: what will run, where, and with what caveats."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterator, Mapping
+from datetime import datetime, timezone
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from xbench import __version__
+from xbench.commands.preparing import Prepared, signature
+from xbench.ops.case import Case
+from xbench.ops.dtypes import HALVES
+from xbench.plan.columns import Column
+from xbench.plan.groups import Plan
+from xbench.results.document import Document, Layer, Machine, Method, RecordedTarget
+from xbench.results.privacy import shown_value
+from xbench.runtime import instructions
+from xbench.runtime.pool import LiveTarget, WorkerPool
+from xbench.workloads.cases import Row
+
+if TYPE_CHECKING:
+    from xbench.commands.job import Job
+
+BLOCK = 1 << 20
+
+
+def new_document(
+    job: Job,
+    pool: WorkerPool,
+    columns: list[tuple[Column, LiveTarget]],
+    models: Mapping[str, Prepared],
+    hardware: Machine,
+) -> Document:
+    options, plan, digest = job.options, job.plan, cache(_digest)
+    targets = []
+    for column, live in columns:
+        files = [live.target.backend, *live.loaded.files] if live.target.is_file else []
+        files += models[column.model].files if column.model else []
+        targets.append(_recorded(column, live, pool.placement.cut))
+        targets[-1].file_digest = " ".join(map(digest, dict.fromkeys(files))) or None
+    notes = [*pool.notes, *_on_models(job, columns, models), *_on_halves(job.rows(), pool.targets)]
+    return Document(
+        xbench=__version__,
+        command=list(job.request.command),
+        started=datetime.now(timezone.utc).isoformat(timespec="seconds"),
+        machine=hardware,
+        method=Method(
+            options.sync,
+            options.precision,
+            options.max_time,
+            options.seed,
+            plan.versus,
+            options.best,
+            options.explain,
+        ),
+        plan=plan.digest(),
+        shard=options.shard,
+        planned=len(job.groups()),
+        targets=targets,
+        left_out=pool.left_out,
+        layers=layers_of(plan),
+        listings=plan.listings,
+        skipped=plan.skipped,
+        notes=list(dict.fromkeys(notes)),
+    )
+
+
+def layers_of(plan: Plan) -> list[Layer]:
+    return [Layer(x.name, x.count, x.group, x.variant, x.listing, x.swept) for x in plan.layers]
+
+
+def _recorded(column: Column, live: LiveTarget, held_cores: int) -> RecordedTarget:
+    target, loaded = live.target, live.loaded
+    return RecordedTarget(
+        label=column.label,
+        name=target.label if column.params else "",
+        params=column.params,
+        backend=Path(target.backend).name,
+        framework=loaded.framework,
+        version=loaded.version,
+        python=loaded.python,
+        numpy=loaded.numpy,
+        packages=live.packages,
+        settings=live.in_effect,
+        env={name: shown_value(name, value) for name, value in target.env.items()},
+        gpu="CUDA" if live.gpu == "" else live.gpu,  # the backend cannot name it
+        limits=live.limits,
+        held_cores=0 if "threads" in target.settings else held_cores,
+    )
+
+
+def _digest(path: str) -> str:
+    digest = hashlib.sha256()
+    with open(path, "rb") as file:
+        while block := file.read(BLOCK):
+            digest.update(block)
+    return digest.hexdigest()[:12]
+
+
+def _on_models(
+    job: Job, columns: list[tuple[Column, LiveTarget]], models: Mapping[str, Prepared]
+) -> Iterator[str]:
+    signatures = {}
+    for name, model in models.items():
+        runners = [live for column, live in columns if column.model == name]
+        signatures[name] = signature(model, runners, job.options.seed, job.options.timeout)
+    differ = len(set(signatures.values())) > 1
+    for name, model in models.items():
+        if signatures[name]:
+            yield f"Inputs{f' of {name}' if differ else ''}{signatures[name]}."
+        yield from model.warnings
+
+
+def _on_halves(rows: list[Row], targets: list[LiveTarget]) -> Iterator[str]:
+    """A CPU that lacks the instructions converts each value, which can take eight times as long."""
+    on_cpu = [live for live in targets if live.device == "cpu"]
+    used = {
+        dtype for row in rows for dtype in (row.dtypes if isinstance(row, Case) else [row.dtype])
+    }
+    used |= {live.settings.get("autocast", "") for live in on_cpu}
+    lacking = [dtype for dtype in HALVES if dtype in used and instructions.lacks(dtype)]
+    if on_cpu and lacking:
+        yield (
+            f"This CPU has no instructions that compute in {' or '.join(lacking)}, so that can be "
+            "many times slower here than float32."
+        )

@@ -1,0 +1,69 @@
+"""No file that a command writes may replace one that it reads."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from xbench.errors import UsageError
+from xbench.importers.sources import path_of
+from xbench.plan.request import Expressions, Models, Outputs, Request, Sources
+from xbench.plan.targets import Target
+from xbench.results import files
+from xbench.results.document import FORMAT
+
+SNIFFED_BYTES = 1 << 16
+
+
+def check(request: Request, targets: list[Target]) -> None:
+    """Call this before any of the user's code is run."""
+    outputs, subject = request.outputs, request.subject
+    if outputs.resume and outputs.save is None:
+        raise UsageError("--resume needs --save FILE, the file to go on with")
+    if outputs.plot and not outputs.plot.lower().endswith((".png", ".svg")):
+        raise UsageError(f"--plot {outputs.plot}: the name must end in .png or .svg")
+    if outputs.save:
+        files.check_distinct(outputs.save, "--save", [outputs.plot], "also the plot")
+    names = subject.names if isinstance(subject, Sources | Models) else []
+    read = [*map(path_of, names), *(target.backend for target in targets if target.is_file)]
+    read = list(filter(os.path.isfile, read))
+    refuse_to_replace(outputs, read + [target.python for target in targets if target.python])
+    for option, path in _written(outputs):
+        files.check_writable(path, option, option == "--plot" or outputs.force or outputs.resume)
+    if not any(os.path.exists(path) for _, path in _written(outputs)):
+        return
+    for model in (path for path in read if path.lower().endswith(".onnx")):
+        from xbench.importers.onnx.whole import external_files  # onnx is slow to import
+
+        refuse_to_replace(outputs, external_files(model, model))
+    codes = [Path(path).read_text(errors="replace") for path in read if path.endswith(".py")]
+    codes += [*subject.codes, *subject.setups] if isinstance(subject, Expressions) else []
+    _refuse_what_code_may_read(outputs, codes)
+
+
+def refuse_to_replace(outputs: Outputs, read: Iterable[str]) -> None:
+    for option, path in _written(outputs):
+        files.check_distinct(path, option, read, "also an input of this run")
+
+
+def _written(outputs: Outputs) -> list[tuple[str, str]]:
+    paths = {"--save": outputs.save, "--plot": outputs.plot}
+    return [(option, path) for option, path in paths.items() if path is not None]
+
+
+def _refuse_what_code_may_read(outputs: Outputs, codes: list[str]) -> None:
+    """Only running it would tell what code reads. But that is not likely to be saved results."""
+    save, plot = outputs.save, outputs.plot
+    if codes and save and os.path.exists(save) and not _holds_results(save):
+        raise UsageError(
+            f"--save {save}: it holds no results, and may be an input of this run's code. "
+            "Choose another name, or delete it first"
+        )
+    if plot and os.path.exists(plot) and any(os.path.basename(plot) in code for code in codes):
+        raise UsageError(f"--plot {plot}: this run's code names that file; choose another name")
+
+
+def _holds_results(path: str) -> bool:
+    """Or nothing, as a file from mktemp does. Without its zero bytes, UTF-16 reads as ASCII."""
+    with open(path, "rb") as file:
+        start = file.read(SNIFFED_BYTES).replace(b"\0", b"")
+    return not os.path.getsize(path) or f'"{FORMAT}"'.encode() in start

@@ -1,0 +1,64 @@
+"""`xbench model`: its models become columns, and its sizes, --let values and dtypes become rows."""
+
+import os
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from xbench.errors import UsageError
+from xbench.plan.columns import Column, crossed
+from xbench.plan.groups import Plan, plan_of_axes
+from xbench.plan.inputs import inputs_text
+from xbench.plan.options import Options
+from xbench.plan.request import Models, refuse_taken
+from xbench.plan.targets import Catalogue, Target, plan_targets
+from xbench.workloads.cases import ModelRow
+
+TAKEN = ("model", "input", "dtype", "pass", "depth")
+
+
+def model_columns(
+    names: list[str], is_onnx: Mapping[str, bool], options: Options, catalogue: Catalogue
+) -> list[Column]:
+    default = "onnxruntime,openvino" if all(is_onnx.values()) else "torch,onnxruntime"
+    targets = plan_targets(options, catalogue, default)
+    are_distinct = len(set(map(os.path.basename, names))) == len(set(names))
+
+    def columns(target: Target) -> list[Column]:
+        own = [name for name in names if not (is_onnx[name] and target.backend == "torch")]
+        if not own or target.backend in ("jax", "numpy", "megengine"):
+            raise UsageError(f"{target.backend} cannot run {names[0]}; use -b {default}")
+        return [Column(os.path.basename(x) if are_distinct else x, target, model=x) for x in own]
+
+    if all(x.backend == "torch" for x in targets) and (onnx := list(filter(is_onnx.get, names))):
+        raise UsageError(f"torch cannot run {onnx[0]}; add onnxruntime or openvino to -b")
+    return crossed(targets, columns)
+
+
+def model_plan(
+    asked: Models, options: Options, has_rivals: bool, reserved: Collection[str]
+) -> Plan:
+    """`reserved` has the CSV's own columns, as each axis becomes one."""
+    sizes, taken = asked.sizes, {*TAKEN, *reserved}
+    sizes.combinations()  # it refuses too many
+    if sizes.batches:
+        taken.add("batch")
+    refuse_taken(asked.lets, taken - {"depth"} | sizes.dims.keys())
+    titles = {name: f"dim {name}" if name in taken else name for name in sizes.dims}
+    axes: dict[str, list[Any]] = {"batch": sizes.batches}
+    axes |= {titles[name]: values for name, values in sizes.dims.items()}
+    axes |= asked.lets | {"dtype": asked.dtypes, "pass": asked.passes}
+
+    def row(chosen: dict[str, Any]) -> ModelRow:
+        dtype, backward = chosen.pop("dtype", ""), chosen.pop("pass", "") == "backward"
+        return ModelRow(
+            axes=tuple(chosen.items()),
+            batch=chosen["batch"] if sizes.batches else None,
+            dims=tuple((name, chosen[title]) for name, title in titles.items()),
+            lets=tuple((name, chosen[name]) for name in asked.lets),
+            inputs_text=inputs_text(asked.inputs),
+            dtype=dtype,
+            backward=backward,
+            check=has_rivals and asked.check,
+        )
+
+    return plan_of_axes({name: values for name, values in axes.items() if values}, options, row)

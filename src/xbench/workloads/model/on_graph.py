@@ -1,0 +1,70 @@
+"""One inference of an ONNX file."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from xbench.backends.base import Tensor, Unsupported
+from xbench.ops.case import Spec
+from xbench.ops.values import Array
+from xbench.worker.timer import Run
+from xbench.workloads.cases import Graph
+from xbench.workloads.inputs import Input
+from xbench.workloads.model.base import ModelWorkload
+from xbench.workloads.nested import Parts, walk
+
+# The values of these dtypes are drawn in another, and converted. An object is a string.
+DRAWN_AS = {"uint16": "int16", "uint32": "int32", "uint64": "int64", "object": "int64"}
+
+
+class GraphWorkload(ModelWorkload):
+    def load(self) -> Run:
+        backend, graph, dtype = self.backend, self.prepared.graph, self.row.dtype
+        if self.row.backward:
+            raise Unsupported(f"{backend.framework} has no backward pass")
+        self.dtypes = [*(graph.dtypes if graph else ()), *filter(None, [dtype])]
+        backend.require(*self.dtypes)
+        if graph is None:
+            raise Unsupported(self.prepared.no_graph)
+        if (backend.default_weights, backend.settings.weights) == ("constant", "input"):
+            raise Unsupported("an ONNX file holds its weights as constants; remove weights=input")
+        inputs = feed(graph, self.seed)
+        self.note_inputs(list(inputs.values()))
+        if not inputs:
+            backend.notes.append("it has no input, so its work may have been done while loading")
+        if graph.export_ms:
+            self.costs_ms["export"] = graph.export_ms
+        return backend.onnx_model(graph.path, inputs, graph.dtypes, dtype)
+
+    def arrays(self, result: Tensor) -> list[tuple[Array, str]]:
+        nodes = walk(result, _parts)
+        return [self._array(x.value) for x in nodes if x.is_leaf and x.value is not None]
+
+    def _array(self, output: Any) -> tuple[Array, str]:
+        if isinstance(output, self.backend.tensor_type or ()):
+            dtype = self.backend.dtype(output)
+            return np.array(self.backend.download(output, Spec("output", (), dtype))), dtype
+        if isinstance(output, Mapping):  # a classifier's score for each label
+            output = np.array([output[key] for key in sorted(output)], "float32")
+        array = np.array(output.numpy() if hasattr(output, "numpy") else output)
+        array = array.astype(str) if array.dtype == object else array
+        return array, array.dtype.name if array.dtype.kind in "biuf" else ""
+
+
+def _parts(value: Any) -> Parts:
+    return enumerate(value) if isinstance(value, list | tuple) else None
+
+
+def feed(graph: Graph, seed: int) -> dict[str, Array]:
+    """The value of each of its inputs."""
+    if graph.values_file:
+        with np.load(graph.values_file, allow_pickle=False) as file:
+            return {each.name: file[each.name] for each in graph.inputs}
+    return {each.name: _drawn(each, seed) for each in graph.inputs}
+
+
+def _drawn(wanted: Input, seed: int) -> Array:
+    values = replace(wanted, dtype=DRAWN_AS.get(wanted.dtype, wanted.dtype)).values(seed)
+    return (values.astype(str) if wanted.dtype == "object" else values).astype(wanted.dtype)

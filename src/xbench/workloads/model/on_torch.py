@@ -1,0 +1,104 @@
+"""One forward pass, or one training step, of a user's model on torch."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from xbench.backends.base import Backend, Tensor, Unsupported
+from xbench.ops.values import Array
+from xbench.worker.timer import Run
+from xbench.workloads import nested
+from xbench.workloads.cases import ModelWork
+from xbench.workloads.compared import PUT_BACK
+from xbench.workloads.model.base import ModelWorkload
+from xbench.workloads.model.load import opened
+from xbench.workloads.model.tensors import arrays_in, snapshot, tensors_in
+
+
+class TorchWorkload(ModelWorkload):
+    def __init__(self, backend: Backend, work: ModelWork, seed: int) -> None:
+        super().__init__(backend, work, seed)
+        if work.model.source is None:
+            raise Unsupported("torch cannot run an ONNX file")
+        self._build = opened(work.model.source)  # its imports are no part of the peak memory
+
+    def load(self) -> Run:
+        backend = self.backend
+        self._model = model = self._build(self.row)
+        if changed := self.changed_settings():
+            backend.notes.append(f"its file sets {' and '.join(changed)}, which was undone")
+            backend.apply_settings()
+        if self.prepared.weights_file:
+            self.given["the weights"] = [model.share_values(self.prepared.weights_file)]
+        backend.notes += model.fit(self.row, backend.settings.device, backend.nhwc)
+        self.dtypes = model.dtypes()
+        self.note_inputs([array for array, _ in arrays_in(model.input_tensors())])
+        call = backend.torch_model(model.call)
+        return self._training_step(call) if self.row.backward else self._forward(call)
+
+    def _forward(self, call: Callable[..., Any]) -> Run:
+        args, kwargs = self._model.args, self._model.kwargs
+        is_lazy: bool | None = None
+
+        def run() -> Any:
+            nonlocal is_lazy
+            with torch.inference_mode():
+                result = call(*args, **kwargs)
+                if is_lazy is None:
+                    is_lazy = nested.is_lazy(result)
+                return nested.drained(result) if is_lazy else result
+
+        return run
+
+    def _training_step(self, call: Callable[..., Any]) -> Run:
+        """It computes the gradients of the weights or, if there are none, of the inputs."""
+        model = self._model
+        leaves = [x for x in model.tensors() if x.requires_grad and x.is_leaf]
+        if not leaves:
+            leaves = [x.requires_grad_() for x in model.input_tensors() if x.is_floating_point()]
+        upstream: list[torch.Tensor] = []
+
+        def run() -> Any:
+            for leaf in leaves:
+                leaf.grad = None  # as an optimiser's zero_grad() does
+            with torch.enable_grad():
+                result = nested.drained(call(*model.args, **model.kwargs))
+            if not (outputs := [y for y in tensors_in(result) if y.requires_grad]):
+                raise Unsupported("no output has a gradient, so there is no backward pass")
+            if not upstream:  # not all ones, which a softmax or a norm would turn into zeros
+                upstream.extend(map(torch.randn_like, outputs))
+            torch.autograd.backward(outputs, upstream)
+            return result
+
+        return run
+
+    def load_and_call(self) -> tuple[int, Tensor]:
+        run = self.run
+        self._at_start = snapshot(self._model.held())
+        return self.call(run)
+
+    def first_call(self) -> tuple[int, Tensor]:
+        """What only the first call changes in the model is a cache or a lazy set-up, and stays."""
+        first_call_ns = super().first_call()[0]
+        warm = snapshot(self._model.held())
+        self.call(self.run)
+        lasting = [path for path, _ in warm.changes()]
+        changes = {
+            path: undo
+            for path, undo in self._at_start.changes()
+            if path[0] == "input" or any(later[: len(path)] == path for later in lasting)
+        }
+        del warm, self._at_start
+        self.put_back(changes, idle=None)
+        if changes and not self.row.backward:  # in which a batch norm always changes
+            name = [key for key in next(iter(changes)) if str(key).isidentifier()][-1]
+            self.backend.notes.append(
+                PUT_BACK.format(name if len(changes) == 1 else f"{name} and more")
+            )
+        result = self.call(self.run)[1]
+        self.check_devices(map(self.backend.device_of, tensors_in(result)))
+        return first_call_ns, result
+
+    def arrays(self, result: Tensor) -> list[tuple[Array, str]]:
+        return arrays_in(result)

@@ -1,0 +1,143 @@
+"""Whether two results differ by more than rounding can explain."""
+
+from math import inf
+
+import numpy as np
+
+from xbench.ops.dtypes import EPSILON
+from xbench.ops.values import Array
+from xbench.workloads.outputs import Outputs
+
+BLOCK = 1 << 20  # elements that are compared at a time
+EPSILONS = EPSILON | {"complex64": EPSILON["float32"], "complex128": EPSILON["float64"]}
+# Right results lie within some 20 times the move that rounding the inputs causes, and wrong ones
+# beyond 100,000 times. A 16-bit float has too few digits for so wide a margin.
+MOVES_ALLOWED, MOVES_ALLOWED_IN_16_BITS = 256, 4
+TIPS_ALLOWED = 2  # for each element that rounding the inputs tips over a step
+TIED_WITHIN = 4  # units in the last place
+
+
+def difference(ours: Outputs, theirs: Outputs) -> str | None:
+    """Where ours differ from theirs, which are the baseline's, if they do."""
+    if len(ours.arrays) != len(theirs.arrays):
+        return f"in the count of values, {len(ours.arrays)} against {len(theirs.arrays)}"
+    for number in range(len(ours.arrays)):
+        if found := _difference(ours, theirs, number):
+            return f"in value {number + 1}, {found}" if len(ours.arrays) > 1 else found
+    return None
+
+
+def add_rounding(outputs: Outputs, nudged: list[Outputs], epsilon: float) -> None:
+    """`nudged` are results for inputs that were each moved by about `epsilon` of their size."""
+    shapes = [array.shape for array in outputs.arrays]
+    if any([array.shape for array in each.arrays] != shapes for each in nudged):
+        return
+    margin = MOVES_ALLOWED if epsilon <= EPSILON["float32"] else MOVES_ALLOWED_IN_16_BITS
+    for number, array in enumerate(outputs.arrays):
+        moved = [each.arrays[number] for each in nudged]
+        rounding = margin * max(_usual_move(other, array) for other in moved)
+        own_epsilon = _epsilon(outputs, outputs, number)
+        outputs.rounding.append(rounding)
+        outputs.tipped.append(
+            max(int(_beyond(other, array, own_epsilon, rounding).sum()) for other in moved)
+        )
+
+
+def distance(actual: Array, wanted: Array) -> float:
+    """The relative L2 distance or, for labels and indices, the share that differ."""
+    if actual.shape != wanted.shape:
+        return inf
+    if "f" not in (actual.dtype.kind, wanted.dtype.kind):
+        return float(np.mean(actual != wanted)) if actual.size else 0
+    with np.errstate(all="ignore"):
+        wide = actual.astype(np.result_type(actual, float))
+        errors = np.where(actual == wanted, 0, wide - wanted)
+        size = np.linalg.norm(wanted[np.isfinite(wanted)].astype(errors.dtype))
+        return float(np.nan_to_num(np.linalg.norm(errors) / size, nan=inf)) if errors.any() else 0
+
+
+def _epsilon(ours: Outputs, theirs: Outputs, number: int) -> float:
+    dtypes = [ours.dtypes[number], theirs.dtypes[number], *ours.computed_in, *theirs.computed_in]
+    return max(EPSILONS.get(dtype, EPSILON["float64"]) for dtype in dtypes)
+
+
+def _difference(ours: Outputs, theirs: Outputs, number: int) -> str | None:
+    actual, wanted = ours.arrays[number], theirs.arrays[number]
+    if actual.shape != wanted.shape:
+        return f"in shape, {actual.shape} against {wanted.shape}"
+    if np.array_equal(actual, wanted):
+        return None
+    epsilon = _epsilon(ours, theirs, number)
+    rounding, tipped = (theirs.rounding[number], theirs.tipped[number]) if theirs.tipped else (0, 0)
+    wrong = _beyond(actual, wanted, epsilon, rounding)
+    if wanted.dtype.kind in "iu":  # perhaps the indices of another output's values, as from topk
+        for values in theirs.arrays:
+            if values.shape == wanted.shape and values.dtype.kind == "f":
+                wrong &= ~_tied(values.reshape(-1), epsilon)
+    if wrong.sum() <= TIPS_ALLOWED * tipped:
+        return None
+    if distance(actual, wanted) < max(ours.drift, theirs.drift):
+        return None
+    first = int(wrong.argmax())
+    both = f"{_shown(actual.flat[first])} against {_shown(wanted.flat[first])}"
+    if not actual.ndim:
+        return f"in value, {both}"
+    index = ", ".join(map(str, np.unravel_index(first, actual.shape)))
+    return f"in {wrong.sum():,} of {wrong.size:,} elements, first at [{index}], {both}"
+
+
+def _are_floats(*arrays: Array) -> bool:
+    return any(array.dtype.kind in "fc" for array in arrays)
+
+
+def _beyond(actual: Array, wanted: Array, epsilon: float, rounding: float) -> Array:
+    """Which elements differ, as a flat mask.
+
+    Floats may differ in the last half of their digits, as frameworks sum in different orders.
+    """
+    ours, theirs = actual.reshape(-1), wanted.reshape(-1)
+    if not _are_floats(ours, theirs):
+        return np.asarray(ours != theirs)
+    wide, relative = np.result_type(ours, theirs, np.float64), epsilon**0.5
+    close = np.empty(ours.size, bool)
+    with np.errstate(all="ignore"):
+        floor = relative * _typical_size(theirs) + rounding
+        for block in (slice(at, at + BLOCK) for at in range(0, ours.size, BLOCK)):
+            pair = ours[block].astype(wide), theirs[block].astype(wide)
+            close[block] = np.isclose(*pair, relative, floor, equal_nan=True)
+    return ~close
+
+
+def _sample(values: Array) -> Array:
+    return values.reshape(-1)[:: max(1, values.size // BLOCK) | 1].astype(complex)
+
+
+def _typical_size(values: Array) -> float:
+    """The median, as one huge value must not excuse all the others."""
+    sizes = np.abs(_sample(values))
+    sizes = sizes[np.isfinite(sizes) & (sizes > 0)]
+    return float(np.median(sizes)) if sizes.size else 0.0
+
+
+def _usual_move(moved: Array, values: Array) -> float:
+    """What nine elements in ten stay within."""
+    if not _are_floats(values):
+        return 0.0
+    with np.errstate(all="ignore"):
+        moves = np.abs(_sample(moved) - _sample(values))
+    moves = moves[np.isfinite(moves)]
+    return float(np.quantile(moves, 0.9)) if moves.size else 0.0
+
+
+def _tied(values: Array, epsilon: float) -> Array:
+    """Which of them equal another, but for rounding."""
+    order = np.argsort(values)
+    ranked = values[order].astype(float)
+    equals_next = np.isclose(ranked[:-1], ranked[1:], TIED_WITHIN * epsilon, 0)
+    tied = np.zeros(values.size, bool)
+    tied[order[:-1][equals_next]] = tied[order[1:][equals_next]] = True
+    return tied
+
+
+def _shown(value: np.generic) -> str:
+    return f"{value.item():.6g}" if value.dtype.kind in "fc" else str(value)
