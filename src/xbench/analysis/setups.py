@@ -16,6 +16,7 @@ UNRECORDED: dict[str, Value] = {
     "autotune": False,
     "tf32": False,
     "mkldnn": True,
+    "autocast": "off",
     "allocator": "settled",
     "cache": "warm",
     "weights": "input",

@@ -245,6 +245,7 @@ def _time(
         bisect=bisect,
         fail_over=gate.threshold(fail_over, fail_unclear),
     )
+    output.check_plot(plot)
     terminal = Terminal()
 
     def on_plan(job: Job) -> None:

@@ -19,16 +19,14 @@ def check(request: Request, targets: list[Target]) -> None:
     outputs, subject = request.outputs, request.subject
     if outputs.resume and outputs.save is None:
         raise UsageError("--resume needs --save FILE, the file to go on with")
-    if outputs.plot and not outputs.plot.lower().endswith((".png", ".svg")):
-        raise UsageError(f"--plot {outputs.plot}: the name must end in .png or .svg")
     if outputs.save:
         files.check_distinct(outputs.save, "--save", [outputs.plot], "also the plot")
     names = subject.names if isinstance(subject, Sources | Models) else []
     read = [*map(path_of, names), *(target.backend for target in targets if target.is_file)]
     read = list(filter(os.path.isfile, read))
     refuse_to_replace(outputs, read + [target.python for target in targets if target.python])
-    for option, path in _written(outputs):
-        files.check_writable(path, option, option == "--plot" or outputs.force or outputs.resume)
+    if outputs.save is not None:
+        files.check_writable(outputs.save, "--save", may_exist=outputs.force or outputs.resume)
     if not any(os.path.exists(path) for _, path in _written(outputs)):
         return
     for model in (path for path in read if path.lower().endswith(".onnx")):

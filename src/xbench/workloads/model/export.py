@@ -66,12 +66,15 @@ def _export(
     model: Model, tensors: tuple[torch.Tensor, ...], path: str, names: list[str], opset: int
 ) -> None:
     options: dict[str, Any] = {"input_names": names, "opset_version": opset, "verbose": False}
-    is_scripted = any(isinstance(module, torch.jit.ScriptModule) for module in model.modules())
-    if is_scripted and "dynamo" in inspect.signature(torch.onnx.export).parameters:
-        options["dynamo"] = False  # only the older exporter reads TorchScript
     torch.backends.mha.set_fastpath_enabled(False)  # its fused operators have no ONNX form
+    module: torch.nn.Module = Flattened(model)
     with torch.no_grad():
-        torch.onnx.export(Flattened(model), tensors, path, **options)
+        if any(isinstance(part, torch.jit.ScriptModule) for part in model.modules()):
+            # Only the older exporter reads TorchScript, and only if all of the model is that.
+            module = torch.jit.trace(module, tensors, check_trace=False)  # type: ignore[no-untyped-call]
+            if "dynamo" in inspect.signature(torch.onnx.export).parameters:
+                options["dynamo"] = False
+        torch.onnx.export(module, tensors, path, **options)
 
 
 def _set_oldest_format(path: str) -> None:
