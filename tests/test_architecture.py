@@ -97,7 +97,7 @@ def test_what_runs_in_foreign_interpreters_needs_only_numpy_and_its_own_framewor
         adapter = path.relative_to(SOURCE / folder).parts[0].removesuffix(".py")
         own = {adapter} & set(FRAMEWORKS)
         if adapter == "model" and path.stem not in ("base", "on_graph"):
-            own |= {"torch", "onnx"}
+            own |= {"torch", "onnx", "onnxruntime", "transformers", "timm"}
         own |= {"onnx"} if adapter == "onnxruntime" else set()
         assert name.split(".")[0] in {*sys.stdlib_module_names, "numpy", "xbench", *own}, path
 

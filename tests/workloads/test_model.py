@@ -86,7 +86,7 @@ def noted(outcome, words):
         ("model.py --input x=4", "ONNX"),
         ("fixed.onnx --let width=4", "build()"),
         ("model.py --let status=4", "taken"),
-        ("model.py --dtype int8", "bfloat16"),
+        ("model.py --dtype int32", "bfloat16"),
         ("model.py -b torch --fail-over 10%", "baseline"),
     ],
 )

@@ -34,7 +34,7 @@ class Calling(nn.Module):
 def captured(call, *inputs, batch=None, dims=None):
     """In this process, which spares each test the import of torch."""
     model, row = Model(call, inputs, {}), ModelRow(batch=batch, dims=tuple((dims or {}).items()))
-    built = Built(0, model.axes(), [], model.batch_warning(row), [])
+    built = Built(0, model.axes(), [], model.warnings(row), [])
     model.fit(row)
     with warnings.catch_warnings(), torch.compiler.set_stance("default"):
         warnings.simplefilter("ignore")

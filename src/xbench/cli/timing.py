@@ -42,8 +42,8 @@ CPU_DEFAULTS = (
 )
 RUN = (
     "SOURCE is a built-in suite or network (see `xbench list`), a suite file, a layer list in CSV, "
-    "oneDNN descriptors, an ONNX model, a .py file whose build() returns a torch module and its "
-    "inputs, or - for standard input. Options override what it says. Several lists or models are "
+    "oneDNN descriptors, an ONNX model, hf:OWNER/NAME, a .py file whose build() returns a torch "
+    "module and its inputs, or - for standard input. Options override what it says. Several lists or models are "
     "timed in turn, and their totals compared."
 )
 EXPR = (
@@ -54,9 +54,10 @@ EXPR = (
     "else torch."
 )
 MODEL = (
-    "FILE is an ONNX model, or a .py file whose build() returns a torch module or a function, and "
-    "its inputs; model.py:NAME calls another function. A .py file is exported for the ONNX "
-    "runtimes. Without -b, the targets are torch,onnxruntime, or for ONNX files "
+    "MODEL is hf:OWNER/NAME[@REVISION] on the Hugging Face hub, hf:OWNER/NAME/PATH.onnx, a folder "
+    "that holds such a model, an ONNX file, or a .py file whose build() returns a torch module or "
+    "a function, and its inputs; model.py:NAME calls another function. A torch model is exported "
+    "for the ONNX runtimes. Without -b, the targets are torch,onnxruntime, or for ONNX files "
     "onnxruntime,openvino."
 )
 
@@ -80,6 +81,7 @@ def command(name: str) -> click.Command:
         own, text = _model_options(), MODEL
         examples = (
             "model unet.py -b torch,torch:compile=on,onnxruntime,openvino --batch 1,8",
+            "model hf:microsoft/resnet-50 -b onnxruntime,openvino --dtype float32,int8",
             "model float.onnx int8.onnx -b onnxruntime",
         )
     else:
@@ -123,14 +125,16 @@ def _expression_options() -> list[click.Parameter]:
 
 
 def _model_options() -> list[click.Parameter]:
-    dim = "The size of a free axis. For a .py file, x:1 is axis 1 of the argument x."
+    dim = "The size of a free axis, such as sequence=128. For a .py file, x:1 is axis 1 of the argument x."
     inputs = "The values of an ONNX input, such as input_ids=1x128:0..999 or speed=[1.0]."
     let = "A keyword argument for build() to sweep, such as kernel=3,7,11."
-    dtype = "Cast the weights and inputs to float32, float16, bfloat16 or float64."
+    dtype = (
+        "Cast the weights and inputs to float32, float16, bfloat16 or float64, or quantise: int8."
+    )
     backward = "backward is a forward and a backward pass in train mode.  [default: forward]"
     files = click.Path(readable=False)  # for the shell's completion
     return [
-        click.Argument(["arguments"], nargs=-1, required=True, metavar="FILE...", type=files),
+        click.Argument(["arguments"], nargs=-1, required=True, metavar="MODEL...", type=files),
         _list_option("batch", "LIST", "The inputs' first axis.  [default: the model's]", "Cases"),
         _list_option("dim", "NAME=LIST", dim, "Cases"),
         _list_option("let", "NAME=VALUES", let, "Cases"),

@@ -1,4 +1,4 @@
-"""The xbench side of the torch worker in which users' models are built, exported and recorded."""
+"""The xbench side of a worker in which users' models are built, exported or recorded."""
 
 from dataclasses import replace
 
@@ -10,7 +10,7 @@ from xbench.runtime.connection import Fault
 from xbench.runtime.pool import LiveTarget, WorkerPool
 from xbench.runtime.processes import Process
 from xbench.worker.protocol import Build, Built, Record, Recording, Reply, Request
-from xbench.workloads.cases import ModelRow, PythonModel
+from xbench.workloads.cases import ModelRow, TorchSource
 
 COPIES = 3  # of a model's weights and inputs, that building and exporting it hold at once
 
@@ -33,11 +33,11 @@ class Builder:
                 self._process = self._live.fork(self._timeout, device="cpu")
             return self._process.ask(request)
 
-    def build(self, source: PythonModel, row: ModelRow, weights_file: str = "") -> Built:
+    def build(self, source: TorchSource, row: ModelRow, weights_file: str = "") -> Built:
         request = Build(source, row, machine.free_memory() // COPIES, weights_file)
         return self.ask(request, f"Building {source.name}")
 
-    def record(self, source: PythonModel, row: ModelRow) -> tuple[Built, Recording]:
+    def record(self, source: TorchSource, row: ModelRow) -> tuple[Built, Recording]:
         try:
             built = self.build(source, row)
             if built.inputs is None:
@@ -71,7 +71,7 @@ def too_large(built: Built) -> str:
     )
 
 
-def as_error(fault: Fault, source: PythonModel) -> XbenchError:
+def as_error(fault: Fault, source: TorchSource) -> XbenchError:
     if fault.is_misuse:
         return UsageError(fault.note)
     return XbenchError(f"{source.name} could not be built: {fault.note}")

@@ -6,11 +6,9 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
-from tempfile import mkdtemp
 
 from xbench.analysis import setups
 from xbench.commands import heading, outputs, preparing
-from xbench.commands.builder import Builder, building_target
 from xbench.commands.preparing import Prepared
 from xbench.commands.workers import User, backend_sources
 from xbench.errors import UsageError
@@ -35,10 +33,9 @@ from xbench.runtime.pool import LiveTarget, WorkerPool
 from xbench.workloads.cases import (
     ExpressionRow,
     ExpressionWork,
-    ModelRow,
     ModelWork,
-    PythonModel,
     Row,
+    TorchSource,
     Work,
 )
 
@@ -51,7 +48,7 @@ class Job:
     plan: Plan
     gpu_plan: Plan | None = None  # in its place, if every target turns out to run on a GPU
     notices: list[str] = field(default_factory=list)  # about the input
-    python_models: list[PythonModel] = field(default_factory=list)  # these are yet to be prepared
+    torch_models: list[TorchSource] = field(default_factory=list)  # these are yet to be prepared
     onnx_files: dict[str, Prepared] = field(default_factory=dict)
     onnx_axes: list[str] = field(default_factory=list)  # those of theirs that --dim may name
     only: int | None = None  # the one group to time
@@ -91,7 +88,10 @@ class Job:
             if self.gpu_plan and all(live.device != "cpu" for live in pool.targets):
                 self.plan = self.gpu_plan
             with lock.turn():
-                models = self._prepare(pool, columns, user)
+                models = preparing.prepare(self, pool, columns, user)
+                read = [file for model in models.values() for file in model.files]
+                read += [file for live in pool.targets for file in live.loaded.files]
+                outputs.refuse_to_replace(self.request.outputs, read)
                 if self.options.explain and not earlier:
                     with user.waiting("Measuring this machine's limits"):
                         measure_limits(pool.targets)
@@ -127,26 +127,6 @@ class Job:
         """Without those of a default target that could not run."""
         lives = {live.target.label: live for live in pool.targets}
         return [(x, lives[x.target.label]) for x in self.columns if x.target.label in lives]
-
-    def _prepare(
-        self, pool: WorkerPool, columns: list[tuple[Column, LiveTarget]], user: User
-    ) -> dict[str, Prepared]:
-        """Each model, by its name."""
-        models = dict(self.onnx_files)
-        rows = [row for row in self.rows() if isinstance(row, ModelRow)]
-        exports = any(live.loaded.model_format == "onnx" for live in pool.targets)
-        target = building_target(self.targets, self.request.requirements, exports)
-        with closing(Builder(pool, target, user, self.options.timeout)) as builder:
-            for source in self.python_models:
-                runners = [live for column, live in columns if column.model == source.name]
-                folder = Path(mkdtemp(dir=pool.folder))
-                models[source.name] = preparing.prepare_python(
-                    source, rows, builder, runners, folder, self.onnx_axes
-                )
-        read = [file for model in models.values() for file in model.files]
-        read += [file for live in pool.targets for file in live.loaded.files]
-        outputs.refuse_to_replace(self.request.outputs, read)
-        return models
 
     def _cells(
         self,

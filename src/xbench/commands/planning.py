@@ -122,7 +122,7 @@ def _models_job(request: Request, asked: Models) -> Job:
     # Packages are for the code that builds a model, which a graph runtime never runs.
     request = replace(request, requirements=request.requirements + _declared(names))
     columns = _with_packages(columns, request.requirements, GRAPH_RUNTIMES if sources else ())
-    job = Job(request, request.options, columns, plan, python_models=sources, onnx_axes=axes)
+    job = Job(request, request.options, columns, plan, torch_models=sources, onnx_axes=axes)
     rows = [row for group in plan.groups for row in group if isinstance(row, ModelRow)]
     share_vocabulary(graphs)
     for graph in graphs:

@@ -49,7 +49,7 @@ def dry_run(request: Request, user: User) -> Job:
     if request.bisect:
         Bisection(job).announce(user)
     rows = [row for row in job.rows() if isinstance(row, ModelRow)]
-    if rows and rows[0].dims and job.python_models:
+    if rows and rows[0].dims and job.torch_models:
         _check_axes(job, rows[0], user)
     warnings = [text for model in job.onnx_files.values() for text in model.warnings]
     for notice in dict.fromkeys(job.notices + warnings):
@@ -64,7 +64,7 @@ def _check_axes(job: Job, row: ModelRow, user: User) -> None:
         untimed_pool(user, may_install=not job.options.no_install) as pool,
         closing(Builder(pool, target, user, job.options.timeout)) as builder,
     ):
-        for source in job.python_models:
+        for source in job.torch_models:
             try:
                 axes = builder.build(source, row).axes
             except Fault as fault:

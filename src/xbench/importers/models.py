@@ -79,8 +79,7 @@ def read_recording(built: Built, recording: Recording, name: str) -> Source:
         if "resolution" in found.given:
             channels_last[any(tensor.channels_last for tensor in call.inputs)] += 1
     notes = [] if recording.is_steady else [UNSTEADY]
-    if built.warning:
-        notes.append(built.warning)
+    notes += built.warnings
     if channels_last[True]:
         notes.append(
             f"{channels_last[True]} of its {channels_last.total()} convolutions and pools ran "

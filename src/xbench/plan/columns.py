@@ -1,7 +1,7 @@
 """A column of the table: a target, with the code or the model that it runs."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from xbench.errors import UsageError
 from xbench.plan.targets import MOST_TARGETS, Target, numbered
@@ -16,12 +16,14 @@ class Column:
     target: Target
     code: Code | None = None
     model: str | None = None  # its name, as the command line gives it
+    revision: str = ""  # of a model from the hub
 
     @property
     def params(self) -> dict[str, str]:
         """What it adds to every row's parameters, as results hold it."""
         if self.code is None:
-            return {"model": self.model} if self.model else {}
+            texts = {"model": self.model, "revision": self.revision}
+            return {name: text for name, text in texts.items() if text}
         return {"code": self.code.source} | ({"setup": self.code.setup} if self.code.setup else {})
 
 
@@ -42,6 +44,4 @@ def crossed(targets: list[Target], columns_of: Callable[[Target], list[Column]])
         return column.label if len(targets) == 1 else f"{column.target.label}: {column.label}"
 
     labels = numbered(map(label, columns))
-    return [
-        Column(text, x.target, x.code, x.model) for text, x in zip(labels, columns, strict=True)
-    ]
+    return [replace(column, label=text) for text, column in zip(labels, columns, strict=True)]

@@ -27,7 +27,7 @@ OWN_OPTIONS = {
 REPEATED = ("input", "let", "setup", "with")  # their values cannot be joined by commas
 MOST_SIZES = 100  # a model is built again at each
 WHOLE = Param("let", "count", None, "", minimum=-(2**63))
-MODEL_DTYPE = replace(DTYPE, words=tuple(EPSILON))
+MODEL_DTYPE = replace(DTYPE, words=(*EPSILON, "int8"))
 
 
 @dataclass(frozen=True)
@@ -82,6 +82,7 @@ class Outputs:
     force: bool = False
     resume: bool = False
     plot: str | None = None
+    keep: str | None = None  # a folder
 
 
 @dataclass(frozen=True)

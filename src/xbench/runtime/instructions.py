@@ -1,4 +1,4 @@
-"""Whether this CPU can compute in a 16-bit dtype. Only Linux tells."""
+"""Whether this CPU can compute in a narrow dtype. Only Linux tells."""
 
 import re
 from contextlib import suppress
@@ -9,6 +9,7 @@ CPU_INFO = Path("/proc/cpuinfo")
 FLAGS = {
     "bfloat16": {"avx512_bf16", "amx_bf16", "bf16"},
     "float16": {"avx512_fp16", "amx_fp16", "asimdhp"},
+    "int8": {"avx512_vnni", "avx_vnni", "amx_int8", "asimddp"},
 }
 
 

@@ -14,7 +14,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
 
 if TYPE_CHECKING:  # they need NumPy, which a worker imports only once its threads are set
-    from xbench.workloads.cases import Graph, ModelRow, PythonModel, Work  # noqa: F401
+    from xbench.workloads.cases import Graph, ModelRow, TorchSource, Work
     from xbench.workloads.inputs import Input
 
 Reply = TypeVar("Reply")
@@ -197,7 +197,7 @@ class Built:
     bytes: int  # of its weights and inputs
     axes: list[str]  # that --dim may name
     files: list[str]  # the user's own, which building it read
-    warning: str | None  # on what the row means
+    warnings: list[str]  # on what the row means
     inputs: list[Input] | None  # None if it is too large, and so was not resized
 
 
@@ -205,7 +205,7 @@ class Built:
 class Build(Request[Built]):
     """Build the model at a row's size and dtype, for the requests that follow."""
 
-    source: PythonModel
+    source: TorchSource
     row: ModelRow
     most_bytes: int
     weights_file: str = ""  # where the values that every build takes are saved
@@ -215,6 +215,16 @@ class Build(Request[Built]):
 class Export(Request["Graph"]):
     stem: str  # of the files to write
     newest_opset: int | None
+
+
+@dataclass(frozen=True)
+class Quantise(Request["Graph"]):
+    """To a worker of ONNX Runtime: make a graph's int8 form."""
+
+    graph: Graph
+    path: str
+    seed: int
+    narrow_weights: bool  # to 7 bits, for a CPU whose 8-bit products can overflow
 
 
 @dataclass(frozen=True)

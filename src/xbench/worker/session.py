@@ -23,6 +23,7 @@ from xbench.worker.protocol import (
     MeasureLimits,
     MeasureRounding,
     OutputShapes,
+    Quantise,
     Record,
     Request,
     Sample,
@@ -108,6 +109,10 @@ class Session:
                 return _output_shapes(backend, request)
             case Build() | Export() | Record():
                 return self._builder.answer(request)
+            case Quantise():
+                from xbench.workloads.model.quantise import quantise  # it imports onnxruntime
+
+                return quantise(request)
         raise TypeError(request)
 
     @cached_property

@@ -101,6 +101,19 @@ class PythonModel:
 
 
 @dataclass(frozen=True)
+class HubModel:
+    """A transformers or timm model, in a folder of the hub's cache or of the user's own."""
+
+    name: str
+    path: str  # of its config.json
+    repository: str = ""  # both empty for a local folder
+    revision: str = ""
+
+
+TorchSource = PythonModel | HubModel
+
+
+@dataclass(frozen=True)
 class Graph:
     """An ONNX file, and what to feed it."""
 
@@ -109,6 +122,7 @@ class Graph:
     inputs: list[Input]
     values_file: str = ""  # holds the inputs' values, where those are not drawn
     export_ms: float = 0
+    notes: tuple[str, ...] = ()  # for every cell that runs it
 
 
 @dataclass(frozen=True)
@@ -117,7 +131,7 @@ class PreparedModel:
 
     name: str
     bytes: int = 0  # of its weights and inputs
-    source: PythonModel | None = None  # for torch
+    source: TorchSource | None = None  # for torch
     weights_file: str = ""  # holds the values that every build of the source takes
     graph: Graph | None = None  # for the ONNX runtimes
     no_graph: str = ""  # why there is none

@@ -37,12 +37,12 @@ class Builder:
         files = users_files(self._opened, near=request.source.path)
         if request.weights_file:
             model.share_values(request.weights_file)
-        axes, size, warning = model.axes(), model.bytes_at(row), model.batch_warning(row)
+        axes, size, warnings = model.axes(), model.bytes_at(row), model.warnings(row)
         if size > request.most_bytes:
-            return Built(size, axes, files, warning, inputs=None)
+            return Built(size, axes, files, warnings, inputs=None)
         model.fit(row)
         self._model = model
-        return Built(size, axes, files, warning, model.described_inputs())
+        return Built(size, axes, files, warnings, model.described_inputs())
 
     def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
         if event == "open":

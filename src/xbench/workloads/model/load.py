@@ -15,7 +15,7 @@ import torch
 
 from xbench.worker.faults import import_remedy, users_traceback
 from xbench.workloads.base import Misuse
-from xbench.workloads.cases import ModelRow, PythonModel
+from xbench.workloads.cases import ModelRow, PythonModel, TorchSource
 from xbench.workloads.model.model import Model
 from xbench.workloads.model.tensors import USERS_MODULE, tensors_in
 
@@ -24,11 +24,12 @@ RETURNS = (
 )
 
 
-def opened(source: PythonModel) -> Callable[[ModelRow], Model]:
+def opened(source: TorchSource) -> Callable[[ModelRow], Model]:
     """Does the imports, and returns the function that builds the model for a row."""
     random.seed(0)
     np.random.seed(0)
     torch.manual_seed(0)
+    assert isinstance(source, PythonModel)
     sys.argv = [source.path]
     sys.path.insert(0, os.path.dirname(source.path))
     spec = importlib.util.spec_from_file_location(USERS_MODULE, source.path)

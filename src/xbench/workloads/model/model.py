@@ -26,6 +26,8 @@ class Model:
     call: Callable[..., Any]  # a module or a plain function
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
+    named_axes: tuple[str, ...] = ()  # that its builder has set already, such as "sequence"
+    remark: str = ""  # on what a pass of it is
 
     @property
     def module(self) -> torch.nn.Module:
@@ -70,7 +72,7 @@ class Model:
     def axes(self) -> list[str]:
         """The names that --dim takes."""
         names = (name for x, path in self.input_tensors().items() for name in _axes(x, path))
-        return list(dict.fromkeys(name for name, _ in names))
+        return list(dict.fromkeys([*self.named_axes, *(name for name, _ in names)]))
 
     def bytes_at(self, row: ModelRow) -> int:
         """Of its weights and inputs, once it is resized."""
@@ -92,7 +94,11 @@ class Model:
                 shape[axis] = dims.get(name, shape[axis])
         return {x: shape for x, shape in shapes.items() if shape != list(x.shape)}
 
-    def batch_warning(self, row: ModelRow) -> str | None:
+    def warnings(self, row: ModelRow) -> list[str]:
+        """What a reader must know to understand the row. Call this before `resize`."""
+        return list(filter(None, [self.remark, self._batch_warning(row)]))
+
+    def _batch_warning(self, row: ModelRow) -> str | None:
         """What --batch will do, where that may not be what the user means."""
         inputs = {dotted(path): x for x, path in self.input_tensors().items() if x.dim()}
         lengths = [len(x) for x in inputs.values()]

@@ -36,7 +36,9 @@ class GraphWorkload(ModelWorkload):
             backend.notes.append("it has no input, so its work may have been done while loading")
         if graph.export_ms:
             self.costs_ms["export"] = graph.export_ms
-        return backend.onnx_model(graph.path, inputs, graph.dtypes, dtype)
+        backend.notes += graph.notes
+        cast = "" if dtype == "int8" else dtype  # which the graph already is
+        return backend.onnx_model(graph.path, inputs, graph.dtypes, cast)
 
     def arrays(self, result: Tensor) -> list[tuple[Array, str]]:
         nodes = walk(result, _parts)

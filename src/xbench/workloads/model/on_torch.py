@@ -21,6 +21,8 @@ class TorchWorkload(ModelWorkload):
         super().__init__(backend, work, seed)
         if work.model.source is None:
             raise Unsupported("torch cannot run an ONNX file")
+        if work.row.dtype == "int8":
+            raise Unsupported("--dtype int8 quantises an ONNX graph, which torch cannot run")
         self._build = opened(work.model.source)  # its imports are no part of the peak memory
 
     def load(self) -> Run:
