@@ -42,9 +42,8 @@ CPU_DEFAULTS = (
 )
 RUN = (
     "SOURCE is a built-in suite or network (see `xbench list`), a suite file, a layer list in CSV, "
-    "oneDNN descriptors, an ONNX model, hf:OWNER/NAME, a .py file whose build() returns a torch "
-    "module and its inputs, or - for standard input. Options override what it says. Several lists or models are "
-    "timed in turn, and their totals compared."
+    "oneDNN descriptors, a model as for `xbench model`, or - for standard input. Options override "
+    "what it says. Several lists or models are timed in turn, and their totals compared."
 )
 EXPR = (
     "Each CODE is Python, and its result is its last expression. It sees the inputs, the --let "
@@ -125,7 +124,7 @@ def _expression_options() -> list[click.Parameter]:
 
 
 def _model_options() -> list[click.Parameter]:
-    dim = "The size of a free axis, such as sequence=128. For a .py file, x:1 is axis 1 of the argument x."
+    dim = "The size of a free axis, such as sequence=128. x:1 is axis 1 of the argument x."
     inputs = "The values of an ONNX input, such as input_ids=1x128:0..999 or speed=[1.0]."
     let = "A keyword argument for build() to sweep, such as kernel=3,7,11."
     dtype = (

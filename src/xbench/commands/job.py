@@ -1,7 +1,7 @@
 """One timing command, from a finished plan to its document."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
 from functools import cache
@@ -48,7 +48,7 @@ class Job:
     plan: Plan
     gpu_plan: Plan | None = None  # in its place, if every target turns out to run on a GPU
     notices: list[str] = field(default_factory=list)  # about the input
-    torch_models: list[TorchSource] = field(default_factory=list)  # these are yet to be prepared
+    torch_models: Sequence[TorchSource] = ()  # these are yet to be prepared
     onnx_files: dict[str, Prepared] = field(default_factory=dict)
     onnx_axes: list[str] = field(default_factory=list)  # those of theirs that --dim may name
     only: int | None = None  # the one group to time

@@ -65,6 +65,10 @@ class Session:
             if isinstance(request, MeasureRounding):
                 self._turn_to_cell(request.cell).workload.measure_rounding(request.outputs_file)
                 return None
+            if isinstance(request, Quantise):  # with no backend, whose thread pool forbids others
+                from xbench.workloads.model.quantise import quantise
+
+                return quantise(request)
             return self._with_new_backend(request)
         except Misuse as error:
             return Failure("failed", str(error), is_misuse=True)
@@ -109,10 +113,6 @@ class Session:
                 return _output_shapes(backend, request)
             case Build() | Export() | Record():
                 return self._builder.answer(request)
-            case Quantise():
-                from xbench.workloads.model.quantise import quantise  # it imports onnxruntime
-
-                return quantise(request)
         raise TypeError(request)
 
     @cached_property
