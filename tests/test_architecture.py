@@ -29,6 +29,7 @@ MAY_IMPORT = {
     "plan": ["errors", "ops", "results.document", "results.privacy", "workloads", *ADAPTER_DATA],
     "importers": [
         *("errors", "ops", "results.document", "plan", "workloads", "worker.protocol"),
+        "envs.additions",
     ],
     "analysis": ["errors", "results"],
     "report": ["results", "analysis"],

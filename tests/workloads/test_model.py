@@ -1,6 +1,7 @@
 """`xbench model`, on the real runtimes, with small models that the tests make."""
 
 import pickle
+import re
 import sys
 from pathlib import Path
 
@@ -403,3 +404,26 @@ def test_a_python_of_ones_own_finds_modules_on_pythonpath(monkeypatch):
     Path("model.py").write_text("import nets\ndef build(): return nets.net")
     monkeypatch.setenv("PYTHONPATH", "lib")
     assert timed(f"model.py -b torch:python={sys.executable}").column("status") == ["ok"]
+
+
+def test_int8_is_one_graph_for_both_runtimes_and_its_distance_is_told():
+    onnx_file("model.onnx")
+    outcome = timed("model.onnx --dtype float32,int8 --batch 8")
+    assert outcome.column("status") == ["ok"] * 4
+    distances = [re.findall(r"([\d.]+)% from float32", note) for note in outcome.column("note")]
+    assert distances[:2] == [[], []] and distances[2] == distances[3]
+    assert 0.1 < float(distances[2][0]) < 5
+    assert [path.name for path in Path().iterdir()] == ["model.onnx"]
+
+
+def test_torch_has_no_int8(models):
+    outcome = timed("models.py:sized --let kernel=3 --dtype int8")
+    assert outcome.column("status") == ["unsupported", "ok"]
+
+
+@pytest.mark.parametrize(("flags", "is_told"), [("avx2 f16c", True), ("avx512_fp16", False)])
+def test_a_cpu_without_16_bit_instructions_is_told_once(flags, is_told, monkeypatch):
+    Path("cpuinfo").write_text(f"flags : {flags}")
+    monkeypatch.setattr("xbench.runtime.instructions.CPU_INFO", Path("cpuinfo"))
+    outcome = xbench(f"expr x+x --input x=4 --dtype float32,float16 -b numpy,numpy {QUICK}")
+    assert outcome.text.count("no instructions") == is_told

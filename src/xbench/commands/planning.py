@@ -1,6 +1,7 @@
 """From a request to a job. All input is checked here, before anything is timed."""
 
 import os
+from collections.abc import Iterable
 from contextlib import closing
 from dataclasses import replace
 
@@ -11,18 +12,20 @@ from xbench.commands.preparing import prepare_onnx
 from xbench.commands.workers import User, catalogue, untimed_pool
 from xbench.envs import additions
 from xbench.errors import UsageError
-from xbench.importers.models import MODEL, check_dims, python_model
-from xbench.importers.sources import path_of, read_sources, refuse_pickle
+from xbench.importers import hub
+from xbench.importers.model_names import NamedModel, OnnxModel, find_model
+from xbench.importers.models import check_dims
+from xbench.importers.sources import read_sources
 from xbench.plan.columns import GRAPH_RUNTIMES, Column, plain_columns
 from xbench.plan.expressions import expression_columns, expression_plan
 from xbench.plan.groups import make_plan, unused_options
-from xbench.plan.models import model_columns, model_plan
+from xbench.plan.models import ModelChoice, model_columns, model_plan
 from xbench.plan.request import Expressions, Models, Request, Sources
 from xbench.plan.sweeps import Source, Sweep
 from xbench.plan.targets import plan_targets
 from xbench.report.records import FIELDS
 from xbench.runtime import machine
-from xbench.workloads.cases import ModelRow
+from xbench.workloads.cases import ModelRow, PythonModel
 
 
 def job_of(request: Request, user: User) -> Job:
@@ -79,21 +82,19 @@ def _sweeps_job(request: Request, source: Source, given: list[str]) -> Job:
 def _read(request: Request, sources: Sources, user: User) -> Source:
     options, targets = request.options, plan_targets(request.options, catalogue())
     outputs.check(request, targets)
-    requirements = request.requirements + _declared(sources.names)
+    models = {name: model for name in sources.names if (model := find_model(name))}
+    requirements = _requirements(request, models.values())
     targets = [x.target for x in _with_packages(plain_columns(targets), requirements)]
     target = building_target(targets, requirements, exports=False)
     with (
         untimed_pool(user, may_install=not options.no_install) as pool,
         closing(Builder(pool, target, user, options.timeout)) as builder,
     ):
-        return read_sources(sources, catalogue(), builder.record)
+        return read_sources(sources, models, catalogue(), builder.record)
 
 
-def _declared(names: list[str]) -> tuple[str, ...]:
-    """The packages that the models among these names ask for."""
-    models = filter(None, (python_model(name, path_of(name)) for name in names))
-    paths = [model.path for model in models if os.path.isfile(model.path)]
-    return tuple(requirement for path in paths for requirement in additions.declared_in(path))
+def _requirements(request: Request, models: Iterable[NamedModel]) -> tuple[str, ...]:
+    return tuple(x for model in models for x in model.requirements) + request.requirements
 
 
 def _expressions_job(request: Request, asked: Expressions) -> Job:
@@ -105,22 +106,21 @@ def _expressions_job(request: Request, asked: Expressions) -> Job:
 def _models_job(request: Request, asked: Models) -> Job:
     from xbench.importers.onnx.whole import OnnxFile, share_vocabulary  # onnx is slow to import
 
-    listed = list(map(_model_name, asked.names))
-    names = list(dict.fromkeys(listed))
-    sources = list(filter(None, (python_model(name, path_of(name)) for name in names)))
-    is_onnx = {name: name not in [source.name for source in sources] for name in names}
-    graphs = [OnnxFile(os.path.abspath(path_of(name)), name) for name in filter(is_onnx.get, names)]
+    listed = list(map(_model, asked.names))
+    models = list({model.name: model for model in listed}.values())
+    sources = [model for model in models if not isinstance(model, OnnxModel)]
+    graphs = [OnnxFile(model.path, model.name) for model in models if isinstance(model, OnnxModel)]
     if asked.inputs and not graphs:
-        raise UsageError("--input is for an ONNX file; a .py file's function gives its own inputs")
-    if asked.lets and not sources:
-        raise UsageError("--let is for a .py file's build(); an ONNX file takes --dim and --input")
+        raise UsageError("--input is for an ONNX file; size a torch model's inputs with --dim")
+    if asked.lets and not any(isinstance(model, PythonModel) for model in models):
+        raise UsageError("--let is for a .py file's build(); size other models with --dim")
     axes = [axis for graph in graphs for axis in graph.inputs.free]
     if not sources:
-        check_dims(asked.sizes.dims, axes, ", ".join(names))
-    columns = model_columns(listed, is_onnx, request.options, catalogue())
+        check_dims(asked.sizes.dims, axes, ", ".join(graph.name for graph in graphs))
+    columns = model_columns(list(map(_choice, listed)), request.options, catalogue())
     plan = model_plan(asked, request.options, len(columns) > 1, reserved=FIELDS)
     # Packages are for the code that builds a model, which a graph runtime never runs.
-    request = replace(request, requirements=request.requirements + _declared(names))
+    request = replace(request, requirements=_requirements(request, models))
     columns = _with_packages(columns, request.requirements, GRAPH_RUNTIMES if sources else ())
     job = Job(request, request.options, columns, plan, torch_models=sources, onnx_axes=axes)
     rows = [row for group in plan.groups for row in group if isinstance(row, ModelRow)]
@@ -132,13 +132,15 @@ def _models_job(request: Request, asked: Models) -> Job:
     return job
 
 
-def _model_name(name: str) -> str:
-    refuse_pickle(name)
-    if not MODEL.fullmatch(name):
-        raise UsageError(
-            f"{name} is no model that xbench knows. Give an .onnx file, or a .py file whose "
-            "build() returns the model and its inputs"
-        )
-    if not os.path.isfile(path_of(name)):
-        raise UsageError(f"there is no file {path_of(name)}")
-    return os.path.normpath(name)
+def _model(name: str) -> NamedModel:
+    if model := find_model(name if name.startswith(hub.PREFIX) else os.path.normpath(name)):
+        return model
+    raise UsageError(
+        f"{name} is no model that xbench knows. Give hf:OWNER/NAME, a folder with a config.json, "
+        "an .onnx file, or a .py file whose build() returns the model and its inputs"
+    )
+
+
+def _choice(model: NamedModel) -> ModelChoice:
+    revision = "" if isinstance(model, PythonModel) else model.revision
+    return ModelChoice(model.name, isinstance(model, OnnxModel), revision)

@@ -20,7 +20,14 @@ from xbench.runtime import instructions
 from xbench.runtime.connection import Fault
 from xbench.runtime.pool import LiveTarget, WorkerPool
 from xbench.worker.protocol import Built, Export, OutputShapes, Quantise
-from xbench.workloads.cases import Graph, ModelRow, ModelWork, PreparedModel, TorchSource
+from xbench.workloads.cases import (
+    Graph,
+    ModelRow,
+    ModelWork,
+    PreparedModel,
+    PythonModel,
+    TorchSource,
+)
 from xbench.workloads.inputs import Input
 
 if TYPE_CHECKING:
@@ -99,7 +106,8 @@ def _built(
     prepared, faults = Prepared(files=[source.path]), []
     runtimes = [live for live in runners if live.loaded.model_format == "onnx"]
     opset = min(filter(None, (live.loaded.newest_opset for live in runtimes)), default=None)
-    is_shared = len(runtimes) < len(runners) > 1  # with torch's workers, which build it again
+    # torch's workers build it again, and a build() may draw other weights each time.
+    is_shared = isinstance(source, PythonModel) and len(runners) > max(1, len(runtimes))
     weights_files: dict[str, str] = {}  # one for each choice of --let values
     made: dict[str, PreparedModel] = {}  # by the size and dtype that it was built at
     for number, row in enumerate(rows):

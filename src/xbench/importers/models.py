@@ -1,7 +1,5 @@
 """A torch or ONNX model as a layer list, at each size that --batch and --dim ask for."""
 
-import os
-import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import replace
@@ -10,27 +8,18 @@ from msgspec import convert
 
 from xbench.errors import UsageError, suggest
 from xbench.importers.layer import Layers, LeftOut
+from xbench.importers.model_names import NamedModel, OnnxModel
 from xbench.importers.work import Call, work_of
 from xbench.plan.request import Sizes
 from xbench.plan.sweeps import ListedLayer, Source
 from xbench.worker.protocol import Built, Recording
-from xbench.workloads.cases import ModelRow, PythonModel
+from xbench.workloads.cases import ModelRow, TorchSource
 
-# Its groups are an ONNX file, or else a Python file and the function in it.
-MODEL = re.compile(r"(.*\.onnx)|(.*\.py)(?::(.*))?", re.I | re.S)
 WORTH_NAMING = 0.02  # of the model's time
 UNSTEADY = "The model's work differs from call to call; these are the layers of its first call."
 
 # Has a worker build a torch model at a size, and record its operators.
-Recorder = Callable[[PythonModel, ModelRow], tuple[Built, Recording]]
-
-
-def python_model(name: str, path: str) -> PythonModel | None:
-    """None unless the name is FILE.py or FILE.py:FUNCTION."""
-    found = MODEL.fullmatch(name)
-    if not (found and found[2]):
-        return None
-    return PythonModel(name, os.path.abspath(path), found[3] or "build")
+Recorder = Callable[[TorchSource, ModelRow], tuple[Built, Recording]]
 
 
 def check_dims(dims: Iterable[str], free: list[str], shown: str) -> None:
@@ -40,18 +29,18 @@ def check_dims(dims: Iterable[str], free: list[str], shown: str) -> None:
             raise UsageError(f"--dim {name}: {shown} has no free axis of this name. {hint}")
 
 
-def read_model(name: str, path: str, sizes: Sizes, record: Recorder) -> Source:
+def read_model(model: NamedModel, sizes: Sizes, record: Recorder) -> Source:
     """Once for each size, as only the model knows how its layers follow its inputs."""
     swept = [axis for axis, own in {"batch": sizes.batches, **sizes.dims}.items() if len(own) > 1]
     sources = []
     for batch, dims in sizes.combinations():
-        if model := python_model(name, path):
-            built, recording = record(model, ModelRow(batch=batch, dims=tuple(dims.items())))
-            sources.append(read_recording(built, recording, name))
-        else:
+        if isinstance(model, OnnxModel):
             from xbench.importers.onnx.reader import read_onnx  # onnx is slow to import
 
-            sources.append(read_onnx(path, name, batch, dims))
+            sources.append(read_onnx(model.path, model.name, batch, dims))
+        else:
+            built, recording = record(model, ModelRow(batch=batch, dims=tuple(dims.items())))
+            sources.append(read_recording(built, recording, model.name))
         for sweep in sources[-1].sweeps:
             sweep.fixed = {axis: dims.get(axis, batch) for axis in swept}
     listings = [source.listings[0] for source in sources]

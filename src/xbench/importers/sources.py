@@ -3,12 +3,13 @@
 import os
 import re
 import shlex
+from collections.abc import Mapping
 from itertools import chain
 from pathlib import Path
 
 from xbench.errors import UsageError, suggest
-from xbench.importers import models
-from xbench.importers.models import MODEL, Recorder
+from xbench.importers.model_names import NamedModel, file_of
+from xbench.importers.models import Recorder, check_dims, read_model
 from xbench.importers.onednn import benchdnn, log
 from xbench.importers.table.reader import find_header, read_table
 from xbench.importers.text import text_blocks
@@ -28,20 +29,6 @@ FORMATS = (
     "an ONNX model named *.onnx, and a torch model that a *.py file builds"
 )
 UNREAD = (".xlsx", ".xls", ".ods", ".pb", ".tflite", ".h5", ".keras", ".gguf", ".gz", ".zip")
-PICKLED = {
-    ".pt2": "torch.export.load({!r}).module()",
-    **dict.fromkeys((".pt", ".pkl"), "torch.load({!r}, weights_only=False)"),
-    **dict.fromkeys((".pth", ".ckpt", ".safetensors"), "MyModel()  # its weights may be random"),
-}
-HOW_TO_LOAD = """\
-{name}: xbench does not load a saved torch model, as loading one can run any code.
-If you trust it, write this as model.py, and give xbench that:
-
-import torch
-
-def build():
-    module = {load}
-    return module, (torch.randn(1, 3, 224, 224),)  # its inputs"""
 
 
 def describe_built_in(name: str) -> str:
@@ -53,27 +40,21 @@ def describe_built_in(name: str) -> str:
 
 
 def path_of(name: str) -> str:
-    """A rerun command writes the home folder as ~, and quotes it, so no shell expands that."""
-    model = MODEL.fullmatch(name)
-    path = str(BUILT_IN.get(name.lower(), model[1] or model[2] if model else name))
-    return path if os.path.lexists(path) else os.path.expanduser(path)
+    return str(BUILT_IN.get(name.lower()) or file_of(name))
 
 
-def refuse_pickle(name: str) -> None:
-    if (suffix := Path(path := path_of(name)).suffix.lower()) in PICKLED:
-        raise UsageError(HOW_TO_LOAD.format(name=name, load=PICKLED[suffix].format(path)))
-
-
-def read_sources(asked: Sources, catalogue: Catalogue, record: Recorder) -> Source:
-    """Several sources are designs to compare."""
+def read_sources(
+    asked: Sources, models: Mapping[str, NamedModel], catalogue: Catalogue, record: Recorder
+) -> Source:
+    """`models` has those of the names that are models. Several sources are designs to compare."""
     names, shown = asked.names, " or ".join(asked.names)
     for name in names:
-        if name != "-" and not os.path.exists(path_of(name)):
+        if name not in ("-", *models) and not os.path.exists(path_of(name)):
             raise UsageError(f"'{name}' is no file and no suite. {suggest(name.lower(), BUILT_IN)}")
     sources: list[Source] = []
     for name in names:
-        if MODEL.fullmatch(name):
-            sources.append(models.read_model(name, path_of(name), asked.sizes, record))
+        if name in models:
+            sources.append(read_model(models[name], asked.sizes, record))
         else:
             sources += _read_file(
                 path_of(name), "standard input" if name == "-" else name, catalogue
@@ -82,14 +63,13 @@ def read_sources(asked: Sources, catalogue: Catalogue, record: Recorder) -> Sour
             sources[-1].notices = []
         if len(names) > 1 and not sources[-1].listings:
             raise UsageError(f"{name} is a suite, which has no total to compare; run it alone")
-    models.check_dims(asked.sizes.dims, [dim for source in sources for dim in source.dims], shown)
+    check_dims(asked.sizes.dims, [dim for source in sources for dim in source.dims], shown)
     overrides.apply(asked.overrides, sources, shown)
     return _joined(sources) if sources[0].listings else sources[0]
 
 
 def _read_file(path: str, name: str, catalogue: Catalogue) -> list[Source]:
     """Tells what a file is by its content, and hands it to its reader."""
-    refuse_pickle(name)
     suffix, text = Path(path).suffix.lower(), next(blocks := text_blocks(path, name))
     if re.match(r'\s*\{\s*"format"\s*:\s*"xbench-results"', text):
         command = f"xbench show {shlex.quote(path)}"

@@ -1,8 +1,8 @@
 """`xbench model`: its models become columns, and its sizes, --let values and dtypes become rows."""
 
 import os
-from collections.abc import Collection, Mapping
-from typing import Any
+from collections.abc import Collection
+from typing import Any, NamedTuple
 
 from xbench.errors import UsageError
 from xbench.plan.columns import Column, crossed
@@ -13,23 +13,30 @@ from xbench.plan.request import Models, refuse_taken
 from xbench.plan.targets import Catalogue, Target, plan_targets
 from xbench.workloads.cases import ModelRow
 
-TAKEN = ("model", "input", "dtype", "pass", "depth")
+TAKEN = ("model", "input", "dtype", "pass", "depth", "revision")
+
+
+class ModelChoice(NamedTuple):
+    name: str
+    is_onnx: bool
+    revision: str
 
 
 def model_columns(
-    names: list[str], is_onnx: Mapping[str, bool], options: Options, catalogue: Catalogue
+    models: list[ModelChoice], options: Options, catalogue: Catalogue
 ) -> list[Column]:
-    default = "onnxruntime,openvino" if all(is_onnx.values()) else "torch,onnxruntime"
+    onnx, names = [x.name for x in models if x.is_onnx], {x.name for x in models}
+    default = "onnxruntime,openvino" if names == set(onnx) else "torch,onnxruntime"
     targets = plan_targets(options, catalogue, default)
-    are_distinct = len(set(map(os.path.basename, names))) == len(set(names))
+    label = os.path.basename if len(set(map(os.path.basename, names))) == len(names) else str
 
     def columns(target: Target) -> list[Column]:
-        own = [name for name in names if not (is_onnx[name] and target.backend == "torch")]
+        own = [x for x in models if not (x.is_onnx and target.backend == "torch")]
         if not own or target.backend in ("jax", "numpy", "megengine"):
-            raise UsageError(f"{target.backend} cannot run {names[0]}; use -b {default}")
-        return [Column(os.path.basename(x) if are_distinct else x, target, model=x) for x in own]
+            raise UsageError(f"{target.backend} cannot run {models[0].name}; use -b {default}")
+        return [Column(label(x.name), target, model=x.name, revision=x.revision) for x in own]
 
-    if all(x.backend == "torch" for x in targets) and (onnx := list(filter(is_onnx.get, names))):
+    if onnx and all(target.backend == "torch" for target in targets):
         raise UsageError(f"torch cannot run {onnx[0]}; add onnxruntime or openvino to -b")
     return crossed(targets, columns)
 

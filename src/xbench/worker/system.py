@@ -121,23 +121,26 @@ def kernel_ns() -> float:
 
 
 class PeakMemory:
-    """The most memory that was added since this was made, without mapped library code."""
+    """The most memory that was added since this was made, without the libraries' own code."""
 
     def __init__(self) -> None:
         _call("malloc_trim", 0)
-        self._start: dict[str, int] | None = None
+        self._start: int | None = None
         with suppress(OSError):
             Path("/proc/self/clear_refs").write_text("5")  # resets the high-water mark
-            self._start = self._status()
+            self._start = _kilobytes("VmRSS") - _library_kilobytes()
 
     def bytes(self) -> int | None:
         if self._start is None:
             return None
-        now = self._status()
-        code = now["RssFile"] - self._start["RssFile"]
-        return max(0, now["VmHWM"] - self._start["VmRSS"] - code)
+        return 1024 * max(0, _kilobytes("VmHWM") - _library_kilobytes() - self._start)
 
-    @staticmethod
-    def _status() -> dict[str, int]:
-        fields = re.findall(r"(\w+):\s+(\d+) kB", Path("/proc/self/status").read_text())
-        return {name: int(kilobytes) * 1024 for name, kilobytes in fields}
+
+def _kilobytes(field: str) -> int:
+    return int(re.findall(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[0])
+
+
+def _library_kilobytes() -> int:
+    """Other mapped files count as memory, since they may hold a model's weights."""
+    mappings = Path("/proc/self/smaps").read_text(errors="replace")
+    return sum(map(int, re.findall(r"\.so[.\d]*\n(?:.*\n)*?Rss: +(\d+)", mappings)))

@@ -98,6 +98,7 @@ class PythonModel:
     name: str  # as the command line gives it
     path: str
     function: str
+    requirements: tuple[str, ...] = ()  # that the file declares
 
 
 @dataclass(frozen=True)
@@ -106,8 +107,8 @@ class HubModel:
 
     name: str
     path: str  # of its config.json
-    repository: str = ""  # both empty for a local folder
-    revision: str = ""
+    revision: str  # its commit; empty for a local folder
+    requirements: tuple[str, ...]  # the packages that load it
 
 
 TorchSource = PythonModel | HubModel

@@ -15,7 +15,8 @@ import torch
 
 from xbench.worker.faults import import_remedy, users_traceback
 from xbench.workloads.base import Misuse
-from xbench.workloads.cases import ModelRow, PythonModel, TorchSource
+from xbench.workloads.cases import HubModel, ModelRow, PythonModel, TorchSource
+from xbench.workloads.model import pretrained
 from xbench.workloads.model.model import Model
 from xbench.workloads.model.tensors import USERS_MODULE, tensors_in
 
@@ -29,7 +30,9 @@ def opened(source: TorchSource) -> Callable[[ModelRow], Model]:
     random.seed(0)
     np.random.seed(0)
     torch.manual_seed(0)
-    assert isinstance(source, PythonModel)
+    if isinstance(source, HubModel):
+        with users_errors(source.name):
+            return users_errors(source.name)(pretrained.opened(source))
     sys.argv = [source.path]
     sys.path.insert(0, os.path.dirname(source.path))
     spec = importlib.util.spec_from_file_location(USERS_MODULE, source.path)
@@ -72,8 +75,11 @@ def _built(source: PythonModel, function: Callable[..., Any], row: ModelRow) -> 
 
 @contextmanager
 def users_errors(name: str) -> Iterator[None]:
+    """Gives an error in the model its traceback. It also serves as a decorator."""
     try:
         yield
+    except Misuse:
+        raise
     except (Exception, SystemExit) as error:
         message = f"{name} failed under {sys.executable}:\n{users_traceback(error)}"
         raise Misuse("; ".join(filter(None, [message, import_remedy(error)]))) from None

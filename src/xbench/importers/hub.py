@@ -1,0 +1,133 @@
+"""Models on the Hugging Face hub, and local folders like them. Workers get only a folder."""
+
+import json
+import os
+import re
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from xbench.errors import UsageError
+from xbench.workloads.cases import HubModel
+
+PREFIX = "hf:"
+NAME = re.compile(
+    r"(?P<repository>[\w.-]+(/[\w.-]+)?)(@(?P<early>[\w.-]+)(?=/.+\.onnx))?"
+    r"(/(?P<file>.+\.onnx))?(@(?P<late>[\w./-]+))?",
+    re.I,
+)
+# Neither code nor a pickle is ever downloaded.
+WANTED = ["config.json", "preprocessor_config.json", "modules.json", "model*.safetensors*"]
+
+
+def hub_model(name: str) -> HubModel:
+    """It downloads the files, unless they are in the hub's cache or `name` is a folder."""
+    folder, revision = os.path.expanduser(name.removeprefix(PREFIX)), ""
+    if not os.path.isdir(folder):
+        folder, revision = _download(name, WANTED)
+    config = _read(name, Path(folder, "config.json"))
+    _refuse_code_and_pickles(name, Path(folder), config)
+    packages = ["timm"] if "pretrained_cfg" in config else ["transformers"]
+    if config.get("use_timm_backbone", bool(config.get("backbone"))):
+        packages.append("timm")
+    return HubModel(name, os.path.abspath(f"{folder}/config.json"), revision, tuple(packages))
+
+
+def onnx_file(name: str) -> tuple[str, str]:
+    """The path of a repository's ONNX file, with its external weights beside it; its revision."""
+    from xbench.importers.onnx.whole import external_files  # onnx is slow to import
+
+    file = _parsed(name)["file"]
+    folder, revision = _download(name, [file])
+    if not os.path.isfile(path := os.path.join(folder, file)):
+        raise UsageError(f"{name}: the repository has no file {file}")
+    if weights := [os.path.relpath(each, folder) for each in external_files(path, name)]:
+        _download(name, weights, revision)
+    return path, revision
+
+
+def is_onnx(name: str) -> bool:
+    found = NAME.fullmatch(name.removeprefix(PREFIX))
+    return bool(found and found["file"])
+
+
+def _parsed(name: str) -> re.Match[str]:
+    if found := NAME.fullmatch(name.removeprefix(PREFIX)):
+        return found
+    raise UsageError(
+        f"{name} is no folder. For the hub, write hf:OWNER/NAME[@REVISION] or "
+        "hf:OWNER/NAME/PATH.onnx"
+    )
+
+
+def _download(name: str, patterns: list[str], revision: str | None = None) -> tuple[str, str]:
+    """The folder in the hub's cache, and its commit."""
+    from huggingface_hub import snapshot_download, utils  # it is slow to import
+
+    if not sys.stderr.isatty():
+        utils.disable_progress_bars("huggingface_hub.snapshot_download")
+    parts = _parsed(name)
+    revision = revision or parts["early"] or parts["late"]
+    try:
+        folder = snapshot_download(parts["repository"], revision=revision, allow_patterns=patterns)
+    except Exception as error:  # those of its HTTP library share no base with its own
+        raise UsageError(f"{name}: {_cause(error)}") from None
+    return str(folder), os.path.basename(folder)
+
+
+def _cause(error: BaseException) -> str:
+    from huggingface_hub import errors
+
+    cause = error.__cause__ or error  # any refusal may come wrapped in "not in the cache"
+    status = getattr(getattr(cause, "response", None), "status_code", None)
+    if isinstance(error, errors.GatedRepoError) or isinstance(cause, errors.GatedRepoError):
+        return "this model is gated; accept its terms on the hub, and set HF_TOKEN"
+    if isinstance(error, errors.RevisionNotFoundError):
+        return "the repository has no such revision; give a branch, a tag or a commit"
+    if status in (401, 403, 404) or isinstance(error, errors.HFValidationError):
+        return "the hub has no such model, or does not show it; check the name, or set HF_TOKEN"
+    if isinstance(error, OSError) and error.errno:
+        return f"it cannot be stored ({error.strerror}); set HF_HOME to a folder with room"
+    return (
+        "it is not in the cache, and the hub cannot be reached; check the network, HF_ENDPOINT "
+        "and HF_HUB_OFFLINE"
+    )
+
+
+def _read(name: str, path: Path) -> dict[str, Any]:
+    try:
+        found = json.loads(path.read_bytes())
+    except FileNotFoundError:
+        raise UsageError(
+            f"{name} has no {path.name}, so it is no transformers or timm model. "
+            "For an ONNX file in it, add the file's path"
+        ) from None
+    except (OSError, ValueError, RecursionError):
+        found = None
+    if not isinstance(found, dict):
+        raise UsageError(f"{name}: its {path.name} is damaged; download or save the model again")
+    return found
+
+
+def _refuse_code_and_pickles(name: str, folder: Path, config: dict[str, Any]) -> None:
+    """A model with classes of its own is refused by the worker, which knows transformers'."""
+    for key, value in _settings(config):
+        if "implementation" in key and "/" in str(value):
+            raise UsageError(f"{name} needs a kernel from the hub, and xbench runs no such code")
+    files = [config.get("transformers_weights", "model.safetensors")]
+    if (index := folder / "model.safetensors.index.json").exists():
+        files = list(_read(name, index).get("weight_map", {}).values())
+    if not all(str(file).endswith(".safetensors") and (folder / file).is_file() for file in files):
+        raise UsageError(
+            f"{name} has no weights in safetensors, and xbench loads no pickle, as that can run "
+            "any code. If you trust it, load it in a .py file's build()"
+        )
+
+
+def _settings(config: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+    """Those of its parts too."""
+    for key, value in config.items():
+        yield key, value
+        if isinstance(value, dict):
+            yield from _settings(value)
