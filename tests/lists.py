@@ -5,6 +5,8 @@ from pathlib import Path
 from hypothesis import strategies as st
 from support import listed, xbench
 
+from xbench.commands.planning import sources_job
+
 SHAPES = """\
 # two layers
 mb1_ic3oc16_ih32oh16kh3sh2ph1n"stem"
@@ -32,6 +34,13 @@ def suite(text):
 def brief(text, names, options=""):
     rows = listed(f"{run(text)} {options}")
     return [" ".join(filter(None, map(row.get, names.split()))) for row in rows]
+
+
+def left_out(text):
+    """How many layers of each kind a list loses."""
+    run(text)
+    [listing] = sources_job(["layers.csv"], {}).listings()
+    return listing.left_out
 
 
 def said(text):

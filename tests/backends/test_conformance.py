@@ -4,6 +4,7 @@ import os
 from contextlib import suppress
 
 import pytest
+from declined import declines
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from kernels.verdict import on_torch
@@ -131,27 +132,14 @@ SWEEPS = {
 }
 
 
-def lacks(backend, case):
-    """Whether the framework has nothing to build this from."""
-    if backend == "numpy" and (
-        case.operator in ("dwconv", "conv2d", "pool") or case.params.get("op") == "gelu"
-    ):
-        return True
-    if (backend, case.params.get("op"), case.params.get("dims")) == ("torch", "fractional-max", 3):
-        axes = zip(case.resolution, case.kernel, case.output_size, strict=True)
-        return any(length < kernel + outputs for length, kernel, outputs in axes)
-    return case.backward and backend in ("onnxruntime", "openvino", "numpy")
-
-
 def conform(runner, chosen, seed=0, **settings):
-    """Each case passes the whole check or is declined, and plain float32 is never declined."""
+    """Each case passes the whole check, or is one that its backend is known to decline."""
     chosen = [case for case in chosen if not operator(case.operator).undefined(case)]
     faults = []
     for case, (status, notes) in zip(
         chosen, checked_together(runner, chosen, seed, **settings), strict=True
     ):
-        plain = case.dtypes == {"float32"} and not settings
-        may_decline = not plain or lacks(runner.target.backend, case)
+        may_decline = declines(runner.target.backend, case, settings.get("layout"))
         # On a long row, a framework that sums in 16 bits really is far off.
         drifts = SCALE > 1 and status == "wrong" and "in 16 bits" in notes[0]
         if not (status == "ok" or (status == "unsupported" and may_decline) or drifts):
@@ -240,7 +228,7 @@ TRAPS = [
 
 @pytest.mark.parametrize("backend", FRAMEWORKS)
 def test_what_a_framework_would_quietly_get_wrong_is_composed_exactly(runner, backend):
-    traps = [case for text in TRAPS for case in cases(text) if not lacks(backend, case)]
+    traps = [case for text in TRAPS for case in cases(text) if not declines(backend, case)]
     for case, (status, notes) in zip(traps, checked_together(runner(backend), traps), strict=True):
         assert status == "ok", (case, notes)
 
@@ -282,6 +270,12 @@ def test_openvinos_cast_to_bfloat16_is_timed(runner):
 def test_megengine_declines_what_it_would_fake(runner, text, reason):
     status, [note] = checked(runner("megengine"), cases(text)[0])
     assert (status, reason in note) == ("unsupported", True)
+
+
+def test_what_megengine_cannot_do_in_nhwc_is_declined(runner):
+    chosen = cases("norm --op batch,group --shape 2x4,2x4x3x3 --pass forward,backward")
+    chosen += cases("elementwise --op int-div --shape 2x3x2x2 --dtype int32,uint8")
+    conform(runner("megengine"), chosen, layout="nhwc")
 
 
 def test_megengine_marks_composed_pooling(runner):

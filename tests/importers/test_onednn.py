@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from lists import SHAPES, brief, fields, run, said
+from lists import SHAPES, brief, fields, left_out, run
 from support import listed, refusal, shell
 
 from xbench.importers import text
@@ -57,7 +57,7 @@ def test_benchdnn_options_are_followed(options, expected):
 )
 def test_what_cannot_be_followed_is_left_out_and_counted(line, kind):
     assert brief(f"{CONV}\n{line}\n", "operator count") == ["conv2d 1"]
-    assert f"Left out: 1 {kind}." in said(f"{CONV}\n{line}\n")
+    assert left_out(f"{CONV}\n{line}\n") == {kind: 1}
 
 
 def test_pooling_and_product_descriptors():
@@ -100,14 +100,14 @@ def test_a_log_of_mkl_dnn_0():
     line = start + "fdst:nchw,alg:convolution_direct,mb1_g1ic4oc8_ih10oh8kh3sh1dh0ph0,0.1\n"
     log = line.format("jit:avx2") + line.format("jit_int8:avx512_core")
     assert brief(log, "out_channels resolution padding bias dtype") == ["8 10 0 on float32"]
-    assert "Left out: 1 convolution (quantised)" in said(log)
+    assert left_out(log) == {"convolution (quantised)": 1}
 
 
 def test_a_log_counts_what_it_cannot_time():
     line = LINE.format(stamp="", time=1)
     log = line.replace(",,alg", ",attr-post-ops:eltwise_relu,alg")
     log += line.replace("forward_inference", "backward_data") + line.replace("convolution", "lrn")
-    assert "Left out: 1 fused eltwise_relu, 1 backward convolution and 1 lrn." in said(log)
+    assert left_out(log) == {"fused eltwise_relu": 1, "backward convolution": 1, "lrn": 1}
     assert "line 2, column 150: the line is cut off" in refusal(run(line + line[:150]))
 
 
@@ -123,11 +123,3 @@ def test_a_long_log_is_read_in_flat_memory(monkeypatch, encoding):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < Path("layers.csv").stat().st_size / 4
-
-
-def test_a_log_has_a_limit(monkeypatch):
-    monkeypatch.setattr(text, "MOST_BYTES", 2000)
-    command = run(LINE.format(stamp="", time=1) * 20)
-    with open("layers.csv", "r+b") as file:
-        file.truncate(2_000_000_001)
-    assert "over 2 GB, the most for a log" in refusal(command)

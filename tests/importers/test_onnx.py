@@ -40,6 +40,11 @@ def run(data):
     return "run model.onnx"
 
 
+def left_out():
+    [listing] = sources_job(["model.onnx"], {}).listings()
+    return listing.left_out
+
+
 def test_a_model_from_torch_gives_its_nodes():
     outcome = xbench(run(exported()) + " --dry-run --format csv")
     assert [
@@ -54,7 +59,7 @@ def test_a_model_from_torch_gives_its_nodes():
         "pool adaptive-avg 8 1",
         "linear on 1",
     ]
-    assert "Left out" not in outcome.err
+    assert left_out() == {}
 
 
 def test_batch_fills_a_dynamic_batch():
@@ -117,7 +122,7 @@ def test_a_layer_is_one_layer_however_many_nodes_the_exporter_made_of_it(opset):
         "reduce sum 1x3x32x32 1",
         "elementwise square 1x32x32",
     ]
-    assert "Left out: 1 Transpose." in outcome.text
+    assert left_out() == {"Transpose": 1}
 
 
 def written(body, inputs="float[1,4,6,6] x", options="", **weights):
@@ -214,7 +219,7 @@ def test_a_sum_is_its_additions():
 def test_a_node_of_unknown_shape_is_left_out_and_counted():
     outcome = written("r = Relu(x) n = NonZero(r) c = Cast<to=1>(n) y = Exp(c)")
     assert outcome.column("op") == ["relu"]
-    assert "1 NonZero, 1 Cast (of unknown shape) and 1 Exp (of unknown shape)" in outcome.text
+    assert left_out() == {"NonZero": 1, "Cast (of unknown shape)": 1, "Exp (of unknown shape)": 1}
     assert "winner" in outcome.text
 
 

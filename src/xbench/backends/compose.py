@@ -122,7 +122,8 @@ def norm(backend: Backend, case: Case, mean: Layer, rsqrt: Layer, nhwc: bool = F
 
     def standardize(x: Tensor, axis: object) -> Tensor:
         # In two passes: E[x²] - E[x]² loses its digits where the mean is large.
-        x = x if case.op == "rms" else x - mean(x, axis)
+        if case.op != "rms":
+            x = x - mean(x, axis)
         return x * rsqrt(mean(x * x, axis) + EPSILON)
 
     def layer_norm(x: Tensor, weight: Tensor, bias: Tensor = None) -> Tensor:
@@ -165,4 +166,10 @@ def pool_by_slices(
 
 
 def slicing(reduce: Layer) -> Layer:
-    return lambda x, axis, *span: reduce(x[(slice(None),) * axis + (slice(*span),)], axis)
+    """Turns `reduce(x, axis)` into the function that `pool_by_slices` takes."""
+
+    def reduce_slice(x: Tensor, axis: int, start: int, stop: int) -> Tensor:
+        earlier_axes = (slice(None),) * axis
+        return reduce(x[(*earlier_axes, slice(start, stop))], axis)
+
+    return reduce_slice

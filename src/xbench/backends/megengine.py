@@ -11,8 +11,8 @@ from logging.handlers import BufferingHandler
 from math import pi, sqrt
 from typing import Any, ClassVar
 
-# Read at import. Its file of tuned algorithms does not record the CPU, so it must not outlive the
-# command.
+# MegEngine reads these at import. Its file of tuned algorithms does not record the CPU, so the
+# file must not outlive the command.
 os.environ.setdefault(
     "MGE_FASTRUN_CACHE_TYPE", "FILE" if "XBENCH_SCRATCH" in os.environ else "MEMORY"
 )
@@ -67,7 +67,7 @@ class MegEngineBackend(Backend):
     version = str(megengine.__version__)
     honours = tuple(BUILT_IN["megengine"])
     nhwc_ranks = (4,)
-    softmax_starts_at_zero = True  # its maximum does, so it would have no time for any input
+    softmax_starts_at_zero = True  # its running maximum does, so very low rows give NaN
     missing_dtypes: ClassVar = {"complex64": "MegEngine has no complex64"} | {
         dtype: f"MegEngine has no {dtype}; it would compute in 32 bits"
         for dtype in ("float64", "int64")
@@ -110,11 +110,12 @@ class MegEngineBackend(Backend):
         elif spec.role == "weight" and spec.groups > 1:
             array = array.reshape(spec.groups, -1, *array.shape[1:])
         tensor = megengine.Tensor(array, no_cache=True).astype(native(spec.dtype))
-        return (
-            amp.convert_tensor_format(tensor)
-            if self.nhwc and (spec.image or per_channel)
-            else tensor
-        )
+        if self.nhwc and (spec.image or (per_channel and self._makes_image())):
+            return amp.convert_tensor_format(tensor)
+        return tensor
+
+    def _makes_image(self) -> bool:
+        return self._case is None or operator(self._case.operator).result(self._case).image
 
     def _is_per_channel(self, spec: Spec) -> bool:
         """A convolution's bias and a batch norm's weights need four axes."""
@@ -219,9 +220,12 @@ class MegEngineBackend(Backend):
         extra = [after - before for before, after in zip(shape.before, shape.after, strict=True)]
         padding = tuple(b + e * s for b, e, s in zip(shape.before, extra, stride, strict=True))
         rows, columns = (slice(e, e + n) for e, n in zip(extra, shape.output, strict=True))
-        return lambda x, w, b=None: functional.conv2d(x, w, b, stride, padding, dilation, groups)[
-            :, :, rows, columns
-        ]
+
+        def cropped(x: Tensor, w: Tensor, b: Tensor = None) -> Tensor:
+            output = functional.conv2d(x, w, b, stride, padding, dilation, groups)
+            return output[:, :, rows, columns]
+
+        return cropped
 
     def pool(self, case: Case) -> Layer:
         if not is_float(case.dtype):
@@ -230,7 +234,7 @@ class MegEngineBackend(Backend):
         sliding = pool.sliding(case)
         if sliding is None:
             return self._pool_by_slices(case)
-        kernel, stride, padding = sliding.kernel, sliding.stride, sliding.padding
+        kernel, stride, padding = sliding
         n, c, size = case.batch, case.channels, pool.output_size(case)
         if case.dims == 2:
             return self._pool2d(case, kernel, stride, padding)
@@ -242,9 +246,12 @@ class MegEngineBackend(Backend):
         depth, *plane = case.resolution
         within = self._pool2d(case, kernel[1:], stride[1:], padding[1:])
         across = self._pool2d(case, (kernel[0], 1), (stride[0], 1), (padding[0], 0))
-        return lambda x: across(within(x.reshape(n, -1, *plane)).reshape(n, c, depth, -1)).reshape(
-            n, c, *size
-        )
+
+        def layer(x: Tensor) -> Tensor:
+            planes = within(x.reshape(n, -1, *plane))
+            return across(planes.reshape(n, c, depth, -1)).reshape(n, c, *size)
+
+        return layer
 
     def _pool_by_slices(self, case: Case) -> Layer:
         if self.nhwc and case.backward:
@@ -274,8 +281,10 @@ class MegEngineBackend(Backend):
     def _compute_mode(self, case: Case) -> str:
         if case.dtype not in ("float32", "float16"):
             raise Unsupported(f"MegEngine has no {case.dtype} matrix product")
-        self.notes += [WIDE_SUMS] * (case.dtype == "float16")
-        return "float32" if case.dtype == "float16" else "default"
+        if case.dtype == "float32":
+            return "default"
+        self.notes.append(WIDE_SUMS)
+        return "float32"
 
     def matmul(self, case: Case) -> Layer:
         mode = self._compute_mode(case)
@@ -293,6 +302,8 @@ class MegEngineBackend(Backend):
         return compose.in_float32(self, layer, case.dtype)
 
     def norm(self, case: Case) -> Layer:
+        if self.nhwc and case.backward and operator("norm").result(case).image:
+            raise Unsupported(f"MegEngine has no working gradient of a {case.op} norm in NHWC")
         return compose.in_float32(self, self._norm(case), case.dtype)
 
     def _norm(self, case: Case) -> Layer:
@@ -333,8 +344,10 @@ class MegEngineBackend(Backend):
             return lambda x: x.astype(wanted)
         if dtype == "int32" and case.op in MULTIPLYING and self.settings.gpu is None:
             raise Unsupported("a MegEngine bug: on a CPU it rounds int32 products to float32")
+        if (case.op, dtype) == ("int-div", "int32") and self.nhwc and self._makes_image():
+            raise Unsupported("MegEngine mixes up the layouts of this op's steps in NHWC")
         if dtype in HALVES and case.backward and case.op in ("div", "sqrt"):
-            # Or the gradient would be float32.
+            # Without the casts, the gradient would be float32.
             return compose.in_float32(self, self._function(case, "float32"), dtype)
         layer = self._function(case, dtype)
         if "float32" in case.dtypes and case.op in ("add", "sub", "mul", "div"):  # these promote
@@ -376,7 +389,8 @@ class MegEngineBackend(Backend):
 
     def create(self, case: Case) -> Layer:
         if case.op == "from-host":
-            self.notes += [UNCACHED] * (operator("create").result(case).bytes <= CACHED_BYTES)
+            if operator("create").result(case).bytes <= CACHED_BYTES:
+                self.notes.append(UNCACHED)
             return partial(megengine.Tensor, no_cache=True)
         if case.op != "rand":  # `full` would only make a view
             return partial(getattr(functional, case.op), (case.size,), dtype=native(case.dtype))

@@ -151,7 +151,11 @@ def _install(environment: Environment, aside: Path, user: User) -> None:
         minors = [environment.minor]
     fitting = [minor for minor in minors if _resolves(environment, aside, minor)]
     if not fitting:
-        _refuse_if_too_old(environment, aside)
+        if Version(environment.version) < Version(recipe.oldest):
+            raise XbenchError(
+                f"{environment} cannot be installed for Python 3.10 or newer, which xbench needs. "
+                f"The oldest release that works is {recipe.name}=={recipe.oldest}"
+            )
         fitting = minors  # the install itself will say why it fails
     installed = [python for python in map(find_python, fitting) if python]
     python = installed[0] if installed else fitting[0]  # uv downloads a Python given by its version
@@ -174,17 +178,6 @@ def _write_requirements(environment: Environment, folder: Path) -> list[str]:
 def _resolves(environment: Environment, folder: Path, minor: str) -> bool:
     options = _write_requirements(environment, folder)
     return uv.resolve(folder, minor, *options, "wanted.txt") is not None
-
-
-def _refuse_if_too_old(environment: Environment, folder: Path) -> None:
-    recipe = RECIPES[environment.framework]
-    minor = recipe.pythons[-1]
-    oldest = uv.pick_release(folder, minor, recipe.name, "--resolution", "lowest-direct")
-    if oldest and Version(environment.version) < Version(Version(oldest).public):
-        raise XbenchError(
-            f"{environment} has no wheel for Python {minor} or newer, which xbench needs. "
-            f"The oldest release that has one is {recipe.name}=={oldest}"
-        )
 
 
 def _check_import(environment: Environment, python: Path) -> None:

@@ -10,6 +10,7 @@ from packaging.version import Version
 class Recipe:
     name: str  # the same for -b, pip and import
     version: str  # installed when none is asked for
+    oldest: str  # the first release that its adapter runs, on Python 3.10
     size: str  # of its environment, to tell the user before a build
     pythons: tuple[str, ...] = ("3.13", "3.12", "3.11", "3.10")  # the newest first
     extras: str = ""  # as a requirement writes them
@@ -34,11 +35,12 @@ class Recipe:
 RECIPES = {
     recipe.name: recipe
     for recipe in (
-        Recipe("torch", "2.13.0", "up to 7 GB", numpy_2_from="2.3"),
+        Recipe("torch", version="2.13.0", oldest="2.3.0", size="up to 7 GB", numpy_2_from="2.3"),
         Recipe(
             "megengine",
-            "1.13.0",
-            "1.8 GB",
+            version="1.13.0",
+            oldest="1.13.0",
+            size="1.8 GB",
             pythons=("3.10",),
             # The headless OpenCV stands in for the one that needs libGL.
             companions=("setuptools==80.10.2", "opencv-python-headless==4.11.0.86"),
@@ -47,13 +49,28 @@ RECIPES = {
             processors=("x86_64",),
         ),
         # Older releases of JAX bring jaxlib only with an extra.
-        Recipe("jax", "0.10.2", "600 MB", extras="[cpu]", numpy_2_from="0.4.26"),
-        Recipe("onnxruntime", "1.32.0", "200 MB", companions=("onnx",), numpy_2_from="1.19"),
-        Recipe("numpy", "2.4.6", "80 MB"),
+        Recipe(
+            "jax",
+            version="0.10.2",
+            oldest="0.4.18",
+            size="600 MB",
+            extras="[cpu]",
+            numpy_2_from="0.4.26",
+        ),
+        Recipe(
+            "onnxruntime",
+            version="1.32.0",
+            oldest="1.12.0",
+            size="200 MB",
+            companions=("onnx",),
+            numpy_2_from="1.19",
+        ),
+        Recipe("numpy", version="2.4.6", oldest="1.21.2", size="80 MB"),
         Recipe(
             "openvino",
-            "2026.5.1",
-            "260 MB",
+            version="2026.5.1",
+            oldest="2024.0.0",
+            size="260 MB",
             left_out=("openvino-telemetry",),
             numpy_2_from="2024.4",
         ),

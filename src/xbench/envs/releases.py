@@ -1,5 +1,6 @@
 """A framework's releases: those on the package index, and those that are installed."""
 
+import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import suppress
@@ -37,10 +38,15 @@ def _walk(folder: Path, package: str, old: str, new: str, python: str) -> Iterat
 
     That leaves out pre-releases and yanked ones. A bound may have no local part, such as +cpu.
     """
-    lowest, below = f">={_release(old)}", f"<={_release(new)}"
-    while version := uv.pick_release(folder, python, f"{package}{lowest},{below}"):
-        below = f"<{_release(version)}"
-        yield Version(version).public
+    options = ("--no-deps", "--no-build", "--prerelease", "disallow", "wanted.txt")
+    below = f"<={_release(new)}"
+    while True:
+        (folder / "wanted.txt").write_text(f"{package}>={_release(old)},{below}")
+        pinned = re.search(r"(?m)^[\w.-]+==(\S+)", uv.resolve(folder, python, *options) or "")
+        if not pinned:
+            return
+        below = f"<{_release(pinned[1])}"
+        yield Version(pinned[1]).public
 
 
 def installed(backend: str, old: str, new: str) -> list[str]:

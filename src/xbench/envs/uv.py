@@ -1,7 +1,6 @@
 """Run uv. It alone knows which package index is meant, and its credentials."""
 
 import os
-import re
 import subprocess
 import sys
 import textwrap
@@ -67,12 +66,3 @@ def resolve(folder: Path, python: str, *arguments: str) -> str | None:
         if error.returncode == NO_SOLUTION:
             return None
         raise
-
-
-def pick_release(folder: Path, python: str, requirement: str, *options: str) -> str | None:
-    """The version that uv picks, by default the newest, of the final releases with a wheel."""
-    (folder / "release.txt").write_text(requirement)
-    only_wheels = ("--no-deps", "--no-build", "--prerelease", "disallow")
-    pins = resolve(folder, python, *only_wheels, *options, "release.txt")
-    pinned = re.search(r"(?m)^[\w.-]+==(\S+)", pins or "")
-    return pinned[1] if pinned else None

@@ -16,8 +16,8 @@ from xbench.plan import syntax
 from xbench.plan.sweeps import ListedLayer, Source, Sweep, params_of, refuse_if_many
 from xbench.results.document import Listing
 
-# What a layer has when its list is silent, where that is not the command line's default.
-UNSAID = {"batch": "1", "rows": "1", "depth": "1", "stride": "1", "padding": "0"}
+# What a layer has when its list gives no value, where that is not the command line's default.
+LIST_DEFAULTS = {"batch": "1", "rows": "1", "depth": "1", "stride": "1", "padding": "0"}
 MOST_NAMED = 5  # places in one notice
 MOST_LEFT_OUT = 0.2  # of the estimated work
 # The types of layer that sum products, and so take most of a network's time.
@@ -40,17 +40,20 @@ class Work(NamedTuple):
     def with_values(self, given: dict[str, Any]) -> Work:
         return self._replace(given=self.given | given)
 
-    def changed(self, how: str, is_so: bool) -> Work:
-        return self._replace(changes=(*self.changes, how)) if is_so else self
+    def changed(self, how: str, applies: bool) -> Work:
+        return self._replace(changes=(*self.changes, how)) if applies else self
 
     def sweep(self, layer: ListedLayer | None = None) -> Sweep:
         """A list describes a network, so the command line's convenient defaults do not apply."""
         params, unused = params_of(self.operator), set[str]()
         with suppress(Impossible):  # the plan says why
             unused = operator(self.operator).unused(set(self.given))
-        unsaid = (name for name in params if name in UNSAID and name not in unused)
-        chosen = {name: syntax.parse(params[name], UNSAID[name]) for name in unsaid}
-        chosen |= {name: [value] for name, value in self.given.items() if name in params}
+        chosen = {}
+        for name, param in params.items():
+            if name in self.given:
+                chosen[name] = [self.given[name]]
+            elif name in LIST_DEFAULTS and name not in unused:
+                chosen[name] = syntax.parse(param, LIST_DEFAULTS[name])
         return Sweep(self.operator, chosen, layer)
 
     def case(self) -> Case:
@@ -70,7 +73,7 @@ class Layers:
         self._sweeps: dict[object, Sweep] = {}
         self._left_out: Counter[str] = Counter()
         self._changes: Counter[str] = Counter()
-        self._lines: dict[str, None] = {}
+        self._left_out_lines: list[int] = []
         self._timed_cost = 0.0
         self._left_out_cost: dict[str, float] = defaultdict(float)
 
@@ -91,29 +94,35 @@ class Layers:
         title = f"{kind} ({why})" if str(why) else kind
         self._left_out[title] += count
         self._left_out_cost[title] += _cost(cost, kind, count)
-        self._lines |= {str(line): None} if line else {}
+        if line:
+            self._left_out_lines.append(line)
         refuse_if_many(len(self._left_out), self.name)
 
     def source(self, notices: Iterable[str] = (), notes: Iterable[str] = ()) -> Source:
         """Notices are said once, before the run. Notes stay with the total."""
         if not self._sweeps:
-            said = [f"{self.name} has no layer that xbench can time."]
-            said += tally("Left out", self._left_out)
-            said += [f"Time it whole with: xbench model {shlex.quote(self.name)}"] * self._is_model
-            raise UsageError(" ".join(said))
-        changed = ", ".join(f"{how} ({count})" for how, count in self._changes.most_common())
+            message = [f"{self.name} has no layer that xbench can time."]
+            message += tally("Left out", self._left_out)
+            if self._is_model:
+                message.append(f"Time it whole with: xbench model {shlex.quote(self.name)}")
+            raise UsageError(" ".join(message))
         listing = Listing(
             self.name,
             dict(self._left_out.most_common()),
-            notes=[*notes, f"Changed: {changed}."] if changed else list(notes),
+            notes=list(notes),
             is_model=self._is_model,
             heavy_left_out=self._heavy(),
         )
-        lines = [f"Lines with a layer left out: {some(self._lines)}."] if self._lines else []
-        return Source(list(self._sweeps.values()), notices=[*notices, *lines], listings=[listing])
+        if self._changes:
+            changes = [f"{how} ({count})" for how, count in self._changes.most_common()]
+            listing.notes.append(f"Changed: {', '.join(changes)}.")
+        source = Source(list(self._sweeps.values()), notices=list(notices), listings=[listing])
+        if self._left_out_lines:
+            source.notices.append(f"Lines with a layer left out: {some(self._left_out_lines)}.")
+        return source
 
     def _heavy(self) -> list[str]:
-        """The costliest kinds of layer, without which too little would be left out to matter."""
+        """The costliest kinds of left-out layer. The other kinds add up to too little to matter."""
         heavy, rest = [], 0.0
         for title, cost in sorted(self._left_out_cost.items(), key=lambda item: item[1]):
             rest += cost
@@ -123,7 +132,9 @@ class Layers:
 
 
 def _cost(given: float | None, kind: str, count: int) -> float:
-    return count * bool(PRODUCTS.search(kind)) if given is None else given
+    if given is not None:
+        return given
+    return count if PRODUCTS.search(kind) else 0
 
 
 def tally(what: str, counts: Counter[str]) -> list[str]:
@@ -132,7 +143,8 @@ def tally(what: str, counts: Counter[str]) -> list[str]:
     return [f"{what}: {items}."] if counts else []
 
 
-def some(items: Iterable[str]) -> str:
-    every = list(items)
-    more = f" and {len(every) - MOST_NAMED} more" if len(every) > MOST_NAMED else ""
-    return ", ".join(every[:MOST_NAMED]) + more
+def some(items: Iterable[object]) -> str:
+    """The first few distinct items, and a count of the rest."""
+    every = list(dict.fromkeys(map(str, items)))
+    named = ", ".join(every[:MOST_NAMED])
+    return f"{named} and {len(every) - MOST_NAMED} more" if len(every) > MOST_NAMED else named

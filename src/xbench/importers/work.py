@@ -60,7 +60,7 @@ class Axis(NamedTuple):
 
     @property
     def padding(self) -> int | None:
-        """The same on both sides, if that can give this output."""
+        """A padding for both sides alike that gives this output, if there is one."""
         return even_padding(self.resolution, self.reach, self.stride, self.before, self.output)
 
 
@@ -79,15 +79,16 @@ def axis(
         output = output or (size - 1) // stride + 1
         before = max(0, (output - 1) * stride - spare) // 2
     elif round_up:  # the last window may hang over the edge, but must start inside it
-        output = min(-(-(spare + 2 * before) // stride), (size + before - 1) // stride) + 1
+        steps = -(-(spare + 2 * before) // stride)  # rounded up
+        output = min(steps, (size + before - 1) // stride) + 1
     elif not output:
         output = (spare + 2 * before) // stride + 1
     return Axis(size, kernel, stride, dilation, before, output)
 
 
-def _sizes(window: list[Axis], *names: str) -> dict[str, Any]:
-    every = ("resolution", "kernel", "stride", "padding", *names)
-    return {name: tuple(getattr(axis, name) for axis in window) for name in every}
+def _sizes(window: list[Axis]) -> dict[str, Any]:
+    names = ("resolution", "kernel", "stride", "padding")
+    return {name: tuple(getattr(axis, name) for axis in window) for name in names}
 
 
 def conv_operator(given: dict[str, Any]) -> str:
@@ -102,7 +103,8 @@ def convolution(window: list[Axis], **given: Any) -> Work:
         raise LeftOut("3-D")
     if len(window) == 1:  # as an image of one row, which is how libraries run it
         window = [Axis(1, 1, 1, 1, 0, 1), *window]
-    given |= _sizes(window, "dilation")
+    given |= _sizes(window)
+    given["dilation"] = tuple(x.dilation for x in window)
     exact = all(x.before == x.padding for x in window)
     if None in given["padding"]:
         if any(x.output != (x.resolution - 1) // x.stride + 1 for x in window):
@@ -119,10 +121,9 @@ def pool(window: list[Axis], op: str, counts_padding: bool = True, **given: Any)
         raise LeftOut("unevenly padded")
     if any(2 * (x.padding or 0) > x.kernel for x in window):
         raise LeftOut("padded by over half its kernel")
-    found = Work("pool", given).changed(UNEVEN, any(x.before != x.padding for x in window))
-    return found.changed(
-        COUNTS_PADDING, op == "avg" and any(given["padding"]) and not counts_padding
-    )
+    is_uneven = any(x.before != x.padding for x in window)
+    skips_padding = op == "avg" and any(given["padding"]) and not counts_padding
+    return Work("pool", given).changed(UNEVEN, is_uneven).changed(COUNTS_PADDING, skips_padding)
 
 
 def linear(data: Shape, out_features: int, bias: bool) -> Work:
@@ -143,16 +144,19 @@ def matmul(first: Shape, second: Shape, transposed: bool = False) -> Work:
 
 
 def work_of(call: Call) -> Work:
-    """Its case must give the output that the model itself gave."""
+    """The work of one call. It is left out unless its case gives the output that the call gave."""
     op = call.op.removesuffix("_")
     op = SYNONYMS.get(op, op)
     reader = next((read for names, read in READERS.items() if re.fullmatch(names, op)), None)
-    has_indices = call.outputs[1:] and not op.startswith("adaptive_max")  # which always finds them
+    # An adaptive max pool finds its indices whether or not they are asked for.
+    has_indices = len(call.outputs) > 1 and not op.startswith("adaptive_max")
     if not (reader and call.inputs and call.outputs) or has_indices:
         raise LeftOut
     for tensor in call.inputs:
-        if tensor.dtype not in DTYPES or 0 in tensor.shape:
-            raise LeftOut("empty" if tensor.dtype in DTYPES else f"of {tensor.dtype}")
+        if tensor.dtype not in DTYPES:
+            raise LeftOut(f"of {tensor.dtype}")
+        if 0 in tensor.shape:
+            raise LeftOut("empty")
     found = reader(op, call, call.inputs[0].shape).with_values({"dtype": call.inputs[0].dtype})
     for name in found.given.keys() & {"shape", "other_shape"}:
         if len(found.given[name]) > MOST_AXES:
@@ -188,8 +192,9 @@ def _sliding(op: str, call: Call, shape: Shape) -> Work:
     kernel = given["kernel_size"] if is_pool else call.inputs[1].shape[2:]
     stride = given["stride"] or (kernel if is_pool else 1)
     before = None if isinstance(given["padding"], str) else given["padding"] or 0
-    sizes = map(per_axis, (size, kernel, stride, given.get("dilation") or 1, before, output))
-    window = list(map(axis, *sizes))
+    dilation = given.get("dilation") or 1
+    columns = [per_axis(value) for value in (size, kernel, stride, dilation, before, output)]
+    window = [axis(*values) for values in zip(*columns, strict=False)]
     if is_pool:
         return pool(window, op[:3], bool(given.get("count_include_pad")), **image)
     image |= {"out_channels": out_channels, "groups": given["groups"]}
@@ -216,19 +221,23 @@ def _attention(op: str, call: Call, shape: Shape) -> Work:
     _, key, value = (tensor.shape for tensor in call.inputs)
     if {len(shape), len(key)} != {4} or key != value or shape[0] != key[0]:
         raise LeftOut("of a shape that xbench lacks")
-    names = ("batch", "heads", "length", "head_size", "kv_heads", "kv_length", "causal")
-    values = (*shape, *key[1:3], bool(call.arguments.get("is_causal")))
-    return Work("attention", dict(zip(names, values, strict=True)))
+    batch, heads, length, head_size = shape
+    queries = {"batch": batch, "heads": heads, "length": length, "head_size": head_size}
+    keys = {"kv_heads": key[1], "kv_length": key[2]}
+    return Work("attention", queries | keys | {"causal": bool(call.arguments.get("is_causal"))})
 
 
 def _norm(op: str, call: Call, shape: Shape) -> Work:
     """A norm over several last axes is one over their product."""
-    given, last = call.arguments, len(call.arguments.get("normalized_shape", [0]))
-    if given.get("training"):
+    arguments = call.arguments
+    if arguments.get("training"):
         raise LeftOut("from the batch's statistics")
-    sizes = {"op": op.removesuffix("_norm"), "shape": (*shape[:-last], prod(shape[-last:]))}
-    found = Work("norm", sizes | ({"groups": given["num_groups"]} if op == "group_norm" else {}))
-    return found.changed(NOT_AFFINE, not (given.get("weight", True) and given.get("bias", True)))
+    last = len(arguments["normalized_shape"]) if "normalized_shape" in arguments else 1
+    given = {"op": op.removesuffix("_norm"), "shape": (*shape[:-last], prod(shape[-last:]))}
+    if op == "group_norm":
+        given["groups"] = arguments["num_groups"]
+    is_affine = arguments.get("weight", True) and arguments.get("bias", True)
+    return Work("norm", given).changed(NOT_AFFINE, not is_affine)
 
 
 def _softmax(op: str, call: Call, shape: Shape) -> Work:
@@ -238,10 +247,12 @@ def _softmax(op: str, call: Call, shape: Shape) -> Work:
 
 def _reduction(op: str, call: Call, shape: Shape) -> Work:
     """No axes mean all. Neighbouring axes reduce as one."""
-    if call.inputs[1:]:  # max(x, y) is elementwise
+    if len(call.inputs) > 1:  # max(x, y) is elementwise
         raise LeftOut("of two tensors")
     axes = call.arguments.get("dim")
-    chosen = {x % max(len(shape), 1) for x in ([axes] if isinstance(axes, int) else axes or [])}
+    if isinstance(axes, int):
+        axes = [axes]
+    chosen = {x % max(len(shape), 1) for x in axes or []}
     if len(chosen) in (0, len(shape)):
         return Work("reduce", {"op": op, "shape": shape, "axis": "all"})
     first, end = min(chosen), max(chosen) + 1
@@ -252,10 +263,13 @@ def _reduction(op: str, call: Call, shape: Shape) -> Work:
 
 
 def _unary(op: str, call: Call, shape: Shape) -> Work:
-    if op == "pow" and not (op := POWERS.get(call.arguments["exponent"], "")):
-        raise LeftOut("of an exponent that xbench lacks")
-    is_tanh = call.arguments.get("approximate") == "tanh"
-    return Work("elementwise", {"op": "gelu-tanh" if is_tanh else op, "shape": shape})
+    if op == "pow":
+        if call.arguments["exponent"] not in POWERS:
+            raise LeftOut("of an exponent that xbench lacks")
+        op = POWERS[call.arguments["exponent"]]
+    elif call.arguments.get("approximate") == "tanh":
+        op = "gelu-tanh"
+    return Work("elementwise", {"op": op, "shape": shape})
 
 
 def _binary(op: str, call: Call, shape: Shape) -> Work:
@@ -264,7 +278,7 @@ def _binary(op: str, call: Call, shape: Shape) -> Work:
         op = "int-div"
     elif rounding or (scaled and op != "add"):
         raise LeftOut("rounded" if rounding else "scaled")
-    if op == "add" and not call.inputs[1:]:
+    if op == "add" and len(call.inputs) == 1:
         return Work("elementwise", {"op": "add-scalar", "shape": shape})
     if op == "add" and (scaled or call.op == "add_"):
         op = "add-alpha" if scaled else "add-inplace"
@@ -275,8 +289,11 @@ def _binary(op: str, call: Call, shape: Shape) -> Work:
 
 
 def _cast(op: str, call: Call, shape: Shape) -> Work:
-    if (dtype := call.outputs[0].dtype) == call.inputs[0].dtype or dtype not in DTYPES:
-        raise LeftOut("a copy" if dtype in DTYPES else f"of {dtype}")
+    dtype = call.outputs[0].dtype
+    if dtype not in DTYPES:
+        raise LeftOut(f"of {dtype}")
+    if dtype == call.inputs[0].dtype:
+        raise LeftOut("a copy")
     return Work("elementwise", {"op": "cast", "shape": shape, "other_dtype": dtype})
 
 

@@ -200,9 +200,8 @@ def _parts(case: Case, inputs: list[Array], output: Spec) -> Parts:
                 mean = rows.mean(key)
                 expected = scale * (rows.mean(pull * key) - centre * mean)
                 bound = scale * strength * (rows.spread(key) + np.abs(mean))
-                yield Part(
-                    queries.shape, at, expected, bound, roundings, case.kv_length, slack=slack
-                )
+                terms = case.kv_length
+                yield Part(queries.shape, at, expected, bound, roundings, terms, slack=slack)
                 continue
             share = rows.collected(np.ones_like(centre), len(numbers))
             if output.name == "value gradient":
@@ -219,7 +218,7 @@ def _parts(case: Case, inputs: list[Array], output: Spec) -> Parts:
 
 
 def _period(arrays: list[Array]) -> int:
-    """After how many rows they repeat. Any other inputs are right too, but slow."""
+    """After how many rows the arrays repeat. Any others are checked too, but slowly."""
     length: int = arrays[0].shape[2]
     for period in PERIODS:
         if all(np.array_equal(x[:, :, period:], x[:, :, :-period]) for x in arrays):

@@ -26,7 +26,7 @@ class Operator(ABC):
     title: ClassVar[str] = "{}"  # a layer is called by its op, or else by the operator's name
     floats_only: ClassVar[bool] = False
     bandwidth_bound: ClassVar[bool] = False  # its table shows GB/s
-    shares_process: ClassVar[bool] = True
+    shares_process: ClassVar[bool] = True  # with the other cells of its target
     layout_matters: ClassVar[bool] = False  # its table points to --best
     # Parameters that only stand for others, and are not part of a case.
     shorthands: ClassVar[tuple[str, ...]] = ()
@@ -84,7 +84,9 @@ class Operator(ABC):
         """Why no framework can be asked for this case, if so."""
         if self.floats_only and not is_float(case.dtype):
             return f"{self.family} is defined on floats"
-        return "integers have no gradient" if case.backward and not is_float(case.dtype) else None
+        if case.backward and not is_float(case.dtype):
+            return "integers have no gradient"
+        return None
 
     def operands(self, case: Case) -> list[Spec]:
         operands = self.forward_operands(case)
@@ -112,9 +114,10 @@ class Operator(ABC):
 
     def chain(self, case: Case) -> int:
         """How many layers in a row feed each other before the input is taken again."""
-        result = self.result(case)
-        fits = [(x.shape, x.dtype) == (result.shape, result.dtype) for x in self.operands(case)]
-        return self.depth(case) if fits and fits[0] else 1
+        result, operands = self.result(case), self.operands(case)
+        if operands and (operands[0].shape, operands[0].dtype) == (result.shape, result.dtype):
+            return self.depth(case)
+        return 1
 
     def in_place(self, case: Case) -> bool:
         return False

@@ -14,7 +14,7 @@ from xbench.ops.base import Operator
 from xbench.ops.case import BATCH, DEPTH, DTYPE, PASS, Case, Impossible, Param, Spec, by
 from xbench.ops.dtypes import HALVES
 from xbench.ops.params import BIAS, CHANNELS, KERNEL, PADDING, RESOLUTION, STRIDE, spelt
-from xbench.ops.reference import ALL, Part, Parts, slices, sum_over
+from xbench.ops.reference import ALL, Parts, slices, sum_over
 from xbench.ops.values import Array, Probes
 
 
@@ -94,11 +94,13 @@ class Conv2d(Operator):
     def forward_operands(self, case: Case) -> list[Spec]:
         shape = geometry(case)
         filters = (shape.out_channels, case.channels // shape.groups, *case.kernel)
-        return [
+        operands = [
             Spec("input", (case.batch, case.channels, *case.resolution), case.dtype, image=True),
             Spec("weight", filters, case.dtype, "weight", shape.groups, image=True),
-            *([Spec("bias", (shape.out_channels,), case.dtype, "bias")] if case.bias else []),
         ]
+        if case.bias:
+            operands.append(Spec("bias", (shape.out_channels,), case.dtype, "bias"))
+        return operands
 
     def result(self, case: Case) -> Spec:
         shape = geometry(case)
@@ -137,7 +139,7 @@ class Conv2d(Operator):
         """The output and each gradient are correlations of the two other tensors."""
         if output.name == "bias gradient":
             upstream = inputs[-1].reshape(case.batch, output.size, -1)
-            return iter([Part(output.shape, (), **sum_over(upstream, "abc->b", case.dtype))])
+            return iter([sum_over(upstream, "abc->b", case.dtype)])
         shape = geometry(case)
 
         def grouped(images: Array) -> Array:
@@ -148,10 +150,8 @@ class Conv2d(Operator):
         taps = [np.arange(k) * d for k, d in zip(case.kernel, case.dilation, strict=True)]
         axes = zip(shape.output, case.stride, shape.before, strict=True)
         origins = [np.arange(n) * stride - padding for n, stride, padding in axes]
-        image, weight = (
-            grouped(inputs[0]),
-            inputs[1].reshape(shape.groups, -1, *inputs[1].shape[1:]),
-        )
+        image = grouped(inputs[0])
+        weight = inputs[1].reshape(shape.groups, -1, *inputs[1].shape[1:])
         if output.name == "output":
             bias = inputs[2].reshape(shape.groups, -1) if case.bias else None
             sums = Correlation(image, pixels, weight, taps, origins, bias)
@@ -226,18 +226,16 @@ class Correlation:
             n, y, x = (index[groups == group] for index in (images, rows, columns))
             filters = self.filters[group].reshape(len(fold), -1).T
             bias = None if self.bias is None else self.bias[group]
-            fields = products.rows_of(self._patches(group, n, y, x), filters, bias, dtype)
-            fields["size"] = np.maximum(fields.get("size", 0), typical)
+            part = products.rows_of(self._patches(group, n, y, x), filters, bias, dtype)
+            at, size = (n, group, ALL, y, x), np.maximum(part.size, typical)
             roundings = 4 if dtype in HALVES else TRANSFORM_ROUNDINGS
-            yield Part(actual.shape, (n, group, ALL, y, x), roundings=roundings, **fields)
+            yield replace(part, view=actual.shape, at=at, size=size, roundings=roundings)
 
     def _patches(self, group: int, n: Array, *at: Array) -> Array:
         """For each of these results, a row of the values that its sum reads."""
         indices = []
-        for places, taps, wanted, index in zip(
-            self.places, self.taps, self.wanted, at, strict=True
-        ):
-            reads = wanted[index, None] + taps
+        for axis, index in enumerate(at):
+            places, reads = self.places[axis], self.wanted[axis][index, None] + self.taps[axis]
             nearest = np.minimum(places.searchsorted(reads), len(places) - 1)
             indices.append(np.where(places[nearest] == reads, nearest, -1))
         y, x = indices[0][:, None, :, None], indices[1][:, None, None, :]
@@ -262,16 +260,15 @@ class Correlation:
         for groups, channels in product(some_groups, slices(channel_count, height * width)):
             response = spectrum(filters[groups, channels], self.taps).conj()
             for some in slices(count, prod(response.shape[:2]) * height * width):
-                sums = (spectrum(self.images[some, groups, channels], self.places) * response).sum(
-                    2
-                )
+                images = spectrum(self.images[some, groups, channels], self.places)
+                sums = (images * response).sum(axis=2)
                 rows = fft.ifft(sums, axis=-2)[..., self.wanted[0] % height, :]
                 result[some, groups] += fft.irfft(rows, width)[..., self.wanted[1] % width]
         return result
 
 
 def _period(places: Array, taps: Array, wanted: Array) -> int:
-    """Long enough that nothing wraps round on to the image, and with only small prime factors."""
+    """An FFT's length: nothing wraps round on to the image, and its prime factors are small."""
     first, last = wanted[0] + taps.min(), wanted[-1] + taps.max()
     least = 1 + int(max(last - places[0], places[-1] - first, np.ptp(places), np.ptp(taps)))
     unit = 1 << max(0, least.bit_length() - 4)

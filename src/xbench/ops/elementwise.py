@@ -12,7 +12,7 @@ from numpy.random import RandomState
 
 from xbench.ops import functions, values
 from xbench.ops.base import Operator
-from xbench.ops.case import BATCH, DEPTH, DTYPE, PASS, Case, Impossible, Param, Spec, by
+from xbench.ops.case import BATCH, DEPTH, DTYPE, PASS, Case, Impossible, Param, Spec, by, flag
 from xbench.ops.dtypes import DTYPES, HALVES, is_float, promote, reach
 from xbench.ops.functions import FUNCTIONS, Sized
 from xbench.ops.params import CHANNELS, RESOLUTION, SHAPE, op_param
@@ -66,11 +66,13 @@ def _broadcast(first: tuple[int, ...], second: tuple[int, ...]) -> tuple[int, ..
 def _cast_target(source: str, target: str) -> str:
     if target == source:
         raise Impossible(f"--op cast from {source} to {target} does nothing; change --other-dtype")
-    return target if target != "dtype" else "float16" if source == "float32" else "float32"
+    if target != "dtype":
+        return target
+    return "float16" if source == "float32" else "float32"
 
 
 def _spec(case: Case, name: str, shape: tuple[int, ...], dtype: str) -> Spec:
-    """Tokens, and operands that broadcast by their last axes, have no other layout."""
+    """A layout applies only if both operands are images, of four axes or of five."""
     image = {len(each) for each in _shapes(case)} in ({4}, {5})
     return Spec(name, shape, dtype, image=image, differentiable=is_float(dtype))
 
@@ -131,8 +133,8 @@ class Elementwise(Operator):
     def unused(self, given: set[str]) -> set[str]:
         forms = [form for form in SHAPE_FORMS if given & set(form)] or [SHAPE_FORMS[0]]
         if len(forms) > 1:
-            first, second = (min(given & set(form)).replace("_", "-") for form in forms[:2])
-            raise Impossible(f"--{first} and --{second} both set the operands' shapes; keep one")
+            first, second = (flag(min(given & set(form))) for form in forms[:2])
+            raise Impossible(f"{first} and {second} both set the operands' shapes; keep one")
         if "other_shape" in given and "shape" not in given:
             raise Impossible("--other-shape needs --shape")
         return {name for form in SHAPE_FORMS if form != forms[0] for name in form}
@@ -208,7 +210,7 @@ class Elementwise(Operator):
         # Two bits are left for a sum's carry, as signed overflow has no right answer.
         bits = reach(result.dtype) - (2 if len(specs) > 1 and result.dtype != "uint8" else 0)
         if result.dtype != "uint8":
-            bits //= function.degree + case.backward
+            bits //= function.degree + (1 if case.backward else 0)
         if case.op == "exp" and case.backward:  # an output that overflows spoils its gradient
             bits = min(bits, int(log2(reach(result.dtype) * log(2))))
         zeros = not (case.backward or function.positive or case.op in ("div", "int-div"))
@@ -226,16 +228,17 @@ class Elementwise(Operator):
     def reference(self, case: Case, inputs: list[Array], output: Spec, actual: Array) -> Parts:
         function, shape = FUNCTIONS[case.op], self.result(case).shape
         # Libraries approximate a function to a few units in float32's last place.
-        roundings = 2.0 if not function.approximated else 4.0 if output.dtype in HALVES else 16.0
+        roundings = 2.0
+        if function.approximated:
+            roundings = 4.0 if output.dtype in HALVES else 16.0
         if output.name != "output":
             evaluate = partial(function.gradient, 0 if output.name == "input gradient" else 1)
             parts = _pieces(evaluate, inputs, shape, 4 if output.dtype in HALVES else 2 * roundings)
             return parts if output.size == prod(shape) else _unbroadcast(parts, shape, output)
         operands = inputs[: len(self.forward_operands(case))]
         if case.op == "cast":  # to either neighbour, with a footnote unless that is the nearer one
-            return (
-                replace(part, notable=0.51) for part in _pieces(_cast, operands, shape, UNDER_ONE)
-            )
+            parts = _pieces(_cast, operands, shape, UNDER_ONE)
+            return (replace(part, notable=0.51) for part in parts)
         return _pieces(function.output, operands, shape, roundings)
 
 
@@ -269,5 +272,5 @@ def _unbroadcast(pieces: Parts, shape: tuple[int, ...], output: Spec) -> Parts:
         owner = owners.flat[piece.at[0]]
         np.add.at(total, owner, piece.expected)
         np.add.at(squares, owner, np.square(piece.size))
-    fields = summed(total, squares, prod(shape) // output.size, output.dtype)
-    yield Part((output.size,), (), roundings=piece.roundings, **fields)
+    part = summed(total, squares, prod(shape) // output.size, output.dtype)
+    yield replace(part, roundings=piece.roundings)

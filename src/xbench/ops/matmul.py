@@ -11,7 +11,7 @@ from xbench.ops.base import Operator
 from xbench.ops.case import BATCH, DEPTH, DTYPE, PASS, Case, Impossible, Param, Spec
 from xbench.ops.dtypes import HALVES
 from xbench.ops.params import BIAS
-from xbench.ops.reference import Part, Parts, sum_over
+from xbench.ops.reference import Parts, sum_over
 from xbench.ops.values import Array, Probes, around
 
 SIDES = ("m", "n", "k")
@@ -48,7 +48,7 @@ class MatrixProduct(Operator):
     def reference(self, case: Case, inputs: list[Array], output: Spec, actual: Array) -> Parts:
         """Each gradient of a product is a product too."""
         if output.name == "bias gradient":
-            return iter([Part(output.shape, (), **sum_over(inputs[-1], "ab->b", case.dtype))])
+            return iter([sum_over(inputs[-1], "ab->b", case.dtype)])
         arrays = (*inputs[:2], inputs[-1], actual)
         first, second, upstream, actual = (x[None] if x.ndim == 2 else x for x in arrays)
         second = second.swapaxes(1, 2) if _transposed(case) else second
@@ -133,11 +133,13 @@ class Linear(MatrixProduct):
     examples = ("--rows 1..256:x4", "--rows 197 --in-features 768 --out-features 3072 --bias")
 
     def forward_operands(self, case: Case) -> list[Spec]:
-        return [
+        operands = [
             Spec("input", (case.rows, case.in_features), case.dtype),
             Spec("weight", (case.out_features, case.in_features), case.dtype, "weight"),
-            *([Spec("bias", (case.out_features,), case.dtype, "bias")] if case.bias else []),
         ]
+        if case.bias:
+            operands.append(Spec("bias", (case.out_features,), case.dtype, "bias"))
+        return operands
 
     def result(self, case: Case) -> Spec:
         return Spec("output", (case.rows, case.out_features), case.dtype)
@@ -154,11 +156,11 @@ def _product(left: Array, right: Array, bias: Array | None, dtype: str, actual: 
     else:
         fold = products.folding(right.shape[2])
         expected = np.einsum("bmk,bk->bm", left, np.einsum("bkn,n->bk", right, fold))
-        expected += 0 if bias is None else bias @ fold
+        if bias is not None:
+            expected += bias @ fold
         batches, rows = products.suspects(np.einsum("bmn,n->bm", actual, fold), expected, dtype)
     for batch in set(batches.tolist()):
         own = rows[batches == batch]
-        fields = products.rows_of(left[batch, own], right[batch], bias, dtype)
-        yield Part(
-            actual.shape, (batch, own), roundings=4 if dtype in HALVES else ROUNDINGS, **fields
-        )
+        part = products.rows_of(left[batch, own], right[batch], bias, dtype)
+        roundings = 4 if dtype in HALVES else ROUNDINGS
+        yield replace(part, view=actual.shape, at=(batch, own), roundings=roundings)

@@ -132,7 +132,7 @@ class Norm(Operator):
         yield [few, *arrays[1:]]
         if case.backward:
             # Random upstream gradients nearly cancel in the terms that flow through the variance
-            # and the mean. The first of these adds up in the one, and the second in the other.
+            # and the mean. The first probe adds up in the variance, and the second in the mean.
             elsewhere = np.abs(values.signs(specs[0], rng, 3 / rows[1], rows)) * (few == 0)
             turned = np.sign(arrays[1]).reshape(groups, channels, 1)
             for flow in (few, elsewhere):
@@ -145,13 +145,12 @@ class Norm(Operator):
 
     def reference(self, case: Case, inputs: list[Array], output: Spec, actual: Array) -> Parts:
         view = _view(case)
-        specs = self.operands(case)
-        named = {
-            spec.name: array.reshape(view)
-            if number in (0, len(specs) - case.backward)
-            else exactly(array).reshape(*view[1:3], 1)
-            for number, (spec, array) in enumerate(zip(specs, inputs, strict=True))
-        }
+        named = {}
+        for spec, array in zip(self.operands(case), inputs, strict=True):
+            if spec.weight:
+                named[spec.name] = exactly(array).reshape(*view[1:3], 1)
+            else:
+                named[spec.name] = array.reshape(view)
         return _parts(case.op, named, output)
 
 
@@ -165,8 +164,7 @@ def _view(case: Case) -> tuple[int, int, int, int]:
 def _parts(op: str, operands: dict[str, Array], output: Spec) -> Parts:
     view, weight = operands["input"].shape, operands["weight"]
     if output.name == "bias gradient":
-        fields = sum_over(operands["upstream gradient"], "ngcp->gc", output.dtype)
-        yield Part(view[1:3], (), **fields)
+        yield sum_over(operands["upstream gradient"], "ngcp->gc", output.dtype)
         return
     roundings = 6.0 if output.dtype in HALVES else 16.0
     if are_signs(operands["input"]):  # each 0 adds the same square of the mean to the variance
@@ -178,14 +176,18 @@ def _parts(op: str, operands: dict[str, Array], output: Spec) -> Parts:
         if op == "batch":
             mean, variance = operands["mean"], operands["variance"]
         else:
-            mean, terms = _mean(x) * (op != "rms"), np.count_nonzero(x, (2, 3), keepdims=True)
+            mean = np.zeros(1) if op == "rms" else _mean(x)
+            terms = np.count_nonzero(x, (2, 3), keepdims=True)
             variance = _mean(np.square(x - mean))
         deviation = np.sqrt(variance + EPSILON)
         normal = (x - mean) / deviation
         # Taking off a large mean cancels digits, and so does a variance as E[x²] - E[x]².
         offset = np.abs(mean) / deviation
-        loss = 1 if op == "batch" else 1 + np.square(offset)
-        size = (np.abs(normal) + (offset if op == "batch" else op != "rms")) * loss
+        if op == "batch":
+            size = np.abs(normal) + offset
+        else:
+            loss = 1 + np.square(offset)
+            size = (np.abs(normal) + (0 if op == "rms" else 1)) * loss
         if output.name == "output":
             bias = operands.get("bias", 0.0)
             size = size * np.abs(weight) + np.abs(bias)
@@ -200,13 +202,15 @@ def _parts(op: str, operands: dict[str, Array], output: Spec) -> Parts:
         if op == "batch":
             yield Part(view, (some,), flow, np.abs(flow), roundings)
             continue
-        expected = flow - normal * _mean(flow * normal) - _mean(flow) * (op != "rms")
+        expected = flow - normal * _mean(flow * normal)
+        if op != "rms":
+            expected -= _mean(flow)
         size = size * _mean(np.abs(flow * normal)) + (np.abs(flow) + _mean(np.abs(flow))) * loss
         terms = np.maximum(terms, np.count_nonzero(flow, (2, 3), keepdims=True))
         yield Part(view, (some,), expected, size, roundings, terms)
     if output.name == "weight gradient":
-        fields = summed(total, squares, view[0] * view[3] + np.max(terms), output.dtype)
-        yield Part(view[1:3], (), roundings=roundings, **fields)
+        part = summed(total, squares, view[0] * view[3] + np.max(terms), output.dtype)
+        yield replace(part, roundings=roundings)
 
 
 def _mean(array: Array) -> Any:

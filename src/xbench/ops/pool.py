@@ -54,9 +54,8 @@ def windows(case: Case) -> Spans:
             continue
         if case.op == "fractional-max":
             step = (length - case.kernel[axis]) / max(count - 1, 1)
-            starts = ((index + FRACTIONAL_SAMPLE) * step).astype(int) - int(
-                FRACTIONAL_SAMPLE * step
-            )
+            first = int(FRACTIONAL_SAMPLE * step)
+            starts = ((index + FRACTIONAL_SAMPLE) * step).astype(int) - first
             starts[-1] = length - case.kernel[axis]
         else:
             starts = index * case.stride[axis] - case.padding[axis]
@@ -202,19 +201,18 @@ class Pool(Operator):
         for some in slices(len(image), max(image[0].size, area.size)):
             planes = exactly(image[some])
             if is_max(case) and output.name == "output":
-                fields: dict[str, Any] = {"expected": _over(np.maximum, planes, spans)}
+                part = Part((), (), _over(np.maximum, planes, spans))
             elif is_max(case):
-                fields = _max_gradient(planes, exactly(upstream[0][some]), spans)
+                part = _max_gradient(planes, exactly(upstream[0][some]), spans)
             elif output.name == "output":
                 total, squares = (_over(np.add, x, spans) for x in (planes, np.square(planes)))
-                fields = summed(total, squares, area.max(), case.dtype, are_signs(planes), area)
+                part = summed(total, squares, area.max(), case.dtype, are_signs(planes), area)
             else:
                 flow, readers = exactly(upstream[0][some]) / area, _readers(spans, planes.shape[1:])
                 total, squares = (_over(np.add, x, readers) for x in (flow, np.square(flow)))
-                fields = summed(
-                    total, squares, _over(np.add, 1.0 * (flow != 0), readers), case.dtype
-                )
-            yield Part((len(image), *output.shape[2:]), (some,), **fields)
+                terms = _over(np.add, (flow != 0).astype(float), readers)
+                part = summed(total, squares, terms, case.dtype)
+            yield replace(part, view=(len(image), *output.shape[2:]), at=(some,))
 
 
 def _ramp(spec: Spec, rising: bool) -> Array:
@@ -251,18 +249,17 @@ def _readers(spans: Spans, lengths: tuple[int, ...]) -> Spans:
     ]
 
 
-def _max_gradient(planes: Array, flow: Array, spans: Spans) -> dict[str, Any]:
+def _max_gradient(planes: Array, flow: Array, spans: Spans) -> Part:
     # Complex numbers are ordered by their real part first, so the other can carry an index.
     index = 1j * np.arange(planes.size).reshape(planes.shape)
     first, last = (_over(np.maximum, planes + each, spans) for each in (-index, index))
     tied = -first.imag != last.imag
     winners, flows = last.imag[~tied].astype(int), flow[~tied]
-    total, size = (
-        np.bincount(winners, x, planes.size).reshape(planes.shape) for x in (flows, np.abs(flows))
-    )
+    total = np.bincount(winners, flows, planes.size).reshape(planes.shape)
+    size = np.bincount(winners, np.abs(flows), planes.size).reshape(planes.shape)
     # Frameworks share a tie differently: one pixel gets the gradient, or all do.
     readers = _readers(spans, planes.shape[1:])
     could_tie = planes >= _over(np.minimum, np.where(tied, last.real, np.inf), readers)
     doubt = _over(np.add, np.abs(flow) * tied, readers) * could_tie
     terms = prod(int((stops - starts).max()) for starts, stops in readers)
-    return {"expected": total, "size": size + doubt, "terms": terms, "slack": doubt}
+    return Part(planes.shape, (), total, size + doubt, terms=terms, slack=doubt)

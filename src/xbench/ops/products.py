@@ -6,6 +6,7 @@ into a checksum with random weights, and by linearity the right checksum costs o
 those decide. Every element takes part, and no tolerance is needed for a checksum.
 """
 
+from dataclasses import replace
 from math import log2, sqrt
 from typing import Any
 
@@ -15,15 +16,17 @@ from numpy.random import RandomState
 from xbench.ops import values
 from xbench.ops.case import Case, Spec
 from xbench.ops.dtypes import is_float, reach
-from xbench.ops.reference import are_signs, exactly, share_of, slices, summed
+from xbench.ops.reference import Part, are_signs, exactly, share_of, slices, summed
 from xbench.ops.values import Array, Probes, View
 
 WORST_ROWS, OTHER_ROWS = 8, 4
 
 
 def flops(case: Case, multiplications: int, outputs: int) -> int:
-    products, biases = (3, 2) if case.backward else (1, 1)
-    return 2 * multiplications * products + outputs * biases * bool(case.params.get("bias"))
+    total = 2 * multiplications * (3 if case.backward else 1)
+    if case.params.get("bias"):
+        total += outputs * (2 if case.backward else 1)
+    return total
 
 
 def inputs(
@@ -55,12 +58,12 @@ def probes(
     """`specs` are two factors, then any bias and upstream gradient. `views` show the sum's axis."""
     if not is_float(case.dtype):
         spare = max(reach(case.dtype) - log2(terms + 1) - 2, 7)
-        first, second = (
-            [values.wide(spec, rng, spare if n == large else 2) for n, spec in enumerate(specs)]
-            for large in (0, 1)
-        )
-        yield first
-        yield list(map(np.abs, second))  # of one sign, the sum outgrows a float's digits
+
+        def with_large(factor: int) -> list[Array]:
+            return [values.wide(x, rng, spare if n == factor else 2) for n, x in enumerate(specs)]
+
+        yield with_large(0)
+        yield list(map(np.abs, with_large(1)))  # of one sign, the sum outgrows a float's digits
         return
     share = share_of(terms, case.dtype)
     for sparse in (1, 0) if share < 1 else (1,):
@@ -90,8 +93,8 @@ def suspects(found: Array, expected: Array, dtype: str) -> tuple[Array, ...]:
     return np.unravel_index(sorted({*worst, *others}), gap.shape)
 
 
-def rows_of(left: Array, right: Array, bias: Array | None, dtype: str) -> dict[str, Any]:
-    """The fields of a Part for `left @ right + bias`, where `left` has few rows."""
+def rows_of(left: Array, right: Array, bias: Array | None, dtype: str) -> Part:
+    """For `left @ right + bias`, where `left` has few rows."""
     left = exactly(left)
     total, squares = np.zeros((2, len(left), right.shape[1]), left.dtype)
     for columns in slices(right.shape[1], len(right), 1 << 20):
@@ -101,4 +104,4 @@ def rows_of(left: Array, right: Array, bias: Array | None, dtype: str) -> dict[s
     for each in biases:
         total, squares = total + each, squares + np.square(each)
     signs = are_signs(left, right, *biases)
-    return summed(total, squares, len(right), dtype, signs) | {"worst": True}
+    return replace(summed(total, squares, len(right), dtype, signs), worst=True)

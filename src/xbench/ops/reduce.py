@@ -85,10 +85,9 @@ class Reduce(Operator):
         divisor = view[1] if case.op == "mean" else 1
         if output.name == "output":
             if case.op in ("sum", "mean"):
-                fields = sum_over(array, "abc->ac", case.dtype, divisor)
+                yield sum_over(array, "abc->ac", case.dtype, divisor)
             else:
-                fields = {"expected": exactly(getattr(array, case.op)(axis=1))}
-            yield Part((view[0], view[2]), (), **fields)
+                yield Part((view[0], view[2]), (), exactly(getattr(array, case.op)(axis=1)))
             return
         upstream = exactly(inputs[1]).reshape(view[0], 1, view[2])
         for at in blocks(view):

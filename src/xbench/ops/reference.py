@@ -1,7 +1,7 @@
 """What an operator says that an output must be, and the reference for sums."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import inf
 from typing import Any
 
@@ -46,7 +46,7 @@ Parts = Iterator[Part]
 
 
 def exactly(array: Array) -> Array:
-    """In the type that a reference computes in."""
+    """The array in the type that a reference computes in."""
     return array.astype(np.float64 if array.dtype.kind == "f" else np.int64)
 
 
@@ -66,7 +66,8 @@ def blocks(view: View) -> Iterator[tuple[slice, slice, slice]]:
 
 def are_signs(*arrays: Array) -> bool:
     """Whether every value is -1, 0 or 1. The first few usually say no."""
-    return all(np.array_equal(x, np.sign(x)) for array in arrays for x in (array.flat[:64], array))
+    starts = [array.flat[:64] for array in arrays]
+    return all(np.array_equal(x, np.sign(x)) for x in (*starts, *arrays))
 
 
 def bias_of_equal_terms(terms: int, dtype: str) -> float:
@@ -84,22 +85,25 @@ def share_of(terms: int, dtype: str, mean: bool = False) -> float:
 
 def summed(
     total: Array, squares: Array, terms: Any, dtype: str, signs: bool = False, divisor: Any = 1
-) -> dict[str, Any]:
-    """The fields of a Part for sums, from their totals and the totals of their terms' squares."""
+) -> Part:
+    """For sums, from their totals and the totals of their terms' squares.
+
+    The part is a whole output of the totals' shape. With `signs`, every term is -1, 0 or 1.
+    """
     if not is_float(dtype):
-        return {"expected": total}
+        return Part(total.shape, (), total)
     size = np.maximum(np.sqrt(squares), np.abs(total))
-    fields = {"expected": total / divisor, "size": size / divisor, "terms": terms}
+    part = Part(total.shape, (), total / divisor, size / divisor, terms=terms)
     if not signs:
-        return fields
-    rounding = 2 * EPSILON[dtype] * np.abs(total) * (np.asarray(divisor) != 1)
+        return part
+    rounding = np.where(divisor == 1, 0, 2 * EPSILON[dtype] * np.abs(total))
     exact = squares <= 1.5 * EXACT_TERMS.get(dtype, inf)
     limit = np.where(exact, (UNDER_HALF_A_TERM + rounding) / divisor, inf)
-    return fields | {"terms": squares, "limit": limit}
+    return replace(part, terms=squares, limit=limit)
 
 
-def sum_over(array: Array, subscripts: str, dtype: str, divisor: int = 1) -> dict[str, Any]:
-    """The same for the sums that an einsum such as 'abc->b' takes."""
+def sum_over(array: Array, subscripts: str, dtype: str, divisor: int = 1) -> Part:
+    """For the sums that an einsum such as 'abc->b' takes."""
     axes, kept = subscripts.split("->")
     wide = np.float64 if is_float(dtype) else np.int64
     total = np.einsum(subscripts, array, dtype=wide)

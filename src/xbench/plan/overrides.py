@@ -1,8 +1,10 @@
-"""What the command line's options do to a suite or a list. A layer keeps its meaning, so that a
-kernel brings its padding."""
+"""What the command line's options do to a suite or a layer list.
+
+An override also updates what was derived from the old value, as --kernel does a padding.
+"""
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from itertools import product
 from typing import Any
@@ -27,21 +29,27 @@ FOLLOWERS = {
     "kv_heads": "heads",
     "kv_length": "length",
 }
-WINDOW = ("resolution", "kernel", "stride", "dilation", "padding")
+# The sizes of a sliding window along an axis that does nothing, as the height of a 1-D layer.
+FLAT_AXIS = {"resolution": 1, "kernel": 1, "stride": 1, "dilation": 1, "padding": 0}
+WINDOW = tuple(FLAT_AXIS)
 # Overriding one of these sets it alike in every layer, which could be taken for scaling the model.
 PER_LAYER = ("resolution", "channels", "out_channels")
 
 
 def apply(given: Mapping[str, str], sources: list[Source], name: str) -> None:
-    for source in sources if "tag" in given else ():
-        source.sweeps = _tagged(source.sweeps, given["tag"], name)
-    known = {key for x in sources for sweep in x.sweeps for key in params_of(sweep.operator)}
+    known = {"pass"}
+    for source in sources:
+        if "tag" in given:
+            source.sweeps = _tagged(source.sweeps, given["tag"], name)
+        for sweep in source.sweeps:
+            known.update(params_of(sweep.operator))
     for source in sources:
         texts = {key: text for key, text in given.items() if key in every_param()}
         if any(listing.is_model for listing in source.listings):
             texts.pop("batch", None)  # it was read at that batch
-        if key := next((key for key in texts if key not in (*known, "pass")), None):
-            raise UsageError(f"{flag(key)} {texts[key]}: no operator in {name} has this option")
+        for key, text in texts.items():
+            if key not in known:
+                raise UsageError(f"{flag(key)} {text}: no operator in {name} has this option")
         if "op" in texts:
             _choose_ops(source, texts.pop("op"))
         names = dict.fromkeys(sweep.operator for sweep in source.sweeps)
@@ -68,52 +76,66 @@ def _override_layers(source: Source, texts: dict[str, str], parsed: dict[str, Va
         batches = syntax.parse(BATCH, texts["batch"]) if "batch" in texts else []
     refuse_if_many(len(batches) * len(layers), f"{listing.name}, at every --batch,")
     has_floats = any(is_float(_own(sweep, "dtype", "float32")) for sweep in layers)
-    # The list's batch, if its layers agree. A matmul's includes the heads.
-    own = {_own(sweep, "batch", None) for sweep in layers if sweep.operator != "matmul"} - {None}
+    # A matmul's batch includes the heads, so it does not tell the list's.
+    own_batches = _own_values([sweep for sweep in layers if sweep.operator != "matmul"], "batch")
     source.sweeps, unchanged = [], Counter[str]()
     for sweep in layers:
         # A layer keeps the form of its shape. Beside floats, indices and casts keep their types.
         kept = operator(sweep.operator).unused(set(sweep.given))
         is_index = has_floats and not is_float(_own(sweep, "dtype", "float32"))
-        kept |= {"dtype"} if is_index or _own(sweep, "op", "") == "cast" else set()
-        scaled = list(_at_batches(sweep, min(own), batches)) if len(own) == 1 else []
-        kept |= {"batch"} if scaled else set()
+        if is_index or _own(sweep, "op", "") == "cast":
+            kept.add("dtype")
         given = {key: values for key, values in parsed[sweep.operator].items() if key not in kept}
+        applied = set(given)
+        scaled = _at_batches(sweep, min(own_batches), batches) if len(own_batches) == 1 else []
+        if scaled:
+            given.pop("batch", None)
+            applied.add("batch")
         source.sweeps += [each.overridden(given) for each in scaled or [sweep]]
-        unused = texts.keys() - given.keys() - ({"batch"} if scaled else set())
-        unchanged.update(key for key in ("batch", *PER_LAYER[:2]) if key in unused)
-    listing.notes += [
-        f"{flag(key)} leaves the layers with a size or shape as they are: {count}."
-        for key, count in unchanged.items()
-    ]
-    listing.notes += [
-        f"{flag(key)} gives every layer this one value, in place of its own; "
-        "it does not scale the network."
-        for key in PER_LAYER
-        if key in texts and len({_own(sweep, key, None) for sweep in layers} - {None}) > 1
-    ]
+        for key in ("batch", "resolution", "channels"):
+            if key in texts and key not in applied:
+                unchanged[key] += 1
+    for key, count in unchanged.items():
+        note = f"{flag(key)} leaves the layers with a size or shape as they are: {count}."
+        listing.notes.append(note)
+    for key in PER_LAYER:
+        if key in texts and len(_own_values(layers, key)) > 1:
+            listing.notes.append(
+                f"{flag(key)} gives every layer this one value, in place of its own; "
+                "it does not scale the network."
+            )
     if listing.covered is not None and texts:
         listing.notes.append(f"Coverage is that of the model as built, without {flag(min(texts))}.")
         listing.model_ms, listing.variant_ms = None, {}
 
 
-def _own(sweep: Sweep, name: str, default: Any) -> Any:
-    return sweep.given.get(name, [default])[0]
+def _own(layer: Sweep, name: str, default: Any) -> Any:
+    """The value that its list gives a layer, whose sweep has one of each."""
+    return layer.given.get(name, [default])[0]
 
 
-def _at_batches(sweep: Sweep, own: int, batches: list[int]) -> Iterator[Sweep]:
-    """For a layer that holds the batch in its rows, its products or its first axis."""
+def _own_values(layers: list[Sweep], name: str) -> set[Any]:
+    return {layer.given[name][0] for layer in layers if name in layer.given}
+
+
+def _at_batches(sweep: Sweep, own: int, batches: list[int]) -> list[Sweep]:
+    """A layer at each batch, if it holds the list's `own` in its rows, products or first axis."""
     name = {"linear": "rows", "matmul": "batch"}.get(sweep.operator, "")
-    each, rest = divmod(_own(sweep, name, 1), own)
+    per_item, rest = divmod(_own(sweep, name, 1), own)
     shapes = {key: _own(sweep, key, ()) for key in ("shape", "other_shape")}
     rank = max(2, *map(len, shapes.values()))
+    batched = {
+        key: shape for key, shape in shapes.items() if len(shape) == rank and shape[0] == own
+    }
+    scaled = []
     for batch in batches:
-        sizes: Values = {
-            key: [(batch, *x[1:])] for key, x in shapes.items() if len(x) == rank and x[0] == own
-        }
-        if sizes := sizes or ({name: [each * batch]} if name and not rest else {}):
-            fixed = sweep.fixed | ({"batch": batch} if batches[1:] else {})
-            yield replace(sweep, given=sweep.given | sizes, fixed=fixed, original=None)
+        sizes: Values = {key: [(batch, *shape[1:])] for key, shape in batched.items()}
+        if name and not rest:
+            sizes[name] = [per_item * batch]
+        if sizes:
+            fixed = sweep.fixed | {"batch": batch} if len(batches) > 1 else sweep.fixed
+            scaled.append(replace(sweep, given=sweep.given | sizes, fixed=fixed, original=None))
+    return scaled
 
 
 def _choose_ops(source: Source, text: str) -> None:
@@ -135,7 +157,8 @@ def _choose_ops(source: Source, text: str) -> None:
         elif sweep.layer:
             dropped[f"{sweep.operator} (by --op)"] += sweep.layer.count
     source.sweeps = chosen
-    for listing in source.listings if dropped else ():
+    if dropped:
+        [listing] = source.listings
         listing.left_out |= dropped
         listing.covered, listing.model_ms, listing.variant_ms = None, None, {}
 
@@ -148,10 +171,11 @@ def keeping_meaning(sweep: Sweep, chosen: Values, cuda: bool) -> Values:
     if not original or all(chosen.get(name) in own[name] for name in names):
         return chosen  # one of the source's own cases
     # A suite may have swept the option. Only what holds at both of its ends is kept.
-    ends = product(*(dict.fromkeys((own[name][0], own[name][-1])) for name in names))
-    befores = (chosen | dict(zip(names, values, strict=True)) for values in ends)
-    first, *others = (_adjusted(original, old, chosen, sweep.overrides) for old in befores)
-    return first if all(other == first for other in others) else chosen
+    adjusted = []
+    for values in product(*({own[name][0], own[name][-1]} for name in names)):
+        old = chosen | dict(zip(names, values, strict=True))
+        adjusted.append(_adjusted(original, old, chosen, sweep.overrides))
+    return adjusted[0] if all(each == adjusted[0] for each in adjusted) else chosen
 
 
 def _adjusted(original: Sweep, old: Values, chosen: Values, overrides: Collection[str]) -> Values:
@@ -159,8 +183,9 @@ def _adjusted(original: Sweep, old: Values, chosen: Values, overrides: Collectio
     for follower, leader in FOLLOWERS.items():
         if follower in new and follower not in overrides and old[follower] == old.get(leader):
             new[follower] = new.get(leader, new[follower])
-    if old.get("groups", 1) == old.get("channels") != 1 and "groups" not in overrides:
-        new["groups"] = new["channels"]  # depthwise, with so many filters for each channel
+    is_depthwise = old.get("groups", 1) == old.get("channels") != 1
+    if is_depthwise and "groups" not in overrides:  # it keeps its filters for each channel
+        new["groups"] = new["channels"]
         if "out_channels" not in overrides and old["out_channels"] != "channels":
             new["out_channels"] = old["out_channels"] // old["channels"] * new["channels"]
     if "kernel" not in new:
@@ -176,8 +201,9 @@ def _adjusted(original: Sweep, old: Values, chosen: Values, overrides: Collectio
     was = {name: case.params.get(name, (1,) * len(case.kernel)) for name in WINDOW}
     if original.layer:
         new |= _on_its_own_axes(was, new, overrides)
-    if original.layer and case.operator == "pool" and was["kernel"] == was["resolution"]:
-        new |= {} if "kernel" in overrides or any(was["padding"]) else {"kernel": new["resolution"]}
+        is_global = was["kernel"] == was["resolution"] and not any(was["padding"])
+        if case.operator == "pool" and is_global and "kernel" not in overrides:
+            new["kernel"] = new["resolution"]
     reach_may_change = "kernel" in overrides or "dilation" in overrides
     if reach_may_change and "padding" in original.given and "padding" not in overrides:
         new["padding"] = _padding(was, new, can_pad_unevenly=case.operator != "pool")
@@ -185,7 +211,7 @@ def _adjusted(original: Sweep, old: Values, chosen: Values, overrides: Collectio
 
 
 def _same_windows(case: Case, op: str) -> Values:
-    """For another kind of pooling, which is described by other parameters."""
+    """A pool's windows, in the parameters of another kind of pooling."""
     found: Values = {"output_size": pool.output_size(case)}
     if "stride" in case.params or op.startswith("adaptive"):
         return found
@@ -201,7 +227,7 @@ def _on_its_own_axes(was: Values, new: Values, overrides: Collection[str]) -> Va
     if all(flat) or not any(flat):
         return {}
     return {
-        name: tuple(int(name != "padding") if is_flat else new[name][0] for is_flat in flat)
+        name: tuple(FLAT_AXIS[name] if is_flat else new[name][0] for is_flat in flat)
         for name in WINDOW
         if name in overrides and isinstance(new[name], tuple) and len(new[name]) == 1
     }
@@ -212,20 +238,19 @@ def _padding(was: Values, new: Values, can_pad_unevenly: bool) -> Shape | str:
     if new["padding"] == "same" or new.get("op", "max") not in ("max", "avg"):
         return new["padding"]  # type: ignore[no-any-return]
     dims = len(was["kernel"])
-    sizes = (
-        {"dilation": (1,)} | new | ({"stride": new["kernel"]} if new["stride"] == "kernel" else {})
-    )
+    sizes = {"dilation": (1,)} | new
+    if new["stride"] == "kernel":
+        sizes["stride"] = new["kernel"]
     now = {name: per_axis(name, sizes[name], dims) for name in WINDOW}
     padding: list[Any] = []
     kept, centred = [], []
     for axis in range(dims):
-        n, k, s, d, p = (was[name][axis] for name in WINDOW)
-        reach = (k - 1) * d
-        kept.append(even_padding(n, reach, s, p, (n - 1) // s + 1) == p)
-        n, k, s, d, _ = (now[name][axis] for name in WINDOW)
-        changed, reach = (k - 1) * d != reach, (k - 1) * d
-        found = even_padding(n, reach, s, reach // 2, (n - 1) // s + 1)
-        padding.append(found if kept[-1] and changed else p)
+        old_padding, old_reach, reach = was["padding"][axis], _reach(was, axis), _reach(now, axis)
+        kept.append(_size_keeping_padding(was, axis, near=old_padding) == old_padding)
+        if kept[-1] and reach != old_reach:
+            padding.append(_size_keeping_padding(now, axis, near=reach // 2))
+        else:
+            padding.append(old_padding)
         centred.append(reach % 2 == 0 and padding[-1] == reach // 2)
     if all(kept) and (all(centred) or (None in padding and can_pad_unevenly)):
         return "same"
@@ -235,6 +260,15 @@ def _padding(was: Values, new: Values, can_pad_unevenly: bool) -> Shape | str:
             "give --padding too, or an odd kernel"
         )
     return tuple(padding)
+
+
+def _reach(window: Values, axis: int) -> int:
+    return int((window["kernel"][axis] - 1) * window["dilation"][axis])
+
+
+def _size_keeping_padding(window: Values, axis: int, near: int) -> int | None:
+    size, stride = window["resolution"][axis], window["stride"][axis]
+    return even_padding(size, _reach(window, axis), stride, near, (size - 1) // stride + 1)
 
 
 def even_padding(size: int, reach: int, stride: int, before: int, output: int) -> int | None:

@@ -36,7 +36,8 @@ def read_suite(text: str, name: str, catalogue: Catalogue) -> Source:
         document = _keyed(tomllib.loads(text), name)
     except (ValueError, RecursionError) as error:
         raise UsageError(f"{name} is not valid TOML: {error}") from None
-    if (version := _shown(document.pop("version", FORMAT))) != str(FORMAT):
+    version = _shown(document.pop("version", FORMAT))
+    if version != str(FORMAT):
         raise UsageError(
             f"{name}, key 'version' = {version}: this xbench reads version {FORMAT}. "
             "Correct the key, or upgrade xbench"
@@ -57,7 +58,7 @@ def read_suite(text: str, name: str, catalogue: Catalogue) -> Source:
         refuse_if_many(listed, name)  # before the lists of many sweeps fill the memory
         chosen = {option: texts[option] for option in SUITE_OPTIONS if option in texts}
         if number > 1 and chosen != options:
-            differing = min(dict(chosen.items() ^ options.items()))
+            differing = min(x for x in SUITE_OPTIONS if chosen.get(x) != options.get(x))
             raise UsageError(
                 f"{place}, key '{differing}': it holds for the whole run, so every sweep must "
                 "agree; set it once, above the first [[sweep]]"
@@ -83,16 +84,17 @@ def _check_limits(text: str, name: str) -> None:
 
 
 def _shown(value: object) -> str:
-    """A table may be nested too deeply for str()."""
+    """A value, for a message. A table may be nested too deeply for str()."""
     return reprlib.repr(value) if isinstance(value, dict | list) else str(value)
 
 
 def _keyed(table: dict[str, Any], place: str) -> dict[str, Any]:
-    keyed = {key(name): value for name, value in table.items()}
-    if len(keyed) < len(table):
-        names = [key(name) for name in table]
-        twice = next(name for name in names if names.count(name) > 1)
-        raise UsageError(f"{place}, key '{twice}': it is given twice, in two spellings")
+    """The table with each key in its standard spelling."""
+    keyed = {}
+    for name, value in table.items():
+        if key(name) in keyed:
+            raise UsageError(f"{place}, key '{key(name)}': it is given twice, in two spellings")
+        keyed[key(name)] = value
     return keyed
 
 

@@ -54,16 +54,15 @@ class Sweep:
             unused = definition.unused(set(self.given))
         except Impossible as error:
             raise UsageError(f"{self.prefix}{error}") from None
-        axes = {
-            param.name: self.given.get(param.name)
-            or syntax.parse(param, (cuda and param.cuda_default) or param.default or "")
-            for param in definition.params
-            if param.name not in unused
-        }
-        params = params_of(self.operator)
-        for name in definition.optional:
-            if axes[name] == syntax.parse(params[name], params[name].default or ""):
-                del axes[name]
+        axes = {}
+        for param in definition.params:
+            if param.name in unused:
+                continue
+            text = param.cuda_default if cuda and param.cuda_default else param.default
+            values = self.given.get(param.name) or syntax.parse(param, text or "")
+            if param.name in definition.optional and values == syntax.parse(param, text or ""):
+                continue
+            axes[param.name] = values
         return axes
 
     def size(self, cuda: bool) -> int:

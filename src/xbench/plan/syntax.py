@@ -90,7 +90,10 @@ def _range(item: str, minimum: int) -> Sequence[int]:
     if not first or not last or "x" in ends:
         raise BadValue(f"'{item}' is not a range, such as 3..31:2 or 16..256:x2")
     geometric = step.startswith("x")
-    start, stop = whole_number(first, max(minimum, geometric)), whole_number(last, 0)
+    start, stop = (
+        whole_number(first, max(minimum, 1) if geometric else minimum),
+        whole_number(last, 0),
+    )
     if stop < start:
         raise BadValue(f"the range runs backward; write {last}..{first}")
     if not geometric:

@@ -32,12 +32,8 @@ def is_benchdnn(text: str) -> bool:
     start = text[:100_000]
     if re.search(r"^[^#\n=]*[,;\t|][0-9]+[,;\t|]", start, re.M):  # a table that names its rows so
         return False
-    lines = (line.split() for line in start.split("\n"))
-    return any(
-        DESCRIPTOR.match(words[0]) or (words[0].startswith("--") and words[0][2:3].isalpha())
-        for words in lines
-        if words
-    )
+    first_words = re.findall(r"(?m)^[^\S\n]*(\S+)", start)
+    return any(DESCRIPTOR.match(word) or re.match(r"--[a-zA-Z]", word) for word in first_words)
 
 
 def read_benchdnn(text: str, name: str) -> Source:
@@ -52,11 +48,14 @@ def read_benchdnn(text: str, name: str) -> Source:
                 elif not re.match(r"#|-v[0-9]+$", word[0]):
                     reader.problem(word[0], number)
             except Malformed as error:
-                reason, *offset = error.args
-                column = word.start() + sum(offset) + 1
-                raise UsageError(f"{name}, line {number}, column {column}: {reason}") from None
-    ignored = f"Ignored, as they do not change the work: {some(reader.ignored)}."
-    return reader.layers.source([ignored] * bool(reader.ignored) + [GUESSED] * reader.guessed_pool)
+                column = word.start() + error.offset + 1
+                raise UsageError(f"{name}, line {number}, column {column}: {error}") from None
+    notices = []
+    if reader.ignored:
+        notices.append(f"Ignored, as they do not change the work: {some(reader.ignored)}.")
+    if reader.guessed_pool:
+        notices.append(GUESSED)
+    return reader.layers.source(notices)
 
 
 class Reader:
@@ -65,7 +64,7 @@ class Reader:
         self.driver = ""
         self.options: dict[str, list[str]] = {}
         self.unfollowed: dict[str, None] = {}  # options that change the work in some other way
-        self.ignored: dict[str, None] = {}
+        self.ignored: list[str] = []
         self.guessed_pool = False
         self.problems = 0
 
@@ -82,7 +81,7 @@ class Reader:
             if name == "mb" and not re.fullmatch(r"[0-9]{0,9}(,[0-9]{1,9})*", text):
                 raise Malformed(f"'{word[:40]}' is not a whole number")
         elif HARMLESS.fullmatch(name):
-            self.ignored[f"--{name}"] = None
+            self.ignored.append(f"--{name}")
         elif set(text.split(",")) & set(NEUTRAL):
             self.unfollowed.pop(f"--{name}", None)
         else:
@@ -98,7 +97,8 @@ class Reader:
             rest = descriptor.rest
             raise Malformed(f"cannot read '{rest[:20]}'", len(word) - len(rest))
         driver = self.driver or descriptor.driver()
-        self.guessed_pool |= driver == "pool" and not self.driver
+        if driver == "pool" and not self.driver:
+            self.guessed_pool = True
         layer = ListedLayer(label[1] or "", int(label[2] or 1), f"{self.layers.name}, line {line}")
         self.problems += prod(map(len, self.options.values()))
         refuse_if_many(self.problems, self.layers.name)
@@ -120,11 +120,11 @@ class Reader:
 
 def _work(descriptor: Descriptor, driver: str, options: dict[str, str]) -> Work:
     direction = options.get("dir") or "fwd_b"
-    bias = options.get("bia-dt", "") not in ("", "undef")
-    bias |= direction == "fwd_b" and driver != "matmul"
-    first, second = (_is_transposed(options.get(tag, "")) for tag in ("stag", "wtag"))
-    found = descriptor.read(driver, bias, options.get("alg") or "max", second)
-    if first and driver == "matmul":
+    has_bias_type = options.get("bia-dt", "") not in ("", "undef")
+    bias = has_bias_type or (direction == "fwd_b" and driver != "matmul")
+    transposed = _is_transposed(options.get("wtag", ""))
+    found = descriptor.read(driver, bias, options.get("alg") or "max", transposed)
+    if driver == "matmul" and _is_transposed(options.get("stag", "")):
         raise LeftOut("with its first operand transposed")
     if not direction.startswith("fwd"):  # xbench's backward pass is the forward and both gradients
         raise LeftOut(direction.upper())
@@ -136,4 +136,5 @@ def _work(descriptor: Descriptor, driver: str, options: dict[str, str]) -> Work:
 
 def _is_transposed(tag: str) -> bool:
     """ba, acb, abdc: the last two axes are swapped."""
-    return len(tag) > 1 and sorted(tag)[:-3:-1] == list(tag[-2:])
+    in_order = sorted(tag)
+    return len(tag) > 1 and tag.endswith(in_order[-1] + in_order[-2])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import defaultdict
 from dataclasses import dataclass
 from math import prod
 
@@ -26,7 +27,11 @@ POOLS = {
 
 
 class Malformed(ValueError):
-    """A descriptor that oneDNN would refuse too."""
+    """A descriptor that oneDNN would refuse too. `offset` is where in it the fault lies."""
+
+    def __init__(self, reason: str, offset: int = 0) -> None:
+        super().__init__(reason)
+        self.offset = offset
 
 
 @dataclass(frozen=True)
@@ -78,7 +83,8 @@ class Descriptor:
             first, second = self.operands
         else:  # the form before oneDNN 2.0
             m, n, k = self._needed("m", "n", "k")
-            first, second = ((self.fields.get("mb", 1), *dims) for dims in ((m, k), (k, n)))
+            batch = self.fields.get("mb", 1)
+            first, second = (batch, m, k), (batch, k, n)
         if first[-1] != second[-2] or len(first) != len(second):
             raise Malformed("the two shapes do not multiply; write MxK:KxN")
         if 0 in first + second:
@@ -95,16 +101,17 @@ class Descriptor:
         for key, value in self.fields.items():
             if value == 0 and key in ("mb", "ic", "oc", "m", "n", "k", "id", "ih", "iw"):
                 raise LeftOut("empty")
-            if value < (0 if key[0] in "do" else 1) and key[0] != "p":
+            least = 0 if key[0] in "do" else 1  # a dilation or an output may be 0
+            if value < least and key[0] != "p":  # a padding may be negative
                 raise Malformed(f"'{key}{value}' is too small")
         return [self.fields[key] for key in keys]
 
     def _axes(self) -> list[dict[str, int]]:
         """A depth alone describes a cube, a height alone a square, and a width alone a line."""
-        depth, height, width = (
-            {key[0]: value for key, value in self.fields.items() if key[1:] == letter}
-            for letter in "dhw"
-        )
+        by_axis: dict[str, dict[str, int]] = defaultdict(dict)
+        for key, value in self.fields.items():
+            by_axis[key[1:]][key[0]] = value  # 'kh' is the k of the axis h
+        depth, height, width = by_axis["d"], by_axis["h"], by_axis["w"]
         if "i" in depth and not (height or width):
             return [depth] * 3
         flat = depth.get("i", 1) == depth.get("k", 1) == 1

@@ -53,7 +53,7 @@ def read_log(blocks: Iterable[str], name: str) -> Source:
 
 
 def _lines(blocks: Iterable[str]) -> Iterator[str]:
-    """In flat memory: of an endless line, only the end."""
+    """Only the end of an endless line is kept, so that it cannot fill the memory."""
     rest = ""
     for block in blocks:
         *lines, rest = (rest[-LONGEST_LINE:] + block).split("\n")
@@ -63,7 +63,7 @@ def _lines(blocks: Iterable[str]) -> Iterator[str]:
 
 def _add(layers: Layers, primitive: str, layer: ListedLayer) -> None:
     parts = [part.strip() for part in primitive.split(",")]
-    kind, *fields = parts[1:] if ENGINE.fullmatch(parts[0]) and parts[1:] else parts
+    kind, *fields = parts[1:] if ENGINE.fullmatch(parts[0]) and len(parts) > 1 else parts
     if kind in KINDS and any(field.startswith("backward") for field in fields):
         kind = f"backward {kind}"
     try:
@@ -82,7 +82,8 @@ def _work(kind: str, fields: list[str], primitive: str) -> Work:
     if text is None:
         raise Malformed("the line is cut off")
     bias = bool(re.search(r"\bf?bia[:_](?!undef)[a-z]", primitive))
-    algorithm = next(iter(re.findall(r"alg:(\w+)", primitive)), "max")
+    named = re.search(r"alg:(\w+)", primitive)
+    algorithm = named[1] if named else "max"
     transposed = bool(re.search(r"\bwei\S*:(ba|acb|abdc)\b", primitive))
     work = Descriptor.parse(text).read(KINDS[kind], bias, algorithm, transposed)
     types = re.findall(r"\b(?:src|wei)[:_]([a-z]+[0-9]+)", primitive)

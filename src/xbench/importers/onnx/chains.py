@@ -21,14 +21,21 @@ Chain = list[NodeProto]
 
 LONGEST = 16  # nodes
 ARITHMETIC: dict[str, Callable[..., Any]] = {
-    **{"Add": np.add, "Sub": np.subtract, "Mul": np.multiply, "Div": np.divide, "Pow": np.power},
-    **{"Neg": np.negative, "Sqrt": np.sqrt, "Reciprocal": np.reciprocal, "Tanh": np.tanh},
+    "Add": np.add,
+    "Sub": np.subtract,
+    "Mul": np.multiply,
+    "Div": np.divide,
+    "Pow": np.power,
+    "Neg": np.negative,
+    "Sqrt": np.sqrt,
+    "Reciprocal": np.reciprocal,
+    "Tanh": np.tanh,
     **dict.fromkeys(("Cast", "CastLike", "Identity"), lambda x, *_: x),
     "Erf": np.vectorize(erf),
     "Sigmoid": lambda x: 1 / (1 + np.exp(-x)),
     "ReduceMean": lambda x, *_: np.mean(x),
 }
-X = np.array([-3.0, -1.5, -0.5, 0.7, 1.2, 2.0, 6.0])
+X = np.array([-3.0, -1.5, -0.5, 0.7, 1.2, 2.0, 6.0])  # the input on which a chain is tried
 WEIGHT, BIAS = 3.0, 0.5  # these stand for a norm's vectors
 GELU = X * (1 + ARITHMETIC["Erf"](X / 2**0.5)) / 2
 NORMED = {"layer": (X - X.mean()) / X.std(), "rms": X / np.sqrt(np.mean(X**2))}
@@ -36,7 +43,7 @@ TOLERANCE = 0.02  # allows for an epsilon, and for constants in bfloat16
 
 
 def find_chains(graph: Graph) -> dict[int, tuple[Chain, Call]]:
-    """Each by the position of its first node."""
+    """Each chain and the call that it amounts to, by the position of its first node."""
     chains, taken = {}, set[str]()
     for last in reversed(graph.nodes):
         if last.op_type not in ("Add", "Mul", "Div") or taken.intersection(last.output):
@@ -57,12 +64,14 @@ def _chain_ending_at(graph: Graph, last: NodeProto) -> tuple[Chain, Call]:
         node = graph.nodes[graph.written_by[latest]]
         if latest in graph.outputs or not all(reader in chain for reader in graph.readers[latest]):
             break
-        chain, inputs = [node, *chain], (inputs - {latest}) | (set(node.input) & graph.data)
+        chain.insert(0, node)
+        inputs = (inputs - {latest}) | (set(node.input) & graph.data)
         if len(inputs) == 1 and (x := graph.tensor(min(inputs))).dtype == output.dtype:
             if weights := _linear_weights(graph, chain):
                 return chain, Call("linear", [x, *weights], [output], {"bias": True})
-            if found := _formula(_evaluated(graph, chain, min(inputs)), chain):
-                return chain, Call(found[0], [x], [output], found[1])
+            if formula := _formula(_evaluated(graph, chain, min(inputs)), chain):
+                op, arguments = formula
+                return chain, Call(op, [x], [output], arguments)
     raise LeftOut
 
 

@@ -20,12 +20,15 @@ from xbench.plan.overrides import Shape
 DTYPES = {"FLOAT": "float32", "DOUBLE": "float64"}  # the others have NumPy's names
 STANDARD = ("", "ai.onnx")
 
-# onnx cannot infer the shapes of ONNX Runtime's own operators. These have a standard one's.
+# onnx cannot infer the shapes of ONNX Runtime's own operators. These are like standard ones.
 SHAPED_LIKE = {
-    **{op: op for op in ("QuantizeLinear", "DequantizeLinear")},
-    **{"FusedConv": "Conv", "FusedGemm": "Gemm", "DynamicQuantizeMatMul": "MatMul"},
+    "QuantizeLinear": "QuantizeLinear",
+    "DequantizeLinear": "DequantizeLinear",
+    "FusedConv": "Conv",
+    "FusedGemm": "Gemm",
+    "DynamicQuantizeMatMul": "MatMul",
 }
-# These have their first input's.
+# The output of each of these has the shape of its first input.
 KEEP_SHAPE = (
     *("Gelu", "FastGelu", "BiasGelu", "QuickGelu", "BiasAdd", "BiasSoftmax", "BiasDropout"),
     *("LayerNormalization", "SimplifiedLayerNormalization", "GroupNorm", "SkipGroupNorm"),
@@ -90,7 +93,7 @@ class Graph:
         return shape
 
     def size(self, name: str) -> int:
-        """Its elements, or 0 if that is unknown."""
+        """The tensor's count of elements, or 0 if that is unknown."""
         return 0 if (shape := self.known_shape(name)) is None else prod(shape)
 
     def element_type(self, name: str) -> int:
@@ -137,9 +140,9 @@ class Graph:
         if node.domain in (*STANDARD, "com.microsoft") and not self._types.keys() & node.output:
             with suppress(LeftOut, LookupError):
                 like, shape = self._contrib_output(node)
-                # The fourth output of a Skip norm is the sum of its inputs.
-                for name in node.output[:4:3] if "Skip" in node.op_type else node.output[:1]:
-                    self._set(name, self.element_type(like), shape)
+                self._set(node.output[0], self.element_type(like), shape)
+                if "Skip" in node.op_type:  # its fourth output, if any, is the sum of its inputs
+                    self._set(node.output[3], self.element_type(like), shape)
 
     def _contrib_output(self, node: NodeProto) -> tuple[str, Shape]:
         """For an operator of ONNX Runtime: the input whose type its output has, and its shape."""
@@ -154,9 +157,7 @@ class Graph:
                 return node.input[0], (*first[:-1], self.shape(node.input[1])[1] // 3)
             case "MatMulNBits":
                 return node.input[0], (*first[:-1], given["N"])
-            case "FusedMatMul" if not any(
-                given.get(f"trans{x}") for x in ("A", "BatchA", "BatchB")
-            ):
+            case "FusedMatMul" if not any(map(given.get, ("transA", "transBatchA", "transBatchB"))):
                 columns = self.shape(node.input[1])[-2 if given.get("transB") else -1]
                 return node.input[0], (*first[:-1], columns)
             case "EmbedLayerNormalization":
@@ -167,10 +168,10 @@ class Graph:
         """Works out a node on small constants, as a later shape may depend on its value."""
         given = {name: self._values[name] for name in read if name in self._values}
         if node.op_type in ("Shape", "Size"):
-            shapes = {name: self.known_shape(name) for name in read}
-            given = {
-                x: np.broadcast_to(0, shape) for x, shape in shapes.items() if shape is not None
-            }
+            given = {}
+            for name in read:
+                if (shape := self.known_shape(name)) is not None:
+                    given[name] = np.broadcast_to(0, shape)  # these read only the shape
         results = [self.known_shape(name) for name in node.output]
         is_small = all(shape is not None and prod(shape) <= SMALL for shape in results)
         reads_file = any(x.t.external_data or x.HasField("sparse_tensor") for x in node.attribute)
@@ -202,7 +203,7 @@ def _reads(node: NodeProto) -> Iterator[str]:
 
 
 def _stored(graph: onnx.GraphProto, sizes: dict[str, int]) -> dict[str, tuple[int, Shape]]:
-    """The shapes that the file states. Beside free axes, one without any may be out of date."""
+    """The shapes that the file states. If the model has free axes, a fixed one may be stale."""
     found = {}
     for value in (*graph.value_info, *graph.output):
         kind = value.type.tensor_type

@@ -16,15 +16,26 @@ from xbench.plan.sweeps import ListedLayer, Source
 
 MACS_PER_ELEMENT = 20  # roughly what a core multiplies and adds in the time that it writes one
 NO_WORK = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity", "Dropout")
-IN_TORCH = {
-    **{op: op.lower() for op in ("Add", "Sub", "Mul", "Div", "Pow", "Relu", "Gelu", "Exp", "Log")},
-    **{op: op.lower() for op in ("Sin", "Cos", "Tanh", "Sigmoid", "Sqrt", "Softmax", "MatMul")},
-    **{"Equal": "eq", "Greater": "gt", "Sum": "add", "Cast": "to", "LogSoftmax": "log_softmax"},
-    **{"ReduceSum": "sum", "ReduceMean": "mean", "ReduceMax": "max", "ArgMax": "argmax"},
+# torch has these under the same name, in lower case.
+SAME_IN_TORCH = (
+    "Add Sub Mul Div Pow Relu Gelu Exp Log Sin Cos Tanh Sigmoid Sqrt Softmax MatMul ArgMax"
+)
+IN_TORCH = {op: op.lower() for op in SAME_IN_TORCH.split()} | {
+    "Equal": "eq",
+    "Greater": "gt",
+    "Sum": "add",
+    "Cast": "to",
+    "LogSoftmax": "log_softmax",
+    **{f"Reduce{op}": op.lower() for op in ("Sum", "Mean", "Max")},
     **{f"{op}Normalization": f"{op.lower()}_norm" for op in ("Layer", "RMS", "Group", "Batch")},
-    **{"InstanceNormalization": "group_norm", "Attention": "scaled_dot_product_attention"},
-    **{"Conv": "convolution", "Gemm": "addmm", "MaxPool": "max_pool", "AveragePool": "avg_pool"},
-    **{"GlobalMaxPool": "adaptive_max_pool", "GlobalAveragePool": "adaptive_avg_pool"},
+    "InstanceNormalization": "group_norm",
+    "Attention": "scaled_dot_product_attention",
+    "Conv": "convolution",
+    "Gemm": "addmm",
+    "MaxPool": "max_pool",
+    "AveragePool": "avg_pool",
+    "GlobalMaxPool": "adaptive_max_pool",
+    "GlobalAveragePool": "adaptive_avg_pool",
 }
 
 
@@ -85,27 +96,33 @@ def _call(graph: Graph, node: NodeProto) -> Call:
     if node.domain not in STANDARD or node.op_type not in IN_TORCH:
         raise LeftOut
     op, given, has_third = IN_TORCH[node.op_type], attributes(node), any(node.input[2:3])
-    inputs, output = [x := graph.tensor(node.input[0])], graph.tensor(node.output[0])
+    x, output = graph.tensor(node.input[0]), graph.tensor(node.output[0])
+    inputs = [x]
     match op:
         case "convolution" | "max_pool" | "avg_pool" | "adaptive_max_pool" | "adaptive_avg_pool":
             dims, is_same = len(x.shape) - 2, b"SAME" in given.get("auto_pad", b"")
-            op += "" if op == "convolution" else f"{dims}d"
+            if op != "convolution":
+                op += f"{dims}d"
             inputs += map(graph.tensor, node.input[1:2])
-            given |= {"kernel_size": given.get("kernel_shape"), "dilation": given.get("dilations")}
-            given |= {"stride": given.get("strides", 1), "groups": max(1, given.get("group", 1))}
-            given |= {"padding": "same" if is_same else given.get("pads", [])[:dims]}
-            given |= {"bias": has_third}
+            given |= {
+                "kernel_size": given.get("kernel_shape"),
+                "dilation": given.get("dilations"),
+                "stride": given.get("strides", 1),
+                "groups": max(1, given.get("group", 1)),
+                "padding": "same" if is_same else given.get("pads", [])[:dims],
+                "bias": has_third,
+            }
         case "matmul" | "addmm":
             if given.get("transA"):
                 raise LeftOut("with its first operand transposed")
             second, *added = map(graph.tensor, filter(None, node.input[1:]))
             if added and not (second.weight and added[0].weight):
                 raise LeftOut("that adds a matrix")
-            second.shape = second.shape[::-1] if given.get("transB") else second.shape
+            if given.get("transB"):
+                second.shape, second.transposed = second.shape[::-1], True
             # A runtime lays a constant matrix out as it likes, and scales it beforehand.
-            second.transposed = bool(
-                given.get("transB") or (second.weight and not second.shape[2:])
-            )
+            if second.weight and len(second.shape) <= 2:
+                second.transposed = True
             inputs, given = [*added, x, second], {}
         case "scaled_dot_product_attention":
             if any(node.input[3:]) or given.get("softcap"):
@@ -119,11 +136,14 @@ def _call(graph: Graph, node: NodeProto) -> Call:
             last_axes = x.shape[given.get("axis", -1) :]
             given = {"normalized_shape": last_axes, "bias": has_third or op == "rms_norm"}
         case "group_norm" | "batch_norm":
-            given = {"num_groups": [*x.shape, 1][1], "training": given.get("training_mode")} | given
+            given["training"] = given.get("training_mode")
+            if node.op_type == "InstanceNormalization":
+                given["num_groups"] = x.shape[1]
+        case "softmax" | "log_softmax" if graph.opset < 13:  # over every axis from that one on
+            axis = given.get("axis", 1)
+            x.shape, given = (*x.shape[:axis], prod(x.shape[axis:])), {"dim": -1}
         case "softmax" | "log_softmax":
-            given = {"dim": (axis := given.get("axis", 1 if graph.opset < 13 else -1))}
-            if graph.opset < 13:  # it then took every axis from that one on
-                x.shape, given = (*x.shape[:axis], prod(x.shape[axis:])), {"dim": -1}
+            given = {"dim": given.get("axis", -1)}
         case "sum" | "mean" | "max" | "argmax":
             given = {"dim": given.get("axis", 0) if op == "argmax" else graph.axes(node)}
         case "pow":
@@ -131,16 +151,17 @@ def _call(graph: Graph, node: NodeProto) -> Call:
             given = {"exponent": exponents[0] if len(exponents) == 1 else None}
         case _:
             inputs = list(map(graph.tensor, node.input))
-            if inputs[2:] and len({each.shape for each in inputs}) > 1:
+            if len(inputs) > 2 and len({each.shape for each in inputs}) > 1:
                 raise LeftOut("of several shapes")
             given = {"approximate": given.get("approximate", b"").decode()}
-            given |= {"rounding_mode": "trunc"} if op == "div" and "int" in x.dtype else {}
+            if op == "div" and "int" in x.dtype:
+                given["rounding_mode"] = "trunc"
     return Call(op, inputs, [output], given)
 
 
 def _is_quantised(graph: Graph, node: NodeProto) -> bool:
     """A runtime fuses a node with the DequantizeLinear before it and the QuantizeLinear after."""
-    if "uantizeLinear" in node.op_type or not graph.dequantised.intersection(node.input):
+    if "quantizelinear" in node.op_type.lower() or not graph.dequantised.intersection(node.input):
         return False
     readers = [reader.op_type for name in node.output for reader in graph.readers[name]]
     return bool(PRODUCTS.search(str(node.op_type))) or "QuantizeLinear" in readers
@@ -164,8 +185,10 @@ def _check_batch_reaches_every_node(
 ) -> None:
     """An export at a fixed batch may hold that batch in its constants, such as a Reshape's."""
     for node, found in _layers(exported, name):
-        ends = () if isinstance(found, LeftOut) else (node.output[0], node.input[0])
-        if ends and all(resized.size(x) * own != exported.size(x) * batch for x in ends):
+        if isinstance(found, LeftOut):
+            continue
+        ends = (node.output[0], node.input[0])
+        if all(resized.size(x) * own != exported.size(x) * batch for x in ends):
             raise UsageError(
                 f"--batch {batch}: {name} fixes its batch at {own} before the node "
                 f"'{node.name or node.op_type}'. Export it with a dynamic batch, or at this one"

@@ -1,6 +1,7 @@
 """Which column of a layer list means what, by its title or else by its values."""
 
 from functools import cache
+from itertools import product
 
 from xbench.errors import UsageError
 from xbench.importers.table.vocabulary import CONVOLUTION, PARSERS, known_type, meaning_of, plain
@@ -54,10 +55,10 @@ TITLES = {
     "trans_b": "transposeb bt",
 }
 # Columns that are no operator's parameter, yet change what a layer is.
-MARKS = {
-    name: Param(name, "switch", None, "")
-    for name in ("depthwise", "transposed", "training", "ceil_mode", "trans_a", "trans_b")
-} | {x: Param(x, "count", None, "", minimum=0) for x in ("pad_bottom", "pad_right", "kernel_depth")}
+SWITCHES = ("depthwise", "transposed", "training", "ceil_mode", "trans_a", "trans_b")
+COUNTS = ("pad_bottom", "pad_right", "kernel_depth")
+MARKS = {name: Param(name, "switch", None, "") for name in SWITCHES}
+MARKS |= {name: Param(name, "count", None, "", minimum=0) for name in COUNTS}
 TYPE_TITLES = ("operator", "type", "layertype", "optype", "opname", "kind", "operation", "convtype")
 PER_AXIS = {
     "kernel": "k f kernel kernelsize filter",
@@ -92,38 +93,40 @@ ALWAYS_READ = ("conv2d", "pool", "elementwise")
 
 @cache
 def _titles(operators: tuple[str, ...]) -> dict[str, str]:
-    """Only of these operators, so that a convolution's 'units' or 'length' stays a remark."""
-    params = [param for name in operators for param in params_of(name).values()]
-    known = {title: meaning for meaning, titles in TITLES.items() for title in titles.split()}
+    """The meaning of each title in a list of these operators.
+
+    The titles of other operators are left out, so a convolution's 'units' column stays a remark.
+    """
+    known: dict[str, str] = {}
+    for meaning, titles in TITLES.items():
+        known |= dict.fromkeys(titles.split(), meaning)
     known |= {plain(meaning): meaning for meaning in (*TITLES, *MARKS)}
     for name, stems in PER_AXIS.items():
-        for axis, endings in (("height", ("h", "y", "height")), ("width", ("w", "x", "width"))):
-            spellings = [stem + ending for stem in stems.split() for ending in endings]
-            spellings += [axis[0] + stem for stem in stems.split() if len(stem) > 2]
+        for stem, (axis, letter) in product(stems.split(), [("height", "y"), ("width", "x")]):
+            spellings = [stem + axis, stem + axis[0], stem + letter]  # padheight, padh, pady
+            if len(stem) > 2:
+                spellings.append(axis[0] + stem)  # hpad
             known |= dict.fromkeys(spellings, f"{name} {axis}")
-    known |= {title: x.name for x in params for title in PARAMETER_TITLES.get(x.name, "").split()}
-    known |= {title: "batch" for name in operators for title in BATCH_TITLES.get(name, "").split()}
-    return known | {plain(param.name): param.name for param in params}
+    params = [param for name in operators for param in params_of(name)]
+    for param in params:
+        known |= dict.fromkeys(PARAMETER_TITLES.get(param, "").split(), param)
+    for name in operators:
+        known |= dict.fromkeys(BATCH_TITLES.get(name, "").split(), "batch")
+    return known | {plain(param): param for param in params}
 
 
 def recognised(row: list[str]) -> int:
+    """How many of these cells are known titles."""
     known = {*_titles(tuple(OPERATORS)), *AMBIGUOUS, *TYPE_TITLES}
     return len({plain(title) for title in row} & known)
 
 
 def meanings_of(titles: list[str], rows: list[list[str]], place: str) -> list[str]:
-    """Each column's, or '' for one that is ignored. 'kernel height' is one axis of the kernel."""
+    """Each column's meaning, or '' if it is ignored. 'kernel height' is one axis of the kernel."""
     words = list(map(plain, titles))
     values = [{row[at] if at < len(row) else "" for row in rows} for at in range(len(titles))]
     typed = _type_column(words, values)
-    kinds = filter(None, map(known_type, values[typed] if typed is not None else ()))
-    named = {kind.operator for kind in kinds} - {CONVOLUTION}
-    named |= {x for x, needed in TELLTALE.items() if needed <= set(map(_titles((x,)).get, words))}
-    known = dict(_titles((*ALWAYS_READ, *sorted(named))))
-    if {"r", "s"} <= set(words):
-        known |= CUDNN | ({"p": ""} if "q" in words else {})  # P and Q are the output's size
-    if not TELLTALE["matmul"] <= set(words):
-        known["n"] = "batch"
+    known = _known_titles(words, set() if typed is None else values[typed])
     meanings: list[str] = []
     for at, (title, word) in enumerate(zip(titles, words, strict=True)):
         meaning = "operator" if at == typed else known.get(word) or meaning_of(values[at])
@@ -132,7 +135,7 @@ def meanings_of(titles: list[str], rows: list[list[str]], place: str) -> list[st
         if not meaning and word in TYPE_TITLES and any(values[at]) and "operator" not in words:
             meaning = "operator"  # a second one, which is refused
         for rival, other in zip(titles, meanings, strict=False):
-            shorter, longer = sorted((meaning, other), key=len)
+            shorter, longer = sorted((meaning, other), key=len)  # as 'kernel' and 'kernel width'
             if shorter not in ("", *PARSERS) and shorter in (longer, longer.split()[0]):
                 both = f"the columns '{rival}' and '{title}' both mean {shorter}"
                 raise UsageError(f"{place}: {both}; remove or rename one")
@@ -140,21 +143,41 @@ def meanings_of(titles: list[str], rows: list[list[str]], place: str) -> list[st
     return meanings
 
 
+def _known_titles(words: list[str], types: set[str]) -> dict[str, str]:
+    """What titles mean in a list with this header, and these values in its column of types."""
+    operators = {kind.operator for kind in map(known_type, types) if kind} - {CONVOLUTION}
+    for name, needed in TELLTALE.items():
+        if needed <= {_titles((name,)).get(word) for word in words}:
+            operators.add(name)
+    known = dict(_titles((*ALWAYS_READ, *sorted(operators))))
+    if "r" in words and "s" in words:
+        known |= CUDNN
+        if "q" in words:  # P and Q are the output's size
+            known["p"] = ""
+    if not TELLTALE["matmul"] <= set(words):
+        known["n"] = "batch"
+    return known
+
+
 def describe(titles: list[str], meanings: list[str]) -> str:
-    pairs = [(t, "" if m == "target" else m) for t, m in zip(titles, meanings, strict=True)]
-    read = [t if plain(t) == plain(m) else f"{t} as {m}" for t, m in pairs if m]
-    ignored = [title for title, meaning in pairs if title and not meaning]
+    read, ignored = [], []
+    for title, meaning in zip(titles, meanings, strict=True):
+        if meaning not in ("", "target"):
+            read.append(title if plain(title) == plain(meaning) else f"{title} as {meaning}")
+        elif title:
+            ignored.append(title)
     return f"Columns read: {', '.join(read)}. Ignored: {', '.join(ignored) or 'none'}."
 
 
 def _type_column(words: list[str], values: list[set[str]]) -> int | None:
-    for title in (title for title in (*TYPE_TITLES, "op") if title in words):
-        if title == "operator" or not meaning_of(values[words.index(title)]):
+    for title in (*TYPE_TITLES, "op"):
+        # A column called 'type' may hold dtypes instead.
+        if title in words and (title == "operator" or not meaning_of(values[words.index(title)])):
             return words.index(title)
-    known = _titles(tuple(OPERATORS))
-    return next(
-        (at for at, x in enumerate(words) if x not in known and _are_types(values[at])), None
-    )
+    for at, word in enumerate(words):
+        if word not in _titles(tuple(OPERATORS)) and _are_types(values[at]):
+            return at
+    return None
 
 
 def _are_types(values: set[str]) -> bool:

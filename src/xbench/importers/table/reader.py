@@ -21,11 +21,12 @@ COMMENT = re.compile(r"(?:^|\s|(?<=\d))(?:#(?![0-9]+$|N/A$|[A-Z/0]+[!?]$|#+$)|//
 
 
 def find_header(text: str, name: str) -> Header | None:
-    candidates = [
-        Header(delimiter, number, _trimmed([*cells[:-1], re.split(r"\s#\s", cells[-1])[0]]))
-        for delimiter in DELIMITERS
-        for number, cells in islice(_lines(text[:100_000], delimiter, name), HEADER_WITHIN)
-    ]
+    """The row that has the most known titles, under any delimiter."""
+    candidates = []
+    for delimiter in DELIMITERS:
+        for number, cells in islice(_lines(text[:100_000], delimiter, name), HEADER_WITHIN):
+            cells[-1] = re.split(r"\s#\s", cells[-1])[0]  # without a comment
+            candidates.append(Header(delimiter, number, _trimmed(cells)))
     best = max(candidates, key=lambda header: recognised(header.titles), default=None)
     return best if best and recognised(best.titles) >= 2 else None
 
@@ -52,7 +53,8 @@ def read_table(text: str, header: Header, name: str) -> list[Source]:
                 layers.leave_out(row.kind, why, layer.count, number)
     assumed = [f"{x} on line {number}" for number, row in rows.items() for x in row.assumed]
     notices = [describe(header.titles, meanings), *notices]
-    notices += [f"Empty cells were read as: {some(assumed)}."] if assumed else []
+    if assumed:
+        notices.append(f"Empty cells were read as: {some(assumed)}.")
     return [layers.source(notices) for layers in designs.values()]
 
 
@@ -87,8 +89,10 @@ def _layer_lines(text: str, header: Header, name: str) -> tuple[dict[int, list[s
         else:
             lines[number] = _before_comment(cells, len(header.titles))
             refuse_if_many(len(lines), name)
-    skipped = [f"Skipped as a title: {some(titles)}."] if titles else []
-    return lines, tally("Lines left out", comments) + skipped
+    notices = tally("Lines left out", comments)
+    if titles:
+        notices.append(f"Skipped as a title: {some(titles)}.")
+    return lines, notices
 
 
 def _is_comment(cells: list[str]) -> bool:

@@ -19,7 +19,7 @@ from xbench.importers.work import axis, conv_operator, pool
 from xbench.ops.case import Impossible, Param
 from xbench.plan import syntax
 from xbench.plan.options import naming
-from xbench.plan.overrides import WINDOW, Shape, Values
+from xbench.plan.overrides import FLAT_AXIS, WINDOW, Shape, Values
 from xbench.plan.sweeps import ListedLayer, every_param, params_of
 from xbench.plan.syntax import BadValue
 
@@ -43,6 +43,12 @@ class Header(NamedTuple):
     titles: list[str]
 
 
+class Cell(NamedTuple):
+    meaning: str
+    title: str
+    text: str
+
+
 class ListRow:
     def __init__(self, place: str, cells: list[str], header: Header, meanings: list[str]) -> None:
         if len(cells) > len(meanings):
@@ -52,11 +58,11 @@ class ListRow:
             )
         self._place, self._header, self._meanings = place, header, meanings
         self._cells = [
-            (meaning, title, text)
+            Cell(meaning, title, text)
             for meaning, title, text in zip(meanings, header.titles, cells, strict=False)
             if meaning and text and (meaning == "name" or text.lower() not in EMPTY)
         ]
-        self.texts = {meaning: text for meaning, _, text in self._cells}
+        self.texts = {cell.meaning: cell.text for cell in self._cells}
         self.assumed: list[str] = []  # what work() took for the empty cells that matter
 
     @property
@@ -76,19 +82,19 @@ class ListRow:
         if kind.op and given.setdefault("op", kind.op) != kind.op:
             raise UsageError(f"{self._at('op')} {given['op']}: the layer's type says {kind.op}")
         # SCALE-Sim's mark of a depthwise layer, whose filters are for each channel.
-        is_dp = "DP" in self.texts.get("name", "")
-        is_dp = is_dp and "ifmapheight" in map(vocabulary.plain, self._header.titles)
-        work = _translated(kind, given, is_dp)
+        is_scale_sim = "ifmapheight" in map(vocabulary.plain, self._header.titles)
+        work = _translated(kind, given, is_dp=is_scale_sim and "DP" in self.texts.get("name", ""))
         self._refuse_foreign(work)
         self._check_missing(work)
         return _evenly_padded(work, given.get("ceil_mode", False))
 
     def _title(self, meaning: str) -> str:
-        """That of the first column that gives this, or one axis of it."""
+        """The title of the first column that has this meaning, or one axis of it."""
         pairs = zip(self._header.titles, self._meanings, strict=True)
         return next((title for title, own in pairs if meaning in (own, own.split(" ")[0])), "")
 
     def _at(self, meaning: str) -> str:
+        """How an error about that cell begins."""
         return f"{self._place}, column '{self._title(meaning) or meaning}' ="
 
     def _lacks(self, meaning: str, operator: str) -> UsageError:
@@ -100,9 +106,11 @@ class ListRow:
     def _read(self, meaning: str, parse: Callable[[str], Any]) -> Any:
         """The value of the cells with this meaning, or None if they are empty."""
         found = set()
-        for _, title, text in (cell for cell in self._cells if cell[0] == meaning):
-            with naming(f"{self._place}, column '{title}' =", text):
-                found.add(parse(text))
+        for cell in self._cells:
+            if cell.meaning != meaning:
+                continue
+            with naming(f"{self._place}, column '{cell.title}' =", cell.text):
+                found.add(parse(cell.text))
                 if len(found) > 1 and meaning != "dtype":
                     raise BadValue(f"the column '{self._title(meaning)}' says otherwise")
         if len(found) > 1:
@@ -113,13 +121,16 @@ class ListRow:
         kind: LayerType | None = self._read("operator", vocabulary.layer_type)
         if kind:
             return kind
+        has_kernel = any(meaning.split()[0] == "kernel" for meaning in self.texts)
         for name, needed in TELLTALE.items():
-            if needed & set(self.texts) and "kernel" not in {x.split()[0] for x in self.texts}:
+            if needed & set(self.texts) and not has_kernel:
                 return LayerType(name)
         named = vocabulary.known_type(self.texts.get("name", "").rstrip("0123456789_"))
-        says_pool = named and named.operator == "pool" and named.op and "groups" not in self.texts
-        keeps_channels = self.texts.get("out_channels") in (None, self.texts.get("channels"))
-        return named if named and says_pool and keeps_channels else LayerType(CONVOLUTION)
+        if named and named.operator == "pool" and named.op and "groups" not in self.texts:
+            keeps_channels = self.texts.get("out_channels") in (None, self.texts.get("channels"))
+            if keeps_channels:
+                return named
+        return LayerType(CONVOLUTION)
 
     def _given(self, operator: str) -> Values:
         params, given = every_param() | params_of(operator) | MARKS, {}
@@ -150,9 +161,9 @@ class ListRow:
             return None
         if param.name == "padding" and text in ("valid", "none"):
             return (0,)
-        value, *more = syntax.parse(
-            param, LETTERS.get(text, text) if param.kind == "switch" else text
-        )
+        if param.kind == "switch":
+            text = LETTERS.get(text, text)
+        value, *more = syntax.parse(param, text)
         if more:
             raise BadValue("a cell holds one value; write a size as 7 or 51x5")
         return value
@@ -173,7 +184,7 @@ class ListRow:
             )
 
     def _check_missing(self, work: Work) -> None:
-        """An empty cell that would size the layer is an error. Any other's default is said."""
+        """An empty cell that would size the layer is an error. Other empty cells are reported."""
         try:
             used = work.case().params
         except Impossible:  # the plan says why, unless an assumed value is the cause
@@ -188,8 +199,9 @@ class ListRow:
         if "rows" in used.keys() - work.given and ("rows" in empty or "k" in self.texts):
             raise self._lacks("rows" if "rows" in empty else "m", work.operator)
         params = params_of(work.operator)
-        assumed = (name for name in empty if name not in work.given or name == "rows")
-        self.assumed = [f"{name} {params[name].written(used[name])}" for name in assumed]
+        for name in empty:
+            if name not in work.given or name == "rows":  # the rows may have come from the batch
+                self.assumed.append(f"{name} {params[name].written(used[name])}")
 
     def _number(self, text: str) -> str:
         """Other programs' ways to write a whole number or a size: 3,0 and 3.0e+00 and (3, 5)."""
@@ -206,6 +218,7 @@ class ListRow:
 
 
 def _translated(kind: LayerType, cells: Values, is_dp: bool) -> Work:
+    """From the columns of a convolution to the parameters of this type of layer."""
     given, name = _following_marks(cells), kind.operator
     if name in (CONVOLUTION, "conv2d") and (is_dp or cells.get("depthwise")):
         name, channels = "dwconv", given.get("channels", 1)
@@ -214,16 +227,16 @@ def _translated(kind: LayerType, cells: Values, is_dp: bool) -> Work:
     if name in (CONVOLUTION, "conv2d", "dwconv"):
         return _convolution(name, given, kind.dims)
     if name == "pool":
-        given = ({"dims": kind.dims} if kind.dims else {}) | given
-        given = ({"output_size": (1,)} if kind.is_global else {}) | given
+        if kind.dims:
+            given.setdefault("dims", kind.dims)
+        if kind.is_global:
+            given.setdefault("output_size", (1,))
     elif name == "linear":
         _linear(given)
     elif name in ("norm", "softmax") and "channels" in given and "shape" not in given:
         batch, channels = given.pop("batch", 1), given.pop("channels")
-        plane, is_last = (
-            _plane(given.pop("resolution", ())),
-            given.get("op") in (None, "layer", "rms"),
-        )
+        plane = _plane(given.pop("resolution", ()))
+        is_last = given.get("op") in (None, "layer", "rms")  # these work along the last axis
         given["shape"] = (batch, *plane, channels) if is_last else (batch, channels, *plane)
         if given.get("out_channels") == channels:
             del given["out_channels"]
@@ -259,8 +272,11 @@ def _following_marks(cells: Values) -> Values:
         if len(set(padding)) > 1:
             raise LeftOut("with padding for each side")
         given["padding"] = padding[:1]
-    given |= {"pass": "backward"} if cells.get("training") else {}
-    return given | ({"transpose": "b"} if cells.get("trans_b") else {})
+    if cells.get("training"):
+        given["pass"] = "backward"
+    if cells.get("trans_b"):
+        given["transpose"] = "b"
+    return given
 
 
 def _convolution(name: str, given: Values, dims: int) -> Work:
@@ -268,8 +284,9 @@ def _convolution(name: str, given: Values, dims: int) -> Work:
     sizes = {key: given[key] for key in WINDOW if isinstance(given.get(key), tuple)}
     if dims == 3 or any(len(size) == 3 for size in sizes.values()):
         raise LeftOut("3-D")
-    if dims == 1:
-        given |= {k: (int(k != "padding"), *size) for k, size in sizes.items() if len(size) == 1}
+    for key, size in sizes.items():
+        if dims == 1 and len(size) == 1:  # as an image of one row
+            given[key] = (FLAT_AXIS[key], *size)
     channels, filters = given.get("channels", 1), given.get("out_channels", 1)
     if name == "dwconv" and filters > channels and filters % channels == 0:
         return Work("conv2d", given | {"groups": channels})

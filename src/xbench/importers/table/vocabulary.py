@@ -1,6 +1,7 @@
 """The words with which lists say what a layer is: its type, its dtype and its pass."""
 
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from difflib import get_close_matches
 from functools import cache
@@ -51,7 +52,7 @@ ONE_GRADIENT = re.compile(r"(bwd|backward)(d|w|wb|data|weights?|filter|input)|[d
 
 
 def plain(text: str) -> str:
-    """Without case, punctuation or a remark in brackets. '(out)' is no mere remark."""
+    """Without case, punctuation or a remark in brackets. '(out)' is kept, as 'out'."""
     text = re.sub(r"\(\s*(out|output)\s*\)", "out", text.lower())
     return re.sub(r"[^a-z0-9]", "", re.sub(r"(?<=\w)\s*\([^()]*\)\s*$", "", text))
 
@@ -69,8 +70,10 @@ def _types() -> dict[str, LayerType]:
         for op in ops.words if ops else ():
             for spelling in (op, op + name, name + op):
                 known[plain(spelling)] = LayerType(name, op)
-    known = {word: kind for word, kind in known.items() if word not in ("layer", "group", "batch")}
-    known |= {word: kind for kind, words in SYNONYMS.items() for word in words.split()}
+    for word in ("layer", "group", "batch"):  # by itself, none of these means a norm
+        del known[word]
+    for kind, words in SYNONYMS.items():
+        known |= dict.fromkeys(words.split(), kind)
     return known | {name: LayerType(name) for name in OPERATORS}
 
 
@@ -79,8 +82,9 @@ def known_type(text: str) -> LayerType | None:
     if word in _types():
         return _types()[word]
     sized = re.fullmatch(r"(.+?)(?:([123])d|[0-9]+x[0-9]+)", word)
-    kind = _types().get(sized[1]) if sized else None
-    return kind._replace(dims=int(sized[2] or 0)) if sized and kind else None
+    if sized and sized[1] in _types():  # such as conv1d or conv3x3
+        return _types()[sized[1]]._replace(dims=int(sized[2] or 0))
+    return None
 
 
 def layer_type(text: str) -> LayerType:
@@ -115,11 +119,18 @@ PARSERS = {"dtype": _dtype, "pass": _pass}  # several columns may give one of th
 
 
 def meaning_of(values: set[str]) -> str:
-    """Of a column whose values are all dtypes, or all passes."""
+    """'dtype' or 'pass' for a column whose values are all of that kind, otherwise ''."""
+    texts = values - {""}
     for meaning, parse in PARSERS.items():
-        with suppress(BadValue):
-            for value in values - {""}:
-                with suppress(LeftOut):
-                    parse(value)
-            return meaning if any(values) else ""
+        if texts and all(_is_known(text, parse) for text in texts):
+            return meaning
     return ""
+
+
+def _is_known(text: str, parse: Callable[[str], str]) -> bool:
+    try:
+        with suppress(LeftOut):  # a real dtype or pass, which xbench lacks
+            parse(text)
+    except BadValue:
+        return False
+    return True
