@@ -3,9 +3,7 @@
 from pathlib import Path
 
 from hypothesis import strategies as st
-from support import listed, xbench
-
-from xbench.commands.planning import sources_job
+from support import listed, planned, xbench
 
 SHAPES = """\
 # two layers
@@ -39,7 +37,7 @@ def brief(text, names, options=""):
 def left_out(text):
     """How many layers of each kind a list loses."""
     run(text)
-    [listing] = sources_job(["layers.csv"], {}).listings()
+    [listing] = planned("run", "layers.csv").plan.listings
     return listing.left_out
 
 

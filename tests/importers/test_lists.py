@@ -8,9 +8,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from lists import SHAPES, brief, damaged, fields, left_out, run, said
-from support import DATA, FAULTY, QUICK, listed, refusal, xbench
+from support import DATA, FAULTY, QUICK, listed, planned, refusal, xbench
 
-from xbench.commands.planning import sources_job
 from xbench.errors import UsageError
 from xbench.ops import operator
 
@@ -32,7 +31,7 @@ mixé,16,16,16,12,7,5,1,3,2,16,4
     ],
 )
 def test_built_in_networks(name, rows, layers, weights, macs):
-    plan = sources_job([name], {}).plan
+    plan = planned("run", name).plan
     found = []
     for layer in plan.layers:
         [case] = plan.groups[layer.group]
@@ -167,7 +166,7 @@ SAMPLES = [
 def test_any_bytes_give_cases_or_a_clear_error(data):
     run(data)
     with suppress(UsageError):
-        assert sources_job(["layers.csv"], {}).cases()
+        assert planned("run", "layers.csv").rows()
 
 
 HEAD = "name,channels,out_channels,resolution,kernel"
@@ -203,11 +202,11 @@ MIXED = "name,operator,op,shape,batch,channels,resolution,kernel\na,elementwise,
 
 def test_each_total_of_a_swept_option_holds_every_layer():
     run(MIXED + "b,dwconv,,,,2,8,3")
-    job = sources_job(["layers.csv"], {"batch": "1,2"})
-    assert [(layer.name, layer.variant) for layer in job.layers()] == [
+    job = planned("run", "layers.csv", batch="1,2")
+    assert [(layer.name, layer.variant) for layer in job.plan.layers] == [
         (name, f"batch {batch}") for name in "ab" for batch in (1, 2)
     ]
-    [note] = job.listings()[0].notes
+    [note] = job.plan.listings[0].notes
     assert {"--batch", "1."} <= set(note.split())
 
 
@@ -388,4 +387,5 @@ def test_the_rerun_command_finds_a_list_under_the_home_folder(monkeypatch, tmp_p
     expected = listed(run(CLEAN))
     monkeypatch.setenv("HOME", str(tmp_path))
     assert listed("run '~/layers.csv'") == expected
-    assert "also the input" in refusal("run '~/layers.csv' --save layers.csv --force")
+    assert "--save layers.csv" in refusal("run '~/layers.csv' --save layers.csv --force")
+    assert Path("layers.csv").read_text() == CLEAN

@@ -9,10 +9,9 @@ import pytest
 from hypothesis import given, settings
 from lists import damaged, fields
 from onnx_models import exported
-from support import listed, refusal, shell, xbench
+from support import listed, planned, refusal, shell, xbench
 from torch import nn
 
-from xbench.commands.planning import sources_job
 from xbench.errors import UsageError
 
 
@@ -41,7 +40,7 @@ def run(data):
 
 
 def left_out():
-    [listing] = sources_job(["model.onnx"], {}).listings()
+    [listing] = planned("run", "model.onnx").plan.listings
     return listing.left_out
 
 
@@ -193,7 +192,7 @@ LOOP = """Loop(times, , a) <body = each (int64 i, bool go, float[1,4,6,6] v)
 def test_one_node_of_ten_that_may_be_much_of_the_work_is_named(node, heavy):
     relus = " ".join(f"r{n + 1} = Relu(r{n})" for n in range(8))
     written(f"r0 = Relu(x) {relus} a = Identity(r8) y = {node}", times=9, w=(4, 64, 3, 3))
-    [listing] = sources_job(["model.onnx"], {}).listings()
+    [listing] = planned("run", "model.onnx").plan.listings
     assert (sum(listing.left_out.values()), listing.heavy_left_out) == (1, heavy)
 
 
@@ -262,4 +261,4 @@ def test_another_kind_of_file_is_refused():
 def test_any_bytes_give_cases_or_a_clear_error(data):
     run(data)
     with suppress(UsageError):
-        assert sources_job(["model.onnx"], {}).cases()
+        assert planned("run", "model.onnx").rows()

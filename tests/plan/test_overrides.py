@@ -8,18 +8,17 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from lists import brief, fields, run, suite
-from support import FAULTY, QUICK, ROOT, listed, refusal, xbench
+from support import FAULTY, QUICK, ROOT, listed, planned, refusal, xbench
 
 import xbench as library
 from xbench.commands.job import Job
-from xbench.commands.planning import sources_job
 from xbench.ops import operator
 
 WINDOWS = "type,channels,out_channels,groups,resolution,kernel,stride,padding\n"
 
 
 def output_shapes(source, **given):
-    plan = sources_job([source], given).plan
+    plan = planned("run", source, **given).plan
     cases = [plan.groups[layer.group][0] for layer in plan.layers]
     return [operator(case.operator).result(case).shape for case in cases]
 
@@ -122,7 +121,7 @@ def test_an_override_keeps_a_suites_meaning(keys, options, expected):
 
 def test_versus_an_overridden_axis_keeps_each_layer_apart():
     run(WINDOWS + "conv,4,8,1,16,3,1,1\nconv,4,8,1,16,5,1,1")
-    plan = sources_job(["layers.csv"], {"kernel": "3,7", "versus": "kernel"}).plan
+    plan = planned("run", "layers.csv", kernel="3,7", versus="kernel").plan
     paddings = [[case.padding[0] for case in plan.groups[layer.group]] for layer in plan.layers]
     assert paddings == [[1, 3], [1, 1]]
 
@@ -149,9 +148,9 @@ def test_versus_says_why_it_has_nothing_to_compare(options, reason):
 def test_two_designs_alternate_and_share_what_is_the_same():
     Path("a.csv").write_text("type,size\nrelu,1\nrelu,2\nrelu,3\nrelu,9")
     Path("b.csv").write_text("type,size\ngelu,1\ngelu,2\ngelu,3\nrelu,9")
-    job = sources_job(["a.csv", "b.csv"], {})
+    job = planned("run", "a.csv", "b.csv")
     assert [case.op for (case,) in job.plan.groups] == ["relu", "gelu"] * 3 + ["relu"]
-    assert [(x.listing, x.group) for x in job.layers()] == [
+    assert [(x.listing, x.group) for x in job.plan.layers] == [
         *(("a.csv", group) for group in (0, 2, 4, 6)),
         *(("b.csv", group) for group in (1, 3, 5, 6)),
     ]
@@ -179,7 +178,9 @@ def test_the_example_designs_are_read():
 
 def test_from_python_a_tuple_is_a_list_and_a_notice_says_so(caplog, monkeypatch):
     def untimed(job, *_):
-        return SimpleNamespace(shapes=[x.params["shape"] for x in job.cases()], conclusion=[])
+        return SimpleNamespace(
+            shapes=[x.params["shape"] for x in job.rows()], notes=[], conclusion=[]
+        )
 
     monkeypatch.setattr(Job, "run", untimed)
     monkeypatch.setattr("xbench.api.cell_records", lambda document: document.shapes)

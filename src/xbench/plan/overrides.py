@@ -106,7 +106,6 @@ def _override_layers(source: Source, texts: dict[str, str], parsed: dict[str, Va
             )
     if listing.covered is not None and texts:
         listing.notes.append(f"Coverage is that of the model as built, without {flag(min(texts))}.")
-        listing.model_ms, listing.variant_ms = None, {}
 
 
 def _own(layer: Sweep, name: str, default: Any) -> Any:
@@ -160,7 +159,7 @@ def _choose_ops(source: Source, text: str) -> None:
     if dropped:
         [listing] = source.listings
         listing.left_out |= dropped
-        listing.covered, listing.model_ms, listing.variant_ms = None, None, {}
+        listing.covered = None
 
 
 def keeping_meaning(sweep: Sweep, chosen: Values, cuda: bool) -> Values:
