@@ -1,7 +1,7 @@
 """Each adapter against a plain script, written as its framework's documentation advises.
 
-The two take turns. Each side's time is its fastest sample over several fresh processes, and both
-allocate memory alike. Run nothing else meanwhile.
+The two take turns. Each side's time is its fastest sample over several fresh processes. The
+script is given the thread count, and no other tuning. Run nothing else meanwhile.
 """
 
 import json
@@ -19,13 +19,6 @@ from xbench.envs.recipes import RECIPES
 from xbench.envs.store import Environment
 
 SCRIPTS = Path(__file__).with_name("by_hand")
-# What xbench's workers do with allocator=keep, as far as environment variables can.
-ALLOCATOR = {
-    "MALLOC_TRIM_THRESHOLD_": str(1 << 40),
-    "MALLOC_MMAP_MAX_": "0",
-    "MALLOC_ARENA_MAX": "1",
-    "NUMPY_MADVISE_HUGEPAGE": "0",
-}
 SECONDS = 0.3  # of sampling, for each case on each side in a turn
 IMAGE, TOKENS = "1x64x56x56", "512x768"
 
@@ -60,10 +53,17 @@ DEFAULTS = [
         for op in (*UNARY, "cube", "int-div", "cast")
     ),
 ]
+# Results of 1 to 256 MB, on both sides of the size from which glibc maps each one afresh.
+MEMORY = [
+    {"operator": "elementwise", "op": "add", "shape": f"{256 * megabytes}x1024"}
+    for megabytes in (1, 16, 64, 256)
+]
+FRAMEWORKS = ("torch", "megengine", "jax", "onnxruntime", "openvino")
 PARTS = {
-    **{name: (name, FAMILIES) for name in ("torch", "megengine", "jax", "onnxruntime", "openvino")},
+    **{name: (name, FAMILIES) for name in FRAMEWORKS},
     "numpy": ("numpy", FAMILIES[len(SPATIAL) :]),
     "torch-defaults": ("torch", DEFAULTS),
+    **{f"{name}-memory": (name, MEMORY) for name in (*FRAMEWORKS, "numpy")},
 }
 
 
@@ -87,7 +87,7 @@ def by_hand(backend, cases, threads):
             sys.executable if has_here(backend) else elsewhere,
             *("-W", "ignore", SCRIPTS / f"with_{backend}.py", json.dumps(calls), str(SECONDS)),
         ],
-        env=os.environ | ALLOCATOR | {"OMP_NUM_THREADS": str(threads)},
+        env=os.environ | {"OMP_NUM_THREADS": str(threads)},
         capture_output=True,
         text=True,
     )

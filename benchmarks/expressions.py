@@ -1,4 +1,4 @@
-"""`xbench expr` against timeit with a sync. They take turns, and allocate memory alike.
+"""`xbench expr` against timeit with a sync. They take turns, and timeit gets no tuning.
 
 Run nothing else meanwhile. It takes about three minutes.
 """
@@ -9,11 +9,11 @@ import sys
 import time
 from statistics import median
 
-from adapters import ALLOCATOR, SCRIPTS
+from adapters import SCRIPTS
 
 import xbench
 
-TURNS = 3
+TURNS = 2
 IMPORTS = {
     "numpy": "import numpy as np",
     "torch": "import torch; torch.set_grad_enabled(False); F = torch.nn.functional",
@@ -33,6 +33,10 @@ EXPRESSIONS = [
     ("numpy", "np.argsort(x)", (1 << 20,)),
     ("jax", "jnp.sort(x)", (512, 256)),
     ("torch", "x.sort().values", (1 << 20,)),
+    ("torch", "x.abs()", (12 << 20,)),
+    ("numpy", "x * 2 + 1", (16 << 20,)),
+    ("torch", "x * 2 + 1", (16 << 20,)),
+    ("jax", "x * 2 + 1", (16 << 20,)),
 ]
 
 
@@ -42,7 +46,7 @@ def with_timeit(backend, code, shape, threads):
     if backend == "jax":
         call = "f(x).block_until_ready()"
         setup, code = f"{setup}; f = jax.jit(lambda x: {code}); {call}", call
-    variables = os.environ | ALLOCATOR | {"OMP_NUM_THREADS": str(threads)}
+    variables = os.environ | {"OMP_NUM_THREADS": str(threads)}
     command = [sys.executable, SCRIPTS / "with_timeit.py", setup, code]
     return float(subprocess.check_output(command, env=variables))
 

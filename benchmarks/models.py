@@ -1,8 +1,7 @@
-"""`xbench model` against plain scripts. They take turns, and allocate memory alike.
+"""`xbench model` against plain scripts. They take turns, and the scripts get no tuning.
 
-Each side's time is its fastest over the turns. `wall` is how long ResNet-50 takes with the default
-targets. Run nothing else meanwhile. Each part takes a few minutes, and `minilm` needs the package
-huggingface_hub.
+Each side's time is its fastest over the turns. `wall` is how long two whole commands take. Run
+nothing else meanwhile. Each part takes a few minutes.
 """
 
 import os
@@ -13,9 +12,12 @@ import time
 from pathlib import Path
 
 import click
-from adapters import ALLOCATOR, SCRIPTS
+from adapters import SCRIPTS
+from huggingface_hub import hf_hub_download
 
 import xbench
+from xbench.cli.console import Terminal
+from xbench.envs.additions import add
 from xbench.envs.pythons import has_here
 from xbench.envs.recipes import RECIPES
 from xbench.envs.store import Environment
@@ -23,8 +25,11 @@ from xbench.envs.store import Environment
 ROOT = Path(__file__).parent.parent
 SECONDS = 3  # for which a script times each target
 RUNTIMES = ["onnxruntime", "openvino"]
+DISTILBERT = "hf:distilbert/distilbert-base-uncased"
 MODELS = {
     "unet": (f"{ROOT}/examples/unet.py:build", ["torch", "torch:compile=on", *RUNTIMES]),
+    "large-unet": (f"{ROOT}/benchmarks/networks.py:large_unet", ["torch", *RUNTIMES]),
+    "distilbert": (DISTILBERT, ["torch", *RUNTIMES]),
     "resnet50": (f"{ROOT}/benchmarks/networks.py:resnet50", ["torch", *RUNTIMES]),
     "vit-b": (f"{ROOT}/benchmarks/networks.py:vit_b", ["torch", *RUNTIMES]),
 }
@@ -35,7 +40,9 @@ def script(target, model, last, threads=1):
     if target in RUNTIMES and not has_here(target):
         python = Environment(target, RECIPES[target].version).python
     command = [python, "-W", "ignore", SCRIPTS / "whole_model.py", target, model, str(last)]
-    variables = os.environ | ALLOCATOR | {"OMP_NUM_THREADS": str(threads)}
+    variables = os.environ | {"OMP_NUM_THREADS": str(threads)}
+    if model == DISTILBERT:  # the transformers that xbench has added
+        variables["PYTHONPATH"] = str(add(python, ["transformers"], Terminal(), True).folder or "")
     done = subprocess.run(command, env=variables, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return done.stdout
@@ -70,16 +77,14 @@ def main(parts, turns):
     print(f"{'':28}{'xbench ms':>10}{'script ms':>10}{'ratio':>7}  in each turn")
     for part in parts or (*MODELS, "minilm", "wall"):
         if part == "minilm":
-            from huggingface_hub import hf_hub_download
-
             file = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx")
             compare(part, turns, file, file, RUNTIMES, dim={"sequence_length": 128})
         elif part == "wall":
-            began = time.monotonic()
-            subprocess.check_output(
-                [sys.executable, "-m", "xbench", "model", MODELS["resnet50"][0]]
-            )
-            print(f"ResNet-50 on torch and ONNX Runtime: {time.monotonic() - began:.0f} s")
+            for model, targets in (MODELS["resnet50"], MODELS["distilbert"]):
+                began = time.monotonic()
+                command = [sys.executable, "-m", "xbench", "model", model, "-b", ",".join(targets)]
+                subprocess.check_output(command)
+                print(f"{model} on {len(targets)} runtimes: {time.monotonic() - began:.0f} s")
         else:
             model, targets = MODELS[part]
             with tempfile.TemporaryDirectory() as folder:

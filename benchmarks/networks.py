@@ -1,5 +1,8 @@
 """ResNet-50 and ViT-B/16 with random weights, for `xbench model benchmarks/networks.py:NAME`."""
 
+import runpy
+from pathlib import Path
+
 import torch
 from torch import nn
 from torch.nn import functional
@@ -70,3 +73,9 @@ class VisionTransformer(nn.Module):
 
 def vit_b():
     return VisionTransformer(), (torch.randn(1, 3, 224, 224),)
+
+
+def large_unet():
+    """Its activations take up to 100 MB each."""
+    model, _ = runpy.run_path(str(Path(__file__).parents[1] / "examples" / "unet.py"))["build"]()
+    return model, (torch.randn(2, 3, 512, 512),)

@@ -40,8 +40,9 @@ def own_surroundings(tmp_path_factory):
     os.environ["XBENCH_LOCK_DIR"] = str(tmp_path_factory.mktemp("lock"))
     # Environments take minutes to build, so the tests keep theirs with the interpreter.
     kept, own = Path(sys.prefix, "xbench-tests"), tmp_path_factory.mktemp("cache")
-    (kept / "envs").mkdir(parents=True, exist_ok=True)
-    (own / "envs").symlink_to(kept / "envs")
+    for folder in ("envs", "added"):
+        (kept / folder).mkdir(parents=True, exist_ok=True)
+        (own / folder).symlink_to(kept / folder)
     os.environ.setdefault("UV_PYTHON_INSTALL_DIR", str(kept / "pythons"))
     os.environ["XBENCH_CACHE_DIR"] = str(own)
     os.environ["COLUMNS"] = "80"

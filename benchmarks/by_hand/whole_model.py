@@ -1,6 +1,6 @@
 """whole_model.py TARGET MODEL SECONDS: the milliseconds of the fastest pass.
 
-MODEL is FILE.py:NAME for torch, and an ONNX file for the others.
+MODEL is FILE.py:NAME or hf:NAME for torch, and an ONNX file for the others.
 `whole_model.py export FILE.py:NAME PATH` writes that file.
 """
 
@@ -17,6 +17,12 @@ sys.modules["openvino_telemetry"] = None
 
 
 def built(name):
+    if name.startswith("hf:"):
+        import torch
+        from transformers import AutoModel
+
+        tokens = (torch.from_numpy(example(x, None)) for x in ("input_ids", "attention_mask"))
+        return AutoModel.from_pretrained(name.removeprefix("hf:")).eval(), tuple(tokens)
     path, function = name.rsplit(":", 1)
     model, inputs = runpy.run_path(path)[function]()
     return model.eval(), inputs
@@ -54,7 +60,7 @@ def on_openvino(path):
     core = openvino.Core()
     model = core.read_model(path)
     feed = {
-        x.any_name: example(x.any_name, x.partial_shape.is_static and tuple(x.shape))
+        x.any_name: example(x.any_name, x.element_type.is_real() and tuple(x.shape))
         for x in model.inputs
     }
     model.reshape({name: array.shape for name, array in feed.items()})

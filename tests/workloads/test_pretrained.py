@@ -124,7 +124,7 @@ def test_a_refusal_of_the_hub_is_one_sentence(error, cause, monkeypatch):
 def test_a_name_gives_the_repository_and_the_revision(name, asked, monkeypatch):
     calls = []
 
-    def download(repository, revision, allow_patterns):
+    def download(repository, revision, **_):
         calls.append((repository, revision))
         return "empty"
 

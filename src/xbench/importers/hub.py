@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -63,14 +62,22 @@ def _parsed(name: str) -> re.Match[str]:
 
 def _download(name: str, patterns: list[str], revision: str | None = None) -> tuple[str, str]:
     """The folder in the hub's cache, and its commit."""
-    from huggingface_hub import snapshot_download, utils  # it is slow to import
+    from huggingface_hub import snapshot_download  # it is slow to import
+    from tqdm import tqdm
 
-    if not sys.stderr.isatty():
-        utils.disable_progress_bars("huggingface_hub.snapshot_download")
+    class Progress(tqdm):  # type: ignore[misc]
+        """Only on a terminal, and gone once it is done."""
+
+        def __init__(self, *arguments: Any, **options: Any) -> None:
+            options.pop("name", None)
+            super().__init__(*arguments, **options | {"disable": None, "leave": False})
+
     parts = _parsed(name)
     revision = revision or parts["early"] or parts["late"]
     try:
-        folder = snapshot_download(parts["repository"], revision=revision, allow_patterns=patterns)
+        folder = snapshot_download(
+            parts["repository"], revision=revision, allow_patterns=patterns, tqdm_class=Progress
+        )
     except Exception as error:  # those of its HTTP library share no base with its own
         raise UsageError(f"{name}: {_cause(error)}") from None
     return str(folder), os.path.basename(folder)

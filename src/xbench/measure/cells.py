@@ -21,7 +21,7 @@ from xbench.runtime.host import Host
 from xbench.runtime.pool import LiveTarget
 from xbench.runtime.processes import Process
 from xbench.worker.protocol import Calibration, MeasureRounding, Sample, Samples, Start
-from xbench.workloads.cases import Row, Work
+from xbench.workloads.cases import ModelRow, Row, Work
 
 LONG_STEP = 15.0  # seconds; a case takes a dozen such steps
 ROUNDS_PER_SLOW_START = 2
@@ -230,11 +230,12 @@ class RoundProcesses:
             self._holders.pop(key).process.close()
 
     def _watcher(self, cell: WindowCell) -> Callable[[float], None]:
-        # A smaller case compiles no sooner.
-        compiling = cell.live.settings.get("compile") and cell.calibration is None
+        # A smaller case compiles or loads no sooner.
+        starts_slowly = cell.live.settings.get("compile") or isinstance(cell.row, ModelRow)
+        is_starting = starts_slowly and cell.calibration is None
 
         def watch(waited: float) -> None:
-            if waited > LONG_STEP and not compiling:
+            if waited > LONG_STEP and not is_starting:
                 advice = kinds.shrinking_options(cell.row, memory=False)
                 self._context.notice(
                     f"A case may take minutes on {cell.column.label}: one step has taken over "
