@@ -53,10 +53,10 @@ def test_a_dtype_comes_back_unchanged_or_is_declined(backend, lacking):
     assert inside(backend, "lacking_dtypes") == lacking
 
 
-def test_jax_is_jitted_unless_told_otherwise_and_only_that_is_recorded():
+def test_jax_is_jitted_unless_told_otherwise():
     outcome, targets = saved("norm --op rms --shape 4x8 -b jax,jax:compile=off")
     assert outcome.column("status") == ["ok", "ok"]
-    assert [target["settings"].get("compile") for target in targets] == [None, False]
+    assert [target["settings"].get("compile") for target in targets] == [True, False]
 
 
 @pytest.mark.parametrize("backend", RUNTIMES)

@@ -185,11 +185,11 @@ def test_from_python_a_tuple_is_a_list_and_a_notice_says_so(caplog, monkeypatch)
     monkeypatch.setattr(Job, "run", untimed)
     monkeypatch.setattr("xbench.api.cell_records", lambda document: document.shapes)
     with caplog.at_level(logging.WARNING, "xbench"):
-        assert library.run("softmax", shape="8x512") == ["8x512"]
+        assert library.run("softmax", shape="8x512") == [(8, 512)]
         assert caplog.text == ""
-        assert library.run("softmax", shape=(8, 512, 768)) == [8, 512, 768]
+        assert library.run("softmax", shape=(8, 512, 768)) == [(8,), (512,), (768,)]
         assert 'write shape="8x512x768"' in caplog.text
-    assert library.run("softmax", shape=np.arange(2, 4), depth=np.int64(2)) == [2, 3]
+    assert library.run("softmax", shape=np.arange(2, 4), depth=np.int64(2)) == [(2,), (3,)]
 
 
 @pytest.mark.parametrize("device", ["cuda", "xpu:1", "mps"])
