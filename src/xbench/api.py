@@ -19,7 +19,7 @@ from xbench.plan.options import OPTIONS, naming
 from xbench.plan.request import REPEATED, Outputs, options_of, parse_request
 from xbench.plan.sweeps import every_param
 from xbench.plan.syntax import SWITCH, as_builtin, as_text
-from xbench.report.records import cell_records
+from xbench.report.records import main_records, missing_profiles
 
 __all__ = ["XbenchError", "load", "run"]
 
@@ -45,6 +45,7 @@ def run(
     /,
     *others: str | os.PathLike[str],
     save: str | os.PathLike[str] | None = None,
+    keep: str | os.PathLike[str] | None = None,
     resume: bool = False,
     force: bool = False,
     bisect: bool = False,
@@ -54,6 +55,7 @@ def run(
 
     Options are the command line's, with underscores: `run("dwconv", kernel=[7, 17])` or
     `run("expr", "x + 1", input="x=1M")`. Write `pass_` for --pass, and `with_` for --with.
+    With `profile=True`, there is a record for each part of each cell.
     """
     names, user = [os.fspath(name) for name in (what, *others)], _Logged()
     is_command = names[0] in (("expr", "model") if others else OPERATORS)
@@ -69,7 +71,7 @@ def run(
         arguments,
         given,
         command=[name, *arguments, *_flags(given), *(["--bisect"] if bisect else [])],
-        outputs=Outputs(None if save is None else os.fspath(save), force, resume),
+        outputs=Outputs(_path(save), force, resume, keep=_path(keep)),
         bisect=bisect,
     )
 
@@ -81,9 +83,13 @@ def run(
                 user.notice(f"{listing.name}: {text}")
 
     document = run_request(request, user, log_caveats)
-    for text in document.notes + document.conclusion:
+    for text in document.notes + missing_profiles(document) + document.conclusion:
         user.notice(text)
-    return cell_records(document)
+    return main_records(document)
+
+
+def _path(path: str | os.PathLike[str] | None) -> str | None:
+    return None if path is None else os.fspath(path)
 
 
 def _uses(option: str, value: Any) -> list[str]:
@@ -130,4 +136,4 @@ def _tuples_that_sweep(options: dict[str, Any]) -> Iterator[str]:
 
 def load(path: str | os.PathLike[str], /, *more: str | os.PathLike[str]) -> list[dict[str, Any]]:
     """The records of saved results. Several files are joined as `xbench show` joins them."""
-    return cell_records(read_joined(os.fspath(each) for each in (path, *more)))
+    return main_records(read_joined(os.fspath(each) for each in (path, *more)))

@@ -123,7 +123,7 @@ def same_cases(old: Document, new: Document) -> bool:
 
 
 def obstacles_to_resuming(old: Document, new: Document) -> list[str]:
-    found = run_changes(old, new, "sync", "seed", "versus", "best", "explain", "shard")
+    found = run_changes(old, new, "sync", "seed", "versus", "best", "explain", "profile", "shard")
     pairs = zip(old.targets, new.targets, strict=False)
     found += [text for a, b in pairs if a.label == b.label for text in target_changes(a, b)]
     if not same_cases(old, new):

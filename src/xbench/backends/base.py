@@ -3,10 +3,10 @@
 import re
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import asdict
-from typing import Any, ClassVar
+from dataclasses import asdict, dataclass
+from typing import Any, ClassVar, Literal
 
 from xbench.backends.settings import SETTINGS, UNIVERSAL, Setting
 from xbench.backends.settings import Settings as Settings
@@ -20,6 +20,32 @@ Layer = Callable[..., Tensor]
 
 class Unsupported(Exception):
     """The framework cannot do exactly this work. The message is the cell's footnote."""
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """One step of a profiled pass. It may name a torch module, or nodes of the ONNX file."""
+
+    name: str
+    ms: float
+    module: str | None = None  # its path in named_modules()
+    nodes: tuple[str, ...] = ()  # by their own names, or by those of their outputs
+    kind: Literal["work", "layout", "overhead"] = "work"
+
+    def __post_init__(self) -> None:
+        if self.kind not in ("work", "layout", "overhead") or not abs(self.ms) < float("inf"):
+            raise ValueError(f"{self} needs a finite time, and a kind that exists")
+
+
+@dataclass(frozen=True)
+class Profiling:
+    """What `Backend.profile` is asked to do."""
+
+    load: Callable[[], Callable[[], Any]]  # gives what makes one pass; it calls onnx_model anew
+    passes: int
+    stem: str  # files whose paths start with this are for --keep
+    restore: Callable[[], None]  # puts back what a pass changes, so call it before each
+    modules: dict[str, Any]  # a torch model's named_modules()
 
 
 def _has_image(case: Case) -> bool:
@@ -206,6 +232,10 @@ class Backend(ABC):
         in, and `dtype` is that of --dtype, if any.
         """
         raise NotImplementedError
+
+    def profile(self, task: Profiling) -> Iterable[list[Kernel]]:
+        """The kernels of each pass of a model or an expression, in the order in which they ran."""
+        raise Unsupported("this backend has no profiler")
 
     def after_first_call(self) -> None:  # noqa: B027
         """Add the notes that only a call of an expression or a model can bring."""

@@ -7,7 +7,7 @@ import os
 import re
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cache, partial, partialmethod
 from itertools import count
@@ -26,7 +26,7 @@ from onnx import helper, numpy_helper
 from onnxruntime import OrtValue
 
 from xbench.backends import BUILT_IN, compose
-from xbench.backends.base import Backend, Layer, Settings, Tensor, Unsupported
+from xbench.backends.base import Backend, Kernel, Layer, Profiling, Settings, Tensor, Unsupported
 from xbench.backends.errors import reason
 from xbench.backends.weights import Weights
 from xbench.ops import conv, elementwise, operator, pool
@@ -60,6 +60,9 @@ REFUSALS = {
     "^(NotImplemented|InvalidGraph):": "ONNX Runtime has no kernel for this op in this dtype",
     "assigned to the default CPU EP": "ONNX Runtime has no CUDA kernel for this op in this dtype",
 }
+# What ONNX Runtime adds to the name of a node, or of its output, to name the fused node.
+FUSED_SUFFIX = re.compile(r"(/\w+Fusion\w*/?)*(_quant)?((_bn|_mul)?_nchwc)?(_token_\d+)?$")
+LAYOUT_NODES = ("ReorderInput", "ReorderOutput")
 _numbers = count()
 
 
@@ -170,6 +173,7 @@ class OnnxRuntimeBackend(Backend):
         self.device = ("cpu", 0) if settings.gpu is None else ("cuda", settings.gpu)
         self.waits_in_call = settings.gpu is not None
         self.profile_prefix: str | None = None
+        self._optimised_path: str | None = None  # where the next session saves its graph
         self.session: Any = None
         self._weights = Weights(self)
         # An idle session's own pool spins for some 50 ms, on the cores that the next one needs.
@@ -232,6 +236,12 @@ class OnnxRuntimeBackend(Backend):
                 options.add_session_config_entry("session.force_spinning_stop", "1")
         if self.profile_prefix:
             options.enable_profiling, options.profile_file_prefix = True, self.profile_prefix
+        if self._optimised_path:
+            options.optimized_model_filepath = self._optimised_path
+            options.add_session_config_entry(
+                "session.optimized_model_external_initializers_file_name",
+                f"{Path(self._optimised_path).name}.data",
+            )
         provider: tuple[str, dict[str, Any]] = ("CPUExecutionProvider", {})
         if self.settings.gpu is not None:
             if isinstance(model, bytes):  # a whole model computes its shapes on the CPU
@@ -250,7 +260,8 @@ class OnnxRuntimeBackend(Backend):
     ) -> Callable[[], Any]:
         if dtype and dtype not in held:
             raise Unsupported(f"ONNX Runtime runs a file as it stands, and cannot cast to {dtype}")
-        if self.settings.gpu is not None:  # only a profile tells which provider runs a node
+        checks_providers = self.settings.gpu is not None and not self.profile_prefix
+        if checks_providers:  # only a profile tells which provider runs a node
             self.profile_prefix = str(
                 Path(os.environ["XBENCH_SCRATCH"], f"profile{next(_numbers)}")
             )
@@ -275,10 +286,27 @@ class OnnxRuntimeBackend(Backend):
             return binding.get_outputs()
 
         run()
-        if on_cpu := nodes_on_cpu(self._node_events()):
+        if checks_providers and (on_cpu := nodes_on_cpu(self._node_events())):
             kinds = ", ".join(dict.fromkeys(on_cpu))
             self.notes.append(f"the CUDA provider left {len(on_cpu)} nodes to the CPU: {kinds}")
         return run
+
+    def profile(self, task: Profiling) -> Iterator[list[Kernel]]:
+        if self.settings.gpu is not None:
+            raise Unsupported("on a GPU, ONNX Runtime's profile times only the kernels' launches")
+        self.profile_prefix, self._optimised_path = task.stem, f"{task.stem}.optimised.onnx"
+        self.session = None
+        run = task.load()
+        if self.session is None:
+            raise Unsupported("this backend opens a session of its own, and has no profiler")
+        for _ in range(task.passes):
+            run()
+        trace = Path(self.session.end_profiling()).replace(f"{task.stem}.trace.json")
+        graph = onnx.load(self._optimised_path, load_external_data=False).graph
+        events = sorted(json.loads(trace.read_bytes()), key=lambda x: (x["ts"], -x["dur"]))
+        for whole in (event for event in events if event["name"] == "model_run"):
+            end = whole["ts"] + whole["dur"]
+            yield list(_kernels([x for x in events if whole["ts"] <= x["ts"] < end], graph))
 
     def _node_events(self) -> list[dict[str, Any]]:
         """Ends the session's profile, after which its runs pay nothing for it."""
@@ -422,6 +450,26 @@ class OnnxRuntimeBackend(Backend):
         layer = self._layer(case, define, [Spec("shape", (1,), "int64")])
         shape = onnxruntime.OrtValue.ortvalue_from_numpy(np.array([case.size], "int64"))
         return lambda: layer(shape)
+
+
+def _kernels(events: list[dict[str, Any]], graph: onnx.GraphProto) -> Iterator[Kernel]:
+    """Of one run of the optimised graph. A loop's or a branch's time holds that of its nodes."""
+    named = {each.name: each for each in graph.node}
+    unnamed, nested_until = [each for each in graph.node if not each.name], 0
+    for event in events:
+        if not event["name"].endswith("_kernel_time") or event["ts"] < nested_until:
+            continue
+        kind, name = event["args"]["op_name"], event["name"].removesuffix("_kernel_time")
+        if kind in ("If", "Loop", "Scan"):
+            nested_until = event["ts"] + event["dur"]
+        ran = named.get(name) or next((each for each in unnamed if each.op_type == kind), None)
+        if ran and not ran.name:
+            unnamed.remove(ran)
+        names = (name, FUSED_SUFFIX.sub("", name), *(ran.output if ran else ()))
+        if kind in LAYOUT_NODES:
+            yield Kernel(kind, event["dur"] / 1e3, kind="layout")
+        else:
+            yield Kernel(kind, event["dur"] / 1e3, nodes=names)
 
 
 def nodes_on_cpu(events: list[dict[str, Any]]) -> list[str]:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import json
+from collections.abc import Callable, Iterator
 from functools import cache, cached_property, partial
 from importlib import import_module
+from pathlib import Path
 from typing import Any, ClassVar
 
 from xbench.backends import telemetry
@@ -15,7 +17,7 @@ import numpy as np
 import openvino
 
 from xbench.backends import BUILT_IN, compose
-from xbench.backends.base import Backend, Layer, Settings, Tensor, Unsupported
+from xbench.backends.base import Backend, Kernel, Layer, Profiling, Settings, Tensor, Unsupported
 from xbench.backends.errors import SOURCE_PLACE, reason
 from xbench.backends.weights import Weights
 from xbench.ops import conv, elementwise, operator, pool, values
@@ -53,6 +55,7 @@ EXACT_IN_INTEGERS = {
         *("argmax", "max", "adaptive-max", "fractional-max"),
     ),
 }
+KERNEL_FACTS = ("layerType", "primitiveType", "originalLayersNames")
 NOT_KERNELS = ("Input", "Output", "Const", "Reshape")
 
 
@@ -128,6 +131,8 @@ class OpenVinoBackend(Backend):
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
         self.compiled: Any = None
+        self._request: Any = None  # of a whole model
+        self._counts_times = False
         self._weights = Weights(self)
 
     @classmethod
@@ -183,6 +188,7 @@ class OpenVinoBackend(Backend):
             "INFERENCE_NUM_THREADS": self.settings.threads,
             "ENABLE_HYPER_THREADING": True,  # or the count would be cut to the physical cores
             "ENABLE_CPU_PINNING": False,  # the worker sets the affinity, alike for all backends
+            "PERF_COUNT": self._counts_times,
         }
         compiled = _runtime().compile_model(model, "CPU", properties)
         used = DTYPES[compiled.get_property("INFERENCE_PRECISION_HINT").get_type_name()]
@@ -204,7 +210,8 @@ class OpenVinoBackend(Backend):
             model = _runtime().read_model(path)
             feed = {n: x for n, x in inputs.items() if any(n in y.names for y in model.inputs)}
             model.reshape({name: openvino.PartialShape(x.shape) for name, x in feed.items()})
-            request = self._compile(model, precision).create_infer_request()
+            self.compiled = self._compile(model, precision)
+            request = self._request = self.compiled.create_infer_request()
         except RuntimeError as error:
             said = " ".join(SOURCE_PLACE.sub("", str(error)).split())
             raise Unsupported(f"OpenVINO cannot load it: {reason(said)}") from None
@@ -221,6 +228,39 @@ class OpenVinoBackend(Backend):
             return request.output_tensors
 
         return run
+
+    def profile(self, task: Profiling) -> Iterator[list[Kernel]]:
+        self._counts_times, self._request = True, None
+        run = task.load()  # it makes the first inference
+        if self._request is None:
+            raise Unsupported("this backend compiles a model of its own, and has no profiler")
+        graph = self.compiled.get_runtime_model()
+        openvino.serialize(graph, f"{task.stem}.optimised.xml")
+        facts = {node.get_friendly_name(): node.get_rt_info() for node in graph.get_ordered_ops()}
+        events, before, clock_us = [], self._counters(1), 0.0
+        for count in range(2, task.passes + 2):
+            run()
+            totals, kernels = self._counters(count), []
+            for name, total_ms in totals.items():
+                kind, how, fused = (facts[name][key].astype(str) for key in KERNEL_FACTS)
+                ms, nodes = max(0, total_ms - before.get(name, 0)), (name, *fused.split(","))
+                kernels.append(
+                    Kernel(kind, ms, None, nodes, "layout" if kind == "Reorder" else "work")
+                )
+                span = {"name": name, "cat": kind, "ts": clock_us, "dur": ms * 1e3}
+                events.append(span | {"ph": "X", "pid": 0, "args": {"kernel": how, "of": fused}})
+                clock_us += ms * 1e3
+            before = totals
+            yield kernels
+        Path(f"{task.stem}.trace.json").write_text(json.dumps(events))
+
+    def _counters(self, inferences: int) -> dict[str, float]:
+        """Each node's milliseconds so far. OpenVINO gives their mean over all inferences."""
+        return {
+            each.node_name: each.real_time.total_seconds() * 1e3 * inferences
+            for each in self._request.profiling_info
+            if each.status == each.Status.EXECUTED
+        }
 
     def _has(self, dtype: str) -> bool:
         return CAPABILITIES[dtype] in _runtime().get_property("CPU", "OPTIMIZATION_CAPABILITIES")

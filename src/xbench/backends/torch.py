@@ -3,21 +3,24 @@
 from __future__ import annotations
 
 import ctypes
+import json
 import os
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import partial
 from importlib import import_module
+from pathlib import Path
 from time import perf_counter
 from typing import Any
+from urllib.parse import quote
 
 import torch
 from torch.nn import functional
 
-from xbench.backends import BUILT_IN, compose
-from xbench.backends.base import Backend, Layer, Settings, Tensor, Unsupported
+from xbench.backends import BUILT_IN, compose, torch_trace
+from xbench.backends.base import Backend, Kernel, Layer, Profiling, Settings, Tensor, Unsupported
 from xbench.ops import conv, elementwise, pool
 from xbench.ops.case import Case, Spec
 from xbench.ops.dtypes import HALVES
@@ -191,6 +194,18 @@ class TorchBackend(Backend):
                 return list(result) if isinstance(result, Iterator) else result
 
         return mixed
+
+    def profile(self, task: Profiling) -> Iterator[list[Kernel]]:
+        run, trace = task.load(), Path(f"{task.stem}.trace.json")
+        marked = {} if self.settings.compile else task.modules  # a hook would be compiled in
+        with torch.profiler.profile() as profiler:
+            for _ in range(task.passes):
+                for name, modules in ((torch_trace.PLAIN, {}), (torch_trace.MARKED, marked)):
+                    task.restore()
+                    with _marking(modules), torch.profiler.record_function(name):
+                        self.sync(run())
+        profiler.export_chrome_trace(str(trace))
+        return torch_trace.passes(json.loads(trace.read_bytes())["traceEvents"], self.on_gpu)
 
     def after_first_call(self) -> None:
         if self._compiled and (shortfall := self._compiled.shortfall()):
@@ -381,6 +396,28 @@ class _Compilation:
     def _breaks() -> Counter[str]:
         counters = torch._dynamo.utils.counters
         return counters["graph_break"] + counters["unimplemented"]
+
+
+@contextmanager
+def _marking(modules: dict[str, Any]) -> Iterator[None]:
+    """Gives each call of these a span in the trace. A module's own hook would end its fast path."""
+    names = {id(module): torch_trace.MODULE + quote(path) for path, module in modules.items()}
+    spans: list[Any] = []
+
+    def enter(module: Any, *_: Any) -> None:
+        if id(module) in names:
+            spans.append(torch.profiler.record_function(names[id(module)]))
+            spans[-1].__enter__()
+
+    def leave(module: Any, *_: Any) -> None:
+        if id(module) in names:
+            spans.pop().__exit__(None, None, None)
+
+    with ExitStack() as hooks:
+        if names:
+            hooks.enter_context(torch.nn.modules.module.register_module_forward_pre_hook(enter))
+            hooks.enter_context(torch.nn.modules.module.register_module_forward_hook(leave))
+        yield
 
 
 def _allows_tf32() -> bool:

@@ -14,7 +14,7 @@ from xbench.cli.help import SectionedOption
 from xbench.errors import UsageError
 from xbench.report import coverage, flat, precision, terminal
 from xbench.report.markdown import markdown
-from xbench.report.records import Record, cell_records, total_records
+from xbench.report.records import Record, main_records, missing_profiles, total_records
 from xbench.report.tables import build_report
 from xbench.report.text_table import Report
 from xbench.results import files
@@ -80,6 +80,7 @@ def print_document(document: Document, form: str, totals: bool = False) -> None:
         caveats = [
             *coverage.of_document(document),
             *precision.sentence(document, only_warning=True),
+            *missing_profiles(document),
         ]
         for text in caveats + document.conclusion:
             say(text)
@@ -92,7 +93,7 @@ def print_document(document: Document, form: str, totals: bool = False) -> None:
         columns = compared if document.method.versus else len(document.targets)
         if document.layers:
             columns += 2  # for their names and shapes
-        records = partial(total_records if totals else cell_records, document)
+        records = partial(total_records if totals else main_records, document)
         print_any(form, records, partial(build_report, document, totals), columns)
 
 

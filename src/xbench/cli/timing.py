@@ -99,9 +99,12 @@ def command(name: str) -> click.Command:
         ]
         text, examples = RUN, ("run large-kernel --batch 1 -b torch", "run layers.csv --batch 8")
     shared = _shared_options(None if name in ("expr", "model") else DEFAULT_BACKENDS)
+    options = [*shared, *gate.options(than="the baseline"), *_output_options()]
+    for option in options:  # the other commands take them only to refuse them with the remedy
+        option.hidden = option.name in ("profile_", "keep") and name not in ("expr", "model")
     return Command(
         name,
-        params=[*own, *shared, *gate.options(than="the baseline"), *_output_options()],
+        params=[*own, *options],
         callback=partial(_time, name),
         help=text,
         examples=examples,
@@ -205,7 +208,8 @@ def _output_options() -> list[SectionedOption]:
     return [
         output.format_option(),
         option(["--save"], metavar="FILE", help="Save the results as JSON, as they come."),
-        option(["--force"], is_flag=True, help="Let --save replace an existing file."),
+        option(["--keep"], metavar="DIR", help="Keep the graphs, and the profilers' traces."),
+        option(["--force"], is_flag=True, help="Let --save and --keep replace existing files."),
         option(["--resume"], is_flag=True, help="Time only what the --save file lacks."),
         output.plot_option(),
         SectionedOption(
@@ -226,6 +230,7 @@ def _time(
     force: bool,
     resume: bool,
     plot: str | None,
+    keep: str | None,
     list_only: bool,
     bisect: bool,
     fail_over: str | None,
@@ -244,7 +249,7 @@ def _time(
         arguments,
         given,
         command=_rerun_command(click.get_current_context().obj or []),
-        outputs=Outputs(save, force, resume, plot),
+        outputs=Outputs(save, force, resume, plot, keep),
         bisect=bisect,
         fail_over=gate.threshold(fail_over, fail_unclear),
     )
@@ -318,4 +323,4 @@ def _exit_code(document: Document) -> int:
 
 def _rerun_command(words: list[str]) -> list[str]:
     """Without what concerns only this run's files, so that anyone can paste it."""
-    return setups.without_options(words, ("--save", "--plot"), ("--force", "--resume"))
+    return setups.without_options(words, ("--save", "--plot", "--keep"), ("--force", "--resume"))

@@ -55,6 +55,7 @@ def new_document(
             plan.versus,
             options.best,
             options.explain,
+            options.profile,
         ),
         plan=plan.digest(),
         shard=options.shard,

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from xbench.analysis import setups
 from xbench.commands import heading, outputs, preparing
+from xbench.commands.keeping import Keeper
 from xbench.commands.preparing import Prepared
 from xbench.commands.workers import User, backend_sources
 from xbench.errors import UsageError
@@ -54,6 +55,9 @@ class Job:
     only: int | None = None  # the one group to time
     # It holds the finished cases, whatever ends the run.
     document: Document | None = field(default=None, init=False)
+
+    def __post_init__(self) -> None:
+        outputs.check_profile(self.request, self.options)  # a suite may have asked for one
 
     @property
     def targets(self) -> list[Target]:
@@ -101,12 +105,14 @@ class Job:
                 raise UsageError(f"cannot resume {save}: {'; '.join(obstacles)}")
             self.document = document = earlier.without_failures() if earlier else document
             journal = stack.enter_context(closing(Journal(document, save)))
+            profiles = self.options.profile or self.request.outputs.keep
             Scheduler(
                 Context(host, self.options, notice),
                 pool.targets,
                 lock,
                 lambda results: journal.add(list(map(privacy.cleaned, results))),
                 user.progress,
+                Keeper(self.request.outputs, privacy, pool.folder).stem if profiles else None,
             ).measure(self._cells(document, columns, models, pool.folder))
             document.complete = True
         return document

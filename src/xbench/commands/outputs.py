@@ -1,11 +1,12 @@
 """No file that a command writes may replace one that it reads."""
 
 import os
-from collections.abc import Iterable
 from pathlib import Path
 
+from xbench.commands import keeping
 from xbench.errors import UsageError
 from xbench.importers.sources import path_of
+from xbench.plan.options import Options
 from xbench.plan.request import Expressions, Models, Outputs, Request, Sources
 from xbench.plan.targets import Target
 from xbench.results import files
@@ -17,6 +18,7 @@ SNIFFED_BYTES = 1 << 16
 def check(request: Request, targets: list[Target]) -> None:
     """Call this before any of the user's code is run."""
     outputs, subject = request.outputs, request.subject
+    check_profile(request, request.options)
     if outputs.resume and outputs.save is None:
         raise UsageError("--resume needs --save FILE, the file to go on with")
     if outputs.save:
@@ -27,7 +29,8 @@ def check(request: Request, targets: list[Target]) -> None:
     refuse_to_replace(outputs, read + [target.python for target in targets if target.python])
     if outputs.save is not None:
         files.check_writable(outputs.save, "--save", may_exist=outputs.force or outputs.resume)
-    if not any(os.path.exists(path) for _, path in _written(outputs)):
+    keeping.refuse_if_in_use(outputs)
+    if not (outputs.keep or any(os.path.exists(path) for _, path in _written(outputs))):
         return
     for model in (path for path in read if path.lower().endswith(".onnx")):
         from xbench.importers.onnx.whole import external_files  # onnx is slow to import
@@ -38,7 +41,21 @@ def check(request: Request, targets: list[Target]) -> None:
     _refuse_what_code_may_read(outputs, codes)
 
 
-def refuse_to_replace(outputs: Outputs, read: Iterable[str]) -> None:
+def check_profile(request: Request, options: Options) -> None:
+    if not options.profile and request.outputs.keep is None:
+        return
+    option = "--profile" if options.profile else "--keep"
+    if not isinstance(request.subject, Models | Expressions):
+        raise UsageError(
+            f"{option} is for `xbench model` and `xbench expr`. For the kernel behind an "
+            "operator's time, use --explain"
+        )
+    if request.bisect:
+        raise UsageError(f"--bisect takes no {option}; add that to a run of the releases it finds")
+
+
+def refuse_to_replace(outputs: Outputs, read: list[str]) -> None:
+    keeping.check(outputs, read)
     for option, path in _written(outputs):
         files.check_distinct(path, option, read, "also an input of this run")
 

@@ -1,19 +1,21 @@
 """Measure a command's groups of cases, a window at a time."""
 
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import AbstractContextManager, closing
 from dataclasses import dataclass
+from pathlib import Path
 
 from xbench.errors import XbenchError
 from xbench.measure import budget, notes
 from xbench.measure.agreement import hold_against_baseline
 from xbench.measure.best import with_best_settings
-from xbench.measure.cells import Context, WindowGroup
+from xbench.measure.cells import Context, WindowCell, WindowGroup
 from xbench.measure.explain import explained
 from xbench.measure.outcome import results_of
+from xbench.measure.profiling import ProfilingWindow
 from xbench.measure.room import Room
 from xbench.measure.window import Window
-from xbench.results.document import Result
+from xbench.results.document import Profile, Result
 from xbench.runtime.lock import CoreLock
 from xbench.runtime.placement import CROWDED
 from xbench.runtime.pool import LiveTarget
@@ -29,6 +31,8 @@ class Scheduler:
     lock: CoreLock
     deliver: Callable[[list[Result]], None]  # takes each finished group
     progress: Callable[[float, int], None]
+    # If profilers are to run: it gives the start of the paths of a cell's files.
+    profile_stem: Callable[[WindowCell], AbstractContextManager[Path]] | None = None
 
     @property
     def _starts_slowly(self) -> bool:
@@ -40,10 +44,11 @@ class Scheduler:
         threads = max(live.threads if live.device == "cpu" else 0 for live in self.targets)
         cards = [live.card.uuid for live in self.targets if live.card]
         cores = len(cards) < len(self.targets)
+        kind = ProfilingWindow if self.profile_stem else Window
         while waiting:
             done = len(groups) - len(waiting)
             self.progress(done, len(groups))
-            with self.lock.turn(cards, cores), closing(Window(self.context, threads)) as window:
+            with self.lock.turn(cards, cores), closing(kind(self.context, threads)) as window:
                 self._look_around()
                 self._fill(window, waiting[:LOOKAHEAD])
                 del waiting[: len(window.groups)]
@@ -96,17 +101,29 @@ class Scheduler:
             if untimed and window.spent > CROWDED_SECONDS:
                 self.context.notice(CROWDED)
 
+        self._profiles: dict[WindowCell, Profile] = {}
         try:
             window.run(seconds, after_round)
+            if isinstance(window, ProfilingWindow):
+                self._profile(window)
             while undelivered:
                 results = self._results(window, undelivered[0], options.explain)
                 del undelivered[0]
                 self.deliver(results)
-        except KeyboardInterrupt:
+        except (KeyboardInterrupt, XbenchError):
             for group in undelivered:
                 if all(cell.rounds > 1 for cell in group.sound_cells):
                     self.deliver(self._results(window, group, explain=False))
             raise
+
+    def _profile(self, window: ProfilingWindow) -> None:
+        assert self.profile_stem
+        estimates = window.estimates()
+        for cell in (cell for group in window.groups for cell in group.cells):
+            with self.profile_stem(cell) as stem:  # a cell with no time may have a graph to keep
+                if cell in estimates:
+                    self._profiles[cell] = window.profile(cell, estimates[cell].time.value, stem)
+        window.close()
 
     def _results(self, window: Window, group: WindowGroup, explain: bool) -> list[Result]:
         results = results_of(group, window, self.context.options.best)
@@ -118,5 +135,7 @@ class Scheduler:
                     cell = cell.with_notes(cell.all_notes() + self._cautions[sampled.live])
                 if cell.time_ms and explain:
                     cell = explained(cell, sampled, self.context.options)
+                if self.context.options.profile:
+                    cell.profile = self._profiles.get(sampled)
                 result.cells[at] = cell
         return results

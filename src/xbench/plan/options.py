@@ -186,6 +186,13 @@ class Options:
         "Add kernels, rates, memory, crossovers and cliffs.",
         "Measurement",
     )
+    profile: bool = _option(
+        syntax.switch,
+        "off",
+        None,
+        "Say where the time goes: each runtime's own profile, module by module.",
+        "Measurement",
+    )
 
     given: frozenset[str] = frozenset()  # the names of those that the command line sets
 

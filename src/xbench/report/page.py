@@ -9,7 +9,16 @@ from jinja2 import Environment, StrictUndefined
 
 from xbench.analysis.grid import Grid, Row
 from xbench.analysis.machines import shown_grids
-from xbench.report import coverage, page_faults, plots, precision, summary, time_columns, words
+from xbench.report import (
+    coverage,
+    page_faults,
+    plots,
+    precision,
+    profile,
+    summary,
+    time_columns,
+    words,
+)
 from xbench.report.tables import build_report
 from xbench.report.text_table import Column, Report, Table, Text
 from xbench.results.document import Document
@@ -27,15 +36,15 @@ def page(document: Document) -> str:
     if document.parts:
         title += f" on {words.listed(list(document.parts))}"
     slow = precision.sentence(document, only_warning=True)
+    where = [text for each in profile.shown(found) for text in each.answer]
     environment = Environment(
         autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
     template = Path(__file__).with_name("page.html").read_text(encoding="utf-8")
     return environment.from_string(template).render(
         title=title,
-        answer=[*summary.sentences(document, True), *coverage.of_document(document), *slow],
+        answer=[*summary.sentences(document, True), *where, *coverage.of_document(document), *slow],
         charts=plots.charts(found, report),
-        colour=plots.colour,
         picture=lambda chart, panel: b64encode(plots.panel_picture(chart, panel)).decode(),
         heat_maps=[heat_map for grid in sweeps for heat_map in _heat_maps(grid, report)],
         shade=_shade,

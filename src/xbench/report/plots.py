@@ -4,7 +4,7 @@ import io
 import textwrap
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from itertools import accumulate, pairwise
@@ -21,7 +21,7 @@ from matplotlib.patches import Patch
 from xbench.analysis import totals
 from xbench.analysis.grid import Grid
 from xbench.analysis.machines import shown_grids
-from xbench.report import coverage, keys, page_faults, precision, time_columns, words
+from xbench.report import coverage, keys, page_faults, precision, profile, time_columns, words
 from xbench.report.tables import build_report
 from xbench.report.text_table import Report
 from xbench.results.document import Document
@@ -44,7 +44,7 @@ STYLE: Any = {
 LINES_WIDTH, BARS_WIDTH, LEAST_WIDTH = 3.9, 6.0, 7.0
 LINES_HEIGHT, TITLE_HEIGHT, TEXT_HEIGHT, LETTER_WIDTH = 2.9, 0.8, 0.2, 0.08
 LOG_FROM = 20  # the ratio of largest to smallest that needs a log scale
-MOST_PANELS, MOST_BARS, MOST_FOOTNOTES = 48, 120, 12
+MOST_PANELS, MOST_BARS, MOST_FOOTNOTES, MOST_PROFILES = 48, 120, 12, 12
 LEAST_BARS = 6  # in a panel: with fewer, one panel with longer labels reads better
 
 
@@ -61,6 +61,10 @@ class Chart(NamedTuple):
     legend: list[str]
     panels: list[Panel]
     width: float  # of each panel
+    colours: Sequence[int] = ()  # of the legend's entries, if those are not the first colours
+
+    def colour(self, entry: int) -> str:
+        return colour(self.colours[entry] if self.colours else entry)
 
     def rows(self) -> list[list[Panel]]:
         count = len(self.panels)
@@ -73,8 +77,9 @@ def colour(number: int) -> str:
 
 
 def charts(grids: list[Grid], report: Report) -> list[Chart]:
-    """One for each sweep, and one for the lists' totals. Times are marked as in the report."""
+    """One for each sweep and profile, and one for the lists' totals. Marks are the report's."""
     found = [_sweep(grid, report, "ms per run") for grid in grids if not grid.is_layers]
+    found += map(_profile, list(profile.shown(grids))[:MOST_PROFILES])
     lists = [grid for grid in grids if grid.is_layers]
     if totals.are_swept(lists):
         return [*found, _sweep(totals.as_rows(lists), report, "ms in total", log_lines=True)]
@@ -120,7 +125,7 @@ def figure_of(document: Document) -> Figure:
         slots = part.add_gridspec(len(own), len(chart.rows()[0]), height_ratios=own)
         for number, panel in enumerate(chart.panels):
             panel.draw(part.add_subplot(slots[number]))
-        patches = [Patch(color=colour(number)) for number in range(len(labels))]
+        patches = [Patch(color=chart.colour(number)) for number in range(len(labels))]
         part.legend(patches, labels, loc="outside lower center", ncols=across, frameon=False)
     figure.supxlabel(caption, x=0.01, ha="left", fontsize=7.5, color="#555555")
     return figure
@@ -274,6 +279,23 @@ def _draw_bars(axes: Axes, grid: Grid, marks: Marks) -> None:
                 status = measured.cell.status if measured else "absent"
                 axes.text(0.01, y, status, transform=edge, va="center", color=own, fontsize=7)
     _label_bars(axes, keys.labels(grid)[:MOST_BARS])
+
+
+def _profile(shown: profile.Shown) -> Chart:
+    """Each part with a bar for each column, in that column's colour."""
+    columns, labels = list(shown.split.cells), list(map(profile.label, shown.parts))
+    thickness = 0.8 / len(columns)
+
+    def draw(axes: Axes) -> None:
+        for number, column in enumerate(columns):
+            ys = [y - 0.4 + thickness * (number + 0.5) for y in range(len(labels))]
+            axes.barh(ys, [x.ms(column) for x in shown.parts], thickness, color=colour(column))
+        _label_bars(axes, labels)
+        _label_scale(axes.xaxis, "ms per run")
+
+    panel = Panel(_height(labels, 0.1 + 0.07 * len(columns)), draw)
+    titles = [shown.titles[column] for column in columns]
+    return Chart(shown.heading, titles, [panel], BARS_WIDTH, columns)
 
 
 def _stacks(lists: list[Grid], report: Report) -> Chart:

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
-from xbench.analysis import findings, machines, totals
+from xbench.analysis import findings, machines, parts, totals
 from xbench.analysis.compare import CellChange, RunComparison
 from xbench.analysis.grid import TARGET, grids, grouped, merged_order
 from xbench.report import page_faults
@@ -70,6 +70,37 @@ def case_records(results: list[Result], layers: list[Layer]) -> list[Record]:
         for result in results
         for listing, layer in listed.get(result.group, {"": {}}).items()
     ]
+
+
+def main_records(document: Document) -> list[Record]:
+    return part_records(document) if document.is_profiled else cell_records(document)
+
+
+def part_records(document: Document) -> list[Record]:
+    """One for each case, target and part. All that belongs to no module is one part."""
+    names, records = _param_names(document.cases, document.targets), []
+    rows = (row for grid in grids(document) for row in grid.rows)
+    for split in (split for row in rows for split in parts.splits(row, with_missing=True)):
+        for column, (result, cell, target) in split.cells.items():
+            for part in parts.with_one_other(split.parts):
+                assert cell.time_ms
+                fields: Record = {"part": part.name, "target": target.own_label}
+                fields["time_ms"] = part.ms(column)
+                fields["share"] = part.ms(column) / cell.time_ms.value
+                fields["kernels"] = "; ".join(part.kernels(column))
+                records.append(_record(result, names, target.params, fields))
+    return records
+
+
+def missing_profiles(document: Document, timed_only: bool = False) -> list[str]:
+    """Records of parts have no place for these reasons."""
+    said = []
+    for _, cell in document.cells() if document.is_profiled else ():
+        if cell.time_ms and (reason := parts.why_missing(cell)):
+            said.append(f"{cell.target} has no profile: {reason.removesuffix('.')}.")
+        elif not (cell.time_ms or timed_only):
+            said.append(f"{cell.target} has no time ({cell.status}): {'; '.join(cell.notes)}")
+    return list(dict.fromkeys(said))
 
 
 def cell_records(document: Document) -> list[Record]:

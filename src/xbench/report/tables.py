@@ -13,12 +13,14 @@ from xbench.report import (
     layers,
     page_faults,
     precision,
+    profile,
     remarks,
     setup,
     summary,
     time_columns,
     words,
 )
+from xbench.report.records import missing_profiles
 from xbench.report.text_table import Report, Table
 from xbench.results.document import Document, Measurement, Result
 
@@ -41,6 +43,10 @@ def build_report(document: Document, only_totals: bool = False) -> Report:
         report.closing += summary.family_tables(found, 1 if have_shared_target(document) else 2)
     report.remarks = coverage.of_document(document) + remarks.remarks(document)
     report.summary = summary.sentences(document, for_one_row=False)
+    for each in profile.shown(found) if document.is_profiled else ():
+        report.tables += profile.tables(each)
+        report.summary += each.answer
+    report.remarks += missing_profiles(document, timed_only=True)
     return report
 
 

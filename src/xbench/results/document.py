@@ -68,6 +68,25 @@ class Round(Struct, omit_defaults=True):
         return [ms for position, ms in enumerate(self.ms) if position not in self.dropped]
 
 
+class Call(NamedTuple):
+    """One operator that a module itself calls."""
+
+    module: str  # its path; the whole model's is empty
+    operator: str  # with the number of the call, such as "aten::relu#2"
+
+
+class Kernel(Struct, omit_defaults=True):
+    name: str
+    ms: Annotated[float, Meta(ge=0, lt=1e200)]  # under the profiler
+    calls: list[Call] = []  # that it computes, the main one first
+    kind: Literal["work", "layout", "overhead"] = "work"
+
+
+class Profile(Struct, omit_defaults=True):
+    kernels: list[Kernel] = []  # of one pass, in order
+    missing: str = ""  # why there are none
+
+
 class Cell(Struct, omit_defaults=True):
     target: str
     status: Status
@@ -87,6 +106,7 @@ class Cell(Struct, omit_defaults=True):
     fault_share: float = 0.0  # of its time, spent on page faults
     disturbed: bool = False  # other programs took a part of every sample
     costs_ms: dict[str, float] = {}  # paid once for a model: its export, load and compile
+    profile: Profile | None = None
 
     def __post_init__(self) -> None:
         if (self.status == "ok") != (self.time_ms is not None):
@@ -293,6 +313,7 @@ class Method(Struct):
     versus: str | None = None
     best: bool = False
     explain: bool = False
+    profile: bool = False
 
 
 class Document(Struct, kw_only=True):
@@ -326,6 +347,11 @@ class Document(Struct, kw_only=True):
     def cells(self) -> Iterator[tuple[Result, Cell]]:
         """In the sweep's order, which a resumed file's cases need not be in."""
         return ((r, cell) for group in self.groups().values() for r in group for cell in r.cells)
+
+    @property
+    def is_profiled(self) -> bool:
+        """Of joined files, any may be."""
+        return self.method.profile or any(cell.profile for _, cell in self.cells())
 
     def groups(self) -> dict[int, list[Result]]:
         ordered = sorted(self.cases, key=lambda result: result.group)

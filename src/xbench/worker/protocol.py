@@ -14,6 +14,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
 
 if TYPE_CHECKING:  # they need NumPy, which a worker imports only once its threads are set
+    from xbench.backends.base import Kernel
     from xbench.workloads.cases import Graph, ModelRow, TorchSource, Work
     from xbench.workloads.inputs import Input
 
@@ -136,6 +137,20 @@ class MeasureRounding(Request[None]):
 
     cell: int
     outputs_file: str
+
+
+@dataclass(frozen=True)
+class Profiled:
+    kernels: list[Kernel]  # of a typical pass
+
+
+@dataclass(frozen=True)
+class TakeProfile(Request[Profiled]):
+    """Run a started cell under its backend's profiler. It is not sampled afterwards."""
+
+    cell: int
+    ms: float  # its time
+    stem: str  # of the files that the profiler writes
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from xbench.backends.base import Backend, Settings, Unsupported
 from xbench.ops import OPERATORS, operator
-from xbench.worker import limits, system
+from xbench.worker import limits, profiler, system
 from xbench.worker.faults import failure
 from xbench.worker.protocol import (
     Alternatives,
@@ -29,11 +29,13 @@ from xbench.worker.protocol import (
     Sample,
     Samples,
     Start,
+    TakeProfile,
     TimeByEvents,
 )
 from xbench.worker.sampler import Sampler
 from xbench.worker.threads import Threads
 from xbench.workloads.base import Misuse, Wrong
+from xbench.workloads.compared import ComparedWorkload
 from xbench.workloads.kinds import alternatives, workload_of
 from xbench.workloads.model.base import ModelWorkload
 
@@ -69,6 +71,10 @@ class Session:
                 from xbench.workloads.model.quantise import quantise
 
                 return quantise(request)
+            if isinstance(request, TakeProfile):
+                workload = self._turn_to_cell(request.cell).workload
+                assert isinstance(workload, ComparedWorkload)
+                return profiler.profile(workload, request)
             return self._with_new_backend(request)
         except Misuse as error:
             return Failure("failed", str(error), is_misuse=True)

@@ -39,6 +39,12 @@ class ComparedWorkload(Workload):
         """The ones that are held against the baseline's."""
         return self.outputs(result)
 
+    def load_for_profile(self) -> Run:
+        return self.make_run(1)
+
+    def named_modules(self) -> dict[str, object]:
+        return {}
+
     def call(self, run: Run) -> tuple[int, Tensor]:
         def synced() -> Tensor:
             self.sync(result := run())

@@ -40,6 +40,10 @@ class GraphWorkload(ModelWorkload):
         cast = "" if dtype == "int8" else dtype  # which the graph already is
         return backend.onnx_model(graph.path, inputs, graph.dtypes, cast)
 
+    def load_for_profile(self) -> Run:
+        """Anew, as a runtime's profiler is switched on while it loads a model."""
+        return self.load()
+
     def arrays(self, result: Tensor) -> list[tuple[Array, str]]:
         nodes = walk(result, _parts)
         return [self._array(x.value) for x in nodes if x.is_leaf and x.value is not None]

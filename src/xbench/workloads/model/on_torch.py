@@ -102,5 +102,8 @@ class TorchWorkload(ModelWorkload):
         self.check_devices(map(self.backend.device_of, tensors_in(result)))
         return first_call_ns, result
 
+    def named_modules(self) -> dict[str, object]:
+        return dict(self._model.module.named_modules())
+
     def arrays(self, result: Tensor) -> list[tuple[Array, str]]:
         return arrays_in(result)

@@ -1,0 +1,234 @@
+"""The profiles of a row's cells, lined up as parts of the model with a time in each column."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from itertools import pairwise, takewhile
+
+from xbench.analysis.grid import Row, grouped
+from xbench.results.document import Call, Cell, Kernel, Measurement
+
+OTHER = "(other)"
+APART = {"layout": "(layout conversions)", "overhead": "(overhead)", "work": OTHER}
+LIKE = 0.5  # the share of their calls that like blocks have in common
+OUTLIER = 3  # a block that takes this many times as long as any like one is not folded with them
+
+Path = tuple[str, ...]
+Profiles = dict[int, list[Kernel]]  # by column
+
+
+@dataclass
+class Part:
+    name: str  # a module's path, an operator, or one of APART
+    count: int = 1  # of the like blocks that it sums
+    has_inner_parts: bool = False  # which its time leaves out
+    fused: list[str] = field(default_factory=list)  # other modules, whose work its time holds
+    times: dict[int, dict[str, float]] = field(default_factory=dict)  # by column, and by kernel
+
+    def add(self, column: int, kernel: str, ms: float) -> None:
+        own = self.times.setdefault(column, {})
+        own[kernel] = own.get(kernel, 0) + ms
+
+    def ms(self, column: int) -> float:
+        return sum(self.times.get(column, {}).values())
+
+    def kernels(self, column: int) -> list[str]:
+        """The longest first."""
+        own = self.times.get(column, {})
+        return sorted(filter(None, own), key=lambda name: -own[name])
+
+
+@dataclass
+class Split:
+    """Some columns of a row. The parts of each add up to its time."""
+
+    by_module: bool  # or else by operator
+    cells: dict[int, Measurement]
+    parts: list[Part]  # the longest first
+
+
+def why_missing(cell: Cell) -> str:
+    if cell.profile and any(kernel.ms for kernel in cell.profile.kernels):
+        return ""
+    return (cell.profile and cell.profile.missing) or "none was taken"
+
+
+def splits(row: Row, with_missing: bool = False) -> Iterator[Split]:
+    """The columns that know their modules, and then those that know only their operators.
+
+    `with_missing` adds the timed columns that have no profile, with all their time in OTHER.
+    """
+    timed = {at: own for at, own in enumerate(row.measurements) if own and own.cell.time_ms}
+    profiles = {
+        at: own.cell.profile.kernels
+        for at, own in timed.items()
+        if own.cell.profile and not why_missing(own.cell)
+    }
+    placed = {at: own for at, own in profiles.items() if any(x.module for x in _calls(own))}
+    yield from _split(placed, timed, by_module=True)
+    yield from _split({at: profiles[at] for at in profiles if at not in placed}, timed, False)
+    if with_missing:
+        yield from _split({at: [Kernel("", 1)] for at in timed if at not in profiles}, timed, False)
+
+
+def summed(name: str, parts: Iterable[Part]) -> Part:
+    total = Part(name)
+    for part in parts:
+        for column, times in part.times.items():
+            for kernel, ms in times.items():
+                total.add(column, kernel, ms)
+    return total
+
+
+def with_one_other(parts: list[Part]) -> list[Part]:
+    apart = [part for part in parts if part.name in APART.values()]
+    return [part for part in parts if part not in apart] + ([summed(OTHER, apart)] if apart else [])
+
+
+def parent_of(modules: Iterable[str]) -> str:
+    """The innermost module that is or holds each of these."""
+    levels = zip(*map(_path, modules), strict=False)
+    return ".".join(names[0] for names in takewhile(lambda names: len(set(names)) == 1, levels))
+
+
+def _calls(kernels: Iterable[Kernel]) -> list[Call]:
+    return [call for kernel in kernels for call in kernel.calls]
+
+
+def _operator(call: Call) -> str:
+    return call.operator.partition("#")[0]
+
+
+def _path(module: str) -> Path:
+    return tuple(module.split(".")) if module else ()
+
+
+def _split(profiles: Profiles, timed: dict[int, Measurement], by_module: bool) -> Iterator[Split]:
+    if not profiles:
+        return
+    fusions = _fusions(profiles)
+    if by_module:
+        part_of = _by_module(profiles, fusions)
+    else:
+        names = {x: "+".join(dict.fromkeys(map(_operator, own))) for x, own in fusions.items()}
+        named = {name: Part(name) for name in names.values()}
+        part_of = {call: named[name] for call, name in names.items()}
+    apart = {kind: Part(name) for kind, name in APART.items()}
+    parts: dict[int, Part] = {}
+    for column, kernels in profiles.items():
+        time = timed[column].cell.time_ms
+        assert time
+        scale = time.value / sum(kernel.ms for kernel in kernels)
+        for kernel in (kernel for kernel in kernels if kernel.ms):
+            part = part_of[kernel.calls[0]] if kernel.calls else apart[kernel.kind]
+            parts.setdefault(id(part), part).add(column, kernel.name, kernel.ms * scale)
+    ranked = sorted(parts.values(), key=lambda part: -max(map(part.ms, profiles)))
+    yield Split(by_module, {column: timed[column] for column in profiles}, ranked)
+
+
+def _fusions(profiles: Profiles) -> dict[Call, list[Call]]:
+    """For each call, the main calls of all that any column computes along with it.
+
+    Those share a part in every column, or one column would seem to do their work for nothing.
+    """
+    every = dict.fromkeys(call for kernels in profiles.values() for call in _calls(kernels))
+    together, absorbed = {call: [call] for call in every}, set()
+
+    def absorb(main: Call, call: Call) -> None:
+        absorbed.add(call)
+        if together[main] is not together[call]:
+            joined = together[main] + together[call]
+            together.update(dict.fromkeys(joined, joined))
+
+    norms = [
+        {x for x in _calls(own) if _operator(x) == "aten::batch_norm"} for own in profiles.values()
+    ]
+    for kernels in profiles.values():
+        mains = [kernel.calls[0] for kernel in kernels if kernel.calls]
+        has_kernel = set(mains)
+        for kernel in kernels:
+            for call in (call for call in kernel.calls if call not in has_kernel):
+                absorb(kernel.calls[0], call)
+        # A batch norm that another column lacks was folded into the product before it.
+        for before, call in pairwise(x for x in mains if not x.operator.startswith("Python")):
+            if 0 < sum(call in own for own in norms) < len(norms):
+                absorb(before, call)
+    return {x: [y for y in own if y not in absorbed] or own for x, own in together.items()}
+
+
+def _by_module(profiles: Profiles, fusions: dict[Call, list[Call]]) -> dict[Call, Part]:
+    opaque = _opaque(profiles)
+    homes: dict[Call, Path] = {}
+    for call, mains in fusions.items():
+        home = _path(parent_of(main.module for main in mains))
+        homes[call] = next((home[:n] for n in range(len(home)) if home[:n] in opaque), home)
+    folded = _folded(profiles, homes)
+    part_of: dict[Call, Part] = {}
+    rows = grouped(homes, lambda call: folded[homes[call]])
+    for name, calls in rows.items():
+        # Where a part holds all of a block, such as a convolution with its norm, it is that block.
+        parents = (parent_of([".".join(homes[call]), call.module]) for call in calls)
+        block = name[: min(len(_path(parent)) for parent in parents)]
+        if block and not any(x != name and x[: len(block)] == block for x in rows):
+            name = block
+        size = len(name)
+        outside = [x.module for x in calls if _path(x.module)[:size] != homes[x][:size]]
+        part = Part(".".join(name), count=len({homes[call][:size] for call in calls}))
+        part.has_inner_parts = any(x[:size] == name for x in rows if x != folded[homes[calls[0]]])
+        part.fused = sorted(set(outside))
+        part_of |= dict.fromkeys(calls, part)
+    return part_of
+
+
+def _opaque(profiles: Profiles) -> set[Path]:
+    """The modules that some column runs whole, as torch's fast path does a transformer's layer."""
+    found = set()
+    for kernels in profiles.values():
+        paths = {_path(call.module) for call in _calls(kernels)}
+        found |= paths - {path[:length] for path in paths for length in range(len(path))}
+    return found
+
+
+def _folded(profiles: Profiles, homes: dict[Call, Path]) -> dict[Path, Path]:
+    """Each path, with * for the index of like blocks."""
+    times: dict[Path, Counter[int]] = defaultdict(Counter)
+    for column, kernels in profiles.items():
+        for kernel in (kernel for kernel in kernels if kernel.calls):
+            times[homes[kernel.calls[0]]].update({column: kernel.ms})
+    folded = {path: path for path in homes.values()}
+    for depth in range(max(map(len, folded))):
+        by_parent: dict[Path, dict[str, list[Call]]] = defaultdict(lambda: defaultdict(list))
+        for call, path in homes.items():
+            if len(path) > depth and path[depth].isdigit():
+                by_parent[folded[path][:depth]][path[depth]].append(call)
+        for blocks in by_parent.values():
+            paths = {index: {homes[call] for call in calls} for index, calls in blocks.items()}
+            shapes = {
+                index: {(re.sub(r"\d+", "", x.module), _operator(x)) for x in calls}
+                for index, calls in blocks.items()
+            }
+            spent = {i: sum((times[x] for x in own), Counter[int]()) for i, own in paths.items()}
+            for index in _like_blocks(shapes, spent):
+                for path in paths[index]:
+                    folded[path] = (*folded[path][:depth], "*", *path[depth + 1 :])
+    return folded
+
+
+def _like_blocks(
+    shapes: dict[str, set[tuple[str, str]]], spent: dict[str, Counter[int]]
+) -> list[str]:
+    """The indices of the like siblings that take longest, if those are two or more."""
+    families = [
+        [index for index, other in shapes.items() if len(own & other) >= LIKE * len(own | other)]
+        for own in shapes.values()
+    ]
+    families = [own for own in families if len(own) > 1]
+    like = max(families, key=lambda own: sum(spent[index].total() for index in own), default=[])
+    for column in {column for index in like for column in spent[index]}:
+        *others, slowest = sorted(like, key=lambda index: spent[index][column])
+        if len(others) > 1 and spent[slowest][column] > OUTLIER * spent[others[-1]][column] > 0:
+            like = others
+    return like

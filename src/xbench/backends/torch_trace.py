@@ -1,0 +1,89 @@
+"""The kernels of each pass, from a trace of torch's profiler."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+from urllib.parse import unquote
+
+from xbench.backends.base import Kernel, Unsupported
+
+# Marking the modules costs more than Python itself does. So each pass is run twice: plain for the
+# overhead, and marked for the kernels.
+PLAIN, MARKED, MODULE = "plain pass", "marked pass", "module "
+ON_HOST, ON_DEVICE = ("cpu_op", "user_annotation"), ("kernel", "gpu_memcpy", "gpu_memset")
+BACKWARD = "autograd::engine::evaluate_function: "
+# Between its calls, a module that takes longer than this is at work in Python, and not dispatching.
+BUSY_MS, BUSY_MS_PER_CALL = 0.3, 0.05
+
+
+@dataclass
+class Span:
+    name: str
+    end_us: float
+    ms: float  # on the target's device, with that of its children
+    sequence: int | None = None  # autograd's number, which a backward step shares with its forward
+    children: list[Span] = field(default_factory=list)
+    wall_ms: float = 0
+
+
+def passes(events: list[dict[str, Any]], on_gpu: bool) -> Iterator[list[Kernel]]:
+    tops = _nested(events, on_gpu)
+    plains, markeds = ([x for x in tops if x.name == name] for name in (PLAIN, MARKED))
+    for plain, marked in zip(plains, markeds, strict=True):
+        if not marked.ms:
+            raise Unsupported("torch's profiler sees no kernel on this device")
+        kernels = list(_kernels(marked, "", {}))
+        busy_ms = sum(x.ms for x in _kernels(plain, "", {}) if x.name != "Python")
+        busy_ms += sum(x.ms for x in kernels if x.name == "Python")
+        name = "waiting for Python" if on_gpu else "Python"
+        yield [*kernels, Kernel(name, max(0, plain.wall_ms - busy_ms), kind="overhead")]
+
+
+def _nested(events: list[dict[str, Any]], on_gpu: bool) -> list[Span]:
+    device_ms: Counter[int] = Counter()  # by the host's event that launched the work
+    for event in events:
+        if event.get("cat") in ON_DEVICE:
+            device_ms[event["args"].get("External id")] += event["dur"] / 1e3
+    stack = [Span("", float("inf"), 0)]
+    on_host = (event for event in events if event.get("cat") in ON_HOST)
+    for event in sorted(on_host, key=lambda event: (event["ts"], -event["dur"])):
+        while stack[-1].end_us <= event["ts"] + event["dur"] / 2:
+            stack.pop()
+        facts, ms = event.get("args", {}), event["dur"] / 1e3
+        end_us, sequence = event["ts"] + event["dur"], facts.get("Sequence number")
+        span = Span(event["name"], end_us, 0 if on_gpu else ms, sequence, wall_ms=ms)
+        stack[-1].children.append(span)
+        stack.append(span)
+        for holder in stack if on_gpu else ():
+            holder.ms += device_ms[facts.get("External id", -1)]
+    return stack[0].children
+
+
+def _kernels(span: Span, module: str, recorded_in: dict[int | None, str]) -> Iterator[Kernel]:
+    """Its outermost operators. `recorded_in` gathers the module of each autograd number."""
+    for child in span.children:
+        if child.name.startswith(MODULE):
+            yield from _kernels(child, unquote(child.name.removeprefix(MODULE)), recorded_in)
+        elif child.name.startswith(BACKWARD):
+            forward = None if child.sequence is None else recorded_in.get(child.sequence)
+            yield Kernel(child.name.removeprefix(BACKWARD), child.ms, forward)
+        else:
+            recorded_in |= dict.fromkeys(_sequences(child), module)
+            if "::" in child.name:
+                yield Kernel(child.name, child.ms, module)
+            else:
+                yield from _kernels(child, module, recorded_in)
+    own_ms = span.ms - sum(child.ms for child in span.children)
+    if span.name.startswith(("## Call CompiledFxGraph", "triton_")):
+        yield Kernel("generated code", own_ms, module)
+    elif own_ms > BUSY_MS + BUSY_MS_PER_CALL * len(span.children):
+        yield Kernel("Python", own_ms, module)
+
+
+def _sequences(span: Span) -> Iterator[int | None]:
+    yield span.sequence
+    for child in span.children:
+        yield from _sequences(child)
