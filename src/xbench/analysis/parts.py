@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import pairwise, takewhile
@@ -14,19 +14,25 @@ from xbench.results.document import Call, Cell, Kernel, Measurement
 OTHER = "(other)"
 APART = {"layout": "(layout conversions)", "overhead": "(overhead)", "work": OTHER}
 LIKE = 0.5  # the share of their calls that like blocks have in common
+MAJORITY = 3  # like blocks fold if there are this many for each that * could be taken to mean
 OUTLIER = 3  # a block that takes this many times as long as any like one is not folded with them
 
 Path = tuple[str, ...]
 Profiles = dict[int, list[Kernel]]  # by column
 
 
-@dataclass
+@dataclass(eq=False)
 class Part:
     name: str  # a module's path, an operator, or one of APART
     count: int = 1  # of the like blocks that it sums
     has_inner_parts: bool = False  # which its time leaves out
-    fused: list[str] = field(default_factory=list)  # other modules, whose work its time holds
+    has_outer_calls: bool = False  # which a runtime fuses into its kernels
     times: dict[int, dict[str, float]] = field(default_factory=dict)  # by column, and by kernel
+
+    @property
+    def is_apart(self) -> bool:
+        """From every module."""
+        return self.name in APART.values()
 
     def add(self, column: int, kernel: str, ms: float) -> None:
         own = self.times.setdefault(column, {})
@@ -48,6 +54,9 @@ class Split:
     by_module: bool  # or else by operator
     cells: dict[int, Measurement]
     parts: list[Part]  # the longest first
+
+    def ms(self, column: int) -> float:
+        return sum(part.ms(column) for part in self.parts)
 
 
 def why_missing(cell: Cell) -> str:
@@ -84,7 +93,7 @@ def summed(name: str, parts: Iterable[Part]) -> Part:
 
 
 def with_one_other(parts: list[Part]) -> list[Part]:
-    apart = [part for part in parts if part.name in APART.values()]
+    apart = [part for part in parts if part.is_apart]
     return [part for part in parts if part not in apart] + ([summed(OTHER, apart)] if apart else [])
 
 
@@ -117,15 +126,15 @@ def _split(profiles: Profiles, timed: dict[int, Measurement], by_module: bool) -
         named = {name: Part(name) for name in names.values()}
         part_of = {call: named[name] for call, name in names.items()}
     apart = {kind: Part(name) for kind, name in APART.items()}
-    parts: dict[int, Part] = {}
     for column, kernels in profiles.items():
         time = timed[column].cell.time_ms
         assert time
         scale = time.value / sum(kernel.ms for kernel in kernels)
         for kernel in (kernel for kernel in kernels if kernel.ms):
             part = part_of[kernel.calls[0]] if kernel.calls else apart[kernel.kind]
-            parts.setdefault(id(part), part).add(column, kernel.name, kernel.ms * scale)
-    ranked = sorted(parts.values(), key=lambda part: -max(map(part.ms, profiles)))
+            part.add(column, kernel.name, kernel.ms * scale)
+    parts = [part for part in dict.fromkeys([*part_of.values(), *apart.values()]) if part.times]
+    ranked = sorted(parts, key=lambda part: -max(map(part.ms, profiles)))
     yield Split(by_module, {column: timed[column] for column in profiles}, ranked)
 
 
@@ -160,31 +169,31 @@ def _fusions(profiles: Profiles) -> dict[Call, list[Call]]:
 
 
 def _by_module(profiles: Profiles, fusions: dict[Call, list[Call]]) -> dict[Call, Part]:
-    opaque = _opaque(profiles)
-    homes: dict[Call, Path] = {}
+    whole = _run_whole(profiles)
+    homes: dict[Call, Path] = {}  # the module in whose part each call counts
     for call, mains in fusions.items():
         home = _path(parent_of(main.module for main in mains))
-        homes[call] = next((home[:n] for n in range(len(home)) if home[:n] in opaque), home)
+        homes[call] = next((home[:n] for n in range(len(home)) if home[:n] in whole), home)
     folded = _folded(profiles, homes)
-    part_of: dict[Call, Part] = {}
     rows = grouped(homes, lambda call: folded[homes[call]])
+    part_of: dict[Call, Part] = {}
     for name, calls in rows.items():
-        # Where a part holds all of a block, such as a convolution with its norm, it is that block.
-        parents = (parent_of([".".join(homes[call]), call.module]) for call in calls)
-        block = name[: min(len(_path(parent)) for parent in parents)]
-        if block and not any(x != name and x[: len(block)] == block for x in rows):
-            name = block
-        size = len(name)
-        outside = [x.module for x in calls if _path(x.module)[:size] != homes[x][:size]]
-        part = Part(".".join(name), count=len({homes[call][:size] for call in calls}))
-        part.has_inner_parts = any(x[:size] == name for x in rows if x != folded[homes[calls[0]]])
-        part.fused = sorted(set(outside))
+        # A part that holds all of a block, such as a convolution with its norm, is that block.
+        inside = {other[:n] for other in rows if other != name for n in range(len(other) + 1)}
+        depths = {len(_path(parent_of([".".join(homes[x]), x.module]))) for x in calls}
+        depth = min((n for n in depths if n and name[:n] not in inside), default=len(name))
+        part = Part(
+            ".".join(name[:depth]),
+            count=len({homes[call][:depth] for call in calls}),
+            has_inner_parts=name in inside,
+            has_outer_calls=min(depths) < depth,
+        )
         part_of |= dict.fromkeys(calls, part)
     return part_of
 
 
-def _opaque(profiles: Profiles) -> set[Path]:
-    """The modules that some column runs whole, as torch's fast path does a transformer's layer."""
+def _run_whole(profiles: Profiles) -> set[Path]:
+    """The modules within which some column sees no others, as on a transformer's fast path."""
     found = set()
     for kernels in profiles.values():
         paths = {_path(call.module) for call in _calls(kernels)}
@@ -192,43 +201,52 @@ def _opaque(profiles: Profiles) -> set[Path]:
     return found
 
 
+@dataclass(eq=False)
+class _Block:
+    """The children of a module that have one index."""
+
+    homes: set[Path] = field(default_factory=set)
+    shape: set[tuple[str, str]] = field(default_factory=set)  # its calls, without any number
+    inner: set[Path] = field(default_factory=set)  # its homes, from within it
+    ms: dict[int, float] = field(default_factory=lambda: defaultdict(float))  # by column
+
+
 def _folded(profiles: Profiles, homes: dict[Call, Path]) -> dict[Path, Path]:
-    """Each path, with * for the index of like blocks."""
-    times: dict[Path, Counter[int]] = defaultdict(Counter)
-    for column, kernels in profiles.items():
-        for kernel in (kernel for kernel in kernels if kernel.calls):
-            times[homes[kernel.calls[0]]].update({column: kernel.ms})
-    folded = {path: path for path in homes.values()}
+    """Each home, with * for the index of like blocks."""
+    times = grouped(
+        ((column, x) for column, kernels in profiles.items() for x in kernels if x.calls),
+        lambda each: each[1].calls[0],
+    )
+    folded = {home: home for home in homes.values()}
     for depth in range(max(map(len, folded))):
-        by_parent: dict[Path, dict[str, list[Call]]] = defaultdict(lambda: defaultdict(list))
-        for call, path in homes.items():
-            if len(path) > depth and path[depth].isdigit():
-                by_parent[folded[path][:depth]][path[depth]].append(call)
-        for blocks in by_parent.values():
-            paths = {index: {homes[call] for call in calls} for index, calls in blocks.items()}
-            shapes = {
-                index: {(re.sub(r"\d+", "", x.module), _operator(x)) for x in calls}
-                for index, calls in blocks.items()
-            }
-            spent = {i: sum((times[x] for x in own), Counter[int]()) for i, own in paths.items()}
-            for index in _like_blocks(shapes, spent):
-                for path in paths[index]:
-                    folded[path] = (*folded[path][:depth], "*", *path[depth + 1 :])
+        by_parent: dict[Path, dict[str, _Block]] = defaultdict(lambda: defaultdict(_Block))
+        for call, home in homes.items():
+            if len(home) > depth and home[depth].isdigit():
+                block = by_parent[folded[home][:depth]][home[depth]]
+                block.homes.add(home)
+                block.inner.add(home[depth + 1 :])
+                block.shape.add((re.sub(r"\d+", "", call.module), _operator(call)))
+                for column, kernel in times.get(call, ()):
+                    block.ms[column] += kernel.ms
+        for siblings in by_parent.values():
+            for block in _like_blocks(list(siblings.values())):
+                folded |= {x: (*folded[x][:depth], "*", *x[depth + 1 :]) for x in block.homes}
     return folded
 
 
-def _like_blocks(
-    shapes: dict[str, set[tuple[str, str]]], spent: dict[str, Counter[int]]
-) -> list[str]:
-    """The indices of the like siblings that take longest, if those are two or more."""
+def _like_blocks(siblings: list[_Block]) -> list[_Block]:
+    """Those for which * stands."""
     families = [
-        [index for index, other in shapes.items() if len(own & other) >= LIKE * len(own | other)]
-        for own in shapes.values()
+        [x for x in siblings if len(x.shape & own.shape) >= LIKE * len(x.shape | own.shape)]
+        for own in siblings
     ]
-    families = [own for own in families if len(own) > 1]
-    like = max(families, key=lambda own: sum(spent[index].total() for index in own), default=[])
-    for column in {column for index in like for column in spent[index]}:
-        *others, slowest = sorted(like, key=lambda index: spent[index][column])
-        if len(others) > 1 and spent[slowest][column] > OUTLIER * spent[others[-1]][column] > 0:
+    like = max(families, key=len)
+    # Others that have the same inner paths would seem to be counted in too.
+    confusable = [x for x in siblings if x not in like and x.inner & like[0].inner]
+    if len(like) < max(2, MAJORITY * len(confusable)):
+        return []
+    for column in sorted({column for block in like for column in block.ms}):
+        *others, slowest = sorted(like, key=lambda block: block.ms[column])
+        if len(others) > 1 and slowest.ms[column] > OUTLIER * others[-1].ms[column] > 0:
             like = others
     return like

@@ -36,7 +36,7 @@ def page(document: Document) -> str:
     if document.parts:
         title += f" on {words.listed(list(document.parts))}"
     slow = precision.sentence(document, only_warning=True)
-    where = [text for each in profile.shown(found) for text in each.answer]
+    where = [each.answer for each in profile.shown(found) if each.answer]
     environment = Environment(
         autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )

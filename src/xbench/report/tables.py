@@ -43,9 +43,10 @@ def build_report(document: Document, only_totals: bool = False) -> Report:
         report.closing += summary.family_tables(found, 1 if have_shared_target(document) else 2)
     report.remarks = coverage.of_document(document) + remarks.remarks(document)
     report.summary = summary.sentences(document, for_one_row=False)
-    for each in profile.shown(found) if document.is_profiled else ():
+    for each in profile.shown(found):
         report.tables += profile.tables(each)
-        report.summary += each.answer
+        if each.answer:
+            report.summary.append(each.answer)
     report.remarks += missing_profiles(document, timed_only=True)
     return report
 

@@ -51,5 +51,7 @@ def _typical(passes: list[list[Kernel]]) -> list[Kernel]:
     found = []
     for (kernel, _), own in times.items():
         in_each_pass = sorted(own + [0.0] * (len(passes) - len(own)))
-        found.append(replace(kernel, ms=max(0.0, in_each_pass[len(passes) // 4])))
+        ms = max(0.0, in_each_pass[len(passes) // 4])
+        if ms or len(own) == len(passes):  # a kernel too short to time still tells what was fused
+            found.append(replace(kernel, ms=ms))
     return found if any(kernel.ms for kernel in found) else []
