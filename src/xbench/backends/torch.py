@@ -200,6 +200,8 @@ class TorchBackend(Backend):
         marked = {} if self.settings.compile else task.modules  # a hook would be compiled in
         with torch.profiler.profile() as profiler:
             for _ in range(task.passes):
+                with torch.profiler.record_function(torch_trace.EMPTY):
+                    pass
                 for name, modules in ((torch_trace.PLAIN, {}), (torch_trace.MARKED, marked)):
                     task.restore()
                     with _marking(modules), torch.profiler.record_function(name):

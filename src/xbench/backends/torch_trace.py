@@ -11,8 +11,8 @@ from urllib.parse import unquote
 from xbench.backends.base import Kernel, Unsupported
 
 # Marking the modules costs more than Python itself does. So each pass is run twice: plain for the
-# overhead, and marked for the kernels.
-PLAIN, MARKED, MODULE = "plain pass", "marked pass", "module "
+# overhead, and marked for the kernels. An empty span shows what a span itself costs.
+EMPTY, PLAIN, MARKED, MODULE = "empty span", "plain pass", "marked pass", "module "
 ON_HOST, ON_DEVICE = ("cpu_op", "user_annotation"), ("kernel", "gpu_memcpy", "gpu_memset")
 BACKWARD = "autograd::engine::evaluate_function: "
 # Between its calls, a module that takes longer than this is at work in Python, and not dispatching.
@@ -31,15 +31,18 @@ class Span:
 
 def passes(events: list[dict[str, Any]], on_gpu: bool) -> Iterator[list[Kernel]]:
     tops = _nested(events, on_gpu)
-    plains, markeds = ([x for x in tops if x.name == name] for name in (PLAIN, MARKED))
-    for plain, marked in zip(plains, markeds, strict=True):
+    spans = ([top for top in tops if top.name == name] for name in (EMPTY, PLAIN, MARKED))
+    for empty, plain, marked in zip(*spans, strict=True):
         if not marked.ms:
             raise Unsupported("torch's profiler sees no kernel on this device")
         kernels = list(_kernels(marked, "", {}))
         busy_ms = sum(x.ms for x in _kernels(plain, "", {}) if x.name != "Python")
         busy_ms += sum(x.ms for x in kernels if x.name == "Python")
         name = "waiting for Python" if on_gpu else "Python"
-        yield [*kernels, Kernel(name, max(0, plain.wall_ms - busy_ms), kind="overhead")]
+        yield [
+            *kernels,
+            Kernel(name, max(0, plain.wall_ms - empty.wall_ms - busy_ms), kind="overhead"),
+        ]
 
 
 def _nested(events: list[dict[str, Any]], on_gpu: bool) -> list[Span]:

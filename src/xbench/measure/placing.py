@@ -146,6 +146,10 @@ def _covers(kernels: list[str], named: list[list[Node]], nodes: Iterable[Node]) 
             lacking = (x for later in named[at + 1 : at + 1 + LOOKAHEAD] for x in upstream(later))
             named[at] = [x for x in lacking if not INCIDENTAL.fullmatch(x.kind)][:1]
             owners |= dict.fromkeys(named[at], at)
+    # Or else it is the first step of a node that the runtime has split, such as a norm.
+    for at, (kernel, following) in enumerate(zip(kernels[1:], named[1:], strict=True)):
+        if not (named[at] or PRODUCT.search(kernel) or kernel in [x.kind for x in following]):
+            named[at] = following[:1]
     # Any other fusion, such as a norm with the addition before it.
     for at, (kernel, own) in enumerate(zip(kernels, named, strict=True)):
         if not PRODUCT.search(kernel) and kernel not in [node.kind for node in own]:

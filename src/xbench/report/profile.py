@@ -35,7 +35,7 @@ def shown(grids: list[Grid]) -> Iterator[Shown]:
             for split in parts.splits(row):
                 what = "time by module" if split.by_module else "time by operator"
                 heading = words.SEPARATOR.join(filter(None, [grid.title, case, what]))
-                answer = _answer(row, grid.titles, split, f"At {case}, " if case else "")
+                answer = _answer(row, grid.titles, split, f"For {case}, " if case else "")
                 yield Shown(heading, grid.titles, split, _largest(split), answer)
 
 
@@ -80,7 +80,7 @@ def tables(profile: Shown) -> list[Table]:
     ]
     titles = [Column(profile.titles[x], left=True) for x in profile.split.cells]
     found = [Table(profile.heading, columns, rows, [total], remarks)]
-    if profile.split.by_module:
+    if profile.split.by_module or len(titles) > 1:
         found.append(Table("The kernels of its largest parts", [PART, *titles], ran))
     return found
 
@@ -105,9 +105,11 @@ def _answer(row: Row, titles: list[str], split: Split, opening: str) -> str:
 
     def place(part: Part, slower: int) -> str:
         """With the kernel in which the slower column spends most of the part's time."""
-        text = f"{words.digits(abs(gains[part]), 2)} ms in {_name(part)}"
+        ms = words.digits(abs(gains[part]), 2)
+        if part.is_apart and part.name != parts.OTHER:
+            return f"{ms} ms in {part.name.strip('()')}"
         kernel = "".join(part.kernels(slower)[:1]).removeprefix("aten::")
-        return f"{text} ({kernel})" if split.by_module and not part.is_apart else text
+        return f"{ms} ms in {_name(part)}" + (f" ({kernel})" if split.by_module else "")
 
     named = ranked[:1] + [x for x in ranked[1:2] if gains[x] > max(NOTABLE * lead, noise)]
     text = (
