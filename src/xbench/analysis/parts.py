@@ -26,7 +26,7 @@ class Part:
     name: str  # a module's path, an operator, or one of APART
     count: int = 1  # of the like blocks that it sums
     has_inner_parts: bool = False  # which its time leaves out
-    has_outer_calls: bool = False  # which a runtime fuses into its kernels
+    has_outer_calls: bool = False  # of other modules, which a runtime fuses into its kernels
     times: dict[int, dict[str, float]] = field(default_factory=dict)  # by column, and by kernel
 
     @property
@@ -188,6 +188,8 @@ def _by_module(profiles: Profiles, fusions: dict[Call, list[Call]]) -> dict[Call
             has_inner_parts=name in inside,
             has_outer_calls=min(depths) < depth,
         )
+        if part.has_inner_parts and any(homes[x] != _path(x.module) for x in calls):
+            part.has_outer_calls = True
         part_of |= dict.fromkeys(calls, part)
     return part_of
 
@@ -242,7 +244,7 @@ def _like_blocks(siblings: list[_Block]) -> list[_Block]:
     ]
     like = max(families, key=len)
     # Others that have the same inner paths would seem to be counted in too.
-    confusable = [x for x in siblings if x not in like and x.inner & like[0].inner]
+    confusable = [x for x in siblings if x not in like and x.inner == like[0].inner]
     if len(like) < max(2, MAJORITY * len(confusable)):
         return []
     for column in sorted({column for block in like for column in block.ms}):

@@ -61,7 +61,7 @@ REFUSALS = {
     "assigned to the default CPU EP": "ONNX Runtime has no CUDA kernel for this op in this dtype",
 }
 # What ONNX Runtime adds to the name of a node, or of its output, to name the fused node.
-FUSED_SUFFIX = re.compile(r"(/\w+Fusion\w*/?)*(_quant)?((_bn|_mul)?_nchwc)?(_token_\d+)?$")
+FUSED_SUFFIX = re.compile(r"(_quant)?((_bn|_mul)?_nchwc)?(_token_\d+)?$")
 LAYOUT_NODES = ("ReorderInput", "ReorderOutput")
 _numbers = count()
 

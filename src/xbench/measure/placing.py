@@ -24,6 +24,7 @@ class Node:
     kind: str
     position: int
     inputs: list["Node"]
+    is_size: bool  # it is computed from the sizes of tensors alone
     call: Call | None = None
     readers: list["Node"] = field(default_factory=list)
 
@@ -40,21 +41,28 @@ class Numbering:
         return Call(module, f"{name}#{self._counts[module, name]}")
 
 
-def placed(profile: Profiled, graph_path: str | None, is_export: bool) -> list[Kernel]:
-    names = _read(graph_path, is_export) if graph_path else {}
-    working = [kernel for kernel in profile.kernels if kernel.kind == "work"]
-    named = [[names[name] for name in kernel.nodes if name in names] for kernel in working]
+def placed(profile: Profiled, graph_path: str | None) -> list[Kernel]:
+    names = _read(graph_path) if graph_path else {}
+    working = [kernel for kernel in profile.kernels if kernel.kind == "work" and kernel.nodes]
+    named = [[x for name in kernel.nodes if (x := _find(name, names))] for kernel in working]
     covers = iter(_covers([kernel.name for kernel in working], named, names.values()))
     numbering, found = Numbering(), []
     for kernel in profile.kernels:
-        calls = _calls(kernel.name, next(covers)) if kernel.kind == "work" else []
-        if kernel.module is not None:
+        calls = _calls(kernel.name, next(covers)) if kernel.kind == "work" and kernel.nodes else []
+        if kernel.kind == "work" and kernel.module is not None:
             calls = [numbering.call(kernel.module, kernel.name)]
         found.append(Kernel(kernel.name, float(f"{kernel.ms:.5g}"), calls, kernel.kind))
     return found
 
 
-def _read(path: str, is_export: bool) -> dict[str, Node]:
+def _find(name: str, names: dict[str, Node]) -> Node | None:
+    """Runtimes append the names of their passes, as in 'node_Conv_3/WithoutBiases'."""
+    while name and name not in names:
+        name = name.rpartition("/")[0]
+    return names.get(name)
+
+
+def _read(path: str) -> dict[str, Node]:
     """The nodes that depend on an input, by their names and by those of their outputs."""
     import onnx  # it is slow to import
 
@@ -63,17 +71,23 @@ def _read(path: str, is_export: bool) -> dict[str, Node]:
     made: dict[str, Node] = {}
     names: dict[str, Node] = {}
     calls: dict[object, Call] = {}
+    origins = list(map(_origin, graph.node))
+    parents = {x[: dot.start()] for x, _, _ in origins for dot in re.finditer(r"\.", x)}
     for position, proto in enumerate(graph.node):
         inputs = [made[name] for name in proto.input if name in made]
         if not inputs and fed.isdisjoint(proto.input):
             continue
-        node = names[proto.name] = Node(proto.op_type, position, inputs)
+        # Runtimes fold sizes into constants, so no kernel is fused along such an edge.
+        data = [] if proto.op_type in ("Shape", "Size") else [x for x in inputs if not x.is_size]
+        is_size = proto.op_type in ("Shape", "Size") or bool(inputs and not data)
+        node = names[proto.name] = Node(proto.op_type, position, data, is_size)
         made |= dict.fromkeys(proto.output, node)
         for source in inputs:
             source.readers.append(node)
-        module, operator, traced_as = _origin(proto)
-        if is_export:  # which holds the user's model as its attribute `call`
-            module = re.sub(r"^call(\.|$)", "", module)
+        module, operator, traced_as = origins[position]
+        if module and module not in parents:  # with no better record, such a module is one call
+            traced_as = traced_as or module
+        module = re.sub(r"^call(\.|$)", "", module)  # an export holds the model as `call`
         if "quantizelinear" not in proto.op_type.lower():
             key = traced_as or position
             node.call = calls[key] = calls.get(key) or numbering.call(module, operator)
@@ -140,16 +154,14 @@ def _covers(kernels: list[str], named: list[list[Node]], nodes: Iterable[Node]) 
     for at, (kernel, own) in enumerate(zip(kernels, named, strict=True)):
         if PRODUCT.search(kernel) and not any(PRODUCT.search(node.kind) for node in own):
             owners |= dict.fromkeys(upstream(own, through_products=False), at)
-    # A kernel with a name of the runtime's own making computes what a later one still lacks.
-    for at in reversed(range(len(kernels))):
-        if not named[at] and not INCIDENTAL.fullmatch(kernels[at]):
-            lacking = (x for later in named[at + 1 : at + 1 + LOOKAHEAD] for x in upstream(later))
+    # A kernel with a name of the runtime's own making computes a call that no kernel has yet.
+    for at in (at for at in reversed(range(len(kernels))) if not named[at]):
+        feeding = (x for later in named[at + 1 : at + 1 + LOOKAHEAD] for x in upstream(later))
+        taken = {node.call for node in owners}
+        if not INCIDENTAL.fullmatch(kernels[at]):
+            lacking = (x for x in feeding if x.call not in taken)
             named[at] = [x for x in lacking if not INCIDENTAL.fullmatch(x.kind)][:1]
             owners |= dict.fromkeys(named[at], at)
-    # Or else it is the first step of a node that the runtime has split, such as a norm.
-    for at, (kernel, following) in enumerate(zip(kernels[1:], named[1:], strict=True)):
-        if not (named[at] or PRODUCT.search(kernel) or kernel in [x.kind for x in following]):
-            named[at] = following[:1]
     # Any other fusion, such as a norm with the addition before it.
     for at, (kernel, own) in enumerate(zip(kernels, named, strict=True)):
         if not PRODUCT.search(kernel) and kernel not in [node.kind for node in own]:
@@ -161,7 +173,12 @@ def _covers(kernels: list[str], named: list[list[Node]], nodes: Iterable[Node]) 
             owners[node] = max(makers)
         if node in owners:
             covers[owners[node]].append(node)
-    return [covers[at] or own for at, own in enumerate(named)]
+    found = [covers[at] or own for at, own in enumerate(named)]
+    # Or else such a kernel prepares the next one's input, as the first step of a split norm does.
+    for at in reversed(range(len(kernels) - 1)):
+        if not (found[at] or PRODUCT.search(kernels[at])):
+            found[at] = named[at] = named[at + 1][:1]
+    return found
 
 
 def _calls(kernel: str, nodes: list[Node]) -> list[Call]:

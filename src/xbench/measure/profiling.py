@@ -50,6 +50,5 @@ class ProfilingWindow(Window):
         finally:
             self._processes.discard(cell)  # a profiler may leave it in any state
         model = cell.work.model if isinstance(cell.work, ModelWork) else None
-        if model and model.graph and cell.live.loaded.model_format == "onnx":
-            return Profile(placed(profiled, model.graph.path, is_export=bool(model.source)))
-        return Profile(placed(profiled, None, is_export=False))
+        graph = model.graph if model and cell.live.loaded.model_format == "onnx" else None
+        return Profile(placed(profiled, graph.path if graph else None))

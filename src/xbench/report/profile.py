@@ -15,7 +15,7 @@ LEAST_SHARE = 0.005  # of any column, for a row of its own
 NOTABLE = 0.1  # of a lead, for a second part to be named
 NOISE = 0.03  # of the winner's time: a smaller difference may not repeat
 PART = Column("part", is_key=True, left=True, is_label=True)
-FUSED = "+ With calls from outside it, which a runtime fuses into its kernels."
+FUSED = "+ With calls of other modules, which a runtime fuses into its kernels."
 
 
 @dataclass
@@ -80,7 +80,8 @@ def tables(profile: Shown) -> list[Table]:
     ]
     titles = [Column(profile.titles[x], left=True) for x in profile.split.cells]
     found = [Table(profile.heading, columns, rows, [total], remarks)]
-    if profile.split.by_module or len(titles) > 1:
+    work = (x for x in profile.split.parts if not x.is_apart)
+    if any(name.rstrip("_") != x.name for x in work for n in x.times for name in x.kernels(n)):
         found.append(Table("The kernels of its largest parts", [PART, *titles], ran))
     return found
 
