@@ -1,6 +1,7 @@
 """Charts drawn with matplotlib: as one picture for --plot, or panel by panel for the page."""
 
 import io
+import re
 import textwrap
 import warnings
 from collections import Counter
@@ -215,7 +216,12 @@ def _label_scale(scale: Axis, unit: str) -> None:
 
 
 def _bar_label(label: str) -> str:
-    return _wrapped(label, 36)
+    """A module's long path breaks at a dot."""
+    return _wrapped(re.sub(r"\S{37,}", _broken_at_dots, label), 36)
+
+
+def _broken_at_dots(path: re.Match[str]) -> str:
+    return " ".join(re.findall(r".{1,35}\.(?=[A-Za-z_])|.+", path[0]))
 
 
 def _height(labels: list[str], thickness: float) -> float:

@@ -67,12 +67,12 @@ def tables(profile: Shown) -> list[Table]:
     for column in profile.split.cells:
         whole = profile.split.ms(column)
         decimals = max(0, 3 - floor(log10(whole)))
-        columns += [Column(f"{profile.titles[column]} ms"), Column("share", attached=True)]
-        total += [Text(words.digits(whole), number=whole), Text()]
+        columns.append(Column(f"{profile.titles[column]} ms"))
+        total.append(Text(words.digits(whole), number=whole))
         for part, row in zip(profile.parts, rows, strict=True):
             ms = part.ms(column)
-            row.append(Text(f"{ms:.{decimals}f}" if ms else "-", number=ms))
-            row.append(Text(words.percent(ms / whole) if ms else "", number=ms))
+            share = words.percent(ms / whole).rjust(4)
+            row.append(Text(f"{ms:.{decimals}f}", share, ms) if ms else Text("-", number=0))
     remarks = [FUSED] if any(part.has_outer_calls for part in profile.parts) else []
     ran = [
         [Text(label(part)), *(Text(_kernels(part, column)) for column in profile.split.cells)]
