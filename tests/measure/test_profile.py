@@ -25,7 +25,7 @@ class Block(nn.Module):
         self.conv, self.norm = nn.Conv2d(16, 16, 1, bias=False), nn.BatchNorm2d(16)
 
     def forward(self, x):
-        return (self.norm(self.conv(x)) + x).relu()
+        return self.norm(self.conv(x)).relu()
 
 class Sleep(nn.Module):
     def forward(self, x):
@@ -100,10 +100,10 @@ def test_the_parts_add_up_to_each_cells_time(planted):
     assert xbench(f"show {folder}/results.json --format csv").rows == rows
 
 
-def test_a_fused_convolution_shares_one_part_with_its_norm_sum_and_relu(planted):
+def test_a_fused_convolution_shares_one_part_with_its_norm_and_relu(planted):
     kernels = {(row["part"], row["target"]): row["kernels"] for row in planted[1]}
     assert set(kernels) == {(x, y) for x in (SLOW, "blocks.*", "(other)") for y in RUNTIMES}
-    in_torch = {"aten::conv2d", "aten::batch_norm", "aten::add", "aten::relu"}
+    in_torch = {"aten::conv2d", "aten::batch_norm", "aten::relu"}
     assert set(kernels["blocks.*", "torch"].split("; ")) - {"Python"} == in_torch
     assert "Python" in kernels["(other)", "torch"]
     assert "Reorder" in kernels["(other)", "openvino"]

@@ -33,6 +33,8 @@ class Kernel:
     kind: Literal["work", "layout", "overhead"] = "work"
 
     def __post_init__(self) -> None:
+        if not all(isinstance(x, str) for x in (self.name, self.module or "", *self.nodes)):
+            raise TypeError(f"{self} needs text for its name, module and nodes")
         if self.kind not in ("work", "layout", "overhead") or not abs(self.ms) < float("inf"):
             raise ValueError(f"{self} needs a finite time, and a kind that exists")
 

@@ -8,8 +8,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from xbench.errors import UsageError, XbenchError
+from xbench.errors import UsageError
 from xbench.measure.cells import WindowCell
+from xbench.measure.profiling import CannotKeep
 from xbench.ops.case import Case
 from xbench.plan.request import Outputs
 from xbench.results import files
@@ -55,8 +56,8 @@ class Keeper:
                 try:
                     self._copy_graph(cell, scratch)
                     self._move(Path(scratch), Path(folder))
-                except OSError as error:
-                    raise XbenchError(f"--keep {folder}: {error.strerror}") from None
+                except (OSError, UsageError) as error:
+                    raise CannotKeep(f"cannot keep the files in {folder}: {error}") from None
 
     def _name(self, first: str, cell: WindowCell) -> str:
         """One that is safe in any file system, and that no other cell or graph has."""

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from pathlib import Path
 
+from xbench.errors import XbenchError
 from xbench.measure.cells import Context, RoundProcesses, WindowCell
 from xbench.measure.placing import placed
 from xbench.measure.window import Window
@@ -12,13 +13,19 @@ from xbench.worker.protocol import Profiled, TakeProfile
 from xbench.workloads.cases import ModelWork
 
 
+class CannotKeep(XbenchError):
+    """A profiler's files could not be kept. The window's times are still sound."""
+
+
 class _Processes(RoundProcesses):
     def profile(self, cell: WindowCell, request: TakeProfile) -> Profiled:
-        return self._holding(cell).ask(request)
-
-    def discard(self, cell: WindowCell) -> None:
-        if cell.process_key in self._holders:
-            self._end(cell.process_key)
+        try:
+            return self._holding(cell).ask(request)
+        except Fault as fault:
+            holder = self._holders.get(cell.process_key)
+            if holder and (fault.status == "failed" or not holder.process.alive):
+                self._end(cell.process_key)  # its other cells start again in a new one
+            raise
 
 
 class ProfilingWindow(Window):
@@ -47,8 +54,6 @@ class ProfilingWindow(Window):
         except Fault as fault:
             failed = "" if fault.status == "unsupported" else "its profiler failed: "
             return Profile(missing=failed + fault.note)
-        finally:
-            self._processes.discard(cell)  # a profiler may leave it in any state
         model = cell.work.model if isinstance(cell.work, ModelWork) else None
         graph = model.graph if model and cell.live.loaded.model_format == "onnx" else None
         return Profile(placed(profiled, graph.path if graph else None))

@@ -12,7 +12,7 @@ from xbench.measure.best import with_best_settings
 from xbench.measure.cells import Context, WindowCell, WindowGroup
 from xbench.measure.explain import explained
 from xbench.measure.outcome import results_of
-from xbench.measure.profiling import ProfilingWindow
+from xbench.measure.profiling import CannotKeep, ProfilingWindow
 from xbench.measure.room import Room
 from xbench.measure.window import Window
 from xbench.results.document import Profile, Result
@@ -110,7 +110,7 @@ class Scheduler:
                 results = self._results(window, undelivered[0], options.explain)
                 del undelivered[0]
                 self.deliver(results)
-        except (KeyboardInterrupt, XbenchError):
+        except (KeyboardInterrupt, CannotKeep):
             for group in undelivered:
                 if all(cell.rounds > 1 for cell in group.sound_cells):
                     self.deliver(self._results(window, group, explain=False))

@@ -45,7 +45,7 @@ def _typical(passes: list[list[Kernel]]) -> list[Kernel]:
     for kernels in passes:
         seen: Counter[Kernel] = Counter()
         for kernel in kernels:
-            same = Kernel(str(kernel.name), 0, kernel.module, tuple(kernel.nodes), kernel.kind)
+            same = replace(kernel, ms=0, nodes=tuple(kernel.nodes))
             seen[same] += 1
             times[same, seen[same]].append(float(kernel.ms))
     found = []

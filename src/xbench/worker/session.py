@@ -74,6 +74,7 @@ class Session:
             if isinstance(request, TakeProfile):
                 workload = self._turn_to_cell(request.cell).workload
                 assert isinstance(workload, ComparedWorkload)
+                del self._samplers[request.cell]  # the next cell's profile needs the memory
                 return profiler.profile(workload, request)
             return self._with_new_backend(request)
         except Misuse as error:
