@@ -46,6 +46,11 @@ def test_a_call_that_two_runtimes_fuse_differently_joins_both_kernels():
     assert lined_up(one, other) == {"block": [6, 7], "head": [1, 1]}
 
 
+def test_a_slow_module_keeps_its_name_where_a_runtime_fuses_it():
+    calls = ["conv conv#1", "slow tanh#1", "slow tanh#2"]
+    assert lined_up([*map(kernel, [1, 4, 4], calls)], [kernel(6, *calls)]) == {"slow": [9, 6]}
+
+
 def test_a_module_that_one_column_runs_whole_is_one_part():
     inner = [kernel(2, "layer.fc linear#1"), kernel(3, "layer.norm norm#1")]
     assert lined_up([kernel(4, "layer fast#1")], inner) == {"layer": [4, 5]}

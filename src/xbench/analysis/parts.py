@@ -15,7 +15,7 @@ OTHER = "(other)"
 APART = {"layout": "(layout conversions)", "overhead": "(overhead)", "work": OTHER}
 LIKE = 0.5  # the share of their calls that like blocks have in common
 MAJORITY = 3  # like blocks fold if there are this many for each that * could be taken to mean
-OUTLIER = 3  # a block that takes this many times as long as any like one is not folded with them
+OUTLIER = 3  # what takes this many times as long as its fellows keeps its own name
 
 Path = tuple[str, ...]
 Profiles = dict[int, list[Kernel]]  # by column
@@ -165,7 +165,29 @@ def _fusions(profiles: Profiles) -> dict[Call, list[Call]]:
         for before, call in pairwise(x for x in mains if not x.operator.startswith("Python")):
             if 0 < sum(call in own for own in norms) < len(norms):
                 absorb(before, call)
-    return {x: [y for y in own if y not in absorbed] or own for x, own in together.items()}
+    times = [_main_ms(kernels) for kernels in profiles.values()]
+    found: dict[Call, list[Call]] = {}
+    for calls in (calls for first, calls in together.items() if first == calls[0]):
+        mains = [call for call in calls if call not in absorbed] or calls
+        found |= dict.fromkeys(calls, _outweighing(calls, mains, times) or mains)
+    return found
+
+
+def _main_ms(kernels: list[Kernel]) -> dict[Call, float]:
+    times: dict[Call, float] = defaultdict(float)
+    for kernel in (kernel for kernel in kernels if kernel.calls):
+        times[kernel.calls[0]] += kernel.ms
+    return times
+
+
+def _outweighing(
+    calls: list[Call], mains: list[Call], times: list[dict[Call, float]]
+) -> list[Call]:
+    """A fused module's calls, if they take far longer than the main ones where they run apart."""
+    for own in grouped(calls, lambda call: call.module).values():
+        if any(sum(ms[x] for x in own) > OUTLIER * sum(ms[x] for x in mains) > 0 for ms in times):
+            return own
+    return []
 
 
 def _by_module(profiles: Profiles, fusions: dict[Call, list[Call]]) -> dict[Call, Part]:
@@ -215,10 +237,7 @@ class _Block:
 
 def _folded(profiles: Profiles, homes: dict[Call, Path]) -> dict[Path, Path]:
     """Each home, with * for the index of like blocks."""
-    times = grouped(
-        ((column, x) for column, kernels in profiles.items() for x in kernels if x.calls),
-        lambda each: each[1].calls[0],
-    )
+    times = {column: _main_ms(kernels) for column, kernels in profiles.items()}
     folded = {home: home for home in homes.values()}
     for depth in range(max(map(len, folded))):
         by_parent: dict[Path, dict[str, _Block]] = defaultdict(lambda: defaultdict(_Block))
@@ -228,8 +247,8 @@ def _folded(profiles: Profiles, homes: dict[Call, Path]) -> dict[Path, Path]:
                 block.homes.add(home)
                 block.inner.add(home[depth + 1 :])
                 block.shape.add((re.sub(r"\d+", "", call.module), _operator(call)))
-                for column, kernel in times.get(call, ()):
-                    block.ms[column] += kernel.ms
+                for column, ms in times.items():
+                    block.ms[column] += ms[call]
         for siblings in by_parent.values():
             for block in _like_blocks(list(siblings.values())):
                 folded |= {x: (*folded[x][:depth], "*", *x[depth + 1 :]) for x in block.homes}

@@ -16,7 +16,7 @@ EMPTY, PLAIN, MARKED, MODULE = "empty span", "plain pass", "marked pass", "modul
 ON_HOST, ON_DEVICE = ("cpu_op", "user_annotation"), ("kernel", "gpu_memcpy", "gpu_memset")
 BACKWARD = "autograd::engine::evaluate_function: "
 # Between its calls, a module that takes longer than this is at work in Python, and not dispatching.
-BUSY_MS, BUSY_MS_PER_CALL = 0.3, 0.05
+BUSY_MS, BUSY_MS_PER_CALL, BUSY_SHARE = 0.3, 0.05, 0.02
 
 
 @dataclass
@@ -35,7 +35,8 @@ def passes(events: list[dict[str, Any]], on_gpu: bool) -> Iterator[list[Kernel]]
     for empty, plain, marked in zip(*spans, strict=True):
         if not marked.ms:
             raise Unsupported("torch's profiler sees no kernel on this device")
-        kernels = list(_kernels(marked, "", {}))
+        least_ms = BUSY_SHARE * marked.ms
+        kernels = [x for x in _kernels(marked, "", {}) if x.name != "Python" or x.ms > least_ms]
         busy_ms = sum(x.ms for x in _kernels(plain, "", {}) if x.name != "Python")
         busy_ms += sum(x.ms for x in kernels if x.name == "Python")
         name = "waiting for Python" if on_gpu else "Python"
