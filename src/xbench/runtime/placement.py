@@ -43,7 +43,7 @@ def placed(
     """Until the block ends, xbench runs on its targets' cores, to watch and probe only those."""
     usual, allowed = default_threads(), machine.cores()
     unnamed = [without_home(t.label) for t in targets if "threads" not in t.settings]
-    earlier = [t for t in resumed.targets if t.label in unnamed] if resumed else []
+    earlier = [t for t in resumed.targets if t.own_label in unnamed] if resumed else []
     threads = max((int(t.settings["threads"]) for t in earlier), default=usual)
     cut = max((t.held_cores for t in earlier), default=0)
     free = None

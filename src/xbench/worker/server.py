@@ -7,6 +7,7 @@ import gc
 import os
 import shutil
 import signal
+import site
 import socket
 import sys
 from contextlib import suppress
@@ -65,6 +66,8 @@ def serve(descriptor: int) -> None:
 def _load(request: Load) -> tuple[type[Backend], Loaded]:
     threads.set_affinity(0, request.cores)  # before a framework counts them, or starts threads
     sys.path[:] = dict.fromkeys([*request.first_path, *sys.path, *request.last_path])
+    for folder in request.first_path:
+        site.addsitedir(folder)  # for the added packages' .pth files
     allocator = system.set_allocator(Settings(**request.settings).allocator)
     telemetry.switch_off()
     _import_numpy()
