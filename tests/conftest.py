@@ -26,6 +26,20 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+QUICK_TESTS = (
+    *("analysis/", "ops/", "plan/", "results/", "measure/test_simulated", "test_architecture"),
+    *("importers/test_lists", "importers/test_onednn", "commands/test_outputs", "cli/test_help"),
+    *("report/test_show", "report/test_caveats", "report/test_columns", "runtime/test_topology"),
+)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.nodeid.removeprefix("tests/").startswith(QUICK_TESTS):
+            item.add_marker("quick")
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not machine.may_have_gpu():
         pytest.skip("there is no NVIDIA GPU")

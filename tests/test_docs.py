@@ -27,7 +27,7 @@ def blocks(page, language):
 def commands_in(page):
     text = page.read_text().replace("\\\n", " ")
     code = "\n".join(re.findall(r"(?ms)^```sh\n(.*?)^```", text))
-    lines = re.findall(r"(?:\bxbench|scripts/run\.sh) ([^#>|\n]+)", code)
+    lines = re.findall(r"(?:\bxbench|scripts/run\.sh) ((?:'[^'\n]*'|[^#>|\n])+)", code)
     lines += [line for line in re.findall(r"`xbench ([^`]+)`", text) if "OPERATOR" not in line]
     return [re.sub(r"\$SLURM_ARRAY_TASK_ID|\$size|(?<!\S)\{\}", "4", line) for line in lines]
 

@@ -29,7 +29,8 @@ def test_torch_against_megengine_from_a_folder_that_holds_a_torch_py():
     for row in outcome.rows:
         assert 0 < float(row["low_ms"]) <= float(row["time_ms"]) <= float(row["high_ms"])
     targets = json.loads(Path("my été/é 1.json").read_text())["targets"]
-    assert {target["settings"]["threads"] for target in targets} == {default_threads()}
+    used = {target["settings"]["threads"] + target.get("held_cores", 0) for target in targets}
+    assert used == {default_threads()}
     assert targets[1]["numpy"].startswith("1.")
 
 

@@ -98,6 +98,7 @@ def world(tmp_path, monkeypatch):
     monkeypatch.setenv("XBENCH_CACHE_DIR", str(tmp_path / "cache"))
     monkeypatch.setattr(releases, "on_index", lambda *_: VERSIONS[1:-1])
     monkeypatch.setattr(bisection, "build", made.build)
+    monkeypatch.setattr(bisection, "common_python", lambda *_: None)
     monkeypatch.setattr(Job, "run", lambda job, user: made.run(job, user))
     made.factors["1.10.0"] = 2
     return made

@@ -25,8 +25,9 @@ def inputs():
     Path("layers.csv").write_text("channels,out_channels,resolution,kernel\n4,4,8,3\n")
     for name in ("model.py", "kernel.py"):
         Path(name).write_text("open('ran', 'w'); picture = 'cat.png'")
-    for name in ("weights.pt", "cat.png"):
+    for name in ("weights.pt", "cat.png", "model.safetensors"):
         Path(name).write_text("precious")
+    Path("config.json").write_text("{}")
     Path("link.csv").symlink_to("layers.csv")
     return {path: path.read_bytes() for path in Path().iterdir()}
 
@@ -41,6 +42,7 @@ def inputs():
         "run model.py --save weights.pt",
         "model model.py --save weights.pt",
         "model model.py --plot cat.png",
+        "run . --save model.safetensors",
         "expr 1 --save weights.pt",
         "dwconv -b kernel.py --save kernel.py",
     ],
@@ -103,6 +105,13 @@ def test_the_home_folder_and_a_password_in_an_address_are_not_saved(tmp_path, mo
     assert str(tmp_path) not in Path("a.json").read_text()
     assert [api.load("a.json")[0][name] for name in ("path", "folder")] == ["~/x", "~"]
     assert "s3cret" not in Privacy().text("--with pkg @ git+https://me:s3cret@example.org/pkg")
+    assert "s3cret" not in Privacy().text("--with pkg @ https://example.org/p.whl?token=s3cret")
+
+
+def test_a_masked_value_that_is_an_ordinary_word_changes_nothing_else():
+    targets = "numpy:env.CACHE_KEY=baseline,numpy:env.KIND=float32"
+    row, _ = xbench(f"{ADD} -b {targets} --format csv").rows
+    assert (row["verdict"], row["dtype"], row["other_dtype"]) == ("baseline", "float32", "float32")
 
 
 def test_resume_goes_on_with_the_allocator_of_the_file():

@@ -313,6 +313,13 @@ def test_rounding_is_measured_and_not_guessed(right, rival, wrong, inputs):
     assert statuses(outcome) == ["ok", "ok", "wrong"]
 
 
+def test_a_result_that_hangs_on_rounding_does_not_pass_for_checked():
+    outcome = timed(
+        "(x * 1e9).astype(int)", "np.zeros(len(x), int)", options="-b numpy --input x=1K"
+    )
+    assert noted(outcome, UNCHECKED) == [False, True]
+
+
 def test_rounding_is_measured_on_jax_which_has_its_inputs_compiled_in():
     outcome = timed("xp.linalg.inv(x) @ x", options="-b jax,torch --input x=256x256")
     assert (statuses(outcome), noted(outcome, UNCHECKED)) == (["ok"] * 2, [False] * 2)
@@ -334,21 +341,28 @@ def test_only_the_indices_of_tied_values_may_differ():
     assert "first at [0]" in difference(outputs([1, 5, 2, 4]), outputs([5, 1, 2, 4]))
 
 
-@pytest.mark.parametrize("target", ["numpy", "jax"])
+@pytest.mark.parametrize("target", ["numpy", "jax", "torch:compile=on"])
 def test_an_iterator_is_drained_inside_the_timer(target):
-    codes = ["[x + 1, x + 2]", "(x + n for n in (1, 2))", "(x + 1, map(lambda n: x + n, [2]))"]
+    codes = [
+        "[x + 1, x + 2]",
+        "(x + n for n in (1, 2))",
+        "{0: x + 1, 1: map(lambda n: x + n, [2])}",
+    ]
     outcome = timed(*codes, options=f"-b {target} --input x=8")
     assert (statuses(outcome), noted(outcome, UNCHECKED)) == (["ok"] * 3, [False] * 3)
 
 
 def test_a_generators_time_is_that_of_its_work():
-    [row] = timed("map(time.sleep, [0.004, 0.004])", options="-b numpy -s 'import time'").rows
+    [row] = timed("0, map(time.sleep, [0.004, 0.004])", options="-b numpy -s 'import time'").rows
     assert float(row["time_ms"]) >= 8  # a sleep is never shorter
 
 
 def test_nested_values_that_the_code_changes_are_put_back():
-    setup = "-s 'data = [3, 1, 2]; d = dict(a=[np.zeros(2)])'"
-    codes = ["assert data[0] == 3; data.sort()", "assert not d['a'][0].any(); d['a'][0] += 1"]
+    setup = "-s 'data = [3, 1, 2]; d = dict(a=[np.zeros(2)], b={1})'"
+    codes = [
+        "assert data[0] == 3; data.sort()",
+        "assert not d['a'][0].any(); d['a'][0] += 1; d['b'].pop()",
+    ]
     outcome = timed(*codes, options=f"-b numpy {setup} --no-check")
     assert (statuses(outcome), noted(outcome, "put back")) == (["ok"] * 2, [True] * 2)
 
@@ -402,7 +416,7 @@ def test_a_setting_that_the_code_changes_is_told():
 
 
 def test_numpy_has_the_headings_threads_on_any_backend():
-    code = "from xbench.backends import blas; assert blas.threads() == 2; np.ones(1)"
+    code = "from xbench.backends import blas; assert blas.threads() == 2; 1"
     assert statuses(timed(code, options="-b torch:threads=2")) == ["ok"]
 
 

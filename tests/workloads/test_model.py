@@ -427,3 +427,29 @@ def test_a_cpu_without_16_bit_instructions_is_told_once(flags, is_told, monkeypa
     monkeypatch.setattr("xbench.runtime.instructions.CPU_INFO", Path("cpuinfo"))
     outcome = xbench(f"expr x+x --input x=4 --dtype float32,float16 -b numpy,numpy {QUICK}")
     assert outcome.text.count("no instructions") == is_told
+
+
+def test_two_files_each_get_their_own_module_of_one_name():
+    for folder, kernel in (("old", 3), ("new", 5)):
+        Path(folder).mkdir()
+        Path(folder, "sizes.py").write_text(f"KERNEL = {kernel}")
+        Path(folder, "net.py").write_text(
+            "import torch, sizes\n"
+            "def build(): return torch.nn.Conv2d(2, 4, sizes.KERNEL), torch.ones(1, 2, 8, 8)"
+        )
+    assert [row["kernel"] for row in listed("run old/net.py new/net.py")] == ["3", "5"]
+
+
+def test_an_imported_model_is_in_eval_mode_and_rows_do_not_share_its_tensors():
+    Path("lib.py").write_text(
+        "import torch\n"
+        "X, net, sizes = torch.ones(1, 4), torch.nn.Dropout(), set()\n"
+        "def predict(x):\n"
+        "    open(f'{len(x)} {net.training} {__import__(\"os\").getpid()}', 'w')\n"
+        "    return net(x)\n"
+    )
+    Path("net.py").write_text("import lib\ndef build(): return lambda x: lib.predict(x), lib.X")
+    assert timed("net.py -b torch --batch 1,8").code == 0
+    calls = [path.name.split() for path in Path().glob("* *")]
+    assert {(batch, training) for batch, training, _ in calls} == {("1", "False"), ("8", "False")}
+    assert len({pid for *_, pid in calls}) == len(calls)

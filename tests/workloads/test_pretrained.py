@@ -48,7 +48,7 @@ def saved(tmp_path_factory):
 def test_an_encoder_is_swept_exported_and_checked(saved):
     command = f"model hf:{saved}/encoder --batch 2 --dim sequence=8,64 {QUICK} --save a.json"
     outcome = xbench(f"{command} --format csv")
-    assert outcome.column("status") == ["ok", "ok", "failed", "unsupported"]
+    assert outcome.column("status") == ["ok", "ok", "failed", "failed"]
     assert UNCHECKED not in outcome.text and "32 positions" in outcome.rows[2]["note"]
     document = files.read("a.json")
     assert list(document.targets[0].packages) == ["transformers"]

@@ -258,7 +258,7 @@ def _ends(job: Job) -> list[str]:
             f"--bisect needs two releases of one framework, such as {EXAMPLE}, "
             "and one value each of --threads, --device and --layout"
         )
-    alike = replace(other, version=one.version, label=one.label) == one
+    alike = replace(other, version=one.version, label=one.label, labelled=one.labelled) == one
     if not alike or job.columns[0].params != job.columns[1].params:
         raise UsageError("--bisect: the targets differ in more than the release; set both alike")
     if not all(t.label.startswith(f"{t.backend}=={t.version}") for t in job.targets):

@@ -10,13 +10,13 @@ from xbench.runtime.connection import Fault
 from xbench.runtime.pool import LiveTarget, WorkerPool
 from xbench.runtime.processes import Process
 from xbench.worker.protocol import Build, Built, Record, Recording, Reply, Request
-from xbench.workloads.cases import ModelRow, TorchSource
+from xbench.workloads.cases import ModelRow, PythonModel, TorchSource
 
 COPIES = 3  # of a model's weights and inputs, that building and exporting it hold at once
 
 
 class Builder:
-    """It starts at its first request. One process serves them all, as the imports are slow."""
+    """It starts at its first request. Its process holds the model that was built last."""
 
     def __init__(self, pool: WorkerPool, target: Target, user: User, timeout: float) -> None:
         self._pool, self._target, self._user, self._timeout = pool, target, user, timeout
@@ -34,6 +34,8 @@ class Builder:
             return self._process.ask(request)
 
     def build(self, source: TorchSource, row: ModelRow, weights_file: str = "") -> Built:
+        if isinstance(source, PythonModel):  # the modules that an earlier build imported have state
+            self.close()
         request = Build(source, row, machine.free_memory() // COPIES, weights_file)
         return self.ask(request, f"Building {source.name}")
 
@@ -49,6 +51,7 @@ class Builder:
     def close(self) -> None:
         if self._process:
             self._process.close()
+            self._process = None
 
 
 def building_target(targets: list[Target], requirements: tuple[str, ...], exports: bool) -> Target:

@@ -25,7 +25,7 @@ from xbench.plan.sweeps import Source, Sweep
 from xbench.plan.targets import plan_targets
 from xbench.report.records import FIELDS
 from xbench.runtime import machine
-from xbench.workloads.cases import ModelRow, PythonModel
+from xbench.workloads.cases import HubModel, ModelRow, PythonModel
 
 
 def job_of(request: Request, user: User) -> Job:
@@ -83,6 +83,7 @@ def _read(request: Request, sources: Sources, user: User) -> Source:
     options, targets = request.options, plan_targets(request.options, catalogue())
     outputs.check(request, targets)
     models = {name: model for name in sources.names if (model := find_model(name))}
+    _refuse_to_replace_folders(request, models.values())
     requirements = _requirements(request, models.values())
     targets = [x.target for x in _with_packages(plain_columns(targets), requirements)]
     target = building_target(targets, requirements, exports=False)
@@ -91,6 +92,12 @@ def _read(request: Request, sources: Sources, user: User) -> Source:
         closing(Builder(pool, target, user, options.timeout)) as builder,
     ):
         return read_sources(sources, models, catalogue(), builder.record)
+
+
+def _refuse_to_replace_folders(request: Request, models: Iterable[NamedModel]) -> None:
+    for model in models:
+        if isinstance(model, HubModel):
+            outputs.refuse_to_replace(request.outputs, hub.files_of(model))
 
 
 def _requirements(request: Request, models: Iterable[NamedModel]) -> tuple[str, ...]:
@@ -108,6 +115,7 @@ def _models_job(request: Request, asked: Models) -> Job:
 
     listed = list(map(_model, asked.names))
     models = list({model.name: model for model in listed}.values())
+    _refuse_to_replace_folders(request, models)
     sources = [model for model in models if not isinstance(model, OnnxModel)]
     graphs = [OnnxFile(model.path, model.name) for model in models if isinstance(model, OnnxModel)]
     if asked.inputs and not graphs:

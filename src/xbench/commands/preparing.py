@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from xbench.commands.builder import Builder, as_error, building_target, too_large
 from xbench.commands.workers import User
+from xbench.importers import hub
 from xbench.importers.models import check_dims
 from xbench.ops.case import by
 from xbench.ops.dtypes import ITEM_BYTES
@@ -103,7 +104,8 @@ def _built(
 
     A row that cannot be built costs only its own cells, unless none can be.
     """
-    prepared, faults = Prepared(files=[source.path]), []
+    files = [source.path] if isinstance(source, PythonModel) else hub.files_of(source)
+    prepared, faults = Prepared(files=files), []
     runtimes = [live for live in runners if live.loaded.model_format == "onnx"]
     opset = min(filter(None, (live.loaded.newest_opset for live in runtimes)), default=None)
     # torch's workers build it again, and a build() may draw other weights each time.
@@ -123,7 +125,7 @@ def _built(
         except Fault as fault:
             faults.append(fault)
             cause = fault.note.splitlines()[-1]
-            prepared.rows[row] = replace(model, no_graph=f"it could not be built: {cause}")
+            prepared.rows[row] = replace(model, build_error=f"it could not be built: {cause}")
             continue
         check_dims(dict(row.dims), built.axes + other_axes, source.name)
         prepared.take_in(row, built)

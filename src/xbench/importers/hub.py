@@ -33,6 +33,11 @@ def hub_model(name: str) -> HubModel:
     return HubModel(name, os.path.abspath(f"{folder}/config.json"), revision, tuple(packages))
 
 
+def files_of(model: HubModel) -> list[str]:
+    folder = Path(model.path).parent
+    return [str(path) for pattern in WANTED for path in sorted(folder.glob(pattern))]
+
+
 def onnx_file(name: str) -> tuple[str, str]:
     """The path of a repository's ONNX file, with its external weights beside it; its revision."""
     from xbench.importers.onnx.whole import external_files  # onnx is slow to import
@@ -124,7 +129,8 @@ def _refuse_code_and_pickles(name: str, folder: Path, config: dict[str, Any]) ->
             raise UsageError(f"{name} needs a kernel from the hub, and xbench runs no such code")
     files = [config.get("transformers_weights", "model.safetensors")]
     if (index := folder / "model.safetensors.index.json").exists():
-        files = list(_read(name, index).get("weight_map", {}).values())
+        shards = _read(name, index).get("weight_map")
+        files = list(shards.values()) if isinstance(shards, dict) else [None]
     if not all(str(file).endswith(".safetensors") and (folder / file).is_file() for file in files):
         raise UsageError(
             f"{name} has no weights in safetensors, and xbench loads no pickle, as that can run "

@@ -9,7 +9,7 @@ from xbench.ops.dtypes import EPSILON
 from xbench.runtime.connection import Fault
 from xbench.workloads.cases import ExpressionRow
 from xbench.workloads.outputs import Outputs
-from xbench.workloads.tolerance import difference, distance
+from xbench.workloads.tolerance import difference, distance, hangs_on_rounding
 
 VIEW = "its result is a view, so it moves no data, while another column makes a copy"
 UNCHECKED = "so it is timed unchecked"
@@ -57,7 +57,11 @@ def _judge(cell: WindowCell, ours: Outputs, baseline: WindowCell, window: Window
         return
     if found and isinstance(cell.row, ExpressionRow) and not theirs.rounding:
         window.measure_rounding(baseline)
-        found = difference(ours, Outputs.load(baseline.outputs_file))
+        theirs = Outputs.load(baseline.outputs_file)
+        found = difference(ours, theirs)
+    if found and hangs_on_rounding(theirs):
+        cell.notes.append(f"rounding alone changes much of the result of {label}, {UNCHECKED}")
+        return
     if ours.source != theirs.source or (ours.drift > LOOSE_DRIFT and not found):
         if how_far := _how_far(ours, theirs):
             cell.notes.append(f"its outputs differ from those of {label} {how_far}")

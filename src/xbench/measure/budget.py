@@ -31,7 +31,9 @@ def window_seconds(max_time: float | None, ratios: Sequence[int], slow_start: bo
     budget = sum(group_seconds(max_time, count) for count in ratios)
     if max_time:
         return budget
-    budget += min(budget, DOUBLED_SECONDS) + SLOW_START_SECONDS * slow_start
+    budget += min(budget, DOUBLED_SECONDS)
+    if slow_start:
+        budget += SLOW_START_SECONDS
     return max(SHORTEST_BUDGET, budget)
 
 

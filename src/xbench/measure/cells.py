@@ -92,7 +92,7 @@ class WindowCell:
     @property
     def process_key(self) -> object:
         """Cells with the same key share a fresh process."""
-        shares = kinds.shares_process(self.row) and not self.shared_fault
+        shares = kinds.shares_process(self.work) and not self.shared_fault
         return (self.column.label, *sorted(self.changes.items())) if shares else self
 
 
@@ -155,7 +155,9 @@ class RoundProcesses:
         """The cells that can be held together. Those that have a process already come first."""
         batches: dict[object, list[WindowCell]] = {}
         for cell in sorted(cells, key=lambda cell: cell.process_key not in self._holders):
-            batches.setdefault(cell.live.exclusive_card and cell.process_key, []).append(cell)
+            # A card in exclusive mode takes one process at a time. All other cells go together.
+            batch = cell.process_key if cell.live.exclusive_card else None
+            batches.setdefault(batch, []).append(cell)
         return list(batches.values())
 
     def start(self, cell: WindowCell) -> None:

@@ -3,7 +3,7 @@
 from xbench.ops import operator
 from xbench.ops.case import Case
 from xbench.results.document import Display, Result
-from xbench.workloads.cases import ExpressionRow, ExpressionWork, Row, Work
+from xbench.workloads.cases import ExpressionRow, ExpressionWork, ModelWork, PythonModel, Row, Work
 
 
 def bare_result(group: int, row: Row) -> Result:
@@ -14,9 +14,11 @@ def bare_result(group: int, row: Row) -> Result:
     return Result(group, row.operator, definition.written(row), [], row.implied, display=display)
 
 
-def shares_process(row: Row) -> bool:
-    """With the other cells of its column. An expression's set-up may change anything in one."""
-    return not isinstance(row, ExpressionRow)
+def shares_process(work: Work) -> bool:
+    """With the other cells of its column. A user's code may change anything in its process."""
+    if isinstance(work, ModelWork):
+        return not isinstance(work.model.source, PythonModel)
+    return isinstance(work, Case)
 
 
 def needed_bytes(work: Work, on_card: bool) -> int:

@@ -12,6 +12,7 @@ from xbench.ops.case import Case
 from xbench.runtime import machine
 from xbench.runtime.connection import Fault
 from xbench.runtime.pool import LiveTarget
+from xbench.workloads.cases import ModelWork
 
 CONTEXT_BYTES = 500e6  # what a process takes on a card before any tensor
 WINDOW_SHARE, WINDOW_HOST_BYTES = 0.25, 2 << 30  # frameworks need room for their workspaces
@@ -44,6 +45,8 @@ class Room:
             row, card = cell.row, cell.live.card
             if isinstance(row, Case) and (reason := operator(row.operator).undefined(row)):
                 cell.fault = Fault("unsupported", reason)
+            if isinstance(cell.work, ModelWork) and cell.work.model.build_error:
+                cell.fault = Fault("failed", cell.work.model.build_error)
             for place in needs.keys() & {HOST, card.uuid if card else HOST}:
                 if needs[place] > self.free[place]:
                     cell.fault = Fault(
@@ -64,6 +67,6 @@ class Room:
                 needs[live.card.uuid] += (
                     kinds.needed_bytes(cell.work, on_card=True) + copies_to_cycle
                 )
-                if not kinds.shares_process(cell.row):
+                if not kinds.shares_process(cell.work):
                     needs[live.card.uuid] += int(CONTEXT_BYTES)
         return needs

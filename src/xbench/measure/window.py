@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from itertools import chain, count
 from random import Random
+from typing import NamedTuple
 
 from xbench.analysis import estimator, stats
 from xbench.analysis.estimator import CONFIRMING, UNDISTURBED, Estimate
@@ -14,6 +15,15 @@ from xbench.worker.protocol import Samples
 Comparison = list[WindowCell]  # a baseline, and then the cells that are set against it
 
 PIECES_TO_JUDGE = 12  # samples, before a cell's pieces are believed to stall
+
+
+class _Made(NamedTuple):
+    """A visit, before it is known how much of it other programs took."""
+
+    cell: WindowCell
+    turn: int
+    samples: Samples
+    seconds: float
 
 
 class Window:
@@ -110,16 +120,16 @@ class Window:
 
     def _take_turns(self, turns: list[Comparison], round_: int, seconds: float) -> None:
         neighbours = self._host.watch_neighbours(self._processes.pids)
-        made: list[tuple[WindowCell, int, Samples, float]] = []
+        made: list[_Made] = []
         while any(cell.fault is None for cell in chain(*turns)):
             for cells in self._random.sample(turns, len(turns)):
                 turn = next(self._turns)
                 for cell in self._random.sample(cells, len(cells)):
                     began = self.spent
                     if samples := self._visit(cell, seconds):
-                        made.append((cell, turn, samples, max(self.spent - began, 1e-6)))
+                        made.append(_Made(cell, turn, samples, max(self.spent - began, 1e-6)))
                     self.speed.read(samples.busy_cores if samples else 0)
-            if neighbours.can_tell() or all(each[2].waited <= UNDISTURBED for each in made):
+            if neighbours.can_tell() or all(x.samples.waited <= UNDISTURBED for x in made):
                 break
         # A framework's threads also wait for each other, which is part of its time. So a visit
         # lost at most what other programs took.

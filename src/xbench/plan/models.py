@@ -13,7 +13,7 @@ from xbench.plan.request import Models, refuse_taken
 from xbench.plan.targets import Catalogue, Target, plan_targets
 from xbench.workloads.cases import ModelRow
 
-TAKEN = ("model", "input", "dtype", "pass", "depth", "revision")
+TAKEN = ("model", "input", "dtype", "pass", "revision")  # the other parameters of a result
 
 
 class ModelChoice(NamedTuple):
@@ -49,8 +49,8 @@ def model_plan(
     sizes.combinations()  # it refuses too many
     if sizes.batches:
         taken.add("batch")
-    refuse_taken(asked.lets, taken - {"depth"} | sizes.dims.keys())
-    titles = {name: f"dim {name}" if name in taken else name for name in sizes.dims}
+    refuse_taken(asked.lets, {*taken, *sizes.dims})
+    titles = {name: f"dim {name}" if name in (*taken, "depth") else name for name in sizes.dims}
     axes: dict[str, list[Any]] = {"batch": sizes.batches}
     axes |= {titles[name]: values for name, values in sizes.dims.items()}
     axes |= asked.lets | {"dtype": asked.dtypes, "pass": asked.passes}

@@ -103,11 +103,18 @@ def options_of(name: str) -> list[str]:
 
 
 def parse_request(
-    name: str, arguments: Sequence[str], given: Mapping[str, Sequence[str]], **fields: Any
+    name: str,
+    arguments: Sequence[str],
+    given: Mapping[str, Sequence[str]],
+    *,
+    command: Sequence[str] = (),
+    outputs: Outputs | None = None,
+    bisect: bool = False,
+    fail_over: float | None = None,
 ) -> Request:
-    """`given` has each use of each option of the command `name`. `fields` are the Request's own."""
+    """`given` has each use of each option of the command `name`."""
     texts = {key: ",".join(uses) for key, uses in given.items() if uses and key not in REPEATED}
-    inputs, lets, setups, added = (list(given.get(key, ())) for key in REPEATED)
+    inputs, lets = list(given.get("input", ())), given.get("let", ())
 
     def values(param: Param) -> list[Any]:
         with naming(flag(param.name), texts.get(param.name)):
@@ -117,6 +124,7 @@ def parse_request(
         check = not syntax.switch(texts.get("no_check", "off"))
     subject: Sweep | Sources | Expressions | Models
     if name == "expr":
+        setups = list(given.get("setup", ()))
         subject = Expressions([*arguments], setups, inputs, _lets(lets), values(ANY_DTYPE), check)
     elif name in OWN_OPTIONS:
         sizes = Sizes(values(BATCH), _dims(texts.get("dim")))
@@ -129,8 +137,18 @@ def parse_request(
     else:
         subject = Sweep(name, parse_given(name, texts))
     # As in uv, a comma starts another requirement unless it stands in a version range or extras.
-    requirements = [x.strip() for text in added for x in re.split(r",(?=\s*\w)(?![^[]*])", text)]
-    return Request(subject, Options.parse(texts), tuple(requirements), **fields)
+    requirements = [
+        x.strip() for text in given.get("with", ()) for x in re.split(r",(?=\s*\w)(?![^[]*])", text)
+    ]
+    return Request(
+        subject,
+        Options.parse(texts),
+        tuple(requirements),
+        command,
+        outputs or Outputs(),
+        bisect,
+        fail_over,
+    )
 
 
 def _dims(text: str | None) -> dict[str, list[int]]:

@@ -19,8 +19,21 @@ PERFORMANCE_VARIABLE = re.compile(
 )
 SECRET_NAME = re.compile(r"TOKEN|SECRET|PASS(W|$)|KEY|AUTH(?!OR)|CREDENTIAL|LICENSE", re.I)
 HARMLESS_VALUE = re.compile(r"\d{0,3}|on|off|true|false|yes|no", re.I)
-URL_CREDENTIALS = re.compile(r"(?<=://)(?!git@)[^/@\s<]+(?=@)")
-SHORTEST_SOUGHT = 6  # a shorter secret is masked only beside its name, as any text may hold it
+URL_SECRETS = re.compile(
+    r"(?<=://)(?!git@)[^/@\s<]+(?=@)|(?<=[?&])\w*(token|key|sig)\w*=[\w%.~-]+", re.I
+)
+# A shorter value is masked only beside its variable's name, as any text may hold it by chance.
+SHORTEST_SECRET, SHORTEST_OTHER = 6, 16
+OWN_WORDS = (
+    "format",
+    "operator",
+    "dtype",
+    "display",
+    "estimator",
+    "status",
+    "verdict",
+    "note_kinds",
+)
 
 
 def shown_value(name: str, value: str) -> str:
@@ -50,22 +63,25 @@ class Privacy:
             if (shown := shown_value(name, value)) == value:
                 continue
             for spelling in (value, value.replace(",", "\\,")):  # -b has its commas escaped
-                if len(value) >= SHORTEST_SOUGHT:
+                if len(value) >= (SHORTEST_SECRET if SECRET_NAME.search(name) else SHORTEST_OTHER):
                     self._masks[spelling] = shown
                 self._masks[f"{name}={spelling}"] = f"{name}={shown}"
 
     def text(self, text: str) -> str:
         for secret in sorted(self._masks, key=len, reverse=True):
             text = text.replace(secret, self._masks[secret])
-        return without_home(URL_CREDENTIALS.sub(lambda found: _mask(found[0]), text))
+        return without_home(URL_SECRETS.sub(lambda found: _mask(found[0]), text))
 
     def cleaned(self, saved: Saved) -> Saved:
-        """A document or a result, with every text in it cleaned."""
+        """A document or a result, with every text cleaned that is not one of xbench's own words."""
         return msgspec.convert(self._cleaned(msgspec.to_builtins(saved)), type(saved))
 
     def _cleaned(self, value: Any) -> Any:
         if isinstance(value, dict):
-            return {without_home(key): self._cleaned(item) for key, item in value.items()}
+            return {
+                without_home(key): item if key in OWN_WORDS else self._cleaned(item)
+                for key, item in value.items()
+            }
         if isinstance(value, list | tuple):
             return list(map(self._cleaned, value))
         return self.text(value) if isinstance(value, str) else value

@@ -45,6 +45,9 @@ class Fault(Exception):
     missing: str | None = None
     is_misuse: bool = False
 
+    def __str__(self) -> str:
+        return self.note
+
 
 class Connection:
     def __init__(self, clock: Clock) -> None:

@@ -4,6 +4,7 @@ import os
 import sys
 import sysconfig
 from collections.abc import Iterable
+from functools import cache
 from pathlib import Path
 
 PACKAGE = Path(__file__).parents[1]
@@ -14,17 +15,20 @@ def users_files(opened: Iterable[str] = (), near: str = "") -> list[str]:
     files that lie in the working folder, or in that of the file `near`.
     """
     folders = [Path.cwd(), Path(near).parent] if near else []
-    data = [path for path in map(Path, opened) if any(map(path.is_relative_to, folders))]
-    # Through vars(), as a lazy module would import itself on any attribute.
-    names = (
-        getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values())
-    )
-    modules = [Path(name) for name in names if isinstance(name, str) and os.path.isabs(name)]
-    return sorted({str(path) for path in data + modules if _is_users(path) and path.is_file()})
+    data = [path for path in opened if any(map(Path(path).is_relative_to, folders))]
+    # Through __dict__, as a lazy module would import itself on any other attribute.
+    modules = [
+        getattr(module, "__dict__", {}).get("__file__") for module in [*sys.modules.values()]
+    ]
+    paths = {path for path in data + modules if isinstance(path, str)}
+    return sorted(path for path in paths if is_users(path) and os.path.isfile(path))
 
 
-def _is_users(path: Path) -> bool:
-    cache, standard = os.environ["XBENCH_CACHE_DIR"], sysconfig.get_path("stdlib")
-    if any(path.is_relative_to(x) for x in (str(PACKAGE), standard, cache, "/proc", "/sys")):
+@cache
+def is_users(file: str) -> bool:
+    """As opposed to a file of Python, of xbench or of an installed package."""
+    path, standard = Path(file), sysconfig.get_path("stdlib")
+    others = (str(PACKAGE), standard, os.environ["XBENCH_CACHE_DIR"], "/proc", "/sys")
+    if not path.is_absolute() or any(path.is_relative_to(folder) for folder in others):
         return False
     return {"site-packages", "dist-packages", "__pycache__"}.isdisjoint(path.parts)

@@ -136,6 +136,7 @@ class PreparedModel:
     weights_file: str = ""  # holds the values that every build of the source takes
     graph: Graph | None = None  # for the ONNX runtimes
     no_graph: str = ""  # why there is none
+    build_error: str = ""  # why it has no form at all
 
 
 @dataclass(frozen=True)

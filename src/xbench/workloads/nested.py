@@ -66,14 +66,14 @@ def is_lazy(result: Any) -> bool:
 
 
 def drained(result: Any) -> Any:
-    """With each iterator run to its end, as a list."""
+    """With each iterator run to its end. Its containers become lists and dicts."""
     if isinstance(result, Iterator):
-        result = list(result)
-    if type(result) is dict:
-        return {key: drained(value) for key, value in result.items()}
-    if type(result) in (tuple, list) and result and type(result[0]) not in SCALARS:
-        return type(result)(map(drained, result))
-    return result
+        return [drained(item) for item in result]
+    if hasattr(result, "shape") or (parts := data_parts(result)) is None:
+        return result
+    if isinstance(result, Mapping):
+        return {key: drained(part) for key, part in parts}
+    return [drained(part) for _, part in parts]
 
 
 class TensorAccess(Protocol):
@@ -96,6 +96,8 @@ class Snapshot:
         for path, value, _ in nodes:
             if isinstance(value, dict):
                 self._saved.append((path, value, dict(value)))
+            elif isinstance(value, set):
+                self._saved.append((path, value, set(value)))
             elif isinstance(value, MutableSequence):
                 self._saved.append((path, value, list(value)))
             elif (copy := access.copy(value)) is not None:
@@ -110,6 +112,9 @@ class Snapshot:
                         yield (*path, key), partial(now.pop, key, None)
                     elif key not in now or now[key] is not then[key]:
                         yield (*path, key), partial(now.__setitem__, key, then[key])
+            elif isinstance(now, set):
+                if now != then:
+                    yield path, partial(_refill, now, then)
             elif isinstance(now, MutableSequence):
                 if len(now) != len(then) or not all(map(is_, now, then)):
                     yield path, partial(_refill, now, then)
@@ -117,6 +122,9 @@ class Snapshot:
                 yield path, partial(self._access.put, path, now, then)
 
 
-def _refill(sequence: MutableSequence[Any], items: list[Any]) -> None:
-    sequence.clear()
-    sequence.extend(items)
+def _refill(container: set[Any] | MutableSequence[Any], items: Iterable[Any]) -> None:
+    container.clear()
+    if isinstance(container, set):
+        container.update(items)
+    else:
+        container.extend(items)

@@ -14,6 +14,7 @@ EPSILONS = EPSILON | {"complex64": EPSILON["float32"], "complex128": EPSILON["fl
 # beyond 100,000 times. A 16-bit float has too few digits for so wide a margin.
 MOVES_ALLOWED, MOVES_ALLOWED_IN_16_BITS = 256, 4
 TIPS_ALLOWED = 2  # for each element that rounding the inputs tips over a step
+MOST_TIPPED = 0.05  # of the elements; with more, a wrong result could pass
 TIED_WITHIN = 4  # units in the last place
 
 
@@ -41,6 +42,12 @@ def add_rounding(outputs: Outputs, nudged: list[Outputs], epsilon: float) -> Non
         outputs.tipped.append(
             max(int(_beyond(other, array, own_epsilon, rounding).sum()) for other in moved)
         )
+
+
+def hangs_on_rounding(outputs: Outputs) -> bool:
+    """Whether rounding alone changes so much of them that no difference proves anything."""
+    pairs = zip(outputs.tipped, outputs.arrays, strict=False)
+    return any(tipped > MOST_TIPPED * array.size for tipped, array in pairs)
 
 
 def distance(actual: Array, wanted: Array) -> float:
@@ -74,7 +81,7 @@ def _difference(ours: Outputs, theirs: Outputs, number: int) -> str | None:
         for values in theirs.arrays:
             if values.shape == wanted.shape and values.dtype.kind == "f":
                 wrong &= ~_tied(values.reshape(-1), epsilon)
-    if wrong.sum() <= TIPS_ALLOWED * tipped:
+    if wrong.sum() <= TIPS_ALLOWED * min(tipped, MOST_TIPPED * wrong.size):
         return None
     if distance(actual, wanted) < max(ours.drift, theirs.drift):
         return None

@@ -80,7 +80,8 @@ class OnnxFile:
         given = {x.name: self._with_every_axis(x) for x in typed}
         sizes = {axis: n for x in given.values() for axis, n in self._free_sizes(x, drawn[x.name])}
         sizes = {axis: n for axis, n in sizes.items() if not (batch and axis in self.inputs.batch)}
-        if batch and batch != (self.inputs.fixed_batch or (batch if self.inputs.batch else 1)):
+        only_batch = self.inputs.fixed_batch or (None if self.inputs.batch else 1)
+        if batch and only_batch and batch != only_batch:
             raise UsageError(
                 f"--batch {batch}: {self.name} has no free batch axis, and runs as it stands. "
                 "Export it with a dynamic batch, or at this one"

@@ -63,8 +63,7 @@ class Scope:
         backend, source, setup = self._backend, self._code.source, self._code.setup
         if backend.nhwc and not any(len(x.shape) in backend.nhwc_ranks for x in self._row.inputs):
             backend.notes.append("no --input is an image, so layout=nhwc changes nothing")
-        if "np" in code.names_in(source) | code.names_in(setup):
-            blas.set_threads(backend.settings.threads)
+        blas.set_threads(backend.settings.threads)  # any code may use NumPy
         random.seed(self._seed)
         np.random.seed(self._seed)
         with backend.on_device():

@@ -3,12 +3,11 @@
 import gc
 import os
 import sys
-from pathlib import Path
 from typing import Any
 
 from xbench.worker.protocol import Build, Built, Export, Record, Recording
 from xbench.worker.sources import users_files
-from xbench.workloads.cases import Graph, HubModel
+from xbench.workloads.cases import Graph
 from xbench.workloads.model.export import export
 from xbench.workloads.model.load import opened, users_errors
 from xbench.workloads.model.model import Model
@@ -36,8 +35,6 @@ class Builder:
         self._opened.clear()
         model = opened(request.source)(row)
         files = users_files(self._opened, near=request.source.path)
-        if isinstance(request.source, HubModel):  # safetensors opens them without Python
-            files += sorted(map(str, Path(request.source.path).parent.glob("model*.safetensors")))
         if request.weights_file:
             model.share_values(request.weights_file)
         axes, size, warnings = model.axes(), model.bytes_at(row), model.warnings(row)

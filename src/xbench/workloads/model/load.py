@@ -18,7 +18,7 @@ from xbench.workloads.base import Misuse
 from xbench.workloads.cases import HubModel, ModelRow, PythonModel, TorchSource
 from xbench.workloads.model import pretrained
 from xbench.workloads.model.model import Model
-from xbench.workloads.model.tensors import USERS_MODULE, tensors_in
+from xbench.workloads.model.tensors import tensors_in
 
 RETURNS = (
     "It must return (model, inputs): a module or a function, and a tuple or a dict of its arguments"
@@ -35,7 +35,7 @@ def opened(source: TorchSource) -> Callable[[ModelRow], Model]:
             return users_errors(source.name)(pretrained.opened(source))
     sys.argv = [source.path]
     sys.path.insert(0, os.path.dirname(source.path))
-    spec = importlib.util.spec_from_file_location(USERS_MODULE, source.path)
+    spec = importlib.util.spec_from_file_location("xbench_model", source.path)
     assert spec and spec.loader
     file = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     with users_errors(source.name):

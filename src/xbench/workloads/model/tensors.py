@@ -9,9 +9,9 @@ from typing import Any
 import torch
 
 from xbench.ops.values import Array
+from xbench.worker.sources import is_users
 from xbench.workloads.nested import Node, Parts, Path, Snapshot, data_parts, walk
 
-USERS_MODULE = "xbench_model"  # the name under which a model's file is run
 NOT_THE_MODELS = ("torch", "logging", "threading")  # but for modules, their objects are skipped
 
 
@@ -29,9 +29,8 @@ def _parts(value: Any) -> Parts:
         case torch.jit.ScriptModule():
             return [*value.named_parameters(), *value.named_buffers()]
         case FunctionType():
-            names = value.__code__.co_names if value.__module__ == USERS_MODULE else ()
             held = [*get_referents(*value.__closure__ or ()), value.__defaults__]
-            return [*enumerate(held), *((name, value.__globals__.get(name)) for name in names)]
+            return [*enumerate(held), *_globals_named_by(value)]
         case MethodType():
             return [("", value.__self__)]
         case partial():
@@ -40,6 +39,15 @@ def _parts(value: Any) -> Parts:
     if hasattr(value, "__dict__") and (is_own or isinstance(value, torch.nn.Module)):
         return [("", vars(value))]
     return data_parts(value)
+
+
+def _globals_named_by(function: FunctionType) -> Iterator[tuple[str, Any]]:
+    """If it is the user's own: `net`, and also `lib.net` where lib is the user's module."""
+    code = function.__code__
+    for name in code.co_names if is_users(code.co_filename) else ():
+        yield name, (value := function.__globals__.get(name))
+        if isinstance(value, ModuleType) and is_users(vars(value).get("__file__") or ""):
+            yield from ((f"{name}.{key}", vars(value).get(key)) for key in code.co_names)
 
 
 def tensors_in(value: Any) -> list[torch.Tensor]:
