@@ -16,7 +16,7 @@ from xbench.importers.layer import tally
 from xbench.ops import OPERATORS
 from xbench.ops.case import flag
 from xbench.plan.options import OPTIONS, naming
-from xbench.plan.request import REPEATED, Outputs, options_of, parse_request
+from xbench.plan.request import REPEATED, OutputFiles, options_of, parse_request
 from xbench.plan.sweeps import every_param
 from xbench.plan.syntax import SWITCH, as_builtin, as_text
 from xbench.report.records import main_records, missing_profiles
@@ -71,7 +71,7 @@ def run(
         arguments,
         given,
         command=[name, *arguments, *_flags(given), *(["--bisect"] if bisect else [])],
-        outputs=Outputs(_path(save), force, resume, keep=_path(keep)),
+        outputs=OutputFiles(_path(save), force, resume, keep=_path(keep)),
         bisect=bisect,
     )
 

@@ -85,14 +85,13 @@ def outcomes(adapter, layout, rows):
 
 
 def in_turn(adapter, cases):
-    """Several instances, each with two sets of operands. No output may change afterwards."""
+    """Several instances, each with two sets of operands."""
     both = ({"weights": "constant"}, {"weights": "input"})
     layers = [Layer(adapter, case, **each) for case in cases for each in both]
     calls = [(layer, *layer.draw()) for _ in range(2) for layer in layers] * 2
-    results = [layer(operands) for layer, _, operands in calls]
-    for (layer, arrays, _), result in zip(calls, results, strict=True):
-        layer.check(arrays, result)
-    return len(results)
+    for layer, arrays, operands in calls:
+        layer.check(arrays, layer(operands))  # at once, as the next call may reuse its memory
+    return len(calls)
 
 
 def overwritten(adapter, cases):

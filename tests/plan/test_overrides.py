@@ -179,11 +179,14 @@ def test_the_example_designs_are_read():
 def test_from_python_a_tuple_is_a_list_and_a_notice_says_so(caplog, monkeypatch):
     def untimed(job, *_):
         return SimpleNamespace(
-            shapes=[x.params["shape"] for x in job.rows()], notes=[], conclusion=[]
+            shapes=[x.params["shape"] for x in job.rows()],
+            notes=[],
+            conclusion=[],
+            is_profiled=False,
         )
 
     monkeypatch.setattr(Job, "run", untimed)
-    monkeypatch.setattr("xbench.api.cell_records", lambda document: document.shapes)
+    monkeypatch.setattr("xbench.api.main_records", lambda document: document.shapes)
     with caplog.at_level(logging.WARNING, "xbench"):
         assert library.run("softmax", shape="8x512") == [(8, 512)]
         assert caplog.text == ""

@@ -378,8 +378,9 @@ def test_resume_refuses_a_change_to_anything_that_the_model_reads():
     Path("sizes.py").write_text("WIDTH = 4")
     Path("depth.txt").write_text("1")
     Path("model.py").write_text(
-        "import torch, sizes\n"
-        "def build(): return torch.relu, torch.ones(sizes.WIDTH, int(open('depth.txt').read()))"
+        "import torch\n"
+        "def forward(x): return x + __import__('sizes').WIDTH\n"
+        "def build(): return forward, torch.ones(int(open('depth.txt').read()))"
     )
     onnx_file("model.onnx", saving={"save_as_external_data": True, "location": "weights"})
 
@@ -452,4 +453,4 @@ def test_an_imported_model_is_in_eval_mode_and_rows_do_not_share_its_tensors():
     assert timed("net.py -b torch --batch 1,8").code == 0
     calls = [path.name.split() for path in Path().glob("* *")]
     assert {(batch, training) for batch, training, _ in calls} == {("1", "False"), ("8", "False")}
-    assert len({pid for *_, pid in calls}) == len(calls)
+    assert len({pid for *_, pid in calls}) == len(calls) > 1

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any
 from xbench.backends.settings import BUILT_IN, Setting
 
 if TYPE_CHECKING:
-    from xbench.backends.base import Backend, Unsupported
+    from xbench.backends.base import Backend, Kernel, Unsupported
 
-__all__ = ["BUILT_IN", "Backend", "Setting", "Unsupported"]
+__all__ = ["BUILT_IN", "Backend", "Kernel", "Setting", "Unsupported"]
 
 ENTRY_POINT_GROUP = "xbench.backends"
 

@@ -283,6 +283,7 @@ class OpenVinoBackend(Backend):
             self.compiled = self._compile(model, precision)
             request, ports = self.compiled.create_infer_request(), range(len(fed))
             bound: list[Tensor] = [None] * len(fed)
+            first, second = (openvino.Tensor(type_, shape) for _ in range(2))
 
             # The base of its class skips Python's conversion of arguments, as there are none.
             infer = partial(openvino._pyopenvino.InferRequest.infer, request, {}, True, False)
@@ -292,8 +293,9 @@ class OpenVinoBackend(Backend):
                     if operands[port] is not bound[port]:
                         bound[port] = operands[port]
                         request.set_input_tensor(port, operands[port])
-                # A new one each time, or the last output would be overwritten.
-                output = operands[0] if in_place else openvino.Tensor(type_, shape)
+                # A request reuses its output, which here takes two, as layers feed each other.
+                output = second if operands and operands[0] is first else first
+                output = operands[0] if in_place else output
                 request.set_output_tensor(output)
                 infer()
                 return output

@@ -22,7 +22,7 @@ from xbench.ops import OPERATORS, operator
 from xbench.ops.case import PASS, Param, flag
 from xbench.ops.dtypes import EVERY_DTYPE
 from xbench.plan.options import OPTIONS
-from xbench.plan.request import Outputs, parse_request
+from xbench.plan.request import OutputFiles, parse_request
 from xbench.plan.sweeps import every_param, params_of
 from xbench.plan.targets import DEFAULT_BACKENDS
 from xbench.report import coverage
@@ -249,7 +249,7 @@ def _time(
         arguments,
         given,
         command=_rerun_command(click.get_current_context().obj or []),
-        outputs=Outputs(save, force, resume, plot, keep),
+        outputs=OutputFiles(save, force, resume, plot, keep),
         bisect=bisect,
         fail_over=gate.threshold(fail_over, fail_unclear),
     )

@@ -2,41 +2,42 @@
 
 from dataclasses import replace
 
-from xbench.commands.workers import User
 from xbench.errors import UsageError, XbenchError
 from xbench.plan.targets import Target
 from xbench.runtime import machine
 from xbench.runtime.connection import Fault
 from xbench.runtime.pool import LiveTarget, WorkerPool
 from xbench.runtime.processes import Process
-from xbench.worker.protocol import Build, Built, Record, Recording, Reply, Request
+from xbench.worker.protocol import Build, Built, Record, Recording, Reply, WorkerRequest
 from xbench.workloads.cases import ModelRow, PythonModel, TorchSource
 
 COPIES = 3  # of a model's weights and inputs, that building and exporting it hold at once
 
 
-class Builder:
+class BuilderClient:
     """It starts at its first request. Its process holds the model that was built last."""
 
-    def __init__(self, pool: WorkerPool, target: Target, user: User, timeout: float) -> None:
-        self._pool, self._target, self._user, self._timeout = pool, target, user, timeout
+    def __init__(self, pool: WorkerPool, target: Target, timeout: float) -> None:
+        self._pool, self._target, self._timeout = pool, target, timeout
         running = (live for live in pool.targets if live.target.label == target.label)
         self._live: LiveTarget | None = next(running, None)
         self._process: Process | None = None
 
-    def ask(self, request: Request[Reply], doing: str) -> Reply:
+    def ask(self, request: WorkerRequest[Reply], doing: str) -> Reply:
         """Raises Fault."""
-        with self._user.waiting(doing):
+        with self._pool.user.waiting(doing):
             self._live = self._live or self._pool.start_helper(self._target)
             if not (self._process and self._process.alive):
                 self.close()
                 self._process = self._live.fork(self._timeout, device="cpu")
             return self._process.ask(request)
 
-    def build(self, source: TorchSource, row: ModelRow, weights_file: str = "") -> Built:
+    def build(
+        self, source: TorchSource, row: ModelRow, weights_file: str = "", call: bool = False
+    ) -> Built:
         if isinstance(source, PythonModel):  # the modules that an earlier build imported have state
             self.close()
-        request = Build(source, row, machine.free_memory() // COPIES, weights_file)
+        request = Build(source, row, machine.free_memory() // COPIES, weights_file, call)
         return self.ask(request, f"Building {source.name}")
 
     def record(self, source: TorchSource, row: ModelRow) -> tuple[Built, Recording]:

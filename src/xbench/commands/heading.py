@@ -1,50 +1,52 @@
 """A job's document before any case is timed: what will run, where, and with what caveats."""
 
-from __future__ import annotations
-
 import hashlib
 from collections.abc import Iterator, Mapping
 from datetime import datetime, timezone
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from xbench import __version__
-from xbench.commands.preparing import Prepared, signature
+from xbench.commands import preparing
+from xbench.commands.preparing import Prepared
+from xbench.commands.workers import LiveColumn
 from xbench.ops.case import Case
 from xbench.ops.dtypes import HALVES
 from xbench.plan.columns import Column
-from xbench.plan.groups import Plan
+from xbench.plan.groups import Group, Plan
+from xbench.plan.options import Options
+from xbench.plan.request import Request
 from xbench.results.document import Document, Layer, Machine, Method, RecordedTarget
 from xbench.results.privacy import shown_value
 from xbench.runtime import instructions
 from xbench.runtime.pool import LiveTarget, WorkerPool
 from xbench.workloads.cases import Row
 
-if TYPE_CHECKING:
-    from xbench.commands.job import Job
-
 BLOCK = 1 << 20
 
 
 def new_document(
-    job: Job,
+    request: Request,
+    options: Options,
+    plan: Plan,
+    groups: Mapping[int, Group],
     pool: WorkerPool,
-    columns: list[tuple[Column, LiveTarget]],
+    columns: list[LiveColumn],
     models: Mapping[str, Prepared],
     hardware: Machine,
 ) -> Document:
-    options, plan, digest = job.options, job.plan, cache(_digest)
+    """`groups` are those of the plan that this run will time."""
+    rows, digest = [row for group in groups.values() for row in group], cache(_digest)
     targets = []
     for column, live in columns:
         files = [live.target.backend, *live.loaded.files] if live.target.is_file else []
         files += models[column.model].files if column.model else []
         targets.append(_recorded(column, live, pool.placement.cut))
         targets[-1].file_digest = " ".join(map(digest, dict.fromkeys(files))) or None
-    notes = [*pool.notes, *_on_models(job, columns, models), *_on_halves(job.rows(), pool.targets)]
+    notes = [*pool.notes, *preparing.notes(models), *_on_halves(rows, pool.targets)]
     return Document(
         xbench=__version__,
-        command=list(job.request.command),
+        command=list(request.command),
         started=datetime.now(timezone.utc).isoformat(timespec="seconds"),
         machine=hardware,
         method=Method(
@@ -59,7 +61,7 @@ def new_document(
         ),
         plan=plan.digest(),
         shard=options.shard,
-        planned=len(job.groups()),
+        planned=len(groups),
         targets=targets,
         left_out=pool.left_out,
         layers=layers_of(plan),
@@ -99,20 +101,6 @@ def _digest(path: str) -> str:
         while block := file.read(BLOCK):
             digest.update(block)
     return digest.hexdigest()[:12]
-
-
-def _on_models(
-    job: Job, columns: list[tuple[Column, LiveTarget]], models: Mapping[str, Prepared]
-) -> Iterator[str]:
-    signatures = {}
-    for name, model in models.items():
-        runners = [live for column, live in columns if column.model == name]
-        signatures[name] = signature(model, runners, job.options.seed, job.options.timeout)
-    differ = len(set(signatures.values())) > 1
-    for name, model in models.items():
-        if signatures[name]:
-            yield f"Inputs{f' of {name}' if differ else ''}{signatures[name]}."
-        yield from model.warnings
 
 
 def _on_halves(rows: list[Row], targets: list[LiveTarget]) -> Iterator[str]:

@@ -1,7 +1,7 @@
 """One timing command, from a finished plan to its document."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
 from functools import cache
@@ -10,8 +10,8 @@ from pathlib import Path
 from xbench.analysis import setups
 from xbench.commands import heading, outputs, preparing
 from xbench.commands.keeping import Keeper
-from xbench.commands.preparing import Prepared
-from xbench.commands.workers import User, backend_sources
+from xbench.commands.preparing import PlannedModels, Prepared
+from xbench.commands.workers import LiveColumn, User, backend_sources
 from xbench.errors import UsageError
 from xbench.measure.cells import Context, WindowCell, WindowGroup
 from xbench.measure.explain import measure_limits
@@ -30,13 +30,13 @@ from xbench.runtime import machine
 from xbench.runtime.host import Host
 from xbench.runtime.lock import CoreLock
 from xbench.runtime.placement import placed
-from xbench.runtime.pool import LiveTarget, WorkerPool
+from xbench.runtime.pool import WorkerPool
 from xbench.workloads.cases import (
     ExpressionRow,
     ExpressionWork,
+    ModelRow,
     ModelWork,
     Row,
-    TorchSource,
     Work,
 )
 
@@ -49,15 +49,10 @@ class Job:
     plan: Plan
     gpu_plan: Plan | None = None  # in its place, if every target turns out to run on a GPU
     notices: list[str] = field(default_factory=list)  # about the input
-    torch_models: Sequence[TorchSource] = ()  # these are yet to be prepared
-    onnx_files: dict[str, Prepared] = field(default_factory=dict)
-    onnx_axes: list[str] = field(default_factory=list)  # those of theirs that --dim may name
+    models: PlannedModels = field(default_factory=PlannedModels)
     only: int | None = None  # the one group to time
     # It holds the finished cases, whatever ends the run.
     document: Document | None = field(default=None, init=False)
-
-    def __post_init__(self) -> None:
-        outputs.check_profile(self.request, self.options)  # a suite may have asked for one
 
     @property
     def targets(self) -> list[Target]:
@@ -92,14 +87,24 @@ class Job:
             if self.gpu_plan and all(live.device != "cpu" for live in pool.targets):
                 self.plan = self.gpu_plan
             with lock.turn():
-                models = preparing.prepare(self, pool, columns, user)
+                rows = [row for row in self.rows() if isinstance(row, ModelRow)]
+                models = preparing.prepare(self.models, rows, columns, pool, self.options)
                 read = [file for model in models.values() for file in model.files]
                 read += [file for live in pool.targets for file in live.loaded.files]
                 outputs.refuse_to_replace(self.request.outputs, read)
                 if self.options.explain and not earlier:
                     with user.waiting("Measuring this machine's limits"):
                         measure_limits(pool.targets)
-                document = heading.new_document(self, pool, columns, models, hardware)
+            document = heading.new_document(
+                self.request,
+                self.options,
+                self.plan,
+                self.groups(),
+                pool,
+                columns,
+                models,
+                hardware,
+            )
             document = privacy.cleaned(document)
             if earlier and (obstacles := setups.obstacles_to_resuming(earlier, document)):
                 raise UsageError(f"cannot resume {save}: {'; '.join(obstacles)}")
@@ -129,15 +134,17 @@ class Job:
             for target in self.targets
         ]
 
-    def _live_columns(self, pool: WorkerPool) -> list[tuple[Column, LiveTarget]]:
+    def _live_columns(self, pool: WorkerPool) -> list[LiveColumn]:
         """Without those of a default target that could not run."""
         lives = {live.target.label: live for live in pool.targets}
-        return [(x, lives[x.target.label]) for x in self.columns if x.target.label in lives]
+        return [
+            LiveColumn(x, lives[x.target.label]) for x in self.columns if x.target.label in lives
+        ]
 
     def _cells(
         self,
         document: Document,
-        columns: list[tuple[Column, LiveTarget]],
+        columns: list[LiveColumn],
         models: Mapping[str, Prepared],
         folder: Path,
     ) -> list[WindowGroup]:

@@ -10,9 +10,9 @@ from tempfile import TemporaryDirectory
 
 from xbench.errors import UsageError
 from xbench.measure.cells import WindowCell
-from xbench.measure.profiling import CannotKeep
+from xbench.measure.scheduler import CannotKeep
 from xbench.ops.case import Case
-from xbench.plan.request import Outputs
+from xbench.plan.request import OutputFiles
 from xbench.results import files
 from xbench.results.privacy import Privacy
 from xbench.workloads.cases import ModelWork
@@ -20,7 +20,7 @@ from xbench.workloads.cases import ModelWork
 LONGEST_NAME = 150
 
 
-def check(outputs: Outputs, read: Iterable[str]) -> None:
+def check(outputs: OutputFiles, read: Iterable[str]) -> None:
     if (folder := outputs.keep) is None:
         return
     if not folder or (os.path.lexists(folder) and not os.path.isdir(folder)):
@@ -33,7 +33,7 @@ def check(outputs: Outputs, read: Iterable[str]) -> None:
         raise UsageError(f"--keep {folder}: cannot write in {nearest}; choose another folder")
 
 
-def refuse_if_in_use(outputs: Outputs) -> None:
+def refuse_if_in_use(outputs: OutputFiles) -> None:
     if outputs.keep and not outputs.force and any(Path(outputs.keep).glob("*")):
         raise UsageError(
             f"--keep {outputs.keep}: it is not empty. Name a new folder, or add --force to replace "
@@ -42,7 +42,7 @@ def refuse_if_in_use(outputs: Outputs) -> None:
 
 
 class Keeper:
-    def __init__(self, outputs: Outputs, privacy: Privacy, run_folder: Path) -> None:
+    def __init__(self, outputs: OutputFiles, privacy: Privacy, run_folder: Path) -> None:
         self._outputs, self._privacy, self._run_folder = outputs, privacy, run_folder
         self._names: set[str] = set()
         self._graphs: set[str] = set()

@@ -7,7 +7,7 @@ from xbench.commands import keeping
 from xbench.errors import UsageError
 from xbench.importers.sources import path_of
 from xbench.plan.options import Options
-from xbench.plan.request import Expressions, Models, Outputs, Request, Sources
+from xbench.plan.request import Expressions, Models, OutputFiles, Request, Sources
 from xbench.plan.targets import Target
 from xbench.results import files
 from xbench.results.document import FORMAT
@@ -54,27 +54,30 @@ def check_profile(request: Request, options: Options) -> None:
         raise UsageError(f"--bisect takes no {option}; add that to a run of the releases it finds")
 
 
-def refuse_to_replace(outputs: Outputs, read: list[str]) -> None:
+def refuse_to_replace(outputs: OutputFiles, read: list[str]) -> None:
     keeping.check(outputs, read)
     for option, path in _written(outputs):
         files.check_distinct(path, option, read, "also an input of this run")
 
 
-def _written(outputs: Outputs) -> list[tuple[str, str]]:
+def _written(outputs: OutputFiles) -> list[tuple[str, str]]:
     paths = {"--save": outputs.save, "--plot": outputs.plot}
     return [(option, path) for option, path in paths.items() if path is not None]
 
 
-def _refuse_what_code_may_read(outputs: Outputs, codes: list[str]) -> None:
-    """Only running it would tell what code reads. But that is not likely to be saved results."""
-    save, plot = outputs.save, outputs.plot
-    if codes and save and os.path.exists(save) and not _holds_results(save):
-        raise UsageError(
-            f"--save {save}: it holds no results, and may be an input of this run's code. "
-            "Choose another name, or delete it first"
-        )
-    if plot and os.path.exists(plot) and any(os.path.basename(plot) in code for code in codes):
-        raise UsageError(f"--plot {plot}: this run's code names that file; choose another name")
+def _refuse_what_code_may_read(outputs: OutputFiles, codes: list[str]) -> None:
+    """Only running it would tell what code reads. So a file that it names is spared, and so is
+    any that does not look like an output.
+    """
+    for option, path in _written(outputs) if codes else ():
+        if not os.path.exists(path) or _holds_results(path):
+            continue
+        is_named = any(os.path.basename(path) in code for code in codes)
+        if is_named or (option == "--save" and not path.lower().endswith(".json")):
+            raise UsageError(
+                f"{option} {path}: that may be an input of this run's code. Choose another name, "
+                "or delete it first"
+            )
 
 
 def _holds_results(path: str) -> bool:

@@ -6,9 +6,9 @@ from contextlib import closing
 from dataclasses import replace
 
 from xbench.commands import outputs
-from xbench.commands.builder import Builder, building_target
+from xbench.commands.builder import BuilderClient, building_target
 from xbench.commands.job import Job
-from xbench.commands.preparing import prepare_onnx
+from xbench.commands.preparing import OnnxFeeds, PlannedModels
 from xbench.commands.workers import User, catalogue, untimed_pool
 from xbench.envs import additions
 from xbench.errors import UsageError
@@ -42,6 +42,7 @@ def job_of(request: Request, user: User) -> Job:
         case Models() as models:
             job = _models_job(request, models)
     outputs.check(request, job.targets)
+    outputs.check_profile(request, job.options)  # a suite may have asked for one
     if len(job.columns) == 1 and not job.options.case_axis:
         if axis := job.options.versus:
             raise UsageError(f"--versus {axis} needs two or more values; list them with --{axis}")
@@ -89,7 +90,7 @@ def _read(request: Request, sources: Sources, user: User) -> Source:
     target = building_target(targets, requirements, exports=False)
     with (
         untimed_pool(user, may_install=not options.no_install) as pool,
-        closing(Builder(pool, target, user, options.timeout)) as builder,
+        closing(BuilderClient(pool, target, options.timeout)) as builder,
     ):
         return read_sources(sources, models, catalogue(), builder.record)
 
@@ -122,22 +123,24 @@ def _models_job(request: Request, asked: Models) -> Job:
         raise UsageError("--input is for an ONNX file; size a torch model's inputs with --dim")
     if asked.lets and not any(isinstance(model, PythonModel) for model in models):
         raise UsageError("--let is for a .py file's build(); size other models with --dim")
-    axes = [axis for graph in graphs for axis in graph.inputs.free]
     if not sources:
-        check_dims(asked.sizes.dims, axes, ", ".join(graph.name for graph in graphs))
+        free = [name for graph in graphs for name in graph.inputs.free]
+        check_dims(asked.sizes.dims, free, ", ".join(graph.name for graph in graphs))
     columns = model_columns(list(map(_choice, listed)), request.options, catalogue())
     plan = model_plan(asked, request.options, len(columns) > 1, reserved=FIELDS)
     # Packages are for the code that builds a model, which a graph runtime never runs.
-    request = replace(request, requirements=_requirements(request, models))
-    columns = _with_packages(columns, request.requirements, GRAPH_RUNTIMES if sources else ())
-    job = Job(request, request.options, columns, plan, torch_models=sources, onnx_axes=axes)
+    requirements = _requirements(request, models)
+    columns = _with_packages(columns, requirements, GRAPH_RUNTIMES if sources else ())
     rows = [row for group in plan.groups for row in group if isinstance(row, ModelRow)]
     share_vocabulary(graphs)
+    fed = []
     for graph in graphs:
         others = {name for other in graphs for name in other.input_dtypes} - {*graph.input_dtypes}
         own = [text for text in asked.inputs if text.partition("=")[0].strip() not in others]
-        job.onnx_files[graph.name] = prepare_onnx(graph, rows, own)
-    return job
+        fed.append(OnnxFeeds(graph, {x: graph.feeds(x.batch, dict(x.dims), own) for x in rows}))
+    return Job(
+        request, request.options, columns, plan, models=PlannedModels(sources, fed, requirements)
+    )
 
 
 def _model(name: str) -> NamedModel:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 from math import prod
@@ -9,18 +10,18 @@ from pathlib import Path
 from tempfile import mkdtemp
 from typing import TYPE_CHECKING
 
-from xbench.commands.builder import Builder, as_error, building_target, too_large
-from xbench.commands.workers import User
+from xbench.commands.builder import COPIES, BuilderClient, as_error, building_target, too_large
+from xbench.commands.workers import LiveColumn
 from xbench.importers import hub
 from xbench.importers.models import check_dims
 from xbench.ops.case import by
 from xbench.ops.dtypes import ITEM_BYTES
-from xbench.plan.columns import Column
+from xbench.plan.options import Options
 from xbench.plan.targets import Target
-from xbench.runtime import instructions
+from xbench.runtime import instructions, machine
 from xbench.runtime.connection import Fault
 from xbench.runtime.pool import LiveTarget, WorkerPool
-from xbench.worker.protocol import Built, Export, OutputShapes, Quantise
+from xbench.worker.protocol import Export, OutputShapes, Quantise
 from xbench.workloads.cases import (
     Graph,
     ModelRow,
@@ -31,8 +32,7 @@ from xbench.workloads.cases import (
 )
 from xbench.workloads.inputs import Input
 
-if TYPE_CHECKING:
-    from xbench.commands.job import Job
+if TYPE_CHECKING:  # onnx is slow to import
     from xbench.importers.onnx.whole import OnnxFile
 
 # NumPy has no bfloat16 to feed a runtime with, so the runtime itself casts the model's own dtype.
@@ -40,67 +40,103 @@ EXPORTED_AS = {"bfloat16": "", "int8": "float32"}
 MOST_LISTED = 6  # inputs or outputs in a note
 
 
+@dataclass(frozen=True)
+class OnnxFeeds:
+    """An ONNX file, with its inputs at each row. Planning makes these, to refuse bad sizes."""
+
+    file: OnnxFile
+    inputs: dict[ModelRow, list[Input]]
+
+
+@dataclass(frozen=True)
+class PlannedModels:
+    torch: Sequence[TorchSource] = ()
+    onnx: Sequence[OnnxFeeds] = ()
+    requirements: tuple[str, ...] = ()  # the packages that building them needs
+
+    @property
+    def onnx_dims(self) -> list[str]:
+        """The names that --dim may have for the ONNX files' sake."""
+        return [name for each in self.onnx for name in each.file.inputs.free]
+
+
 @dataclass
 class Prepared:
     """One model, at every row."""
 
+    files: list[str]  # that it is read from, its own first
     rows: dict[ModelRow, PreparedModel] = field(default_factory=dict)
-    files: list[str] = field(default_factory=list)  # that it is read from, its own first
     warnings: list[str] = field(default_factory=list)  # on what its rows mean
-    example: tuple[ModelRow, list[Input]] | None = None  # the first row that has inputs
-
-    def take_in(self, row: ModelRow, built: Built) -> None:
-        self.files = list(dict.fromkeys(self.files + built.files))
-        self.warnings += built.warnings
-        if built.inputs is not None and self.example is None:
-            self.example = row, built.inputs
-
-
-def prepare_onnx(file: OnnxFile, rows: list[ModelRow], inputs: list[str]) -> Prepared:
-    """It runs nothing, so planning calls it."""
-    prepared = Prepared(files=file.files)
-    for row in rows:
-        feeds = file.feeds(row.batch, dict(row.dims), inputs)
-        fed_bytes = sum(prod(x.shape) * ITEM_BYTES.get(x.dtype, 8) for x in feeds)
-        graph = Graph(file.path, file.dtypes, feeds)
-        prepared.rows[row] = PreparedModel(file.name, file.bytes + 2 * fed_bytes, graph=graph)
-        prepared.example = prepared.example or (row, feeds)
-    prepared.warnings = file.notices
-    return prepared
+    signature: str = ""  # its first row's inputs and outputs, in words
 
 
 def prepare(
-    job: Job, pool: WorkerPool, columns: list[tuple[Column, LiveTarget]], user: User
+    planned: PlannedModels,
+    rows: list[ModelRow],
+    columns: list[LiveColumn],
+    pool: WorkerPool,
+    options: Options,
 ) -> dict[str, Prepared]:
-    """Each of the job's models, by its name."""
-    rows = [row for row in job.rows() if isinstance(row, ModelRow)]
-    models = {name: replace(file, rows=dict(file.rows)) for name, file in job.onnx_files.items()}
+    """Each model, by its name."""
+
+    def runners(name: str) -> list[LiveTarget]:
+        return [live for column, live in columns if column.model == name]
+
+    models, targets = {}, [live.target for live in pool.targets]
     exports = any(live.loaded.model_format == "onnx" for live in pool.targets)
-    target = building_target(job.targets, job.request.requirements, exports)
-    with closing(Builder(pool, target, user, job.options.timeout)) as builder:
-        for source in job.torch_models:
-            runners = [live for column, live in columns if column.model == source.name]
-            folder = Path(mkdtemp(dir=pool.folder))
-            models[source.name] = _built(source, rows, builder, runners, folder, job.onnx_axes)
-    own = [x for x in job.targets if x.backend == "onnxruntime" and not (x.version or x.python)]
-    target = own[0] if own else Target("onnxruntime", "the ONNX Runtime that quantises the model")
-    with closing(Builder(pool, target, user, job.options.timeout)) as builder:
+    target = building_target(targets, planned.requirements, exports)
+    with closing(BuilderClient(pool, target, options.timeout)) as builder:
+        for source in planned.torch:
+            folder, own = Path(mkdtemp(dir=pool.folder)), runners(source.name)
+            models[source.name] = _built(source, rows, builder, own, folder, planned.onnx_dims)
+    for feeds in planned.onnx:
+        models[feeds.file.name] = _opened(feeds, rows, runners(feeds.file.name), options)
+    latest = [x for x in targets if x.backend == "onnxruntime" and not (x.version or x.python)]
+    target = latest[0] if latest else Target("onnxruntime", "the ONNX Runtime that quantises")
+    with closing(BuilderClient(pool, target, options.timeout)) as builder:
         for model in models.values():
             for row in (row for row in rows if row.dtype == "int8"):
                 path = Path(mkdtemp(dir=pool.folder), "int8.onnx")
-                model.rows[row] = _quantised(model.rows[row], builder, path, job.options.seed)
+                model.rows[row] = _quantised(model.rows[row], builder, path, options.seed)
     return models
+
+
+def notes(models: Mapping[str, Prepared]) -> Iterator[str]:
+    differ = len({model.signature for model in models.values()}) > 1
+    for name, model in models.items():
+        if model.signature:
+            yield f"Inputs{f' of {name}' if differ else ''}{model.signature}."
+        yield from model.warnings
+
+
+def _opened(
+    feeds: OnnxFeeds, rows: list[ModelRow], runners: list[LiveTarget], options: Options
+) -> Prepared:
+    file = feeds.file
+    prepared = Prepared(file.files, warnings=file.notices)
+    for row in rows:
+        inputs = feeds.inputs[row]
+        size = file.bytes + 2 * sum(prod(x.shape) * ITEM_BYTES.get(x.dtype, 8) for x in inputs)
+        graph = Graph(file.path, file.dtypes, inputs)
+        prepared.rows[row] = PreparedModel(file.name, size, graph=graph)
+    for row in rows[:1]:
+        outputs, work = None, ModelWork(replace(row, dtype=""), prepared.rows[row])
+        if work.model.bytes < machine.free_memory() // COPIES:
+            with suppress(Fault):  # its cell will tell why
+                outputs = runners[0].ask(OutputShapes(work, options.seed), options.timeout)
+        prepared.signature = _signature(row, feeds.inputs[row], outputs)
+    return prepared
 
 
 def _built(
     source: TorchSource,
     rows: list[ModelRow],
-    builder: Builder,
+    builder: BuilderClient,
     runners: list[LiveTarget],
     folder: Path,
-    other_axes: list[str],
+    other_dims: list[str],
 ) -> Prepared:
-    """`runners` are the targets that will time it, and `other_axes` those of the ONNX files.
+    """`runners` are the targets that will time it, and `other_dims` those of the ONNX files.
 
     A row that cannot be built costs only its own cells, unless none can be.
     """
@@ -121,14 +157,17 @@ def _built(
             prepared.rows[row] = made[repr(built_row)]
             continue
         try:
-            built = builder.build(source, built_row, model.weights_file)
+            built = builder.build(source, built_row, model.weights_file, not prepared.signature)
         except Fault as fault:
             faults.append(fault)
             cause = fault.note.splitlines()[-1]
             prepared.rows[row] = replace(model, build_error=f"it could not be built: {cause}")
             continue
-        check_dims(dict(row.dims), built.axes + other_axes, source.name)
-        prepared.take_in(row, built)
+        check_dims(dict(row.dims), built.axes + other_dims, source.name)
+        prepared.files += built.files
+        prepared.warnings += built.warnings
+        if built.inputs is not None and not prepared.signature:
+            prepared.signature = _signature(row, built.inputs, built.outputs)
         model = replace(model, bytes=built.bytes)
         if built.inputs is None:
             model = replace(model, no_graph=too_large(built))
@@ -140,7 +179,9 @@ def _built(
     return prepared
 
 
-def _quantised(model: PreparedModel, builder: Builder, path: Path, seed: int) -> PreparedModel:
+def _quantised(
+    model: PreparedModel, builder: BuilderClient, path: Path, seed: int
+) -> PreparedModel:
     if model.graph is None or "int8" in model.graph.dtypes:
         return model
     request = Quantise(model.graph, str(path), seed, narrow_weights=instructions.lacks("int8"))
@@ -148,7 +189,7 @@ def _quantised(model: PreparedModel, builder: Builder, path: Path, seed: int) ->
 
 
 def _with_graph(
-    model: PreparedModel, builder: Builder, request: Export | Quantise, doing: str
+    model: PreparedModel, builder: BuilderClient, request: Export | Quantise, doing: str
 ) -> PreparedModel:
     try:
         return replace(model, graph=builder.ask(request, f"{doing} {model.name}"))
@@ -158,26 +199,16 @@ def _with_graph(
         return replace(model, no_graph=f"{doing.lower()} it did not finish: {fault.note}")
 
 
-def signature(prepared: Prepared, runners: list[LiveTarget], seed: int, timeout: float) -> str:
-    """Its first row's inputs and outputs, such as ' at batch 1: x 1x8 float32. Outputs: 1x2'.
+def _signature(row: ModelRow, inputs: list[Input], outputs: list[tuple[int, ...]] | None) -> str:
+    """Such as ' at batch 1: x 1x8 float32. Outputs: 1x2'.
 
     An output's shape shows whether the inputs left the model any work to do.
     """
-    if prepared.example is None:
-        return ""
-    row, inputs = prepared.example
     sizes = " and ".join(f"{title} {value}" for title, value in row.axes)
     text = f"{' at ' if sizes else ''}{sizes}: {_listed(list(map(str, inputs)))}"
-    # Of the runtimes, ONNX Runtime loads a model soonest.
-    for live in sorted(runners, key=lambda live: live.target.backend != "onnxruntime"):
-        with suppress(Fault):  # its cell will tell why
-            request = OutputShapes(ModelWork(row, prepared.rows[row]), seed)
-            eager = {"compile": False} if live.settings.get("compile") else {}
-            shapes = live.ask(request, timeout, **eager)
-            return f"{text}. Outputs: {_listed([by(shape) or 'scalar' for shape in shapes])}"
-        if live.target.backend != "onnxruntime":
-            break
-    return text
+    if outputs is None:
+        return text
+    return f"{text}. Outputs: {_listed([by(shape) or 'scalar' for shape in outputs])}"
 
 
 def _listed(texts: list[str]) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextlib import closing, nullcontext
 
 from xbench.commands.bisection import Bisection
-from xbench.commands.builder import Builder, as_error, building_target
+from xbench.commands.builder import BuilderClient, as_error, building_target
 from xbench.commands.job import Job
 from xbench.commands.planning import job_of
 from xbench.commands.workers import User, untimed_pool
@@ -49,9 +49,9 @@ def dry_run(request: Request, user: User) -> Job:
     if request.bisect:
         Bisection(job).announce(user)
     rows = [row for row in job.rows() if isinstance(row, ModelRow)]
-    if rows and rows[0].dims and job.torch_models:
+    if rows and rows[0].dims and job.models.torch:
         _check_axes(job, rows[0], user)
-    warnings = [text for model in job.onnx_files.values() for text in model.warnings]
+    warnings = [text for each in job.models.onnx for text in each.file.notices]
     for notice in dict.fromkeys(job.notices + warnings):
         user.notice(notice)
     return job
@@ -59,14 +59,14 @@ def dry_run(request: Request, user: User) -> Job:
 
 def _check_axes(job: Job, row: ModelRow, user: User) -> None:
     """Only a model that has been built can tell which axes --dim may name."""
-    target = building_target(job.targets, job.request.requirements, exports=False)
+    target = building_target(job.targets, job.models.requirements, exports=False)
     with (
         untimed_pool(user, may_install=not job.options.no_install) as pool,
-        closing(Builder(pool, target, user, job.options.timeout)) as builder,
+        closing(BuilderClient(pool, target, job.options.timeout)) as builder,
     ):
-        for source in job.torch_models:
+        for source in job.models.torch:
             try:
                 axes = builder.build(source, row).axes
             except Fault as fault:
                 raise as_error(fault, source) from None
-            check_dims(dict(row.dims), axes + job.onnx_axes, source.name)
+            check_dims(dict(row.dims), axes + job.models.onnx_dims, source.name)

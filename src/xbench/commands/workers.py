@@ -2,18 +2,24 @@
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from xbench import backends
 from xbench.envs import build
+from xbench.plan.columns import Column
 from xbench.plan.targets import Catalogue
 from xbench.runtime.host import Host
 from xbench.runtime.placement import Placement, default_threads
-from xbench.runtime.pool import WorkerPool
+from xbench.runtime.pool import LiveTarget, WorkerPool
 
 
 class User(build.User, Protocol):
     def progress(self, done: float, total: int) -> None: ...
+
+
+class LiveColumn(NamedTuple):
+    column: Column
+    live: LiveTarget  # its target, started
 
 
 def catalogue() -> Catalogue:

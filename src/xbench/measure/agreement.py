@@ -24,15 +24,15 @@ def hold_against_baseline(cells: list[WindowCell], window: Window) -> None:
     row = cells[0].row
     if isinstance(row, Case):
         return
-    firsts: dict[str, WindowCell] = {}  # by their source
+    firsts: dict[str, WindowCell] = {}  # by their model
     is_view = {}
     for cell in cells:
         if cell.fault or not cell.outputs_file.exists():
             continue
         outputs = Outputs.load(cell.outputs_file)
         is_view[cell] = outputs.is_view
-        baseline = firsts.get(outputs.source) or next(iter(firsts.values()), None)
-        firsts.setdefault(outputs.source, cell)
+        baseline = firsts.get(outputs.model_name) or next(iter(firsts.values()), None)
+        firsts.setdefault(outputs.model_name, cell)
         if not row.check:
             continue
         if outputs.unchecked or (outputs.is_blank and not baseline):
@@ -62,7 +62,7 @@ def _judge(cell: WindowCell, ours: Outputs, baseline: WindowCell, window: Window
     if found and hangs_on_rounding(theirs):
         cell.notes.append(f"rounding alone changes much of the result of {label}, {UNCHECKED}")
         return
-    if ours.source != theirs.source or (ours.drift > LOOSE_DRIFT and not found):
+    if ours.model_name != theirs.model_name or (ours.drift > LOOSE_DRIFT and not found):
         if how_far := _how_far(ours, theirs):
             cell.notes.append(f"its outputs differ from those of {label} {how_far}")
     elif found:

@@ -20,7 +20,15 @@ from xbench.runtime.connection import Fault
 from xbench.runtime.host import Host
 from xbench.runtime.pool import LiveTarget
 from xbench.runtime.processes import Process
-from xbench.worker.protocol import Calibration, MeasureRounding, Sample, Samples, Start
+from xbench.worker.protocol import (
+    Calibration,
+    MeasureRounding,
+    Profiled,
+    Sample,
+    Samples,
+    Start,
+    TakeProfile,
+)
 from xbench.workloads.cases import ModelRow, Row, Work
 
 LONG_STEP = 15.0  # seconds; a case takes a dozen such steps
@@ -172,6 +180,14 @@ class RoundProcesses:
         request = MeasureRounding(cell.number, str(cell.outputs_file))
         self._attempt(cell, lambda process: process.ask(request))
 
+    def profile(self, cell: WindowCell, request: TakeProfile) -> Profiled:
+        """Raises Fault, which costs the cell only its profile."""
+        try:
+            return self._holding(cell).ask(request)
+        except Fault as fault:
+            self._end_if_broken(cell, fault)
+            raise
+
     def end_round(self) -> None:
         """A process that is slow to start serves another round, with its cells started anew."""
         for key, holder in list(self._holders.items()):
@@ -192,9 +208,7 @@ class RoundProcesses:
             return step(self._holding(cell))
         except Fault as fault:
             holder = self._holders.get(cell.process_key)
-            broken = holder and (fault.status == "failed" or not holder.process.alive)
-            if broken:
-                self._end(cell.process_key)  # an error may have left its framework in any state
+            broken = self._end_if_broken(cell, fault)
             in_company = holder and (holder.cells or holder.rounds) and cell not in holder.cells
             if broken and in_company and fault.status != "timeout" and not cell.shared_fault:
                 # A backend may not start twice in a process, or the other cells took the memory.
@@ -202,6 +216,14 @@ class RoundProcesses:
                 return self._attempt(cell, step)
             cell.fault = fault
             return None
+
+    def _end_if_broken(self, cell: WindowCell, fault: Fault) -> bool:
+        """An error may have left the framework of its process in any state."""
+        holder = self._holders.get(cell.process_key)
+        is_broken = holder is not None and (fault.status == "failed" or not holder.process.alive)
+        if is_broken:
+            self._end(cell.process_key)
+        return is_broken
 
     def _holding(self, cell: WindowCell) -> Process:
         options, live = self._context.options, cell.live

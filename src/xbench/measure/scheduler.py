@@ -12,7 +12,6 @@ from xbench.measure.best import with_best_settings
 from xbench.measure.cells import Context, WindowCell, WindowGroup
 from xbench.measure.explain import explained
 from xbench.measure.outcome import results_of
-from xbench.measure.profiling import CannotKeep, ProfilingWindow
 from xbench.measure.room import Room
 from xbench.measure.window import Window
 from xbench.results.document import Profile, Result
@@ -22,6 +21,10 @@ from xbench.runtime.pool import LiveTarget
 
 LOOKAHEAD = 4 * budget.WINDOW_GROUPS  # groups among which windows are evened out
 CROWDED_SECONDS = 3.0
+
+
+class CannotKeep(XbenchError):
+    """A profiler's files could not be kept."""
 
 
 @dataclass
@@ -44,11 +47,10 @@ class Scheduler:
         threads = max(live.threads if live.device == "cpu" else 0 for live in self.targets)
         cards = [live.card.uuid for live in self.targets if live.card]
         cores = len(cards) < len(self.targets)
-        kind = ProfilingWindow if self.profile_stem else Window
         while waiting:
             done = len(groups) - len(waiting)
             self.progress(done, len(groups))
-            with self.lock.turn(cards, cores), closing(kind(self.context, threads)) as window:
+            with self.lock.turn(cards, cores), closing(Window(self.context, threads)) as window:
                 self._look_around()
                 self._fill(window, waiting[:LOOKAHEAD])
                 del waiting[: len(window.groups)]
@@ -72,7 +74,7 @@ class Scheduler:
         options = self.context.options
         budgets = [budget.group_seconds(options.max_time, group.ratios) for group in waiting]
         length = budget.window_length(budgets, list(map(self._room.window_share, waiting)))
-        allowed = budget.WINDOW_CHECKING * (1 + self._starts_slowly)
+        allowed = budget.WINDOW_CHECKING * (2 if self._starts_slowly else 1)
         for group in waiting[:length]:
             began = window.spent
             if not any(cell.calibration for cell in group.cells):
@@ -104,26 +106,26 @@ class Scheduler:
         self._profiles: dict[WindowCell, Profile] = {}
         try:
             window.run(seconds, after_round)
-            if isinstance(window, ProfilingWindow):
-                self._profile(window)
+            self._profile(window)
+            window.close()
             while undelivered:
                 results = self._results(window, undelivered[0], options.explain)
                 del undelivered[0]
                 self.deliver(results)
-        except (KeyboardInterrupt, CannotKeep):
+        except (KeyboardInterrupt, CannotKeep):  # the times are sound all the same
             for group in undelivered:
                 if all(cell.rounds > 1 for cell in group.sound_cells):
                     self.deliver(self._results(window, group, explain=False))
             raise
 
-    def _profile(self, window: ProfilingWindow) -> None:
-        assert self.profile_stem
+    def _profile(self, window: Window) -> None:
+        if self.profile_stem is None:
+            return
         estimates = window.estimates()
         for cell in (cell for group in window.groups for cell in group.cells):
             with self.profile_stem(cell) as stem:  # a cell with no time may have a graph to keep
                 if cell in estimates:
                     self._profiles[cell] = window.profile(cell, estimates[cell].time.value, stem)
-        window.close()
 
     def _results(self, window: Window, group: WindowGroup, explain: bool) -> list[Result]:
         results = results_of(group, window, self.context.options.best)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from itertools import chain, count
+from pathlib import Path
 from random import Random
 from typing import NamedTuple
 
@@ -9,8 +10,12 @@ from xbench.analysis import estimator, stats
 from xbench.analysis.estimator import CONFIRMING, UNDISTURBED, Estimate
 from xbench.measure import budget
 from xbench.measure.cells import Context, RoundProcesses, WindowCell, WindowGroup
+from xbench.measure.placing import placed
 from xbench.measure.speed import HostSpeed
-from xbench.worker.protocol import Samples
+from xbench.results.document import Profile
+from xbench.runtime.connection import Fault
+from xbench.worker.protocol import Samples, TakeProfile
+from xbench.workloads.cases import ModelWork
 
 Comparison = list[WindowCell]  # a baseline, and then the cells that are set against it
 
@@ -72,8 +77,21 @@ class Window:
             out_of_time = self.spent + (self.spent - began) > seconds
             if out_of_time or not self.cells or self._may_stop_early(seconds):
                 break
-        self.close()
         self.speed.remember()
+
+    def profile(self, cell: WindowCell, ms: float, stem: Path) -> Profile:
+        """In the process that holds the cell, as a model is slow to load again.
+
+        `ms` is the cell's time. The profiler writes files whose paths start with `stem`.
+        """
+        try:
+            profiled = self._processes.profile(cell, TakeProfile(cell.number, ms, str(stem)))
+        except Fault as fault:
+            failed = "" if fault.status == "unsupported" else "its profiler failed: "
+            return Profile(missing=failed + fault.note)
+        model = cell.work.model if isinstance(cell.work, ModelWork) else None
+        graph = model.graph if model and cell.live.loaded.model_format == "onnx" else None
+        return Profile(placed(profiled, graph.path if graph else None))
 
     def _may_stop_early(self, seconds: float) -> bool:
         long_enough = self.spent >= min(budget.SHORTEST_WINDOW, budget.SHORTEST_SHARE * seconds)

@@ -75,7 +75,7 @@ class Models:
 
 
 @dataclass(frozen=True)
-class Outputs:
+class OutputFiles:
     """The files that the command writes."""
 
     save: str | None = None
@@ -91,7 +91,7 @@ class Request:
     options: Options
     requirements: tuple[str, ...] = ()  # of --with
     command: Sequence[str] = ()  # that reruns it
-    outputs: Outputs = Outputs()
+    outputs: OutputFiles = OutputFiles()
     bisect: bool = False
     fail_over: float | None = None
 
@@ -108,7 +108,7 @@ def parse_request(
     given: Mapping[str, Sequence[str]],
     *,
     command: Sequence[str] = (),
-    outputs: Outputs | None = None,
+    outputs: OutputFiles | None = None,
     bisect: bool = False,
     fail_over: float | None = None,
 ) -> Request:
@@ -145,7 +145,7 @@ def parse_request(
         Options.parse(texts),
         tuple(requirements),
         command,
-        outputs or Outputs(),
+        outputs or OutputFiles(),
         bisect,
         fail_over,
     )

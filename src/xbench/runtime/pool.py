@@ -23,7 +23,7 @@ from xbench.runtime.connection import Fault
 from xbench.runtime.host import Host
 from xbench.runtime.placement import Placement
 from xbench.runtime.processes import LOAD_TIMEOUT, Process, Worker
-from xbench.worker.protocol import Describe, Load, Loaded, Reply, Request
+from xbench.worker.protocol import Describe, Load, Loaded, Reply, WorkerRequest
 
 TORCH_FOR_DRIVER = (
     " For a build that suits the driver, give -b torch:python=cuda after: uv venv cuda && "
@@ -71,7 +71,9 @@ class LiveTarget:
     def fork(self, timeout: float = LOAD_TIMEOUT, **changes: Any) -> Process:
         return self.worker.fork(self.settings | changes, timeout)
 
-    def ask(self, request: Request[Reply], timeout: float = LOAD_TIMEOUT, **changes: Any) -> Reply:
+    def ask(
+        self, request: WorkerRequest[Reply], timeout: float = LOAD_TIMEOUT, **changes: Any
+    ) -> Reply:
         """One request, in a fresh process of its own."""
         with closing(self.fork(timeout, **changes)) as process:
             return process.ask(request)

@@ -15,7 +15,7 @@ import psutil
 
 from xbench.runtime import machine
 from xbench.runtime.connection import Clock, Connection, Fault
-from xbench.worker.protocol import End, Fork, Load, Loaded, Reply, Request
+from xbench.worker.protocol import End, Fork, Load, Loaded, Reply, WorkerRequest
 
 BOOT = Path(__file__).parents[1] / "worker" / "boot.py"
 LOAD_TIMEOUT = 300  # seconds; a first import from a network disk is slow
@@ -81,7 +81,7 @@ class Worker:
                 return self._ask(End(pid))
         return None
 
-    def _ask(self, request: Request[int], descriptors: Sequence[int] = ()) -> int:
+    def _ask(self, request: WorkerRequest[int], descriptors: Sequence[int] = ()) -> int:
         self._connection.send(request, descriptors)
         return int(self._receive())
 
@@ -112,7 +112,7 @@ class Process:
         self._connection, self._timeout, self._end = connection, timeout, end
 
     def ask(
-        self, request: Request[Reply], on_wait: Callable[[float], None] = lambda _: None
+        self, request: WorkerRequest[Reply], on_wait: Callable[[float], None] = lambda _: None
     ) -> Reply:
         """Raises Fault. A process that gave no reply at all is killed at once."""
 

@@ -21,7 +21,7 @@ if TYPE_CHECKING:  # they need NumPy, which a worker imports only once its threa
 Reply = TypeVar("Reply")
 
 
-class Request(Generic[Reply]):
+class WorkerRequest(Generic[Reply]):
     pass
 
 
@@ -53,7 +53,7 @@ class Loaded:
 
 
 @dataclass(frozen=True)
-class Load(Request[Loaded]):
+class Load(WorkerRequest[Loaded]):
     backend: str  # a .py file, a module, or 'module:Class'
     settings: dict[str, Any]
     backward: bool
@@ -65,14 +65,14 @@ class Load(Request[Loaded]):
 
 
 @dataclass(frozen=True)
-class Fork(Request[int]):
+class Fork(WorkerRequest[int]):
     """Start a fresh process, and reply with its id. Its socket and its log come along."""
 
     settings: dict[str, Any]
 
 
 @dataclass(frozen=True)
-class End(Request[int]):
+class End(WorkerRequest[int]):
     """Kill a fresh process, and reply with its exit code."""
 
     pid: int
@@ -98,7 +98,7 @@ class Calibration:
 
 
 @dataclass(frozen=True)
-class Start(Request[Calibration]):
+class Start(WorkerRequest[Calibration]):
     """Make a cell ready to sample. Without a calibration, check and calibrate it first."""
 
     cell: int
@@ -123,7 +123,7 @@ class Samples:
 
 
 @dataclass(frozen=True)
-class Sample(Request[Samples]):
+class Sample(WorkerRequest[Samples]):
     """Warm a started cell up, and sample it for about this long."""
 
     cell: int
@@ -132,7 +132,7 @@ class Sample(Request[Samples]):
 
 
 @dataclass(frozen=True)
-class MeasureRounding(Request[None]):
+class MeasureRounding(WorkerRequest[None]):
     """Add to a started cell's saved outputs how far rounding alone can move them."""
 
     cell: int
@@ -145,7 +145,7 @@ class Profiled:
 
 
 @dataclass(frozen=True)
-class TakeProfile(Request[Profiled]):
+class TakeProfile(WorkerRequest[Profiled]):
     """Run a started cell under its backend's profiler. It is not sampled afterwards."""
 
     cell: int
@@ -160,12 +160,12 @@ class Description:
 
 
 @dataclass(frozen=True)
-class Describe(Request[Description]):
+class Describe(WorkerRequest[Description]):
     pass
 
 
 @dataclass(frozen=True)
-class Alternatives(Request[list[dict[str, Any]]]):
+class Alternatives(WorkerRequest[list[dict[str, Any]]]):
     """The changes of settings that --best may try."""
 
     work: Work
@@ -178,13 +178,13 @@ class Explanation:
 
 
 @dataclass(frozen=True)
-class Explain(Request[Explanation]):
+class Explain(WorkerRequest[Explanation]):
     work: Work
     seed: int
 
 
 @dataclass(frozen=True)
-class TimeByEvents(Request[float | None]):
+class TimeByEvents(WorkerRequest[float | None]):
     """A run's ms by the device's own timer, where the backend has one."""
 
     work: Work
@@ -192,13 +192,13 @@ class TimeByEvents(Request[float | None]):
 
 
 @dataclass(frozen=True)
-class MeasureLimits(Request[dict[str, Any] | None]):
+class MeasureLimits(WorkerRequest[dict[str, Any] | None]):
     cache_bytes: int
 
 
 @dataclass(frozen=True)
-class OutputShapes(Request[list[tuple[int, ...]]]):
-    """Run a model once."""
+class OutputShapes(WorkerRequest[list[tuple[int, ...]]]):
+    """Run an ONNX file once."""
 
     work: Work
     seed: int
@@ -214,26 +214,28 @@ class Built:
     files: list[str]  # the user's own, which building it read
     warnings: list[str]  # on what the row means
     inputs: list[Input] | None  # None if it is too large, and so was not resized
+    outputs: list[tuple[int, ...]] | None = None  # their shapes, if it was called
 
 
 @dataclass(frozen=True)
-class Build(Request[Built]):
+class Build(WorkerRequest[Built]):
     """Build the model at a row's size and dtype, for the requests that follow."""
 
     source: TorchSource
     row: ModelRow
     most_bytes: int
     weights_file: str = ""  # where the values that every build takes are saved
+    call: bool = False  # once, to learn its outputs and what it imports only then
 
 
 @dataclass(frozen=True)
-class Export(Request["Graph"]):
+class Export(WorkerRequest["Graph"]):
     stem: str  # of the files to write
     newest_opset: int | None
 
 
 @dataclass(frozen=True)
-class Quantise(Request["Graph"]):
+class Quantise(WorkerRequest["Graph"]):
     """To a worker of ONNX Runtime: make a graph's int8 form."""
 
     graph: Graph
@@ -251,7 +253,7 @@ class Recording:
 
 
 @dataclass(frozen=True)
-class Record(Request[Recording]):
+class Record(WorkerRequest[Recording]):
     name: str  # of the model, for an error
 
 

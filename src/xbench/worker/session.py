@@ -25,12 +25,12 @@ from xbench.worker.protocol import (
     OutputShapes,
     Quantise,
     Record,
-    Request,
     Sample,
     Samples,
     Start,
     TakeProfile,
     TimeByEvents,
+    WorkerRequest,
 )
 from xbench.worker.sampler import Sampler
 from xbench.worker.threads import Threads
@@ -59,7 +59,7 @@ class Session:
         self._backend: Backend | None = None  # the instance that worked last
         self._threads = threads or Threads()
 
-    def answer(self, request: Request[Any]) -> object:
+    def answer(self, request: WorkerRequest[Any]) -> object:
         try:
             if isinstance(request, Sample):
                 return self._sample(request)
@@ -98,7 +98,7 @@ class Session:
         self._threads.unpin()
         return sampler.sample(request.seconds, request.fewest, self._threads)
 
-    def _with_new_backend(self, request: Request[Any]) -> object:
+    def _with_new_backend(self, request: WorkerRequest[Any]) -> object:
         kind = self._settings.device.partition(":")[0]
         if kind not in self._backend_class.devices:
             raise Unsupported(f"this backend has no {kind.upper()} support")

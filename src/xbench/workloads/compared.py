@@ -76,7 +76,7 @@ class ComparedWorkload(Workload):
         """Takes the device of each tensor of the result, or None where that is unknown."""
         own = self.backend.settings.device
         for device in dict.fromkeys(devices):
-            if device == "cpu" != own:
+            if device == "cpu" and own != "cpu":
                 self.backend.notes.append(
                     f"its result is on the CPU, so its work may not have run on {own}"
                 )

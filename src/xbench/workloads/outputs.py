@@ -17,7 +17,7 @@ class Outputs:
     dtypes: list[str]  # the framework's, as NumPy has no bfloat16; empty for a Python number
     computed_in: list[str]  # further dtypes whose rounding reached them
     unchecked: str = ""  # why they cannot be compared, such as "its result is random"
-    source: str = ""  # the model's file. Between different ones, a difference is not judged
+    model_name: str = ""  # between different models, a difference is not judged
     # A few values of each tensor that the code was given, to tell whether two columns got the same.
     given: dict[str, list[float]] = field(default_factory=dict)
     unused: list[str] = field(default_factory=list)  # those of them that the code cannot reach

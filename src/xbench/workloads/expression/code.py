@@ -7,6 +7,7 @@ from typing import Any
 
 from xbench.worker.faults import CODE, SETUP
 from xbench.worker.timer import Run
+from xbench.workloads.nested import drained
 
 GRADIENTS = re.compile(
     r"\b(backward|grad|enable_grad|set_grad_enabled)\(|\bautograd\b"
@@ -18,10 +19,11 @@ def run_setup(source: str, scope: dict[str, Any]) -> None:
     exec(compile(_parsed(source, SETUP), SETUP, "exec", dont_inherit=True), scope)
 
 
-def as_function(source: str, scope: dict[str, Any]) -> Run:
+def as_function(source: str, scope: dict[str, Any], drain: bool = False) -> Run:
     """It reads the scope's names as they are at each call, and rebinds none of them.
 
-    It returns the value of the last expression, or what the last statement assigns to.
+    It returns the value of the last expression, or what the last statement assigns to. With
+    `drain`, it first runs any iterator in that to its end.
     """
     body = _parsed(source, CODE).body
     module = ast.parse("def code(): pass")
@@ -30,6 +32,10 @@ def as_function(source: str, scope: dict[str, Any]) -> Run:
         body[-1] = ast.copy_location(ast.Return(_without_wait(last.value)), last)
     elif body and (target := _assigned(body[-1])):
         body += ast.parse(f"return {ast.unparse(target)}").body
+    if drain and body and isinstance(last := body[-1], ast.Return) and last.value:
+        last.value = ast.Call(ast.Name("__drained__", ast.Load()), [last.value], [])
+        ast.fix_missing_locations(last)
+        scope["__drained__"] = drained
     function.body = body or function.body
     defined: dict[str, Any] = {}
 

@@ -27,14 +27,18 @@ class ExpressionWorkload(ComparedWorkload):
         super().__init__(backend, seed, work.row.check)
         self._row, self._scope = work.row, Scope(backend, work, seed)
         self._reader = self._scope.reader
-        self._function = code.as_function(work.code.source, self._scope.names)
-        if backend.settings.compile:  # a compiler takes no iterator, and the draining costs nothing
-            self._function = _draining(self._function)
-        self._run = backend.expression(self._function, self._scope.names)
+        self._source = work.code.source
+        # A compiler takes no iterator for a result, and once it is compiled draining costs nothing.
+        self._drains = backend.settings.compile
+        self._run = self._new_run()
         self.bytes = sum(each.spec.bytes for each in work.row.inputs)
         self.sync = lambda result: self._reader.sync_for(result)(result)
         self._changed: list[str] = []  # the names whose values a run changes
         self._fingerprints = self._scope.fingerprints() if work.row.check else {}
+
+    def _new_run(self) -> Run:
+        names = self._scope.names
+        return self.backend.expression(code.as_function(self._source, names, self._drains), names)
 
     def make_run(self, layers: int) -> Run:
         return self._run
@@ -43,8 +47,8 @@ class ExpressionWorkload(ComparedWorkload):
         before = nested.Snapshot(self._scope.nodes(), self._scope)
         call_ns, result = self.call(self._run)
         if nested.is_lazy(result):
-            self._function = _draining(self._function)
-            self._run = self.backend.expression(self._function, self._scope.names)
+            self._drains = True
+            self._run = self._new_run()
             draining_ns, result = timed(nested.drained, result)
             call_ns += draining_ns
         self.sync = self._reader.sync_for(result)
@@ -104,8 +108,7 @@ class ExpressionWorkload(ComparedWorkload):
                 if self.restore:
                     self.restore()
                 with self._tensors_changed(nudge) as rebound:
-                    scope = self._scope.names
-                    run = self.backend.expression(self._function, scope) if rebound else self._run
+                    run = self._new_run() if rebound else self._run
                     self.sync(result := run())
                     nudged.append(self.outputs(result))
             add_rounding(outputs, nudged, max(epsilons))
@@ -141,7 +144,3 @@ class ExpressionWorkload(ComparedWorkload):
         finally:
             put(lambda array, _: array)
             scope.names |= names
-
-
-def _draining(function: Run) -> Run:
-    return lambda: nested.drained(function())

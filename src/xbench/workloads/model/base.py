@@ -64,7 +64,7 @@ class ModelWorkload(ComparedWorkload):
             [dtype for _, dtype in found],
             dtypes,
             unchecked="" if found else "its result holds no tensor",
-            source=self.prepared.name,
+            model_name=self.prepared.name,
             given=self.given,
             drift=max((DRIFT.get(dtype, 0) for dtype in dtypes), default=0),
         )

@@ -5,6 +5,8 @@ import os
 import sys
 from typing import Any
 
+import torch
+
 from xbench.worker.protocol import Build, Built, Export, Record, Recording
 from xbench.worker.sources import users_files
 from xbench.workloads.cases import Graph
@@ -12,6 +14,7 @@ from xbench.workloads.model.export import export
 from xbench.workloads.model.load import opened, users_errors
 from xbench.workloads.model.model import Model
 from xbench.workloads.model.record import record
+from xbench.workloads.model.tensors import snapshot, tensors_in
 
 
 class Builder:
@@ -34,18 +37,32 @@ class Builder:
         gc.collect()  # the exporter leaves the last model's weights in reference cycles
         self._opened.clear()
         model = opened(request.source)(row)
-        files = users_files(self._opened, near=request.source.path)
         if request.weights_file:
             model.share_values(request.weights_file)
         axes, size, warnings = model.axes(), model.bytes_at(row), model.warnings(row)
-        if size > request.most_bytes:
-            return Built(size, axes, files, warnings, inputs=None)
-        model.fit(row)
-        self._model = model
-        return Built(size, axes, files, warnings, model.described_inputs())
+        inputs = outputs = None
+        if size <= request.most_bytes:
+            model.fit(row)
+            self._model, inputs = model, model.described_inputs()
+            outputs = _output_shapes(model) if request.call else None
+        files = users_files(self._opened, near=request.source.path)
+        return Built(size, axes, files, warnings, inputs, outputs)
 
     def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
         if event == "open":
             path, _, flags = arguments
             if isinstance(path, str | os.PathLike) and flags & os.O_ACCMODE == os.O_RDONLY:
                 self._opened.add(os.path.abspath(path))
+
+
+def _output_shapes(model: Model) -> list[tuple[int, ...]] | None:
+    """It leaves the model as it was. If the call fails, the model's cells will say why."""
+    before = snapshot(model.held())
+    try:
+        with torch.no_grad():
+            return [tuple(x.shape) for x in tensors_in(model.call_on_copies())]
+    except (Exception, SystemExit):
+        return None
+    finally:
+        for _, undo in list(before.changes()):
+            undo()

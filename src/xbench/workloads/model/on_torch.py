@@ -94,7 +94,8 @@ class TorchWorkload(ModelWorkload):
         del warm, self._at_start
         self.put_back(changes, idle=None)
         if changes and not self.row.backward:  # in which a batch norm always changes
-            name = [key for key in next(iter(changes)) if str(key).isidentifier()][-1]
+            first_path = next(iter(changes))
+            *_, name = (key for key in first_path if str(key).isidentifier())  # not an index
             self.backend.notes.append(
                 PUT_BACK.format(name if len(changes) == 1 else f"{name} and more")
             )
