@@ -97,6 +97,8 @@ def by_hand(backend, cases, threads):
 
 def turn(backend, cases):
     """For each case, xbench's milliseconds and the script's."""
+    if len(cases) > 1 and cases[0] in MEMORY:  # a large case would leave a small one few rounds
+        return [pair for case in cases for pair in turn(backend, [case])]
     ours, threads = with_xbench(backend, cases)  # first, as it builds any environment
     return list(zip(ours, by_hand(backend, cases, threads), strict=True))
 
