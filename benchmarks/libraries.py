@@ -51,6 +51,7 @@ def with_timeit(packages, setup, code):
     names = ("OMP_NUM_THREADS", "NUMBA_NUM_THREADS", "TF_NUM_INTRAOP_THREADS")
     variables = os.environ | dict.fromkeys(names, str(THREADS)) | {"PYTHONPATH": str(folder or "")}
     setup = f"import numpy as np; x = np.random.randn(*{SHAPE}).astype('float32')\n{setup}"
+    setup += f"\n{code}"  # timeit repeats its set-up, and a first call compiles
     command = [sys.executable, SCRIPTS / "with_timeit.py", setup, code]
     return float(subprocess.check_output(command, env=variables, stderr=subprocess.DEVNULL))
 

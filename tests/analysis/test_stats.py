@@ -128,3 +128,22 @@ def test_threads_that_wait_only_for_each_other_are_not_disturbed():
 def test_a_slower_machine_is_told_from_slower_code(time, machine, verdict):
     old, new = (Interval(ms, ms * 0.99, ms * 1.01) for ms in (1, time))
     assert stats.verdict(stats.change(old, new, (machine,))) == verdict
+
+
+def test_a_noisy_run_widens_even_the_cells_whose_rounds_agree():
+    def cell(*rounds):
+        return estimator.estimate([Visit(n, n, [ms], ms) for n, ms in enumerate(rounds)])
+
+    steady, ragged = cell(1, 1.001, 1.002), cell(1, 1.1, 1.2)
+    [alone], (beside, _) = map(estimator.with_host_noise, ([steady], [steady, ragged]))
+    assert (alone.time.value, beside.time.value) == (1, 1)
+    assert alone.time.high < 1.06 and beside.time.low < 1 / 1.25 and beside.time.high > 1.25
+
+
+def test_on_a_noisy_host_like_kernels_stay_paired_and_unlike_ones_keep_their_verdict():
+    random, host = Random(0), [1, 1.3, 1.3, *[1.3] * 3, *[1.6] * 18]
+    base, like, unlike = estimator.with_host_noise(
+        [sampled(random, ms, host) for ms in (1, 1.3, 2)]
+    )
+    assert 1.2 < estimator.ratio(like, base).low < estimator.ratio(like, base).high < 1.4
+    assert estimator.ratio(unlike, base).low > 1.3 and estimator.ratio(unlike, base).high > 4

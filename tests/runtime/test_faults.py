@@ -242,3 +242,23 @@ def test_a_run_takes_the_free_cores_and_a_resume_keeps_its_count(monkeypatch):
 def test_the_remedy_for_a_case_too_large_is_one_that_saves_memory():
     outcome = xbench(f"dwconv --resolution 100000 --kernel 3 -b {FAULTY} {QUICK} --format csv")
     assert "--resolution" in outcome.rows[0]["note"]
+
+
+def test_a_killed_export_leaves_neither_files_nor_a_process(tmp_path):
+    Path("temporary").mkdir()
+    Path("model.py").write_text(
+        "import os, time, torch\n"
+        "def forward(x):\n"
+        "    if torch.compiler.is_exporting():\n"
+        "        open('pid.tmp', 'w').write(str(os.getpid())); os.rename('pid.tmp', 'pid')\n"
+        "        time.sleep(99)\n"
+        "    return x + 1\n"
+        "def build(): return forward, torch.ones(4)"
+    )
+    variables = os.environ | {"TMPDIR": str(tmp_path / "temporary")}
+    with subprocess.Popen([PROGRAM, "model", "model.py", *QUICK.split()], env=variables) as process:
+        eventually(Path("pid").exists)
+        assert list(Path("temporary").rglob("*.npz"))
+        process.kill()
+    eventually(lambda: not list(Path("temporary").glob("xbench-*")))
+    eventually(lambda: not psutil.pid_exists(int(Path("pid").read_text())))

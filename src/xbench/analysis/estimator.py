@@ -43,11 +43,17 @@ class Visit:
 
 @dataclass(frozen=True)
 class Estimate:
-    time: Interval
+    by_rounds: Interval  # the time, as sure as its own rounds make it
     disagreement: float  # of the fastest rounds, as a share; infinite if there are too few
     mean_ms: float
     stalls: bool  # some of its own calls are far slower than the others
     undisturbed: list[Visit]
+    noise: float = 0.0  # the host's, as the least half-width of the time's log
+
+    @property
+    def time(self) -> Interval:
+        value = self.by_rounds.value
+        return reaching(self.by_rounds, value / exp(self.noise), value * exp(self.noise))
 
 
 def time_of(rounds: Iterable[Sequence[float]]) -> Interval:
@@ -76,11 +82,7 @@ def with_host_noise(estimates: Sequence[Estimate]) -> list[Estimate]:
     """
     gaps = [log(1 + each.disagreement) for each in estimates if each.disagreement < inf]
     noise = min(hypot(BETWEEN_RUNS * fmean(gaps or [0]), DRIFT), log(WORST_SPELL))
-
-    def widened(time: Interval) -> Interval:
-        return reaching(time, time.value / exp(noise), time.value * exp(noise))
-
-    return [replace(each, time=widened(each.time)) for each in estimates]
+    return [replace(each, noise=noise) for each in estimates]
 
 
 def _stalls(visits: list[Visit]) -> bool:
@@ -99,7 +101,7 @@ def ratio(ours: Estimate, baseline: Estimate) -> Interval:
     """Paired for like kernels, as that cancels the host's drift. Otherwise the quotient."""
     found = _quotient(ours.time, baseline.time)
     if pairs := _paired(ours.undisturbed, baseline.undisturbed):
-        found = _combined(found, *pairs)
+        found = _combined(found, *pairs, ours.by_rounds, baseline.by_rounds)
     stalls = ours.stalls or baseline.stalls
     return reaching(found, ours.mean_ms / baseline.mean_ms) if stalls else found
 
@@ -131,11 +133,14 @@ def _paired(ours: list[Visit], baseline: list[Visit]) -> tuple[Interval, float] 
     return around(middle, hypot(error, PAIRED_DRIFT)), upper - lower
 
 
-def _combined(quotient: Interval, paired: Interval, scatter: float) -> Interval:
+def _combined(
+    quotient: Interval, paired: Interval, scatter: float, time: Interval, baseline: Interval
+) -> Interval:
     if 1 / ALIKE < paired.value < ALIKE:
-        # Close pairs hold even if one side's fastest sample escaped a slow spell.
+        # Close pairs hold even if one side's fastest sample escaped a slow spell, but not
+        # against two times that their rounds confirm.
         agree = min(abs(log(paired.value / quotient.value)), scatter) <= PAIRS_AGREE
-        usable = agree and quotient.low <= paired.value <= quotient.high
+        usable = agree and time.low / baseline.high <= paired.value <= time.high / baseline.low
         return paired if usable and paired.spread < quotient.spread else quotient
     # A spell changes how far apart different kernels are, but the pairs still show which is ahead.
     value, low, high = quotient.value, quotient.low, quotient.high
