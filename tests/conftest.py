@@ -27,8 +27,8 @@ settings.load_profile("seeded")
 
 
 QUICK_TESTS = (
-    *("analysis/", "ops/", "plan/", "results/", "measure/test_simulated", "test_architecture"),
-    *("importers/test_lists", "importers/test_onednn", "commands/test_outputs", "cli/test_help"),
+    *("analysis/", "ops/", "measure/test_simulated", "results/test_upgrade", "test_architecture"),
+    *("plan/test_sweeps", "plan/test_targets", "plan/test_overrides", "importers/test_onednn"),
     *("report/test_show", "report/test_caveats", "report/test_columns", "runtime/test_topology"),
 )
 
