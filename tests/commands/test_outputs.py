@@ -75,6 +75,8 @@ def test_code_may_replace_earlier_results_and_an_empty_file():
         ("TORCH_HUB_TOKEN", "abcdef", False),
         ("DATABASE", "postgres://me:pw@db", False),
         ("PIN", "4821", False),
+        ("TF_VAR_database", "hunter2", False),
+        ("ORT_MODEL_PASSPHRASE", "hunter2", False),
     ],
 )
 def test_only_harmless_variables_keep_their_values(name, value, is_saved):
@@ -98,14 +100,27 @@ def test_a_secret_is_masked_everywhere_while_columns_differ_and_resume_notices()
     assert "hunter" not in refusal("dwconv -b torch:env.HF_TOKEN=hunter2:speed=1")
 
 
-def test_the_home_folder_and_a_password_in_an_address_are_not_saved(tmp_path, monkeypatch):
+def test_the_home_folder_is_not_saved(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     lets = f"--let path={tmp_path}/x --let folder={tmp_path}"
     xbench(f"expr 'open(path)' -b numpy {lets} {QUICK} --save a.json")
     assert str(tmp_path) not in Path("a.json").read_text()
     assert [api.load("a.json")[0][name] for name in ("path", "folder")] == ["~/x", "~"]
-    assert "s3cret" not in Privacy().text("--with pkg @ git+https://me:s3cret@example.org/pkg")
-    assert "s3cret" not in Privacy().text("--with pkg @ https://example.org/p.whl?token=s3cret")
+
+
+@pytest.mark.parametrize(
+    "address",
+    [
+        "git+https://me:s3cret@example.org/pkg@main",
+        "https://me:p@s3cret@example.org/pkg",
+        "https://example.org/pkg.whl?token=s3cret",
+        "https://example.org/pkg.whl?v=1&X-Amz-Signature=a+b/s3cret",
+    ],
+)
+def test_a_secret_in_an_address_is_masked_once(address):
+    masked = Privacy().text(f"--with pkg @ {address}")
+    assert "s3cret" not in masked and "example.org/pkg" in masked
+    assert Privacy().text(masked) == masked
 
 
 def test_a_masked_value_that_is_an_ordinary_word_changes_nothing_else():

@@ -17,10 +17,14 @@ PERFORMANCE_VARIABLE = re.compile(
     r"|(PY)?TORCH[A-Z]*|TRITON|XLA|JAX|TF|MGE|MGB|ORT|OV|CUDA|CUDNN|CUBLAS|NVIDIA|HIP|MIOPEN|HSA"
     r"|MALLOC|MIMALLOC|TCMALLOC|GLIBC|LD|LRU)_.*|PYTHON[A-Z_]*"
 )
-SECRET_NAME = re.compile(r"TOKEN|SECRET|PASS(W|$)|KEY|AUTH(?!OR)|CREDENTIAL|LICENSE", re.I)
+SECRET_NAME = re.compile(
+    r"TOKEN|SECRET|PASS(W|PHRASE|$)|PWD|KEY|AUTH(?!OR)|CREDENTIAL|LICENSE|^TF_VAR_", re.I
+)
 HARMLESS_VALUE = re.compile(r"\d{0,3}|on|off|true|false|yes|no", re.I)
 URL_SECRETS = re.compile(
-    r"(?<=://)(?!git@)[^/@\s<]+(?=@)|(?<=[?&])\w*(token|key|sig)\w*=[\w%.~-]+", re.I
+    r"(?<=://)(?!git@)[^/\s<]+(?=@)"  # a user and a password, which may hold an @ itself
+    r"|(?<=[?&])[\w-]*(token|key|sig|credential)[\w-]*=[^&\s'\"<]+",
+    re.I,
 )
 # A shorter value is masked only beside its variable's name, as any text may hold it by chance.
 SHORTEST_SECRET, SHORTEST_OTHER = 6, 16
