@@ -163,7 +163,7 @@ def _fusions(profiles: Profiles) -> dict[Call, list[Call]]:
                 absorb(kernel.calls[0], call)
         # A batch norm that another column lacks was folded into the product before it.
         for before, call in pairwise(x for x in mains if not x.operator.startswith("Python")):
-            if 0 < sum(call in own for own in norms) < len(norms):
+            if any(call in own for own in norms) and not all(call in own for own in norms):
                 absorb(before, call)
     times = [_main_ms(kernels) for kernels in profiles.values()]
     found: dict[Call, list[Call]] = {}

@@ -423,7 +423,8 @@ class OpenVinoBackend(Backend):
             self.inexact = "OpenVINO does not always round to the nearest bfloat16"
         if case.op == "cast":
             return self._layer(case, lambda x: _cast(x, dtype))
-        self.notes += [compose.BOUND] * (case.op == "add-inplace")
+        if case.op == "add-inplace":
+            self.notes.append(compose.BOUND)
         define = compose.function(self, case.op, ELEMENTWISE, nodes)
         return self._layer(case, compose.promoting(self, case, define, _cast))
 

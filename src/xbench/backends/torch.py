@@ -106,7 +106,7 @@ class TorchBackend(Backend):
         if module is None or not (count := module.device_count()):
             raise Unsupported(f"torch {self.version} has no {kind} device")
         if self.device.index >= count:
-            raise Unsupported(f"torch sees {count} {kind} device{'s' * (count > 1)}")
+            raise Unsupported(f"torch sees no {kind} device after number {count - 1}")
         torch.ones(1, device=self.device).add(1).item()  # fails if the build lacks this card
         return str(module.get_device_name(self.device)) if kind != "mps" else "Apple GPU"
 

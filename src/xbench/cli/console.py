@@ -8,7 +8,7 @@ from time import monotonic
 import click
 from rich.console import Console
 
-from xbench.report.words import printable
+from xbench.report.words import counted, printable
 
 LOG_EVERY = 15.0  # seconds between lines of progress where there is no terminal
 ERASE_REST = "\x1b[K"  # of the line
@@ -62,4 +62,4 @@ class Terminal:
             self._began = monotonic()
         seconds = round((monotonic() - self._began) / (done or 1) * (total - done))
         left = f"(about {seconds // 60}:{seconds % 60:02} left)" if done else ""
-        self._show(f"Timing {total} case{'s' * (total > 1)}: {done / total:.0%} {left}".strip())
+        self._show(f"Timing {counted(total, 'case')}: {done / total:.0%} {left}".strip())

@@ -31,8 +31,9 @@ def profile(workload: ComparedWorkload, request: TakeProfile) -> Profiled:
     if not (kernels := _typical(passes)):
         raise Unsupported("its profiler saw no work")
     if all(kernel.kind != "overhead" for kernel in kernels):
-        # The profiler adds to a pass's gaps, and a slow spell to the cell's time. Both are bounds.
-        pairs = zip(reversed(walls_ms), reversed(passes), strict=False)
+        # The overhead is the smaller of two upper bounds: a pass's gaps, which the profiler adds
+        # to, and what the kernels leave of the cell's time, which a slow spell adds to.
+        pairs = zip(reversed(walls_ms), reversed(passes), strict=False)  # warm-ups have no pass
         gap_ms = min((ms - sum(kernel.ms for kernel in own) for ms, own in pairs), default=0)
         if (rest_ms := min(gap_ms, request.ms - sum(kernel.ms for kernel in kernels))) > 0:
             kernels.append(Kernel("outside its kernels", float(rest_ms), kind="overhead"))
