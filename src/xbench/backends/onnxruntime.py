@@ -25,7 +25,7 @@ import onnxruntime
 from onnx import helper, numpy_helper
 from onnxruntime import OrtValue
 
-from xbench.backends import BUILT_IN, compose
+from xbench.backends import BUILT_IN, compose, onnxruntime_trace
 from xbench.backends.base import Backend, Kernel, Layer, Profiling, Settings, Tensor, Unsupported
 from xbench.backends.errors import reason
 from xbench.backends.weights import Weights
@@ -37,7 +37,6 @@ from xbench.ops.reduce import reduced_axis
 from xbench.ops.values import Array
 
 MOST_CONSTANT_BYTES = 2**31 - 2**20  # a model is one protobuf message
-MOST_SHAPE_BYTES = 128
 # The C++ names of element types that differ from NumPy's.
 DTYPES = {"float": "float32", "double": "float64"}
 SPIN_POLL, LONGEST_SPIN = 0.005, 1.0  # seconds
@@ -60,9 +59,6 @@ REFUSALS = {
     "^(NotImplemented|InvalidGraph):": "ONNX Runtime has no kernel for this op in this dtype",
     "assigned to the default CPU EP": "ONNX Runtime has no CUDA kernel for this op in this dtype",
 }
-# What ONNX Runtime adds to the name of a node, or of its output, to name the fused node.
-FUSED_SUFFIX = re.compile(r"(_quant)?((_bn|_mul)?_nchwc)?(_token_\d+)?$")
-LAYOUT_NODES = ("ReorderInput", "ReorderOutput")
 _numbers = count()
 
 
@@ -286,7 +282,7 @@ class OnnxRuntimeBackend(Backend):
             return binding.get_outputs()
 
         run()
-        if checks_providers and (on_cpu := nodes_on_cpu(self._node_events())):
+        if checks_providers and (on_cpu := onnxruntime_trace.nodes_on_cpu(self._node_events())):
             kinds = ", ".join(dict.fromkeys(on_cpu))
             self.notes.append(f"the CUDA provider left {len(on_cpu)} nodes to the CPU: {kinds}")
         return run
@@ -303,10 +299,7 @@ class OnnxRuntimeBackend(Backend):
             run()
         trace = Path(self.session.end_profiling()).replace(f"{task.stem}.trace.json")
         graph = onnx.load(self._optimised_path, load_external_data=False).graph
-        events = sorted(json.loads(trace.read_bytes()), key=lambda x: (x["ts"], -x["dur"]))
-        for whole in (event for event in events if event["name"] == "model_run"):
-            end = whole["ts"] + whole["dur"]
-            yield list(_kernels([x for x in events if whole["ts"] <= x["ts"] < end], graph))
+        yield from onnxruntime_trace.passes(json.loads(trace.read_bytes()), graph)
 
     def _node_events(self) -> list[dict[str, Any]]:
         """Ends the session's profile, after which its runs pay nothing for it."""
@@ -450,36 +443,6 @@ class OnnxRuntimeBackend(Backend):
         layer = self._layer(case, define, [Spec("shape", (1,), "int64")])
         shape = onnxruntime.OrtValue.ortvalue_from_numpy(np.array([case.size], "int64"))
         return lambda: layer(shape)
-
-
-def _kernels(events: list[dict[str, Any]], graph: onnx.GraphProto) -> Iterator[Kernel]:
-    """Of one run of the optimised graph. A loop's or a branch's time holds that of its nodes."""
-    named = {each.name: each for each in graph.node}
-    unnamed, nested_until = [each for each in graph.node if not each.name], 0
-    for event in events:
-        if not event["name"].endswith("_kernel_time") or event["ts"] < nested_until:
-            continue
-        kind, name = event["args"]["op_name"], event["name"].removesuffix("_kernel_time")
-        if kind in ("If", "Loop", "Scan"):
-            nested_until = event["ts"] + event["dur"]
-        ran = named.get(name) or next((each for each in unnamed if each.op_type == kind), None)
-        if ran and not ran.name:
-            unnamed.remove(ran)
-        names = (name, FUSED_SUFFIX.sub("", name), *(ran.output if ran else ()))
-        if kind in LAYOUT_NODES:
-            yield Kernel(kind, event["dur"] / 1e3, kind="layout")
-        else:
-            yield Kernel(kind, event["dur"] / 1e3, nodes=names)
-
-
-def nodes_on_cpu(events: list[dict[str, Any]]) -> list[str]:
-    """The type of each profiled node that ran there, but for those that only compute shapes."""
-    return [
-        facts["op_name"]
-        for facts in (event["args"] for event in events)
-        if facts.get("provider") == "CPUExecutionProvider"
-        and int(facts.get("output_size", 0)) > MOST_SHAPE_BYTES
-    ]
 
 
 def _on_cpu(session: Any, names: list[str], output: str) -> Layer:
