@@ -40,11 +40,11 @@ def with_best_settings(cell: WindowCell, context: Context) -> WindowCell:
 def _winner(default: WindowCell, estimates: dict[WindowCell, Estimate]) -> WindowCell:
     """The fastest of the settings that clearly beat the default, or else the default."""
     if default in estimates:
-        verdicts = {
-            cell: stats.verdict(estimator.ratio(found, estimates[default]))
+        contenders = [
+            cell
             for cell, found in estimates.items()
-        }
-        contenders = [cell for cell in estimates if verdicts[cell] == "faster"]
+            if stats.verdict(estimator.ratio(found, estimates[default])) == "faster"
+        ]
     else:  # if other programs only kept it from getting a time, nothing has beaten it
         contenders = list(estimates) if default.fault else []
     return min(contenders, key=lambda cell: estimates[cell].time.value, default=default)

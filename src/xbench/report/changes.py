@@ -32,8 +32,8 @@ def comparison_report(comparison: RunComparison, names: tuple[str, str]) -> Repo
         report.tables.append(keyed_table(Grid(operator, [], rows), COLUMNS, texts))
     counts = Counter(change.verdict for change in changes)
     report.remarks = [f"Cells: {', '.join(f'{n} {name}' for name, n in counts.most_common())}."]
-    if machine := [ratio for change in changes for ratio in change.drift]:
-        span = "-".join(dict.fromkeys(map(words.digits, (min(machine), max(machine)))))
+    if drift := [ratio for change in changes for ratio in change.drift]:
+        span = "-".join(dict.fromkeys(map(words.digits, (min(drift), max(drift)))))
         report.remarks.append(
             f"Fixed reference workloads took {span}× as long in the new run. "
             "Each interval allows for the machine's change."
