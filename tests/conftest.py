@@ -8,7 +8,7 @@ import pytest
 from hypothesis import HealthCheck, Phase, settings
 from support import Quiet
 
-from xbench.commands.workers import backend_sources, catalogue
+from xbench.commands.workers import backend_modules, catalogue
 from xbench.plan.targets import parse_targets
 from xbench.runtime import machine
 from xbench.runtime.host import Host
@@ -82,7 +82,7 @@ def runner():
 
     def runner_for(spec):
         if spec not in started:
-            pool = WorkerPool(Host(), Quiet(), backend_sources(), threads, True, backward=True)
+            pool = WorkerPool(Host(), Quiet(), backend_modules(), threads, True, backward=True)
             stack.callback(pool.close)
             device = "" if "device=" in spec else ":device=cpu"
             pool.start(parse_targets(spec + device, catalogue()))

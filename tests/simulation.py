@@ -15,9 +15,9 @@ import numpy as np
 from support import xbench
 
 from xbench.backends import Backend
+from xbench.protocol.messages import Failure, Loaded
 from xbench.runtime.connection import Fault
 from xbench.runtime.probe import Reading
-from xbench.worker.protocol import Failure, Loaded
 from xbench.worker.session import Session
 
 PROBE_MS = 0.15
@@ -141,11 +141,11 @@ class Machine:
         with (
             patch("xbench.commands.job.Host", lambda: self),
             patch("xbench.commands.workers.Host", lambda: self),
-            patch("xbench.worker.timer.perf_counter_ns", self.read_clock),
+            patch("xbench.harness.timer.perf_counter_ns", self.read_clock),
             patch("xbench.worker.sampler.process_time_ns", lambda: self.ns * self.busy_cores),
-            patch("xbench.worker.system.page_faults", lambda: 0),
-            patch("xbench.worker.system.heap_end", lambda: 0),
-            patch("xbench.worker.system.free_heap_bytes", lambda: 0),
+            patch("xbench.harness.system.page_faults", lambda: 0),
+            patch("xbench.harness.system.heap_end", lambda: 0),
+            patch("xbench.harness.system.free_heap_bytes", lambda: 0),
             patch("xbench.worker.threads.Threads.usage", lambda _: {}),
             patch("xbench.worker.sampler.waiting_share", self.waiting_share),
         ):

@@ -16,8 +16,8 @@ from xbench.cli import main
 from xbench.commands.planning import job_of
 from xbench.ops import operator
 from xbench.plan.request import parse_request
+from xbench.protocol.messages import Sample, Start
 from xbench.runtime.connection import Fault
-from xbench.worker.protocol import Sample, Start
 
 ROOT = Path(__file__).parent.parent
 DATA = ROOT / "tests" / "data"

@@ -2,6 +2,7 @@
 
 import ast
 import sys
+from graphlib import TopologicalSorter
 from importlib.util import resolve_name
 
 import pytest
@@ -9,38 +10,31 @@ from support import FRAMEWORKS, ROOT, shell
 
 SOURCE = ROOT / "src" / "xbench"
 ADAPTER_DATA = ["backends.settings", "backends.BUILT_IN", "backends.registered"]  # no framework
+ADAPTER_TOOLS = [f"backends.{x}" for x in ("base", "blas", "errors", "settings", "telemetry")]
 MAY_IMPORT = {
     "ops": [],
     "backends": ["ops"],
-    "worker": [
-        "ops",
-        "workloads",
-        "backends.base",
-        "backends.telemetry",
-        "backends.errors",
-        "backends.settings",
-    ],
-    "workloads": [
-        *("ops", "backends.base", "worker.protocol", "worker.system", "worker.timer"),
-        *("worker.faults", "worker.sources", "backends.blas", "backends.errors"),
-    ],
+    "protocol": ["ops", "backends.base"],
+    "harness": ["ops", "backends.base", "protocol"],
+    "workloads": ["ops", "protocol", "harness", *ADAPTER_TOOLS],
+    "worker": ["ops", "protocol", "harness", "workloads", *ADAPTER_TOOLS],
     "envs": ["errors"],
     "results": ["errors"],
-    "plan": ["errors", "ops", "results.document", "results.privacy", "workloads", *ADAPTER_DATA],
+    "plan": ["errors", "ops", "results.document", "results.privacy", "protocol", *ADAPTER_DATA],
     "importers": [
-        *("errors", "ops", "results.document", "plan", "workloads", "worker.protocol"),
+        *("errors", "ops", "results.document", "plan", "protocol"),
         "envs.additions",
     ],
     "analysis": ["errors", "results"],
     "report": ["results", "analysis"],
-    "runtime": ["errors", "plan", "envs", "results", "analysis.setups", "worker.protocol"],
+    "runtime": ["errors", "plan", "envs", "results", "analysis.setups", "protocol"],
     "measure": [
-        *("errors", "ops", "plan", "results", "analysis", "runtime", "worker.protocol"),
-        *("workloads.cases", "workloads.outputs", "workloads.tolerance"),
+        *("errors", "ops", "plan", "results", "analysis", "runtime", "protocol"),
+        "harness.tolerance",
     ],
     "commands": [
         *("errors", "ops", "plan", "importers", "envs", "results", "analysis", "runtime"),
-        *("measure", "workloads", "report", "worker.protocol", *ADAPTER_DATA),
+        *("measure", "report", "protocol", *ADAPTER_DATA),
     ],
     "api": [
         *("errors", "commands", "ops", "plan", "importers", "results", "analysis"),
@@ -78,6 +72,11 @@ def test_every_part_has_a_rule():
     assert parts | {path.stem for path in SOURCE.glob("[a-z]*.py")} <= set(MAY_IMPORT)
 
 
+def test_no_two_parts_may_import_each_other_even_by_way_of_others():
+    below = {part: {name.split(".")[0] for name in names} for part, names in MAY_IMPORT.items()}
+    assert next(TopologicalSorter(below).static_order()) in ("ops", "errors")
+
+
 @pytest.mark.parametrize("part", MAY_IMPORT)
 def test_imports_point_one_way(part):
     assert forbidden(part) == []
@@ -92,7 +91,9 @@ def test_the_rule_sees_relative_imports_and_single_modules(tmp_path):
     assert forbidden("envs", source) == ["xbench.report.tables"]
 
 
-@pytest.mark.parametrize("folder", ["ops", "worker", "workloads", "backends"])
+@pytest.mark.parametrize(
+    "folder", ["ops", "backends", "protocol", "harness", "workloads", "worker"]
+)
 def test_what_runs_in_foreign_interpreters_needs_only_numpy_and_its_own_framework(folder):
     for path, name in imports(folder):
         adapter = path.relative_to(SOURCE / folder).parts[0].removesuffix(".py")

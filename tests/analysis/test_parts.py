@@ -11,12 +11,12 @@ from support import xbench
 from xbench.analysis import parts
 from xbench.analysis.grid import grids
 from xbench.report import profile
-from xbench.results.document import Call, Kernel, Profile
+from xbench.results.document import Call, PlacedKernel, Profile
 
 
 def kernel(ms, *calls):
     """Each call is 'module operator'."""
-    return Kernel("k", ms, [Call(*call.split(" ")) for call in calls])
+    return PlacedKernel("k", ms, [Call(*call.split(" ")) for call in calls])
 
 
 def profiled(*columns, spread=0.005):

@@ -19,7 +19,7 @@ from xbench.backends.base import Settings, Unsupported
 from xbench.ops import operator
 from xbench.ops.case import Spec
 from xbench.ops.dtypes import EVERY_DTYPE
-from xbench.worker import protocol
+from xbench.protocol import channel
 from xbench.workloads.operator import check
 from xbench.workloads.operator.cell import LoadedCell
 
@@ -42,7 +42,7 @@ def server(backend):
 
 def inside(backend, function, *arguments):
     process, reply = server(backend), Path("reply.json").absolute()
-    request = protocol.encode([str(reply), function, *arguments])
+    request = channel.encode([str(reply), function, *arguments])
     print(request, file=process.stdin, flush=True)
     assert process.stdout.readline() == "0\n", reply.exists() and reply.read_text()
     return json.loads(reply.read_text())
@@ -183,7 +183,7 @@ def serve(name):
     module = import_module(f"xbench.backends.{name}")
     [adapter] = (value for key, value in vars(module).items() if key.lower() == f"{name}backend")
     adapter.preload(Settings("cpu", 1), backward=True)
-    for reply, function, *arguments in map(protocol.decode, sys.stdin):
+    for reply, function, *arguments in map(channel.decode, sys.stdin):
         if not os.fork():
             try:
                 Path(reply).write_text(json.dumps(globals()[function](adapter, *arguments)))

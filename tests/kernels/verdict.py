@@ -7,7 +7,7 @@ from support import cases
 
 from xbench.backends.base import Settings
 from xbench.backends.torch import TorchBackend
-from xbench.worker.protocol import Start
+from xbench.protocol.messages import Start
 from xbench.workloads.base import Wrong
 from xbench.workloads.operator import check
 from xbench.workloads.operator.cell import LoadedCell

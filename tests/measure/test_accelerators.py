@@ -8,10 +8,10 @@ import pytest
 from simulation import PROBE_MS, Card, Framework, Machine
 from support import FAULTY, QUICK, xbench
 
+from xbench.protocol.messages import Describe
 from xbench.runtime import cards, machine
 from xbench.runtime.connection import Fault
 from xbench.runtime.lock import CoreLock
-from xbench.worker.protocol import Describe
 
 SWEEP = "--size 10,100 --depth 12"
 TRUE_MS = [1.2, 0.6, 12, 6]

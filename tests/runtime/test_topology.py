@@ -10,8 +10,8 @@ from support import FAULTY, xbench
 
 from xbench.analysis.compare import compare
 from xbench.plan.targets import parse_targets
+from xbench.protocol.messages import Describe
 from xbench.runtime import machine, placement
-from xbench.worker.protocol import Describe
 
 
 def core(*cpus, socket=0, capacity=None):

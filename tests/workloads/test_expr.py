@@ -9,10 +9,10 @@ import pytest
 from support import FAULTY, QUICK, listed, refusal, xbench
 
 import xbench as api
+from xbench.harness.tolerance import difference
 from xbench.measure.agreement import UNCHECKED
-from xbench.workloads.inputs import Input
-from xbench.workloads.outputs import Outputs
-from xbench.workloads.tolerance import difference
+from xbench.protocol.inputs import Input
+from xbench.protocol.outputs import Outputs
 
 PYTHON_FRAMEWORKS = ("torch", "megengine", "jax", "numpy")
 

@@ -15,8 +15,8 @@ import xbench as api
 from xbench.backends.onnxruntime_trace import nodes_on_cpu
 from xbench.importers.onnx.whole import OnnxFile
 from xbench.measure.agreement import UNCHECKED
+from xbench.protocol.inputs import Input
 from xbench.results import files
-from xbench.workloads.inputs import Input
 
 WEIGHTS = np.random.default_rng(0).standard_normal((64, 64), "float32")
 LINEAR = "(float[batch, 64] x) => (float[batch, 64] y) { y = MatMul(x, w) }"

@@ -13,9 +13,9 @@ from torch.nn import functional as f
 from xbench.errors import UsageError
 from xbench.importers.models import UNSTEADY, read_recording
 from xbench.ops import operator
-from xbench.worker.protocol import Built
+from xbench.protocol.messages import Built
+from xbench.protocol.work import ModelRow, PythonModel
 from xbench.workloads.base import Misuse
-from xbench.workloads.cases import ModelRow, PythonModel
 from xbench.workloads.model import record
 from xbench.workloads.model.load import opened
 from xbench.workloads.model.model import Model

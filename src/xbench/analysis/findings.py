@@ -7,7 +7,7 @@ from math import prod
 from typing import NamedTuple
 
 from xbench.analysis import stats
-from xbench.analysis.grid import Grid, Row
+from xbench.analysis.grid import Grid, GridRow
 from xbench.results.document import Cell, Interval, Measurement
 
 # Leaving a cache level costs up to about twice the time for the same work; a cliff is more.
@@ -52,7 +52,7 @@ def share_of_limit(measurement: Measurement) -> tuple[float, str] | None:
     return (shares[bound], bound) if shares[bound] else None
 
 
-def ratio_between(row: Row, column: int, other: int) -> Interval | None:
+def ratio_between(row: GridRow, column: int, other: int) -> Interval | None:
     """One column's time over another's, which is the table's ratio if either is the baseline."""
     ours, theirs = row.time(column), row.time(other)
     if not (ours and theirs):
@@ -64,11 +64,11 @@ def ratio_between(row: Row, column: int, other: int) -> Interval | None:
     return stats.quotient(ours, theirs)
 
 
-def _timed_columns(row: Row) -> list[int]:
+def _timed_columns(row: GridRow) -> list[int]:
     return [column for column in range(len(row.measurements)) if row.time(column)]
 
 
-def is_race(row: Row) -> bool:
+def is_race(row: GridRow) -> bool:
     return len(_timed_columns(row)) > 1 and not row.undecided
 
 
@@ -78,7 +78,7 @@ class Lead(NamedTuple):
     ratio: Interval  # the first's time over the second's
 
 
-def lead(row: Row) -> Lead | None:
+def lead(row: GridRow) -> Lead | None:
     """The column that clearly beats every other timed one, if there is one."""
     if not is_race(row):
         return None
@@ -90,11 +90,11 @@ def lead(row: Row) -> Lead | None:
     return max(leads, key=lambda each: each.ratio.value) if is_clear else None
 
 
-def leader(row: Row) -> int | None:
+def leader(row: GridRow) -> int | None:
     return found.first if (found := lead(row)) else None
 
 
-def all_series(grid: Grid) -> Iterator[tuple[str, list[Row]]]:
+def all_series(grid: Grid) -> Iterator[tuple[str, list[GridRow]]]:
     """Each numeric axis, with each set of rows that differ in it alone, in its order."""
     varying = [] if grid.is_layers else grid.varying
     for axis in varying:
@@ -103,9 +103,9 @@ def all_series(grid: Grid) -> Iterator[tuple[str, list[Row]]]:
                 yield axis, rows
 
 
-def _in_order_of_size(rows: list[Row], axis: str) -> list[Row]:
+def _in_order_of_size(rows: list[GridRow], axis: str) -> list[GridRow]:
     """The rows with a number or a size on that axis, smallest first. Beside 5x9, 7 means 7x7."""
-    sizes: list[tuple[Row, list[float]]] = []
+    sizes: list[tuple[GridRow, list[float]]] = []
     for row in rows:
         value = row.params.get(axis)
         if isinstance(value, int | float) and not isinstance(value, bool):
@@ -117,14 +117,14 @@ def _in_order_of_size(rows: list[Row], axis: str) -> list[Row]:
     return [row for row, _ in sizes]
 
 
-def crossovers(series: list[Row]) -> Iterator[tuple[Row, int]]:
+def crossovers(series: list[GridRow]) -> Iterator[tuple[GridRow, int]]:
     """Each row at which the lead passes to another column, with that column."""
     led = [(row, column) for row in series if (column := leader(row)) is not None]
     return (after for before, after in pairwise(led) if before[1] != after[1])
 
 
 def cliffs(
-    series: list[Row], column: int
+    series: list[GridRow], column: int
 ) -> Iterator[tuple[Measurement, Measurement, float, float]]:
     """Neighbours between which the time grows far more than the work, and those two factors."""
     measurements = filter(None, (row.measurements[column] for row in series))

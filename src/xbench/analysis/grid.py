@@ -83,7 +83,7 @@ class ColumnKey(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Row:
+class GridRow:
     operator: str
     params: Axes
     implied: dict[str, str]
@@ -93,7 +93,7 @@ class Row:
     undecided: bool = False  # a total that must not name a winner
 
     @classmethod
-    def of(cls, result: Result, target: str = "") -> Row:
+    def of(cls, result: Result, target: str = "") -> GridRow:
         """A case's row, with no columns."""
         params = {TARGET: target, **result.params} if target else result.params
         return cls(result.operator, params, result.implied, [], result.display)
@@ -117,7 +117,7 @@ class Row:
 class Grid:
     title: str  # the operator, or a list's swept values
     columns: list[ColumnKey]  # the first is the baseline
-    rows: list[Row]
+    rows: list[GridRow]
     listing: Listing | None = None
     swept: Axes = field(default_factory=dict)  # of a list: what tells its totals apart
 
@@ -214,7 +214,7 @@ def grids(document: Document) -> list[Grid]:
     return Arrangement(document, across, labels, {"": document.measurements()}).grids()
 
 
-Group = dict[ColumnKey, Measurement]  # the cells that are compared with each other
+CellGroup = dict[ColumnKey, Measurement]  # the cells that are compared with each other
 
 
 @dataclass
@@ -227,8 +227,8 @@ class Arrangement:
     def grids(self) -> list[Grid]:
         axis = self.document.method.versus
         listed = {layer.group for layer in self.document.layers}
-        of_layers: dict[int, Group] = defaultdict(dict)
-        of_sweeps: dict[str, dict[object, Group]] = defaultdict(lambda: defaultdict(dict))
+        of_layers: dict[int, CellGroup] = defaultdict(dict)
+        of_sweeps: dict[str, dict[object, CellGroup]] = defaultdict(lambda: defaultdict(dict))
         for case, result in self.document.cases_by_id().items():
             if result.group in listed:
                 group = of_layers[result.group]
@@ -245,7 +245,7 @@ class Arrangement:
         lists = self._lists(of_layers) if of_layers else []
         return [grid for grid in sweeps if grid.rows] + lists
 
-    def _keys(self, groups: Iterable[Group]) -> tuple[list[ColumnKey], list[ColumnKey]]:
+    def _keys(self, groups: Iterable[CellGroup]) -> tuple[list[ColumnKey], list[ColumnKey]]:
         """The parts of the cells' keys that go across, and those that go down."""
         in_groups: list[list[Versus | None]] = [
             distinct(key.versus for key in group if key.versus) for group in groups
@@ -260,7 +260,7 @@ class Arrangement:
         machines = [ColumnKey(machine=name) for name in self.machines]
         return machines, [ColumnKey(label, value) for label in self.labels for value in values]
 
-    def _sweep(self, operator: str, groups: list[Group]) -> Grid:
+    def _sweep(self, operator: str, groups: list[CellGroup]) -> Grid:
         columns, down = self._keys(groups)
         rows = [self._row(group, columns, rest) for group in groups for rest in down]
         rows = [row for row in rows if any(row.measurements)]
@@ -270,7 +270,7 @@ class Arrangement:
             rows = [dataclasses.replace(row, params=with_pass(row.params)) for row in rows]
         return Grid(subject(self.document) or operator, columns, rows)
 
-    def _lists(self, groups: dict[int, Group]) -> list[Grid]:
+    def _lists(self, groups: dict[int, CellGroup]) -> list[Grid]:
         columns, down = self._keys(groups.values())
         listings = {listing.name: listing for listing in self.document.listings}
         found = []
@@ -291,13 +291,13 @@ class Arrangement:
                 found.append(Grid(title, columns, rows, listings.get(layers[0].listing), swept))
         return found
 
-    def _row(self, group: Group, columns: list[ColumnKey], rest: ColumnKey) -> Row:
+    def _row(self, group: CellGroup, columns: list[ColumnKey], rest: ColumnKey) -> GridRow:
         keys = [column.within(rest) for column in columns]
         cells = [group.get(key) or group.get(key._replace(versus=None)) for key in keys]
         first = next(filter(None, cells), None)
         if first is None:
-            return Row("", {}, {}, cells, Display("", "", ""))
-        row = dataclasses.replace(Row.of(first.result, rest.target), measurements=cells)
+            return GridRow("", {}, {}, cells, Display("", "", ""))
+        row = dataclasses.replace(GridRow.of(first.result, rest.target), measurements=cells)
         if self.across == "versus":
             return _versus_row(row, group, columns[0], str(self.document.method.versus))
         return row
@@ -310,7 +310,7 @@ def _versus(result: Result, axis: str) -> Versus:
     return Versus(str(value) if is_word else f"{axis.replace('_', ' ')} {written(value)}", value)
 
 
-def _versus_row(row: Row, group: Group, baseline: ColumnKey, axis: str) -> Row:
+def _versus_row(row: GridRow, group: CellGroup, baseline: ColumnKey, axis: str) -> GridRow:
     """A row whose columns are different cases. It is named by what those have in common."""
     results = list({key.versus: own.result for key, own in group.items()}.values())
     params: Axes = {TARGET: row.params[TARGET]}
@@ -339,4 +339,4 @@ def _versus_row(row: Row, group: Group, baseline: ColumnKey, axis: str) -> Row:
         cells = [
             x and x._replace(cell=x.cell.without_ratio().with_note("time", why)) for x in cells
         ]
-    return Row(row.operator, params, results[0].implied, cells, display)
+    return GridRow(row.operator, params, results[0].implied, cells, display)

@@ -8,8 +8,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import pairwise, takewhile
 
-from xbench.analysis.grid import Row, grouped
-from xbench.results.document import Call, Cell, Kernel, Measurement
+from xbench.analysis.grid import GridRow, grouped
+from xbench.results.document import Call, Cell, Measurement, PlacedKernel
 
 OTHER = "(other)"
 APART = {"layout": "(layout conversions)", "overhead": "(overhead)", "work": OTHER}
@@ -17,8 +17,8 @@ LIKE = 0.5  # the share of their calls that like blocks have in common
 MAJORITY = 3  # like blocks fold if there are this many for each that * could be taken to mean
 OUTLIER = 3  # what takes this many times as long as its fellows keeps its own name
 
-Path = tuple[str, ...]
-Profiles = dict[int, list[Kernel]]  # by column
+ModulePath = tuple[str, ...]
+Profiles = dict[int, list[PlacedKernel]]  # by column
 
 
 @dataclass(eq=False)
@@ -65,7 +65,7 @@ def why_missing(cell: Cell) -> str:
     return (cell.profile and cell.profile.missing) or "none was taken"
 
 
-def splits(row: Row, with_missing: bool = False) -> Iterator[Split]:
+def splits(row: GridRow, with_missing: bool = False) -> Iterator[Split]:
     """The columns that know their modules, and then those that know only their operators.
 
     `with_missing` adds the timed columns that have no profile, with all their time in OTHER.
@@ -80,7 +80,9 @@ def splits(row: Row, with_missing: bool = False) -> Iterator[Split]:
     yield from _split(placed, timed, by_module=True)
     yield from _split({at: profiles[at] for at in profiles if at not in placed}, timed, False)
     if with_missing:
-        yield from _split({at: [Kernel("", 1)] for at in timed if at not in profiles}, timed, False)
+        yield from _split(
+            {at: [PlacedKernel("", 1)] for at in timed if at not in profiles}, timed, False
+        )
 
 
 def summed(name: str, parts: Iterable[Part]) -> Part:
@@ -103,7 +105,7 @@ def parent_of(modules: Iterable[str]) -> str:
     return ".".join(names[0] for names in takewhile(lambda names: len(set(names)) == 1, levels))
 
 
-def _calls(kernels: Iterable[Kernel]) -> list[Call]:
+def _calls(kernels: Iterable[PlacedKernel]) -> list[Call]:
     return [call for kernel in kernels for call in kernel.calls]
 
 
@@ -111,7 +113,7 @@ def _operator(call: Call) -> str:
     return call.operator.partition("#")[0]
 
 
-def _path(module: str) -> Path:
+def _path(module: str) -> ModulePath:
     return tuple(module.split(".")) if module else ()
 
 
@@ -173,7 +175,7 @@ def _fusions(profiles: Profiles) -> dict[Call, list[Call]]:
     return found
 
 
-def _main_ms(kernels: list[Kernel]) -> dict[Call, float]:
+def _main_ms(kernels: list[PlacedKernel]) -> dict[Call, float]:
     times: dict[Call, float] = defaultdict(float)
     for kernel in (kernel for kernel in kernels if kernel.calls):
         times[kernel.calls[0]] += kernel.ms
@@ -192,7 +194,7 @@ def _outweighing(
 
 def _by_module(profiles: Profiles, fusions: dict[Call, list[Call]]) -> dict[Call, Part]:
     whole = _run_whole(profiles)
-    homes: dict[Call, Path] = {}  # the module in whose part each call counts
+    homes: dict[Call, ModulePath] = {}  # the module in whose part each call counts
     for call, mains in fusions.items():
         home = _path(parent_of(main.module for main in mains))
         homes[call] = next((home[:n] for n in range(len(home)) if home[:n] in whole), home)
@@ -216,7 +218,7 @@ def _by_module(profiles: Profiles, fusions: dict[Call, list[Call]]) -> dict[Call
     return part_of
 
 
-def _run_whole(profiles: Profiles) -> set[Path]:
+def _run_whole(profiles: Profiles) -> set[ModulePath]:
     """The modules within which some column sees no others, as on a transformer's fast path."""
     found = set()
     for kernels in profiles.values():
@@ -229,18 +231,18 @@ def _run_whole(profiles: Profiles) -> set[Path]:
 class _Block:
     """The children of a module that have one index."""
 
-    homes: set[Path] = field(default_factory=set)
+    homes: set[ModulePath] = field(default_factory=set)
     shape: set[tuple[str, str]] = field(default_factory=set)  # its calls, without any number
-    inner: set[Path] = field(default_factory=set)  # its homes, from within it
+    inner: set[ModulePath] = field(default_factory=set)  # its homes, from within it
     ms: dict[int, float] = field(default_factory=lambda: defaultdict(float))  # by column
 
 
-def _folded(profiles: Profiles, homes: dict[Call, Path]) -> dict[Path, Path]:
+def _folded(profiles: Profiles, homes: dict[Call, ModulePath]) -> dict[ModulePath, ModulePath]:
     """Each home, with * for the index of like blocks."""
     times = {column: _main_ms(kernels) for column, kernels in profiles.items()}
     folded = {home: home for home in homes.values()}
     for depth in range(max(map(len, folded))):
-        by_parent: dict[Path, dict[str, _Block]] = defaultdict(lambda: defaultdict(_Block))
+        by_parent: dict[ModulePath, dict[str, _Block]] = defaultdict(lambda: defaultdict(_Block))
         for call, home in homes.items():
             if len(home) > depth and home[depth].isdigit():
                 block = by_parent[folded[home][:depth]][home[depth]]

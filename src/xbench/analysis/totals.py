@@ -9,7 +9,7 @@ from os.path import basename
 from msgspec.structs import replace
 
 from xbench.analysis import stats
-from xbench.analysis.grid import TARGET, Axes, ColumnKey, Grid, Row, grouped
+from xbench.analysis.grid import TARGET, Axes, ColumnKey, Grid, GridRow, grouped
 from xbench.results.document import (
     Cell,
     Display,
@@ -41,7 +41,7 @@ def listed_count(listing: Listing, layers: Iterable[Layer]) -> int:
     return sum(layer.count for layer in own if layer.swept == own[0].swept)
 
 
-def layer_count(rows: list[Row]) -> int:
+def layer_count(rows: list[GridRow]) -> int:
     return sum(row.layer.count for row in rows if row.layer)
 
 
@@ -60,7 +60,7 @@ def model_ms(grid: Grid) -> float | None:
     return listing.variant_ms.get(layer.variant) if listing.variant_ms else listing.model_ms
 
 
-def row_ms(row: Row, column: int) -> float:
+def row_ms(row: GridRow, column: int) -> float:
     """A row's time, times its count if it is a layer; 0 where it has none."""
     time = row.time(column)
     return (row.layer.count if row.layer else 1) * time.value if time else 0.0
@@ -75,13 +75,13 @@ def _weighted_sum(terms: list[tuple[float, Interval]]) -> Interval:
     )
 
 
-def total_time(rows: list[Row], column: int) -> Interval | None:
+def total_time(rows: list[GridRow], column: int) -> Interval | None:
     """None if a layer has no time."""
     terms = [(float(layer_count([row])), time) for row in rows if (time := row.time(column))]
     return _weighted_sum(terms) if len(terms) == len(rows) else None
 
 
-def total_ratio(rows: list[Row], column: int) -> Interval | None:
+def total_ratio(rows: list[GridRow], column: int) -> Interval | None:
     """Each layer's ratio, weighted by that layer's share of the baseline's total."""
     total = total_time(rows, 0)
     if total is None:
@@ -90,7 +90,7 @@ def total_ratio(rows: list[Row], column: int) -> Interval | None:
     return _weighted_sum(terms) if len(terms) == len(rows) else None
 
 
-def summed(grid: Grid, rows: list[Row]) -> Row:
+def summed(grid: Grid, rows: list[GridRow]) -> GridRow:
     """Some of a list's layers as one row, whose cells hold their sums."""
     params: Axes = {LIST: grid.list_name} | grid.swept
     result = Result(0, "totals", params, [])
@@ -118,7 +118,7 @@ def summed(grid: Grid, rows: list[Row]) -> Row:
     like = grid.display
     display = Display("", "", "", list(params), like.neutral, [*like.bare, LIST, ON], like.binary)
     sums = [total(column) for column in range(len(grid.columns))]
-    return Row(result.operator, params, {}, sums, display, undecided=undecided)
+    return GridRow(result.operator, params, {}, sums, display, undecided=undecided)
 
 
 def _rated(cell: Cell, ratio: Interval | None, column: int) -> Cell:
@@ -146,7 +146,7 @@ def as_rows(lists: list[Grid]) -> Grid:
 
 def side_by_side(lists: list[Grid]) -> list[Grid]:
     """The totals of all the lists, in as few grids as can hold them."""
-    designs: dict[tuple[str, ...], list[Row]] = defaultdict(list)
+    designs: dict[tuple[str, ...], list[GridRow]] = defaultdict(list)
     alone = []
     # The lists that one command timed together get a column each.
     for together in grouped(lists, lambda grid: grid.title if grid.listing else id(grid)).values():
@@ -164,7 +164,7 @@ def side_by_side(lists: list[Grid]) -> list[Grid]:
     return [*found, as_rows(alone)] if alone else found
 
 
-def _design_rows(together: list[Grid]) -> Iterator[Row]:
+def _design_rows(together: list[Grid]) -> Iterator[GridRow]:
     """A row for each of the lists' columns, in which their totals are held against the first's."""
     first, sums = together[0], [summed(grid, grid.rows) for grid in together]
     covered = list(map(covers_enough, together))
@@ -175,10 +175,10 @@ def _design_rows(together: list[Grid]) -> Iterator[Row]:
             total = sums[number].measurements[column]
             cells.append(total and total._replace(cell=_rated(total.cell, ratio, number)))
         params = first.swept | {ON: title}
-        yield Row("totals", params, {}, cells, sums[0].display, undecided=not all(covered))
+        yield GridRow("totals", params, {}, cells, sums[0].display, undecided=not all(covered))
 
 
-def families(grid: Grid) -> dict[str, list[Row]]:
+def families(grid: Grid) -> dict[str, list[GridRow]]:
     """A list's layers by operator family, with the baseline's slowest family first.
 
     None at all while a layer is absent, as it could belong to any family.

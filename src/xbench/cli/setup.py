@@ -19,7 +19,7 @@ from xbench.errors import UsageError, suggest
 from xbench.importers.sources import BUILT_IN, describe_built_in
 from xbench.plan import options
 from xbench.plan.targets import FREE_TEXT, parse_targets, split_targets
-from xbench.report.text_table import Column, Report, Table, Text
+from xbench.report.text_table import Report, Table, TableColumn, Text
 from xbench.report.words import printable
 from xbench.results.privacy import without_home
 
@@ -29,7 +29,9 @@ def command(name: str) -> click.Command:
 
 
 def _table(heading: str, titles: list[str], rows: list[list[str]]) -> Table:
-    columns = [Column(title, is_key=not index, left=True) for index, title in enumerate(titles)]
+    columns = [
+        TableColumn(title, is_key=not index, left=True) for index, title in enumerate(titles)
+    ]
     return Table(heading, columns, [[Text(text) for text in row] for row in rows])
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from packaging.version import Version
 
 from xbench.analysis import stats
-from xbench.analysis.grid import Row
+from xbench.analysis.grid import GridRow
 from xbench.commands.job import Job
 from xbench.commands.workers import User
 from xbench.envs import releases
@@ -238,7 +238,7 @@ def _most_changed(document: Document) -> Result:
 
 def _case(document: Document, result: Result) -> str:
     """By its name and shape, and by whatever else tells it from the others."""
-    row, cases = Row.of(result), document.cases
+    row, cases = GridRow.of(result), document.cases
     varying = [n for n in row.display.beside if len({case.params.get(n) for case in cases}) > 1]
     choice = f"which changed most of {len(cases)} cases" if len(cases) > 1 else ""
     return ", ".join(filter(None, [words.layer_name(row), words.named(row, varying), choice]))

@@ -4,12 +4,13 @@ from dataclasses import replace
 
 from xbench.errors import UsageError, XbenchError
 from xbench.plan.targets import Target
+from xbench.protocol.calls import Recording
+from xbench.protocol.messages import Build, Built, RecordCalls, Reply, WorkerRequest
+from xbench.protocol.work import ModelRow, PythonModel, TorchModel
 from xbench.runtime import machine
 from xbench.runtime.connection import Fault
 from xbench.runtime.pool import LiveTarget, WorkerPool
 from xbench.runtime.processes import Process
-from xbench.worker.protocol import Build, Built, Record, Recording, Reply, WorkerRequest
-from xbench.workloads.cases import ModelRow, PythonModel, TorchSource
 
 COPIES = 3  # of a model's weights and inputs, that building and exporting it hold at once
 
@@ -33,21 +34,23 @@ class BuilderClient:
             return self._process.ask(request)
 
     def build(
-        self, source: TorchSource, row: ModelRow, weights_file: str = "", call: bool = False
+        self, torch_model: TorchModel, row: ModelRow, weights_file: str = "", call: bool = False
     ) -> Built:
-        if isinstance(source, PythonModel):  # the modules that an earlier build imported have state
+        if isinstance(
+            torch_model, PythonModel
+        ):  # the modules that an earlier build imported have state
             self.close()
-        request = Build(source, row, machine.free_memory() // COPIES, weights_file, call)
-        return self.ask(request, f"Building {source.name}")
+        request = Build(torch_model, row, machine.free_memory() // COPIES, weights_file, call)
+        return self.ask(request, f"Building {torch_model.name}")
 
-    def record(self, source: TorchSource, row: ModelRow) -> tuple[Built, Recording]:
+    def record(self, torch_model: TorchModel, row: ModelRow) -> tuple[Built, Recording]:
         try:
-            built = self.build(source, row)
+            built = self.build(torch_model, row)
             if built.inputs is None:
                 raise Fault("unsupported", too_large(built))
-            return built, self.ask(Record(source.name), f"Running {source.name}")
+            return built, self.ask(RecordCalls(torch_model.name), f"Running {torch_model.name}")
         except Fault as fault:
-            raise as_error(fault, source) from None
+            raise as_error(fault, torch_model) from None
 
     def close(self) -> None:
         if self._process:
@@ -75,7 +78,7 @@ def too_large(built: Built) -> str:
     )
 
 
-def as_error(fault: Fault, source: TorchSource) -> XbenchError:
+def as_error(fault: Fault, torch_model: TorchModel) -> XbenchError:
     if fault.is_misuse:
         return UsageError(fault.note)
-    return XbenchError(f"{source.name} could not be built: {fault.note}")
+    return XbenchError(f"{torch_model.name} could not be built: {fault.note}")

@@ -17,11 +17,11 @@ from xbench.errors import XbenchError
 from xbench.ops.case import Case
 from xbench.plan.request import parse_request
 from xbench.plan.targets import parse_targets
+from xbench.protocol.messages import TimeByEvents
 from xbench.runtime import machine
 from xbench.runtime.connection import Fault
 from xbench.runtime.placement import default_threads
 from xbench.runtime.pool import LiveTarget, NoSuchDevice
-from xbench.worker.protocol import TimeByEvents
 
 SUITE = "quick"  # one case of each family
 # Two matrix products, both far longer than a sync. The second is eight times the work.

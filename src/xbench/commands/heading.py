@@ -16,11 +16,11 @@ from xbench.plan.columns import Column
 from xbench.plan.groups import Group, Plan
 from xbench.plan.options import Options
 from xbench.plan.request import Request
+from xbench.protocol.work import Row
 from xbench.results.document import Document, Layer, Machine, Method, RecordedTarget
 from xbench.results.privacy import shown_value
 from xbench.runtime import instructions
 from xbench.runtime.pool import LiveTarget, WorkerPool
-from xbench.workloads.cases import Row
 
 BLOCK = 1 << 20
 

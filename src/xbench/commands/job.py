@@ -11,7 +11,7 @@ from xbench.analysis import setups
 from xbench.commands import heading, outputs, preparing
 from xbench.commands.keeping import Keeper
 from xbench.commands.preparing import PlannedModels, Prepared
-from xbench.commands.workers import LiveColumn, User, backend_sources
+from xbench.commands.workers import LiveColumn, User, backend_modules
 from xbench.errors import UsageError
 from xbench.measure.cells import Context, WindowCell, WindowGroup
 from xbench.measure.explain import measure_limits
@@ -22,6 +22,14 @@ from xbench.plan.groups import Group, Plan
 from xbench.plan.options import Options
 from xbench.plan.request import Request
 from xbench.plan.targets import Target
+from xbench.protocol.work import (
+    ExpressionRow,
+    ExpressionWork,
+    ModelRow,
+    ModelWork,
+    Row,
+    Work,
+)
 from xbench.results import files
 from xbench.results.document import Document
 from xbench.results.journal import Journal
@@ -31,14 +39,6 @@ from xbench.runtime.host import Host
 from xbench.runtime.lock import CoreLock
 from xbench.runtime.placement import placed
 from xbench.runtime.pool import WorkerPool
-from xbench.workloads.cases import (
-    ExpressionRow,
-    ExpressionWork,
-    ModelRow,
-    ModelWork,
-    Row,
-    Work,
-)
 
 
 @dataclass
@@ -79,7 +79,7 @@ class Job:
                 placement = stack.enter_context(placed(host, targets, earlier, notice))
             backward = any(row.backward for row in self.rows())
             may_install = not self.options.no_install
-            pool = WorkerPool(host, user, backend_sources(), placement, may_install, backward)
+            pool = WorkerPool(host, user, backend_modules(), placement, may_install, backward)
             stack.callback(pool.close)
             with user.waiting("Starting the workers"):
                 pool.start(targets)

@@ -13,9 +13,9 @@ from xbench.measure.cells import WindowCell
 from xbench.measure.scheduler import CannotKeep
 from xbench.ops.case import Case
 from xbench.plan.request import OutputFiles
+from xbench.protocol.work import ModelWork
 from xbench.results import files
 from xbench.results.privacy import Privacy
-from xbench.workloads.cases import ModelWork
 
 LONGEST_NAME = 150
 

@@ -23,9 +23,9 @@ from xbench.plan.models import ModelChoice, model_columns, model_plan
 from xbench.plan.request import Expressions, Models, Request, Sources
 from xbench.plan.sweeps import Source, Sweep
 from xbench.plan.targets import plan_targets
+from xbench.protocol.work import HubModel, ModelRow, PythonModel
 from xbench.report.records import FIELDS
 from xbench.runtime import machine
-from xbench.workloads.cases import HubModel, ModelRow, PythonModel
 
 
 def job_of(request: Request, user: User) -> Job:

@@ -18,19 +18,19 @@ from xbench.ops.case import by
 from xbench.ops.dtypes import ITEM_BYTES
 from xbench.plan.options import Options
 from xbench.plan.targets import Target
-from xbench.runtime import instructions, machine
-from xbench.runtime.connection import Fault
-from xbench.runtime.pool import LiveTarget, WorkerPool
-from xbench.worker.protocol import Export, OutputShapes, Quantise
-from xbench.workloads.cases import (
+from xbench.protocol.inputs import Input
+from xbench.protocol.messages import Export, OutputShapes, Quantise
+from xbench.protocol.work import (
     Graph,
     ModelRow,
     ModelWork,
     PreparedModel,
     PythonModel,
-    TorchSource,
+    TorchModel,
 )
-from xbench.workloads.inputs import Input
+from xbench.runtime import instructions, machine
+from xbench.runtime.connection import Fault
+from xbench.runtime.pool import LiveTarget, WorkerPool
 
 if TYPE_CHECKING:  # onnx is slow to import
     from xbench.importers.onnx.whole import OnnxFile
@@ -50,7 +50,7 @@ class OnnxFeeds:
 
 @dataclass(frozen=True)
 class PlannedModels:
-    torch: Sequence[TorchSource] = ()
+    torch: Sequence[TorchModel] = ()
     onnx: Sequence[OnnxFeeds] = ()
     requirements: tuple[str, ...] = ()  # the packages that building them needs
 
@@ -86,9 +86,11 @@ def prepare(
     exports = any(live.loaded.model_format == "onnx" for live in pool.targets)
     target = building_target(targets, planned.requirements, exports)
     with closing(BuilderClient(pool, target, options.timeout)) as builder:
-        for source in planned.torch:
-            folder, own = Path(mkdtemp(dir=pool.folder)), runners(source.name)
-            models[source.name] = _built(source, rows, builder, own, folder, planned.onnx_dims)
+        for torch_model in planned.torch:
+            folder, own = Path(mkdtemp(dir=pool.folder)), runners(torch_model.name)
+            models[torch_model.name] = _built(
+                torch_model, rows, builder, own, folder, planned.onnx_dims
+            )
     for feeds in planned.onnx:
         models[feeds.file.name] = _opened(feeds, rows, runners(feeds.file.name), options)
     latest = [x for x in targets if x.backend == "onnxruntime" and not (x.version or x.python)]
@@ -129,7 +131,7 @@ def _opened(
 
 
 def _built(
-    source: TorchSource,
+    torch_model: TorchModel,
     rows: list[ModelRow],
     builder: BuilderClient,
     runners: list[LiveTarget],
@@ -140,30 +142,34 @@ def _built(
 
     A row that cannot be built costs only its own cells, unless none can be.
     """
-    files = [source.path] if isinstance(source, PythonModel) else hub.files_of(source)
+    files = (
+        [torch_model.path] if isinstance(torch_model, PythonModel) else hub.files_of(torch_model)
+    )
     prepared, faults = Prepared(files=files), []
     runtimes = [live for live in runners if live.loaded.model_format == "onnx"]
     opset = min(filter(None, (live.loaded.newest_opset for live in runtimes)), default=None)
     # torch's workers build it again, and a build() may draw other weights each time.
-    is_shared = isinstance(source, PythonModel) and len(runners) > max(1, len(runtimes))
+    is_shared = isinstance(torch_model, PythonModel) and len(runners) > max(1, len(runtimes))
     weights_files: dict[str, str] = {}  # one for each choice of --let values
     made: dict[str, PreparedModel] = {}  # by the size and dtype that it was built at
     for number, row in enumerate(rows):
         built_row = replace(row, axes=(), dtype=EXPORTED_AS.get(row.dtype, row.dtype))
         stem = str(folder / str(number))
         weights_file = weights_files.setdefault(repr(row.lets), f"{stem}-weights.npz")
-        model = PreparedModel(source.name, 0, source, weights_file if is_shared else "")
+        model = PreparedModel(torch_model.name, 0, torch_model, weights_file if is_shared else "")
         if repr(built_row) in made:
             prepared.rows[row] = made[repr(built_row)]
             continue
         try:
-            built = builder.build(source, built_row, model.weights_file, not prepared.signature)
+            built = builder.build(
+                torch_model, built_row, model.weights_file, not prepared.signature
+            )
         except Fault as fault:
             faults.append(fault)
             cause = fault.note.splitlines()[-1]
             prepared.rows[row] = replace(model, build_error=f"it could not be built: {cause}")
             continue
-        check_dims(dict(row.dims), built.axes + other_dims, source.name)
+        check_dims(dict(row.dims), built.axes + other_dims, torch_model.name)
         prepared.files += built.files
         prepared.warnings += built.warnings
         if built.inputs is not None and not prepared.signature:
@@ -175,7 +181,7 @@ def _built(
             model = _with_graph(model, builder, Export(stem, opset), "Exporting")
         prepared.rows[row] = made[repr(built_row)] = model
     if faults and len(faults) == len(rows):
-        raise as_error(faults[0], source)
+        raise as_error(faults[0], torch_model)
     return prepared
 
 

@@ -11,10 +11,10 @@ from xbench.commands.workers import User, untimed_pool
 from xbench.errors import XbenchError
 from xbench.importers.models import check_dims
 from xbench.plan.request import Request
+from xbench.protocol.work import ModelRow
 from xbench.results import files
 from xbench.results.document import Document
 from xbench.runtime.connection import Fault
-from xbench.workloads.cases import ModelRow
 
 
 def run(
@@ -64,9 +64,9 @@ def _check_axes(job: Job, row: ModelRow, user: User) -> None:
         untimed_pool(user, may_install=not job.options.no_install) as pool,
         closing(BuilderClient(pool, target, job.options.timeout)) as builder,
     ):
-        for source in job.models.torch:
+        for torch_model in job.models.torch:
             try:
-                axes = builder.build(source, row).axes
+                axes = builder.build(torch_model, row).axes
             except Fault as fault:
-                raise as_error(fault, source) from None
-            check_dims(dict(row.dims), axes + job.models.onnx_dims, source.name)
+                raise as_error(fault, torch_model) from None
+            check_dims(dict(row.dims), axes + job.models.onnx_dims, torch_model.name)

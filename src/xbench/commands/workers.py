@@ -26,7 +26,7 @@ def catalogue() -> Catalogue:
     return {**backends.BUILT_IN, **dict.fromkeys(backends.registered())}
 
 
-def backend_sources() -> dict[str, str]:
+def backend_modules() -> dict[str, str]:
     return {name: f"xbench.backends.{name}" for name in backends.BUILT_IN} | backends.registered()
 
 
@@ -34,6 +34,6 @@ def backend_sources() -> dict[str, str]:
 def untimed_pool(user: User, may_install: bool) -> Iterator[WorkerPool]:
     """For workers that time nothing, and so need not wait for idle cores."""
     with closing(Host()) as host:
-        pool = WorkerPool(host, user, backend_sources(), Placement(default_threads()), may_install)
+        pool = WorkerPool(host, user, backend_modules(), Placement(default_threads()), may_install)
         with closing(pool):
             yield pool

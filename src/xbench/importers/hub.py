@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from xbench.errors import UsageError
-from xbench.workloads.cases import HubModel
+from xbench.protocol.work import HubModel
 
 PREFIX = "hf:"
 NAME = re.compile(

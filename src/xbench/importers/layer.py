@@ -30,17 +30,17 @@ class LeftOut(Exception):
     """The layer is well formed, but no case does its work. The text says why, in a few words."""
 
 
-class Work(NamedTuple):
+class LayerWork(NamedTuple):
     """What one layer computes: an operator, and a value for some of its parameters."""
 
     operator: str
     given: dict[str, Any]
     changes: tuple[str, ...] = ()  # how that differs from the layer as it was written
 
-    def with_values(self, given: dict[str, Any]) -> Work:
+    def with_values(self, given: dict[str, Any]) -> LayerWork:
         return self._replace(given=self.given | given)
 
-    def changed(self, how: str, applies: bool) -> Work:
+    def changed(self, how: str, applies: bool) -> LayerWork:
         return self._replace(changes=(*self.changes, how)) if applies else self
 
     def sweep(self, layer: ListedLayer | None = None) -> Sweep:
@@ -77,7 +77,7 @@ class Layers:
         self._timed_cost = 0.0
         self._left_out_cost: dict[str, float] = defaultdict(float)
 
-    def add(self, work: Work, layer: ListedLayer, cost: float | None = None) -> Sweep:
+    def add(self, work: LayerWork, layer: ListedLayer, cost: float | None = None) -> Sweep:
         self._timed_cost += _cost(cost, work.operator, layer.count)
         self._changes.update(dict.fromkeys(work.changes, layer.count))
         key = (work.operator, *sorted(work.given.items())) if self._merge else len(self._sweeps)

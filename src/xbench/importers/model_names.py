@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from xbench.envs.additions import declared_in
 from xbench.errors import UsageError
 from xbench.importers import hub
-from xbench.workloads.cases import PythonModel, TorchSource
+from xbench.protocol.work import PythonModel, TorchModel
 
 # Its groups are an ONNX file, or else a Python file and the function in it.
 MODEL = re.compile(r"(.*\.onnx)|(.*\.py)(?::(.*))?", re.I | re.S)
@@ -35,7 +35,7 @@ class OnnxModel:
     requirements: tuple[str, ...] = ()
 
 
-NamedModel = TorchSource | OnnxModel
+NamedModel = TorchModel | OnnxModel
 
 
 def file_of(name: str) -> str:

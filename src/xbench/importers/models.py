@@ -4,22 +4,21 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
-from msgspec import convert
-
 from xbench.errors import UsageError, suggest
 from xbench.importers.layer import Layers, LeftOut
 from xbench.importers.model_names import NamedModel, OnnxModel
-from xbench.importers.work import Call, work_of
+from xbench.importers.work import work_of
 from xbench.plan.request import Sizes
 from xbench.plan.sweeps import ListedLayer, Source
-from xbench.worker.protocol import Built, Recording
-from xbench.workloads.cases import ModelRow, TorchSource
+from xbench.protocol.calls import Recording
+from xbench.protocol.messages import Built
+from xbench.protocol.work import ModelRow, TorchModel
 
 WORTH_NAMING = 0.02  # of the model's time
 UNSTEADY = "The model's work differs from call to call; these are the layers of its first call."
 
 # Has a worker build a torch model at a size, and record its operators.
-Recorder = Callable[[TorchSource, ModelRow], tuple[Built, Recording]]
+Recorder = Callable[[TorchModel, ModelRow], tuple[Built, Recording]]
 
 
 def check_dims(dims: Iterable[str], free: list[str], shown: str) -> None:
@@ -54,9 +53,11 @@ def read_recording(built: Built, recording: Recording, name: str) -> Source:
     layers, covered = Layers(name, merge=True, is_model=True), 0.0
     lacking: dict[str, float] = defaultdict(float)
     channels_last: Counter[bool] = Counter()
-    calls = convert(recording.calls, list[Call])
-    for call, module, share in zip(calls, recording.modules, recording.shares, strict=True):
-        title = module or call.op
+    total_ns = max(1, sum(recorded.ns for recorded in recording.calls))
+    for recorded in recording.calls:
+        call = recorded.call
+        share = recorded.ns / total_ns
+        title = recorded.module or call.op
         try:
             found = work_of(call)
         except LeftOut as why:

@@ -8,14 +8,13 @@ import re
 from math import prod
 from typing import Any, NamedTuple
 
-from msgspec import Struct
-
-from xbench.importers.layer import LeftOut, Work
+from xbench.importers.layer import LayerWork, LeftOut
 from xbench.ops import operator
 from xbench.ops.case import Impossible
 from xbench.ops.dtypes import DTYPES, is_float
 from xbench.plan.overrides import Shape, even_padding
 from xbench.plan.syntax import MOST_AXES
+from xbench.protocol.calls import TensorInfo, TorchCall
 
 UNEVEN = "uneven padding made even, with the same output size"
 COUNTS_PADDING = "average made to count its padding"
@@ -27,21 +26,6 @@ STORED_OTHERWISE = "products with a weight of shape (in, out) timed as linear, w
 POWERS = {2: "square", 3: "cube", 0.5: "sqrt"}
 SYNONYMS = {"rsub": "sub", "subtract": "sub", "multiply": "mul", "amax": "max"}
 SYNONYMS |= {"divide": "div", "true_divide": "div"}
-
-
-class Tensor(Struct):
-    shape: Shape
-    dtype: str
-    weight: bool = False
-    transposed: bool = False  # its last two axes, in memory
-    channels_last: bool = False
-
-
-class Call(Struct):
-    op: str
-    inputs: list[Tensor]
-    outputs: list[Tensor]
-    arguments: dict[str, Any]  # by their names in torch's schema. A tensor is True
 
 
 class Axis(NamedTuple):
@@ -98,7 +82,7 @@ def conv_operator(given: dict[str, Any]) -> str:
     return "dwconv" if depthwise else "conv2d"
 
 
-def convolution(window: list[Axis], **given: Any) -> Work:
+def convolution(window: list[Axis], **given: Any) -> LayerWork:
     if len(window) > 2:
         raise LeftOut("3-D")
     if len(window) == 1:  # as an image of one row, which is how libraries run it
@@ -110,10 +94,10 @@ def convolution(window: list[Axis], **given: Any) -> Work:
         if any(x.output != (x.resolution - 1) // x.stride + 1 for x in window):
             raise LeftOut("unevenly padded")
         given["padding"], exact = "same", all(x.before == x.reach // 2 for x in window)
-    return Work(conv_operator(given), given).changed(UNEVEN, not exact)
+    return LayerWork(conv_operator(given), given).changed(UNEVEN, not exact)
 
 
-def pool(window: list[Axis], op: str, counts_padding: bool = True, **given: Any) -> Work:
+def pool(window: list[Axis], op: str, counts_padding: bool = True, **given: Any) -> LayerWork:
     given |= _sizes(window) | {"op": op, "dims": len(window)}
     if any(x.dilation > 1 for x in window):
         raise LeftOut("dilated")
@@ -123,15 +107,17 @@ def pool(window: list[Axis], op: str, counts_padding: bool = True, **given: Any)
         raise LeftOut("padded by over half its kernel")
     is_uneven = any(x.before != x.padding for x in window)
     skips_padding = op == "avg" and any(given["padding"]) and not counts_padding
-    return Work("pool", given).changed(UNEVEN, is_uneven).changed(COUNTS_PADDING, skips_padding)
+    return (
+        LayerWork("pool", given).changed(UNEVEN, is_uneven).changed(COUNTS_PADDING, skips_padding)
+    )
 
 
-def linear(data: Shape, out_features: int, bias: bool) -> Work:
+def linear(data: Shape, out_features: int, bias: bool) -> LayerWork:
     given = {"rows": prod(data[:-1]), "in_features": data[-1], "out_features": out_features}
-    return Work("linear", given | {"bias": bias})
+    return LayerWork("linear", given | {"bias": bias})
 
 
-def matmul(first: Shape, second: Shape, transposed: bool = False) -> Work:
+def matmul(first: Shape, second: Shape, transposed: bool = False) -> LayerWork:
     """The shapes are those of the product: `transposed` says how the second lies in memory."""
     *batch, m, k = (1, *first) if len(first) == 1 else first
     *other_batch, _, n = (*second, 1) if len(second) == 1 else second
@@ -140,10 +126,12 @@ def matmul(first: Shape, second: Shape, transposed: bool = False) -> Work:
     elif [size for size in batch if size > 1] != [size for size in other_batch if size > 1]:
         raise LeftOut("with a broadcast batch")
     transpose = "b" if transposed else "none"
-    return Work("matmul", {"batch": prod(batch), "m": m, "n": n, "k": k, "transpose": transpose})
+    return LayerWork(
+        "matmul", {"batch": prod(batch), "m": m, "n": n, "k": k, "transpose": transpose}
+    )
 
 
-def work_of(call: Call) -> Work:
+def work_of(call: TorchCall) -> LayerWork:
     """The work of one call. It is left out unless its case gives the output that the call gave."""
     op = call.op.removesuffix("_")
     op = SYNONYMS.get(op, op)
@@ -173,7 +161,7 @@ def work_of(call: Call) -> Work:
     return found.changed(IN_PLACE, call.op.endswith("_") and not definition.in_place(case))
 
 
-def _sliding(op: str, call: Call, shape: Shape) -> Work:
+def _sliding(op: str, call: TorchCall, shape: Shape) -> LayerWork:
     given, is_pool = call.arguments, "pool" in op
     dims = int(op[-2]) if is_pool else len(call.inputs[1].shape) - 2
     batch, channels, *size = (1, *shape)[-dims - 2 :]  # torch lets a caller omit the batch
@@ -181,7 +169,7 @@ def _sliding(op: str, call: Call, shape: Shape) -> Work:
     image: dict[str, Any] = {"batch": batch, "channels": channels}
     if op.startswith("adaptive"):
         image |= {"dims": dims, "resolution": tuple(size), "output_size": tuple(output)}
-        return Work("pool", image | {"op": "adaptive-max" if "max" in op else "adaptive-avg"})
+        return LayerWork("pool", image | {"op": "adaptive-max" if "max" in op else "adaptive-avg"})
     if given.get("transposed"):
         raise LeftOut("transposed")
 
@@ -201,7 +189,7 @@ def _sliding(op: str, call: Call, shape: Shape) -> Work:
     return convolution(window, **image, bias=bool(given["bias"]))
 
 
-def _product(op: str, call: Call, shape: Shape) -> Work:
+def _product(op: str, call: TorchCall, shape: Shape) -> LayerWork:
     if op == "linear":
         return linear(shape, call.inputs[1].shape[0], bool(call.arguments["bias"]))
     *added, first, second = call.inputs
@@ -215,7 +203,7 @@ def _product(op: str, call: Call, shape: Shape) -> Work:
     return found.changed(STORED_OTHERWISE, not second.transposed)
 
 
-def _attention(op: str, call: Call, shape: Shape) -> Work:
+def _attention(op: str, call: TorchCall, shape: Shape) -> LayerWork:
     if call.arguments.get("attn_mask") or call.arguments.get("dropout_p"):
         raise LeftOut("with a mask" if call.arguments["attn_mask"] else "with dropout")
     _, key, value = (tensor.shape for tensor in call.inputs)
@@ -224,10 +212,12 @@ def _attention(op: str, call: Call, shape: Shape) -> Work:
     batch, heads, length, head_size = shape
     queries = {"batch": batch, "heads": heads, "length": length, "head_size": head_size}
     keys = {"kv_heads": key[1], "kv_length": key[2]}
-    return Work("attention", queries | keys | {"causal": bool(call.arguments.get("is_causal"))})
+    return LayerWork(
+        "attention", queries | keys | {"causal": bool(call.arguments.get("is_causal"))}
+    )
 
 
-def _norm(op: str, call: Call, shape: Shape) -> Work:
+def _norm(op: str, call: TorchCall, shape: Shape) -> LayerWork:
     """A norm over several last axes is one over their product."""
     arguments = call.arguments
     if arguments.get("training"):
@@ -237,15 +227,15 @@ def _norm(op: str, call: Call, shape: Shape) -> Work:
     if op == "group_norm":
         given["groups"] = arguments["num_groups"]
     is_affine = arguments.get("weight", True) and arguments.get("bias", True)
-    return Work("norm", given).changed(NOT_AFFINE, not is_affine)
+    return LayerWork("norm", given).changed(NOT_AFFINE, not is_affine)
 
 
-def _softmax(op: str, call: Call, shape: Shape) -> Work:
+def _softmax(op: str, call: TorchCall, shape: Shape) -> LayerWork:
     given = {"shape": shape, "axis": _last_as_minus_one(call.arguments["dim"], len(shape))}
-    return Work("softmax", given).changed(LOG_SOFTMAX, "log" in op)
+    return LayerWork("softmax", given).changed(LOG_SOFTMAX, "log" in op)
 
 
-def _reduction(op: str, call: Call, shape: Shape) -> Work:
+def _reduction(op: str, call: TorchCall, shape: Shape) -> LayerWork:
     """No axes mean all. Neighbouring axes reduce as one."""
     if len(call.inputs) > 1:  # max(x, y) is elementwise
         raise LeftOut("of two tensors")
@@ -254,47 +244,49 @@ def _reduction(op: str, call: Call, shape: Shape) -> Work:
         axes = [axes]
     chosen = {x % max(len(shape), 1) for x in axes or []}
     if len(chosen) in (0, len(shape)):
-        return Work("reduce", {"op": op, "shape": shape, "axis": "all"})
+        return LayerWork("reduce", {"op": op, "shape": shape, "axis": "all"})
     first, end = min(chosen), max(chosen) + 1
     if end - first > len(chosen):
         raise LeftOut("over separate axes")
     shape = (*shape[:first], prod(shape[first:end]), *shape[end:])
-    return Work("reduce", {"op": op, "shape": shape, "axis": _last_as_minus_one(first, len(shape))})
+    return LayerWork(
+        "reduce", {"op": op, "shape": shape, "axis": _last_as_minus_one(first, len(shape))}
+    )
 
 
-def _unary(op: str, call: Call, shape: Shape) -> Work:
+def _unary(op: str, call: TorchCall, shape: Shape) -> LayerWork:
     if op == "pow":
         if call.arguments["exponent"] not in POWERS:
             raise LeftOut("of an exponent that xbench lacks")
         op = POWERS[call.arguments["exponent"]]
     elif call.arguments.get("approximate") == "tanh":
         op = "gelu-tanh"
-    return Work("elementwise", {"op": op, "shape": shape})
+    return LayerWork("elementwise", {"op": op, "shape": shape})
 
 
-def _binary(op: str, call: Call, shape: Shape) -> Work:
+def _binary(op: str, call: TorchCall, shape: Shape) -> LayerWork:
     scaled, rounding = call.arguments.get("alpha", 1) != 1, call.arguments.get("rounding_mode")
     if rounding == "trunc" and not is_float(call.outputs[0].dtype):
         op = "int-div"
     elif rounding or (scaled and op != "add"):
         raise LeftOut("rounded" if rounding else "scaled")
     if op == "add" and len(call.inputs) == 1:
-        return Work("elementwise", {"op": "add-scalar", "shape": shape})
+        return LayerWork("elementwise", {"op": "add-scalar", "shape": shape})
     if op == "add" and (scaled or call.op == "add_"):
         op = "add-alpha" if scaled else "add-inplace"
     # torch wraps a Python number in a tensor of one element, whose type does not count.
-    other = next((x for x in call.inputs[1:] if x.shape), Tensor((1,), call.inputs[0].dtype))
+    other = next((x for x in call.inputs[1:] if x.shape), TensorInfo((1,), call.inputs[0].dtype))
     second = {"other_shape": other.shape, "other_dtype": other.dtype}
-    return Work("elementwise", {"op": op, "shape": shape} | second)
+    return LayerWork("elementwise", {"op": op, "shape": shape} | second)
 
 
-def _cast(op: str, call: Call, shape: Shape) -> Work:
+def _cast(op: str, call: TorchCall, shape: Shape) -> LayerWork:
     dtype = call.outputs[0].dtype
     if dtype not in DTYPES:
         raise LeftOut(f"of {dtype}")
     if dtype == call.inputs[0].dtype:
         raise LeftOut("a copy")
-    return Work("elementwise", {"op": "cast", "shape": shape, "other_dtype": dtype})
+    return LayerWork("elementwise", {"op": "cast", "shape": shape, "other_dtype": dtype})
 
 
 def _last_as_minus_one(axis: int, rank: int) -> int:

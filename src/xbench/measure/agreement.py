@@ -2,14 +2,14 @@
 
 import numpy as np
 
+from xbench.harness.tolerance import difference, distance, hangs_on_rounding
 from xbench.measure.cells import WindowCell
 from xbench.measure.window import Window
 from xbench.ops.case import Case
 from xbench.ops.dtypes import EPSILON
+from xbench.protocol.outputs import Outputs
+from xbench.protocol.work import ExpressionRow
 from xbench.runtime.connection import Fault
-from xbench.workloads.cases import ExpressionRow
-from xbench.workloads.outputs import Outputs
-from xbench.workloads.tolerance import difference, distance, hangs_on_rounding
 
 VIEW = "its result is a view, so it moves no data, while another column makes a copy"
 UNCHECKED = "so it is timed unchecked"

@@ -7,8 +7,8 @@ from xbench.analysis import estimator, stats
 from xbench.analysis.estimator import Estimate
 from xbench.measure.cells import Context, WindowCell, WindowGroup
 from xbench.measure.window import Window
+from xbench.protocol.messages import Alternatives
 from xbench.runtime.connection import Fault
-from xbench.worker.protocol import Alternatives
 
 SECONDS_PER_RIVAL = 0.25
 

@@ -15,12 +15,7 @@ from xbench.analysis.estimator import Estimate, Visit
 from xbench.measure import kinds
 from xbench.plan.columns import Column
 from xbench.plan.options import Options
-from xbench.runtime import machine
-from xbench.runtime.connection import Fault
-from xbench.runtime.host import Host
-from xbench.runtime.pool import LiveTarget
-from xbench.runtime.processes import Process
-from xbench.worker.protocol import (
+from xbench.protocol.messages import (
     Calibration,
     MeasureRounding,
     Profiled,
@@ -29,7 +24,12 @@ from xbench.worker.protocol import (
     Start,
     TakeProfile,
 )
-from xbench.workloads.cases import ModelRow, Row, Work
+from xbench.protocol.work import ModelRow, Row, Work
+from xbench.runtime import machine
+from xbench.runtime.connection import Fault
+from xbench.runtime.host import Host
+from xbench.runtime.pool import LiveTarget
+from xbench.runtime.processes import Process
 
 LONG_STEP = 15.0  # seconds; a case takes a dozen such steps
 ROUNDS_PER_SLOW_START = 2

@@ -7,11 +7,11 @@ from msgspec.structs import replace
 
 from xbench.measure.cells import WindowCell
 from xbench.plan.options import Options
+from xbench.protocol.messages import Explain, MeasureLimits
 from xbench.results.document import Cell, Limits
 from xbench.runtime import machine
 from xbench.runtime.connection import Fault
 from xbench.runtime.pool import LiveTarget
-from xbench.worker.protocol import Explain, MeasureLimits
 
 
 def explained(cell: Cell, sampled: WindowCell, options: Options) -> Cell:

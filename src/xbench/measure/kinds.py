@@ -2,8 +2,8 @@
 
 from xbench.ops import operator
 from xbench.ops.case import Case
+from xbench.protocol.work import ExpressionRow, ExpressionWork, ModelWork, PythonModel, Row, Work
 from xbench.results.document import Display, Result
-from xbench.workloads.cases import ExpressionRow, ExpressionWork, ModelWork, PythonModel, Row, Work
 
 
 def bare_result(group: int, row: Row) -> Result:
@@ -17,7 +17,7 @@ def bare_result(group: int, row: Row) -> Result:
 def shares_process(work: Work) -> bool:
     """With the other cells of its column. A user's code may change anything in its process."""
     if isinstance(work, ModelWork):
-        return not isinstance(work.model.source, PythonModel)
+        return not isinstance(work.model.torch_model, PythonModel)
     return isinstance(work, Case)
 
 

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from xbench.analysis.parts import parent_of
-from xbench.results.document import Call, Kernel
-from xbench.worker.protocol import Profiled
+from xbench.protocol.messages import Profiled
+from xbench.results.document import Call, PlacedKernel
 
 PRODUCT = re.compile("Conv(?!ert)|Gemm|MatMul|FullyConnected")  # in a node's type or kernel's name
 # Runtimes drop and move these freely, so they tell nothing of which calls were fused.
@@ -41,7 +41,7 @@ class Numbering:
         return Call(module, f"{name}#{self._counts[module, name]}")
 
 
-def placed(profile: Profiled, graph_path: str | None) -> list[Kernel]:
+def placed(profile: Profiled, graph_path: str | None) -> list[PlacedKernel]:
     names = _read(graph_path) if graph_path else {}
     working = [kernel for kernel in profile.kernels if kernel.kind == "work" and kernel.nodes]
     named = [[x for name in kernel.nodes if (x := _find(name, names))] for kernel in working]
@@ -51,7 +51,7 @@ def placed(profile: Profiled, graph_path: str | None) -> list[Kernel]:
         calls = _calls(kernel.name, next(covers)) if kernel.kind == "work" and kernel.nodes else []
         if kernel.kind == "work" and kernel.module is not None:
             calls = [numbering.call(kernel.module, kernel.name)]
-        found.append(Kernel(kernel.name, float(f"{kernel.ms:.5g}"), calls, kernel.kind))
+        found.append(PlacedKernel(kernel.name, float(f"{kernel.ms:.5g}"), calls, kernel.kind))
     return found
 
 

@@ -9,10 +9,10 @@ from xbench.measure import kinds
 from xbench.measure.cells import WindowGroup
 from xbench.ops import operator
 from xbench.ops.case import Case
+from xbench.protocol.work import ModelWork
 from xbench.runtime import machine
 from xbench.runtime.connection import Fault
 from xbench.runtime.pool import LiveTarget
-from xbench.workloads.cases import ModelWork
 
 CONTEXT_BYTES = 500e6  # what a process takes on a card before any tensor
 WINDOW_SHARE, WINDOW_HOST_BYTES = 0.25, 2 << 30  # frameworks need room for their workspaces

@@ -12,10 +12,10 @@ from xbench.measure import budget
 from xbench.measure.cells import Context, RoundProcesses, WindowCell, WindowGroup
 from xbench.measure.placing import placed
 from xbench.measure.speed import HostSpeed
+from xbench.protocol.messages import Samples, TakeProfile
+from xbench.protocol.work import ModelWork
 from xbench.results.document import Profile
 from xbench.runtime.connection import Fault
-from xbench.worker.protocol import Samples, TakeProfile
-from xbench.workloads.cases import ModelWork
 
 Comparison = list[WindowCell]  # a baseline, and then the cells that are set against it
 

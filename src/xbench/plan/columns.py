@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from xbench.errors import UsageError
 from xbench.plan.targets import MOST_TARGETS, Target, numbered
-from xbench.workloads.cases import Code
+from xbench.protocol.work import Code
 
 GRAPH_RUNTIMES = ("onnxruntime", "openvino")  # they run ONNX files, and no Python code
 
@@ -24,7 +24,7 @@ class Column:
         if self.code is None:
             texts = {"model": self.model, "revision": self.revision}
             return {name: text for name, text in texts.items() if text}
-        return {"code": self.code.source} | ({"setup": self.code.setup} if self.code.setup else {})
+        return {"code": self.code.text} | ({"setup": self.code.setup} if self.code.setup else {})
 
 
 def plain_columns(targets: list[Target]) -> list[Column]:

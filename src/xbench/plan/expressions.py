@@ -17,8 +17,7 @@ from xbench.plan.inputs import inputs_text, parse_inputs
 from xbench.plan.options import Options
 from xbench.plan.request import Expressions, refuse_taken
 from xbench.plan.targets import Catalogue, Target, plan_targets
-from xbench.workloads.cases import Code, ExpressionRow
-from xbench.workloads.expression.code import names_in
+from xbench.protocol.work import Code, ExpressionRow, names_in
 
 PREFIX = re.compile(r"\s*([A-Za-z_][\w.-]*)\s*:(?!=)")
 LONGEST_LABEL = 28
@@ -73,20 +72,20 @@ def _confined(
 
 def _checked(text: str, place: str) -> str:
     """Compiled here only to find a syntax error before any framework loads."""
-    source = dedent(text.replace("\r\n", "\n")).strip()
+    code = dedent(text.replace("\r\n", "\n")).strip()
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            compile(source, place, "exec", dont_inherit=True)
-            if place != "--setup" and re.search(r"import\s+\*", ast.unparse(ast.parse(source))):
+            compile(code, place, "exec", dont_inherit=True)
+            if place != "--setup" and re.search(r"import\s+\*", ast.unparse(ast.parse(code))):
                 raise UsageError("the code cannot hold `import *`; move that to --setup")
     except SyntaxError as error:
-        line = source.splitlines()[(error.lineno or 1) - 1 :][:1]
+        line = code.splitlines()[(error.lineno or 1) - 1 :][:1]
         pointer = f"\n  {line[0]}\n  {'^'.rjust(error.offset or 1)}" if line else ""
         raise UsageError(f"{place} has a syntax error: {error.msg}{pointer}") from None
     except (ValueError, RecursionError, MemoryError) as error:
         raise UsageError(f"{place} cannot be compiled: {error}") from None
-    return source
+    return code
 
 
 def _label(code: str, number: int) -> str:

@@ -14,8 +14,8 @@ from xbench.plan.options import Options, key
 from xbench.plan.overrides import keeping_meaning
 from xbench.plan.sweeps import Source, Sweep, params_of, refuse_if_many, variant_title
 from xbench.plan.syntax import MOST_CASES
+from xbench.protocol.work import Row
 from xbench.results.document import Listing
-from xbench.workloads.cases import Row
 
 Group = tuple[Row, ...]  # one case, or with --versus one for each value of that axis
 Key = tuple[Any, ...]  # what the cases of one group share

@@ -19,7 +19,7 @@ from xbench.ops.dtypes import EVERY_DTYPE, is_float
 from xbench.plan import syntax
 from xbench.plan.options import naming
 from xbench.plan.syntax import BadValue
-from xbench.workloads.inputs import Input, integer_bounds
+from xbench.protocol.inputs import Input, integer_bounds
 
 ANY_DTYPE = replace(DTYPE, words=EVERY_DTYPE)
 SHAPE = Param("shape", "shape", None, "", minimum=0)

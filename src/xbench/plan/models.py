@@ -11,7 +11,7 @@ from xbench.plan.inputs import inputs_text
 from xbench.plan.options import Options
 from xbench.plan.request import Models, refuse_taken
 from xbench.plan.targets import Catalogue, Target, plan_targets
-from xbench.workloads.cases import ModelRow
+from xbench.protocol.work import ModelRow
 
 TAKEN = ("model", "input", "dtype", "pass", "revision")  # the other parameters of a result
 

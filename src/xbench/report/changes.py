@@ -4,17 +4,22 @@ from collections import Counter
 
 from xbench.analysis.compare import OTHER_ALLOCATOR, CellChange, RunComparison
 from xbench.analysis.gate import Gate
-from xbench.analysis.grid import Grid, Row, grouped
+from xbench.analysis.grid import Grid, GridRow, grouped
 from xbench.report import precision, setup, time_columns, words
 from xbench.report.keys import keyed_table
-from xbench.report.text_table import Column, Report, Text
+from xbench.report.text_table import Report, TableColumn, Text
 from xbench.results.document import Cell, RecordedTarget
 
 UNCLEAR = (
     "unclear: noise, or the machine's own change of speed, could account for it. To settle it, "
     "time both in one run, as in -b {}"
 )
-COLUMNS = [Column("old ms"), Column("new ms"), Column("new/old"), Column("verdict", left=True)]
+COLUMNS = [
+    TableColumn("old ms"),
+    TableColumn("new ms"),
+    TableColumn("new/old"),
+    TableColumn("verdict", left=True),
+]
 
 
 def comparison_report(comparison: RunComparison, names: tuple[str, str]) -> Report:
@@ -27,7 +32,7 @@ def comparison_report(comparison: RunComparison, names: tuple[str, str]) -> Repo
     ]
     report.marks([UNCLEAR.format(_both_in_one_run(x)) for x in unclear[:1]], beside="unclear")
     for operator, own in grouped(changes, lambda change: change.result.operator).items():
-        rows = [Row.of(change.result, target=change.target.label) for change in own]
+        rows = [GridRow.of(change.result, target=change.target.label) for change in own]
         texts = [_texts(change, report) for change in own]
         report.tables.append(keyed_table(Grid(operator, [], rows), COLUMNS, texts))
     counts = Counter(change.verdict for change in changes)

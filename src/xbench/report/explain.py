@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from xbench.analysis import findings
-from xbench.analysis.grid import TARGET, Axes, Grid, Row
+from xbench.analysis.grid import TARGET, Axes, Grid, GridRow
 from xbench.report import words
 from xbench.report.keys import keyed_table
-from xbench.report.text_table import Column, Table, Text
+from xbench.report.text_table import Table, TableColumn, Text
 from xbench.results.document import Document, Measurement, RecordedTarget
 
 MOST_FINDINGS = 20
@@ -32,7 +32,7 @@ def _findings(series: Grid, axis: str, where: str) -> Iterator[str]:
             was, now = before.cell.kernel, after.cell.kernel
             kernels = f"; both run {now}" if was == now else f"; {was} gives way to {now}"
             yield (
-                f"Cliff: from {words.named(Row.of(before.result), [axis])} to "
+                f"Cliff: from {words.named(GridRow.of(before.result), [axis])} to "
                 f"{words.value(axis, after.result.params[axis], series.display)}{where}, "
                 f"{label} takes {words.digits(time, 2)}× the time for "
                 f"{words.digits(work, 2)}× the work{kernels if was and now else ''}."
@@ -43,7 +43,7 @@ def tables(grid: Grid, document: Document) -> list[Table]:
     """The rates, memory and kernel behind the times: a table for each column, or one for a row."""
     found = []
     is_one = len(grid.rows) == 1 and not document.method.versus
-    parts: dict[str, list[Row]] = defaultdict(list)
+    parts: dict[str, list[GridRow]] = defaultdict(list)
     for row in grid.rows:
         params: Axes = {"layer": words.layer_name(row)} if row.layer else row.params
         for label, own in zip(grid.titles, row.measurements, strict=True):
@@ -54,7 +54,7 @@ def tables(grid: Grid, document: Document) -> list[Table]:
     for title, rows in parts.items():
         facts = [_facts(own) for row in rows for own in row.measurements if own]
         if names := [name for name in facts[0] if any(own[name] for own in facts)]:
-            columns = [Column(name, left=name == "ran") for name in names]
+            columns = [TableColumn(name, left=name == "ran") for name in names]
             texts = [[own[name] or Text("-") for name in names] for own in facts]
             found.append(keyed_table(Grid(f"{title} explained".strip(), [], rows), columns, texts))
     if found and any(result.flops or result.bytes for result in document.cases):

@@ -6,7 +6,7 @@ import re
 
 from msgspec.structs import replace
 
-from xbench.analysis.grid import Grid, Row
+from xbench.analysis.grid import Grid, GridRow
 from xbench.analysis.setups import written
 from xbench.report import coverage
 from xbench.report.records import COLUMNS, Record
@@ -45,7 +45,7 @@ def as_benchstat(document: Document) -> str:
             for result, cell in document.cells()
             if result.operator == operator
         ]
-        grid = Grid(operator, [], [Row.of(result) for result, _ in cells])
+        grid = Grid(operator, [], [GridRow.of(result) for result, _ in cells])
         constant, varying = grid.constant, grid.varying
         # These name a benchmark even when constant, so that files of single cases can be merged.
         named = [name for name in constant if name in grid.display.naming]

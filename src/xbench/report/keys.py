@@ -1,11 +1,11 @@
 """What tells a table's rows apart: a column for each axis, or a short label in a narrow table."""
 
-from xbench.analysis.grid import TARGET, Grid, Row, grouped
+from xbench.analysis.grid import TARGET, Grid, GridRow, grouped
 from xbench.report import words
-from xbench.report.text_table import Column, Table, Text
+from xbench.report.text_table import Table, TableColumn, Text
 from xbench.report.words import SEPARATOR
 
-CASE = Column("case", is_key=True, left=True, is_label=True)
+CASE = TableColumn("case", is_key=True, left=True, is_label=True)
 
 
 def heading(grid: Grid) -> str:
@@ -13,13 +13,13 @@ def heading(grid: Grid) -> str:
     return SEPARATOR.join([grid.title, *words.notable(grid.constant, grid.display)])
 
 
-def keyed_table(grid: Grid, columns: list[Column], texts: list[list[Text]]) -> Table:
+def keyed_table(grid: Grid, columns: list[TableColumn], texts: list[list[Text]]) -> Table:
     """The given columns, after those that say which row is which."""
     varying = grid.varying
     keys = []
     for name in varying:
         has_words = any(isinstance(x, str) and x[:1].isalpha() for x in grid.values(name))
-        keys.append(Column(words.title(name), is_key=True, left=has_words))
+        keys.append(TableColumn(words.title(name), is_key=True, left=has_words))
     rows = [
         [_key(n, row) for n in varying] + own for row, own in zip(grid.rows, texts, strict=True)
     ]
@@ -32,13 +32,13 @@ def keyed_table(grid: Grid, columns: list[Column], texts: list[list[Text]]) -> T
     return Table(heading(grid), keys + columns, rows, brief=brief if len(varying) > 2 else None)
 
 
-def _key(name: str, row: Row) -> Text:
+def _key(name: str, row: GridRow) -> Text:
     given = row.params.get(name)
     number = given if isinstance(given, int | float) else None
     return Text(words.value(name, given, row.display), number=number)
 
 
-def labels_across(rows: list[Row]) -> list[str]:
+def labels_across(rows: list[GridRow]) -> list[str]:
     """The same as `labels`, for rows that may be of several operators."""
     found = {}
     for operator, alike in grouped(rows, lambda row: row.operator).items():

@@ -3,12 +3,12 @@
 from dataclasses import replace
 
 from xbench.analysis import totals
-from xbench.analysis.grid import Grid, Row
+from xbench.analysis.grid import Grid, GridRow
 from xbench.report import time_columns, words
-from xbench.report.text_table import Column, Report, Table, Text
+from xbench.report.text_table import Report, Table, TableColumn, Text
 from xbench.report.words import SEPARATOR
 
-LAYER = Column("layer", is_key=True, left=True, is_label=True)
+LAYER = TableColumn("layer", is_key=True, left=True, is_label=True)
 
 
 def tables(grid: Grid, report: Report) -> list[Table]:
@@ -18,12 +18,12 @@ def tables(grid: Grid, report: Report) -> list[Table]:
 
 
 def _with_total(
-    grid: Grid, rows: list[Row], report: Report
-) -> tuple[list[Column], list[list[Text]]]:
+    grid: Grid, rows: list[GridRow], report: Report
+) -> tuple[list[TableColumn], list[list[Text]]]:
     """These rows and then the list's total, with each time's share of that."""
     total = totals.summed(grid, grid.rows)
 
-    def share(row: Row, column: int) -> float | None:
+    def share(row: GridRow, column: int) -> float | None:
         ms, whole = totals.row_ms(row, column), totals.row_ms(total, column)
         return ms / whole if ms and whole else None
 
@@ -34,7 +34,7 @@ def _with_total(
     return columns, texts
 
 
-def _family_table(grid: Grid, families: dict[str, list[Row]], report: Report) -> Table:
+def _family_table(grid: Grid, families: dict[str, list[GridRow]], report: Report) -> Table:
     sums = [totals.summed(grid, rows) for rows in families.values()]
     columns, texts = _with_total(grid, sums, report)
     *rows, total = (
@@ -60,10 +60,10 @@ def _layer_table(grid: Grid, report: Report) -> Table:
     columns, texts = _with_total(grid, grid.rows, report)
     if count > len(grid.rows):
         counts = [*(totals.layer_count([row]) for row in grid.rows), count]
-        columns = [Column("count"), *columns]
+        columns = [TableColumn("count"), *columns]
         texts = [[Text(str(n), number=n), *own] for n, own in zip(counts, texts, strict=True)]
 
-    def table(key_columns: list[Column], keys: list[list[str]]) -> Table:
+    def table(key_columns: list[TableColumn], keys: list[list[str]]) -> Table:
         *rows, total = ([*map(Text, key), *own] for key, own in zip(keys, texts, strict=True))
         return Table(heading, key_columns + columns, rows, [total] if count > 1 else [], remarks)
 
@@ -79,5 +79,5 @@ def _layer_table(grid: Grid, report: Report) -> Table:
     if not any(name for name, *_ in keys):
         return brief
     keys.append(["total" if title == "layer" else "" for title in titles])
-    full = table([Column(title, is_key=True, left=True) for title in titles], keys)
+    full = table([TableColumn(title, is_key=True, left=True) for title in titles], keys)
     return replace(full, brief=lambda: brief)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from jinja2 import Environment, StrictUndefined
 
-from xbench.analysis.grid import Grid, Row
+from xbench.analysis.grid import Grid, GridRow
 from xbench.analysis.machines import shown_grids
 from xbench.report import (
     coverage,
@@ -20,7 +20,7 @@ from xbench.report import (
     words,
 )
 from xbench.report.tables import build_report
-from xbench.report.text_table import Column, Report, Table, Text
+from xbench.report.text_table import Report, Table, TableColumn, Text
 from xbench.results.document import Document
 
 FULL_COLOUR = 3  # doublings of the ratio
@@ -64,7 +64,7 @@ def _heat_maps(grid: Grid, report: Report) -> Iterator[Table]:
         or len(grid.rows) <= len(parts) * len(values) / 2
     ):
         return
-    titles = [Column(words.value(axis, value, grid.display)) for value in [None, *values]]
+    titles = [TableColumn(words.value(axis, value, grid.display)) for value in [None, *values]]
     for column, label in grid.rivals():
         marks = [time_columns.marks_by_row(grid, number, report) for number in (0, column)]
         rows = []
@@ -80,7 +80,7 @@ def _heat_maps(grid: Grid, report: Report) -> Iterator[Table]:
         )
 
 
-def _square(row: Row, column: int, is_marked: bool) -> Text:
+def _square(row: GridRow, column: int, is_marked: bool) -> Text:
     own, ratio = row.measurements[column], row.ratio(column)
     if not (own and ratio):
         return Text("-" if own else "")

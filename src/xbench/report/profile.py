@@ -5,16 +5,16 @@ from dataclasses import dataclass
 from math import floor, log10
 
 from xbench.analysis import findings, parts, stats
-from xbench.analysis.grid import Grid, Row
+from xbench.analysis.grid import Grid, GridRow
 from xbench.analysis.parts import Part, Split
 from xbench.report import keys, words
-from xbench.report.text_table import Column, Table, Text
+from xbench.report.text_table import Table, TableColumn, Text
 
 MOST_ROWS, MOST_KERNEL_ROWS, MOST_KERNELS = 16, 5, 2
 LEAST_SHARE = 0.005  # of any column, for a row of its own
 NOTABLE = 0.1  # of a lead, for a second part to be named
 NOISE = 0.03  # of the winner's time: a smaller difference may not repeat
-PART = Column("part", is_key=True, left=True, is_label=True)
+PART = TableColumn("part", is_key=True, left=True, is_label=True)
 FUSED = "+ With calls of other modules, which a runtime fuses into its kernels."
 
 
@@ -67,7 +67,7 @@ def tables(profile: Shown) -> list[Table]:
     for column in profile.split.cells:
         whole = profile.split.ms(column)
         decimals = max(0, 3 - floor(log10(whole)))
-        columns.append(Column(f"{profile.titles[column]} ms"))
+        columns.append(TableColumn(f"{profile.titles[column]} ms"))
         total.append(Text(words.digits(whole), number=whole))
         for part, row in zip(profile.parts, rows, strict=True):
             ms = part.ms(column)
@@ -78,7 +78,7 @@ def tables(profile: Shown) -> list[Table]:
         [Text(label(part)), *(Text(_kernels(part, column)) for column in profile.split.cells)]
         for part in profile.split.parts[:MOST_KERNEL_ROWS]
     ]
-    titles = [Column(profile.titles[x], left=True) for x in profile.split.cells]
+    titles = [TableColumn(profile.titles[x], left=True) for x in profile.split.cells]
     found = [Table(profile.heading, columns, rows, [total], remarks)]
     work = (x for x in profile.split.parts if not x.is_apart)
     if any(name.rstrip("_") != x.name for x in work for n in x.times for name in x.kernels(n)):
@@ -92,7 +92,7 @@ def _kernels(part: Part, column: int) -> str:
     return (", ".join(names[:MOST_KERNELS]) + more) or "-"
 
 
-def _answer(row: Row, titles: list[str], split: Split, opening: str) -> str:
+def _answer(row: GridRow, titles: list[str], split: Split, opening: str) -> str:
     """It sets the first column against the fastest of those that clearly differ from it."""
     first, *others = split.cells
     ratios = {other: findings.ratio_between(row, other, first) for other in others}

@@ -8,11 +8,11 @@ from collections.abc import Iterator
 from math import log
 
 from xbench.analysis import findings, setups, stats, totals
-from xbench.analysis.grid import TARGET, Grid, Row, grids, grouped
+from xbench.analysis.grid import TARGET, Grid, GridRow, grids, grouped
 from xbench.analysis.machines import have_shared_target, shown_grids
 from xbench.analysis.setups import written
 from xbench.report import keys, time_columns, words
-from xbench.report.text_table import Column, Table, Text
+from xbench.report.text_table import Table, TableColumn, Text
 from xbench.results.document import Document, Interval, case_key
 
 BESIDE_THE_POINT = ("python", "numpy", "gpu", "placement")  # these go with the machine
@@ -64,7 +64,7 @@ def _wins(race: Grid) -> Iterator[str]:
         yield f"In every {race.title}, the fastest two are too close to call."
 
 
-def _mean(rows: list[Row], column: int) -> tuple[Interval | None, int, dict[int, str]]:
+def _mean(rows: list[GridRow], column: int) -> tuple[Interval | None, int, dict[int, str]]:
     """The geometric mean of a column's ratios, their count, and what the mean hides.
 
     That is the largest clear gain and loss, by row, unless the mean's verdict covers them.
@@ -80,7 +80,7 @@ def _mean(rows: list[Row], column: int) -> tuple[Interval | None, int, dict[int,
     return mean, len(shown), {number: words.judged(shown[number]) for number in hidden}
 
 
-def _against_baseline(rows: list[Row], grid: Grid, column: int) -> str:
+def _against_baseline(rows: list[GridRow], grid: Grid, column: int) -> str:
     mean, count, hidden = _mean(rows, column)
     if mean is None:
         return ""
@@ -98,7 +98,7 @@ def _against_baseline(rows: list[Row], grid: Grid, column: int) -> str:
 def _where_the_lead_changes(race: Grid) -> Iterator[str]:
     """By the one thing that best predicts each row's winner."""
 
-    def value(row: Row, what: str) -> str:
+    def value(row: GridRow, what: str) -> str:
         given = ({FAMILY: row.display.family, "operator": row.operator} | row.params).get(what)
         return words.value(what, given, race.display)
 
@@ -152,7 +152,7 @@ def _unlike_targets(document: Document) -> Iterator[str]:
 
 def winners(document: Document) -> Iterator[Table]:
     """For each case and each total, each machine's fastest column."""
-    cases: dict[object, Row] = {}
+    cases: dict[object, GridRow] = {}
     found: dict[tuple[object, str], Text] = {}
     for name, part in document.parts.items():
         for race, row in ((own, row) for own in _races(grids(part)) for row in own.rows):
@@ -166,7 +166,7 @@ def winners(document: Document) -> Iterator[Table]:
         [Text(label), *(found.get((case, name), Text("-")) for name in document.parts)]
         for case, label in zip(cases, keys.labels_across(list(cases.values())), strict=True)
     ]
-    columns = [keys.CASE, *(Column(f"on {name}", left=True) for name in document.parts)]
+    columns = [keys.CASE, *(TableColumn(f"on {name}", left=True) for name in document.parts)]
     if rows:
         yield Table("The fastest on each machine, and its lead over the next", columns, rows)
 
@@ -174,7 +174,7 @@ def winners(document: Document) -> Iterator[Table]:
 def family_tables(found: list[Grid], least: int) -> Iterator[Table]:
     """The mean ratio in each operator family, for the sweeps that have `least` families or more."""
 
-    def text(rows: list[Row], column: int) -> Text:
+    def text(rows: list[GridRow], column: int) -> Text:
         mean, count, hidden = _mean(rows, column)
         marks = f"({words.counted(count, 'case')})" if 0 < count < len(rows) else ""
         if mean and hidden:
@@ -190,7 +190,10 @@ def family_tables(found: list[Grid], least: int) -> Iterator[Table]:
                 key = [Text(family), Text(str(target))][: len(names)]
                 if any(mean.text for mean in means):
                     rows.append([*key, Text(str(len(own)), number=len(own)), *means])
-        columns = [*(Column(name, is_key=True, left=True) for name in names), Column("cases")]
-        columns += [Column(f"{x} vs {sweep.titles[0]}", left=True) for _, x in sweep.rivals()]
+        columns = [
+            *(TableColumn(name, is_key=True, left=True) for name in names),
+            TableColumn("cases"),
+        ]
+        columns += [TableColumn(f"{x} vs {sweep.titles[0]}", left=True) for _, x in sweep.rivals()]
         if rows and len(families) >= least:
             yield Table("Geometric mean by operator family", columns, rows)

@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Callable, Iterator
 
 from xbench.analysis import findings, totals
-from xbench.analysis.grid import Grid, Row, grids, grouped
+from xbench.analysis.grid import Grid, GridRow, grids, grouped
 from xbench.analysis.machines import have_shared_target, shown_grids
 from xbench.report import (
     coverage,
@@ -68,7 +68,7 @@ def _tables(document: Document, found: list[Grid], report: Report) -> Iterator[T
 def listing_report(results: list[Result]) -> Report:
     """The cases of a dry run."""
     report = Report(remarks=[words.counted(len(results), "case")])
-    for operator, rows in grouped(map(Row.of, results), lambda row: row.operator).items():
+    for operator, rows in grouped(map(GridRow.of, results), lambda row: row.operator).items():
         report.tables.append(keys.keyed_table(Grid(operator, [], rows), [], [[] for _ in rows]))
     return report
 
@@ -87,7 +87,7 @@ def _table(grid: Grid, report: Report) -> Table:
 
 
 def _extra(title: str, number: Callable[[Measurement], float | None]) -> time_columns.Extra:
-    def in_row(row: Row, column: int) -> float | None:
+    def in_row(row: GridRow, column: int) -> float | None:
         own = row.measurements[column]
         return number(own) if own else None
 

@@ -35,7 +35,7 @@ class Text:
 
 
 @dataclass
-class Column:
+class TableColumn:
     title: str
     is_key: bool = False  # it says which row this is, so it is repeated where a table is split
     left: bool = False
@@ -68,7 +68,7 @@ def _longest_word(text: str) -> int:
 @dataclass
 class Table:
     heading: str
-    columns: list[Column]
+    columns: list[TableColumn]
     rows: list[list[Text]]
     totals: list[list[Text]] = field(default_factory=list)
     remarks: list[str] = field(default_factory=list)

@@ -4,9 +4,9 @@ import re
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from xbench.analysis.grid import Grid, Row
+from xbench.analysis.grid import Grid, GridRow
 from xbench.report import words
-from xbench.report.text_table import Column, Report, Text
+from xbench.report.text_table import Report, TableColumn, Text
 from xbench.results.document import Interval
 
 ABSENT = "not in these results: an impossible case, another shard's, or never reached"
@@ -17,32 +17,32 @@ class Extra(NamedTuple):
     """An optional column beside each time, such as a rate."""
 
     title: str
-    number: Callable[[Row, int], float | None]  # for a row and a column
+    number: Callable[[GridRow, int], float | None]  # for a row and a column
     written: Callable[[float], str] = words.digits
 
 
 def side_by_side(
-    titles: list[str], rows: list[Row], report: Report, extras: Sequence[Extra] = ()
-) -> tuple[list[Column], list[list[Text]]]:
+    titles: list[str], rows: list[GridRow], report: Report, extras: Sequence[Extra] = ()
+) -> tuple[list[TableColumn], list[list[Text]]]:
     """Each column's time, followed by its extras and its ratio. Returns the columns and rows."""
-    found: list[tuple[Column, list[Text]]] = []
+    found: list[tuple[TableColumn, list[Text]]] = []
     baseline = titles[0] if re.fullmatch(SHORT_LABEL, titles[0]) else "baseline"
     for column, title in enumerate(titles):
         marks, texts = times(rows, column, report)
-        found.append((Column(f"{title} ms {marks}".rstrip()), texts))
+        found.append((TableColumn(f"{title} ms {marks}".rstrip()), texts))
         for extra in extras:
             numbers = [extra.number(row, column) for row in rows]
             texts = [Text() if x is None else Text(extra.written(x), number=x) for x in numbers]
-            found.append((Column(extra.title, attached=True, optional=True), texts))
+            found.append((TableColumn(extra.title, attached=True, optional=True), texts))
         if column > 0:
             texts = [_ratio(row, column, report) for row in rows]
-            found.append((Column(f"vs {baseline}", left=True, attached=True), texts))
+            found.append((TableColumn(f"vs {baseline}", left=True, attached=True), texts))
     found = [(column, texts) for column, texts in found if any(text.text for text in texts)]
     by_row = zip(*(texts for _, texts in found), strict=True)
     return [column for column, _ in found], list(map(list, by_row))
 
 
-def times(rows: list[Row], column: int, report: Report) -> tuple[str, list[Text]]:
+def times(rows: list[GridRow], column: int, report: Report) -> tuple[str, list[Text]]:
     """The marks of the notes that every time in a column has, and each time with its own marks."""
     cells = [own.cell if (own := row.measurements[column]) else None for row in rows]
     notes = [cell.time_notes for cell in cells if cell and cell.time_ms]
@@ -78,7 +78,7 @@ def ratio(interval: Interval, verdict: str, marks: str = "") -> Text:
     return Text(words.verdict(verdict, interval), marks, interval.value, verdict)
 
 
-def _ratio(row: Row, column: int, report: Report) -> Text:
+def _ratio(row: GridRow, column: int, report: Report) -> Text:
     own, shown = row.measurements[column], words.shown_ratio(row, column)
     if own and shown and (verdict := own.cell.verdict):
         return ratio(shown, verdict, report.marks(own.cell.ratio_notes, beside=verdict))

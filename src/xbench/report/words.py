@@ -8,7 +8,7 @@ from math import ceil, floor, isclose, log10
 from rich.cells import cell_len
 
 from xbench.analysis import stats
-from xbench.analysis.grid import TARGET, Axes, Row, is_neutral
+from xbench.analysis.grid import TARGET, Axes, GridRow, is_neutral
 from xbench.analysis.setups import written
 from xbench.results.document import Display, Interval, Value
 
@@ -80,7 +80,7 @@ def as_divided(ratio: Interval, time: Interval | None, baseline: Interval | None
     return Interval(shown, ratio.low, ratio.high)
 
 
-def shown_ratio(row: Row, column: int) -> Interval | None:
+def shown_ratio(row: GridRow, column: int) -> Interval | None:
     """A cell's ratio as every table and sentence gives it."""
     ratio = row.ratio(column)
     return ratio and as_divided(ratio, row.time(column), row.time(0))
@@ -148,10 +148,10 @@ def notable(axes: Axes, display: Display, names: Container[str] | None = None) -
     return phrases({n: axes[n] for n in wanted if not is_neutral(n, axes, display)}, display)
 
 
-def named(row: Row, names: list[str]) -> str:
+def named(row: GridRow, names: list[str]) -> str:
     """A row by its values on these axes: 'kernel 7, float16'."""
     return ", ".join(phrases({n: v for n, v in row.params.items() if n in names}, row.display))
 
 
-def layer_name(row: Row) -> str:
+def layer_name(row: GridRow) -> str:
     return (row.layer and row.layer.name) or f"{row.display.name} {row.display.shape}".strip()

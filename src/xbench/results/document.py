@@ -75,7 +75,7 @@ class Call(NamedTuple):
     operator: str  # with the number of the call, such as "aten::relu#2"
 
 
-class Kernel(Struct, omit_defaults=True):
+class PlacedKernel(Struct, omit_defaults=True):
     name: str
     ms: Annotated[float, Meta(ge=0, lt=1e200)]  # under the profiler
     calls: list[Call] = []  # that it computes, the main one first
@@ -83,7 +83,7 @@ class Kernel(Struct, omit_defaults=True):
 
 
 class Profile(Struct, omit_defaults=True):
-    kernels: list[Kernel] = []  # of one pass, in order
+    kernels: list[PlacedKernel] = []  # of one pass, in order
     missing: str = ""  # why there are none
 
 

@@ -10,8 +10,9 @@ from dataclasses import dataclass
 from time import monotonic
 from typing import IO, Any
 
+from xbench.protocol.channel import Channel
+from xbench.protocol.messages import Failure
 from xbench.results.document import Status
-from xbench.worker.protocol import Channel, Failure
 
 MOST_OUTPUT = 32 << 20
 TICK = 0.1  # seconds; a wait for a reply reads the clock at least this often

@@ -3,11 +3,11 @@
 The tests put a simulated Host in its place, and run whole commands on that.
 """
 
+from xbench.protocol.messages import Load
 from xbench.runtime import cards, neighbours
 from xbench.runtime.connection import Clock
 from xbench.runtime.probe import Reading, SpeedProbe, best_ms, remember
 from xbench.runtime.processes import Worker
-from xbench.worker.protocol import Load
 
 
 class Host:

@@ -16,6 +16,7 @@ from xbench.envs.recipes import RECIPES
 from xbench.envs.store import Environment, cache_folder
 from xbench.errors import UsageError, XbenchError
 from xbench.plan.targets import Target, accepted
+from xbench.protocol.messages import Describe, Load, Loaded, Reply, WorkerRequest
 from xbench.results.document import Limits
 from xbench.runtime import machine
 from xbench.runtime.cards import Card
@@ -23,7 +24,6 @@ from xbench.runtime.connection import Fault
 from xbench.runtime.host import Host
 from xbench.runtime.placement import Placement
 from xbench.runtime.processes import LOAD_TIMEOUT, Process, Worker
-from xbench.worker.protocol import Describe, Load, Loaded, Reply, WorkerRequest
 
 TORCH_FOR_DRIVER = (
     " For a build that suits the driver, give -b torch:python=cuda after: uv venv cuda && "
@@ -83,7 +83,7 @@ class LiveTarget:
 class WorkerPool:
     host: Host
     user: User
-    sources: Mapping[str, str]  # each named backend's module
+    modules: Mapping[str, str]  # each named backend's module
     placement: Placement
     may_install: bool = False
     backward: bool = False
@@ -152,7 +152,7 @@ class WorkerPool:
         threads = target.settings.get("threads", self.placement.threads)
         settings = target.settings | {"device": "cpu", "threads": threads}
         load = Load(
-            self.sources.get(target.backend, target.backend),
+            self.modules.get(target.backend, target.backend),
             settings,
             self.backward,
             first_path=[str(added.folder)] if added.folder else [],

@@ -13,9 +13,9 @@ from typing import Any
 
 import psutil
 
+from xbench.protocol.messages import End, Fork, Load, Loaded, Reply, WorkerRequest
 from xbench.runtime import machine
 from xbench.runtime.connection import Clock, Connection, Fault
-from xbench.worker.protocol import End, Fork, Load, Loaded, Reply, WorkerRequest
 
 BOOT = Path(__file__).parents[1] / "worker" / "boot.py"
 LOAD_TIMEOUT = 300  # seconds; a first import from a network disk is slow

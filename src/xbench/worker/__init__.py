@@ -1,1 +1,1 @@
-"""The process that holds a framework. It checks and samples cells, as protocol.py asks."""
+"""The process that holds a framework. It checks and samples cells, as xbench requests."""

@@ -9,12 +9,12 @@ from typing import Any
 from xbench.backends.base import Backend, Settings
 
 
-def load(source: str, settings: dict[str, Any], backward: bool) -> type[Backend]:
-    """`source` is a .py file, a module, or 'module:Class'."""
-    if source.endswith(".py"):
-        backend = _defined_in(_run_file(Path(source)))
+def load(place: str, settings: dict[str, Any], backward: bool) -> type[Backend]:
+    """`place` is a .py file, a module, or 'module:Class'."""
+    if place.endswith(".py"):
+        backend = _defined_in(_run_file(Path(place)))
     else:
-        name, _, attribute = source.partition(":")
+        name, _, attribute = place.partition(":")
         module = import_module(name)
         backend = getattr(module, attribute) if attribute else _defined_in(module)
     backend.preload(Settings(**settings), backward)

@@ -4,8 +4,8 @@ from collections import Counter, defaultdict
 from dataclasses import replace
 
 from xbench.backends.base import Kernel, Profiling, Unsupported
-from xbench.worker.protocol import Profiled, TakeProfile
-from xbench.worker.timer import Run, timed
+from xbench.harness.timer import Run, timed
+from xbench.protocol.messages import Profiled, TakeProfile
 from xbench.workloads.compared import ComparedWorkload
 
 PROFILED_MS, FEWEST_PASSES, MOST_PASSES = 1000, 4, 20

@@ -9,10 +9,10 @@ from statistics import fmean, median
 from time import process_time_ns
 
 from xbench.backends.base import Tensor
-from xbench.worker import system
-from xbench.worker.protocol import Calibration, Samples
+from xbench.harness import system
+from xbench.harness.timer import now_ns, run_ns, timed
+from xbench.protocol.messages import Calibration, Samples
 from xbench.worker.threads import Threads, waiting_share
-from xbench.worker.timer import now_ns, run_ns, timed
 from xbench.workloads.base import Workload
 
 SAMPLE_NS = 3e6  # long beside the sync, short beside another program's turn on a core

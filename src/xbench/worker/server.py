@@ -16,10 +16,12 @@ from typing import TYPE_CHECKING
 
 from xbench.backends import telemetry
 from xbench.backends.settings import Settings
-from xbench.worker import system, threads
+from xbench.harness import system
+from xbench.harness.users_code import users_files
+from xbench.protocol.channel import Channel
+from xbench.protocol.messages import End, Fork, Load, Loaded
+from xbench.worker import threads
 from xbench.worker.faults import failure
-from xbench.worker.protocol import Channel, End, Fork, Load, Loaded
-from xbench.worker.sources import users_files
 
 if TYPE_CHECKING:  # it needs NumPy, which is imported only once its threads are set
     from xbench.backends.base import Backend

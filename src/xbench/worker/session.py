@@ -7,10 +7,9 @@ from statistics import median
 from typing import TYPE_CHECKING, Any
 
 from xbench.backends.base import Backend, Settings, Unsupported
+from xbench.harness import system
 from xbench.ops import OPERATORS, operator
-from xbench.worker import limits, profiler, system
-from xbench.worker.faults import failure
-from xbench.worker.protocol import (
+from xbench.protocol.messages import (
     Alternatives,
     Build,
     Calibration,
@@ -24,7 +23,7 @@ from xbench.worker.protocol import (
     MeasureRounding,
     OutputShapes,
     Quantise,
-    Record,
+    RecordCalls,
     Sample,
     Samples,
     Start,
@@ -32,6 +31,8 @@ from xbench.worker.protocol import (
     TimeByEvents,
     WorkerRequest,
 )
+from xbench.worker import limits, profiler
+from xbench.worker.faults import failure
 from xbench.worker.sampler import Sampler
 from xbench.worker.threads import Threads
 from xbench.workloads.base import Misuse, Wrong
@@ -118,7 +119,7 @@ class Session:
                 return limits.measure(backend, request.cache_bytes)
             case OutputShapes():
                 return _output_shapes(backend, request)
-            case Build() | Export() | Record():
+            case Build() | Export() | RecordCalls():
                 return self._builder.answer(request)
         raise TypeError(request)
 

@@ -1,5 +1,5 @@
 """What can be timed: an operator, an expression or a model.
 
-cases.py has each kind as data, base.py the seam that each kind fills, and kinds.py the choice
-between them. This runs in workers, so it uses only the standard library and NumPy.
+base.py has the seam that each kind fills, and kinds.py the choice between them. This runs in
+workers, so it uses only the standard library and NumPy.
 """

@@ -4,8 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 
 from xbench.backends.base import Backend, Tensor, Unsupported
-from xbench.worker.protocol import Calibration, Start
-from xbench.worker.timer import Run, Sync
+from xbench.harness.timer import Run, Sync
+from xbench.protocol.messages import Calibration, Start
 
 
 class Wrong(Exception):

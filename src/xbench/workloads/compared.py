@@ -4,13 +4,13 @@ from abc import abstractmethod
 from collections.abc import Iterable
 
 from xbench.backends.base import Backend, Tensor, Unsupported
-from xbench.worker import system
-from xbench.worker.protocol import Calibration, Start
-from xbench.worker.timer import Run, now_ns, run_ns, timed
+from xbench.harness import system
+from xbench.harness.timer import Run, now_ns, run_ns, timed
+from xbench.harness.tolerance import difference
+from xbench.protocol.messages import Calibration, Start
+from xbench.protocol.outputs import Outputs
 from xbench.workloads.base import Workload
-from xbench.workloads.nested import Path, Undo
-from xbench.workloads.outputs import Outputs
-from xbench.workloads.tolerance import difference
+from xbench.workloads.nested import KeyPath, Undo
 
 # Calls in a row that give a rough time and expose a random result, as far as the time allows.
 MOST_REPEATS, REPEATS_NS = 8, 50e6
@@ -54,7 +54,7 @@ class ComparedWorkload(Workload):
             self.restore()
         return timed(synced)
 
-    def put_back(self, changes: dict[Path, Undo], idle: Tensor) -> None:
+    def put_back(self, changes: dict[KeyPath, Undo], idle: Tensor) -> None:
         """Has each run start without these changes. `idle` is something for `sync` to take."""
 
         def restore() -> None:

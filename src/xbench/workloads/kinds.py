@@ -2,8 +2,8 @@
 
 from xbench.backends.base import Backend, Unsupported
 from xbench.ops.case import Case
+from xbench.protocol.work import ExpressionWork, Work
 from xbench.workloads.base import Workload
-from xbench.workloads.cases import ExpressionWork, Work
 from xbench.workloads.expression.workload import ExpressionWorkload
 from xbench.workloads.model.on_graph import GraphWorkload
 from xbench.workloads.operator.workload import OperatorWorkload

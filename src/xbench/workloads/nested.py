@@ -7,7 +7,7 @@ from functools import partial
 from operator import is_
 from typing import Any, NamedTuple, Protocol
 
-Path = tuple[Any, ...]  # the keys that lead to a value
+KeyPath = tuple[Any, ...]  # the keys that lead to a value
 Parts = Iterable[tuple[Any, Any]] | None  # each key with its value; None if it is no container
 Undo = Callable[[], object]
 
@@ -16,12 +16,12 @@ MOST_DEPTH = 64  # a list may hold itself
 
 
 class Node(NamedTuple):
-    path: Path
+    path: KeyPath
     value: Any
     is_leaf: bool
 
 
-def dotted(path: Path) -> str:
+def dotted(path: KeyPath) -> str:
     """Such as b.past.0. The empty key, which leads from an object to its attributes, is skipped."""
     return ".".join(str(key) for key in path if key != "")
 
@@ -48,7 +48,7 @@ def walk(
 ) -> Iterator[Node]:
     """Parents come before their children. With `once`, a shared container is entered only once."""
     entered: dict[int, Any] = {}
-    waiting: list[tuple[Path, Any]] = [((), root)]
+    waiting: list[tuple[KeyPath, Any]] = [((), root)]
     while waiting:
         path, value = waiting.pop()
         if once and id(value) in entered:
@@ -84,7 +84,7 @@ class TensorAccess(Protocol):
 
     def holds(self, tensor: Any, copy: Any) -> bool: ...
 
-    def put(self, path: Path, tensor: Any, copy: Any) -> None: ...
+    def put(self, path: KeyPath, tensor: Any, copy: Any) -> None: ...
 
 
 class Snapshot:
@@ -92,7 +92,7 @@ class Snapshot:
 
     def __init__(self, nodes: Iterable[Node], access: TensorAccess) -> None:
         self._access = access
-        self._saved: list[tuple[Path, Any, Any]] = []
+        self._saved: list[tuple[KeyPath, Any, Any]] = []
         for path, value, _ in nodes:
             if isinstance(value, dict):
                 self._saved.append((path, value, dict(value)))
@@ -103,7 +103,7 @@ class Snapshot:
             elif (copy := access.copy(value)) is not None:
                 self._saved.append((path, value, copy))
 
-    def changes(self) -> Iterator[tuple[Path, Undo]]:
+    def changes(self) -> Iterator[tuple[KeyPath, Undo]]:
         """The path of each change since, with a function that undoes it."""
         for path, now, then in self._saved:
             if isinstance(now, dict):

@@ -5,7 +5,7 @@ from itertools import product
 from math import inf, prod
 
 from xbench.errors import UsageError
-from xbench.importers.layer import Layers, LeftOut, Work, some
+from xbench.importers.layer import Layers, LayerWork, LeftOut, some
 from xbench.importers.onednn.descriptors import (
     DESCRIPTOR,
     DRIVERS,
@@ -118,7 +118,7 @@ class Reader:
                 sweep.fixed = {k: v for k, v in chosen.items() if len(self.options[k]) > 1}
 
 
-def _work(descriptor: Descriptor, driver: str, options: dict[str, str]) -> Work:
+def _work(descriptor: Descriptor, driver: str, options: dict[str, str]) -> LayerWork:
     direction = options.get("dir") or "fwd_b"
     has_bias_type = options.get("bia-dt", "") not in ("", "undef")
     bias = has_bias_type or (direction == "fwd_b" and driver != "matmul")

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from math import prod
 
 from xbench.importers import work
-from xbench.importers.layer import LeftOut, Work
+from xbench.importers.layer import LayerWork, LeftOut
 from xbench.ops.dtypes import ALIASES
 from xbench.plan.overrides import Shape
 
@@ -62,7 +62,7 @@ class Descriptor:
             return "ip"
         return "conv" if {"oc", "g"} & set(self.fields) else "pool"
 
-    def read(self, driver: str, bias: bool, algorithm: str, transposed: bool) -> Work:
+    def read(self, driver: str, bias: bool, algorithm: str, transposed: bool) -> LayerWork:
         batch = self.fields.get("mb", 2)
         if driver == "matmul":
             return self._product(bias, transposed)
@@ -78,7 +78,7 @@ class Descriptor:
         sizes = {"channels": channels, "out_channels": outputs, "groups": self.fields.get("g", 1)}
         return work.convolution(self._window(), batch=batch, bias=bias, **sizes)
 
-    def _product(self, bias: bool, transposed: bool) -> Work:
+    def _product(self, bias: bool, transposed: bool) -> LayerWork:
         if self.operands:
             first, second = self.operands
         else:  # the form before oneDNN 2.0

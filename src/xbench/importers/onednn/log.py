@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from xbench.errors import UsageError
-from xbench.importers.layer import Layers, LeftOut, Work
+from xbench.importers.layer import Layers, LayerWork, LeftOut
 from xbench.importers.onednn.descriptors import (
     DESCRIPTOR,
     DRIVERS,
@@ -75,7 +75,7 @@ def _add(layers: Layers, primitive: str, layer: ListedLayer) -> None:
         layers.leave_out(kind, why, layer.count)
 
 
-def _work(kind: str, fields: list[str], primitive: str) -> Work:
+def _work(kind: str, fields: list[str], primitive: str) -> LayerWork:
     if kind not in KINDS:
         raise LeftOut
     text = next((field for field in reversed(fields) if DESCRIPTOR.match(field)), None)

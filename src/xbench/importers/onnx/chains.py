@@ -13,9 +13,9 @@ import numpy as np
 from onnx import NodeProto
 
 from xbench.importers.layer import LeftOut
-from xbench.importers.onnx.graph import STANDARD, Graph
-from xbench.importers.work import Call, Tensor
+from xbench.importers.onnx.graph import STANDARD, ShapedGraph
 from xbench.ops.values import Array
+from xbench.protocol.calls import TensorInfo, TorchCall
 
 Chain = list[NodeProto]
 
@@ -42,7 +42,7 @@ NORMED = {"layer": (X - X.mean()) / X.std(), "rms": X / np.sqrt(np.mean(X**2))}
 TOLERANCE = 0.02  # allows for an epsilon, and for constants in bfloat16
 
 
-def find_chains(graph: Graph) -> dict[int, tuple[Chain, Call]]:
+def find_chains(graph: ShapedGraph) -> dict[int, tuple[Chain, TorchCall]]:
     """Each chain and the call that it amounts to, by the position of its first node."""
     chains, taken = {}, set[str]()
     for last in reversed(graph.nodes):
@@ -55,7 +55,7 @@ def find_chains(graph: Graph) -> dict[int, tuple[Chain, Call]]:
     return chains
 
 
-def _chain_ending_at(graph: Graph, last: NodeProto) -> tuple[Chain, Call]:
+def _chain_ending_at(graph: ShapedGraph, last: NodeProto) -> tuple[Chain, TorchCall]:
     """Grows backward, over nodes that only the chain reads, until it is a layer of one input."""
     chain, inputs = [last], set(last.input) & graph.data
     output = graph.tensor(last.output[0])
@@ -68,14 +68,14 @@ def _chain_ending_at(graph: Graph, last: NodeProto) -> tuple[Chain, Call]:
         inputs = (inputs - {latest}) | (set(node.input) & graph.data)
         if len(inputs) == 1 and (x := graph.tensor(min(inputs))).dtype == output.dtype:
             if weights := _linear_weights(graph, chain):
-                return chain, Call("linear", [x, *weights], [output], {"bias": True})
+                return chain, TorchCall("linear", [x, *weights], [output], {"bias": True})
             if formula := _formula(_evaluated(graph, chain, min(inputs)), chain):
                 op, arguments = formula
-                return chain, Call(op, [x], [output], arguments)
+                return chain, TorchCall(op, [x], [output], arguments)
     raise LeftOut
 
 
-def _linear_weights(graph: Graph, chain: Chain) -> list[Tensor]:
+def _linear_weights(graph: ShapedGraph, chain: Chain) -> list[TensorInfo]:
     """For a product with a constant matrix and the addition of a bias, as torch holds them."""
     if [node.op_type for node in chain] != ["MatMul", "Add"]:
         return []
@@ -103,7 +103,7 @@ def _formula(result: Array, chain: Chain) -> tuple[str, dict[str, Any]] | None:
     return None
 
 
-def _evaluated(graph: Graph, chain: Chain, data: str) -> Array:
+def _evaluated(graph: ShapedGraph, chain: Chain, data: str) -> Array:
     shape, values = graph.shape(data), {data: X}
 
     def operand(node: NodeProto, name: str) -> Any:

@@ -13,9 +13,9 @@ from onnx.reference import ReferenceEvaluator
 
 from xbench.importers.layer import LeftOut
 from xbench.importers.onnx.inputs import SMALL, Inputs
-from xbench.importers.work import Tensor
 from xbench.ops.values import Array
 from xbench.plan.overrides import Shape
+from xbench.protocol.calls import TensorInfo
 
 DTYPES = {"FLOAT": "float32", "DOUBLE": "float64"}  # the others have NumPy's names
 STANDARD = ("", "ai.onnx")
@@ -36,7 +36,7 @@ KEEP_SHAPE = (
 )
 
 
-class Graph:
+class ShapedGraph:
     """One pass over the nodes infers each shape, and works out the arithmetic on shapes.
 
     onnx's inference of a whole model stops wherever a computed shape feeds a Reshape.
@@ -99,9 +99,9 @@ class Graph:
     def element_type(self, name: str) -> int:
         return int(self._types.get(name, TypeProto()).tensor_type.elem_type)
 
-    def tensor(self, name: str) -> Tensor:
+    def tensor(self, name: str) -> TensorInfo:
         shape, element = self.shape(name), TensorProto.DataType.Name(self.element_type(name))
-        return Tensor(shape, DTYPES.get(element, element.lower()), weight=name not in self.data)
+        return TensorInfo(shape, DTYPES.get(element, element.lower()), weight=name not in self.data)
 
     def value(self, name: str) -> list[Any] | None:
         """A small constant's elements."""

@@ -7,12 +7,13 @@ from math import inf, prod, sqrt
 from onnx import NodeProto, inliner
 
 from xbench.errors import UsageError
-from xbench.importers.layer import PRODUCTS, Layers, LeftOut, Work
+from xbench.importers.layer import PRODUCTS, Layers, LayerWork, LeftOut
 from xbench.importers.onnx.chains import find_chains
-from xbench.importers.onnx.graph import STANDARD, Graph, attributes, nested
+from xbench.importers.onnx.graph import STANDARD, ShapedGraph, attributes, nested
 from xbench.importers.onnx.inputs import Inputs, load
-from xbench.importers.work import Call, work_of
+from xbench.importers.work import work_of
 from xbench.plan.sweeps import ListedLayer, Source
+from xbench.protocol.calls import TorchCall
 
 MACS_PER_ELEMENT = 20  # roughly what a core multiplies and adds in the time that it writes one
 NO_WORK = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity", "Dropout")
@@ -45,8 +46,10 @@ def read_onnx(path: str, name: str, batch: int | None, dims: Mapping[str, int]) 
     own = inputs.fixed_batch
     try:
         model = inliner.inline_local_functions(model) if model.functions else model
-        graph = Graph(model, inputs, batch, dims)
-        exported = Graph(model, inputs, own, dims) if own and batch not in (None, own) else None
+        graph = ShapedGraph(model, inputs, batch, dims)
+        exported = (
+            ShapedGraph(model, inputs, own, dims) if own and batch not in (None, own) else None
+        )
     except UsageError:
         raise
     except Exception as error:  # protobuf's and onnx's errors share no narrower base
@@ -64,7 +67,7 @@ def read_onnx(path: str, name: str, batch: int | None, dims: Mapping[str, int]) 
     return replace(layers.source(inputs.notices(batch, dims)), dims=inputs.free)
 
 
-def _layers(graph: Graph, name: str) -> Iterator[tuple[NodeProto, Work | LeftOut]]:
+def _layers(graph: ShapedGraph, name: str) -> Iterator[tuple[NodeProto, LayerWork | LeftOut]]:
     """Each layer's first node, with its work or the reason that there is none."""
     chains, taken = find_chains(graph), set[str]()
     for position, node in enumerate(graph.nodes):
@@ -85,13 +88,13 @@ def _layers(graph: Graph, name: str) -> Iterator[tuple[NodeProto, Work | LeftOut
             ) from None
 
 
-def _is_view(graph: Graph, node: NodeProto) -> bool:
+def _is_view(graph: ShapedGraph, node: NodeProto) -> bool:
     if node.op_type == "Cast":
         return len({*map(graph.element_type, [*node.input, *node.output])}) == 1
     return node.op_type in NO_WORK or (node.op_type == "Sum" and len(node.input) == 1)
 
 
-def _call(graph: Graph, node: NodeProto) -> Call:
+def _call(graph: ShapedGraph, node: NodeProto) -> TorchCall:
     """The node in torch's terms. Attributes that torch calls the same stay as they are."""
     if node.domain not in STANDARD or node.op_type not in IN_TORCH:
         raise LeftOut
@@ -156,10 +159,10 @@ def _call(graph: Graph, node: NodeProto) -> Call:
             given = {"approximate": given.get("approximate", b"").decode()}
             if op == "div" and "int" in x.dtype:
                 given["rounding_mode"] = "trunc"
-    return Call(op, inputs, [output], given)
+    return TorchCall(op, inputs, [output], given)
 
 
-def _is_quantised(graph: Graph, node: NodeProto) -> bool:
+def _is_quantised(graph: ShapedGraph, node: NodeProto) -> bool:
     """A runtime fuses a node with the DequantizeLinear before it and the QuantizeLinear after."""
     if "quantizelinear" in node.op_type.lower() or not graph.dequantised.intersection(node.input):
         return False
@@ -167,7 +170,7 @@ def _is_quantised(graph: Graph, node: NodeProto) -> bool:
     return bool(PRODUCTS.search(str(node.op_type))) or "QuantizeLinear" in readers
 
 
-def _cost(graph: Graph, node: NodeProto) -> float:
+def _cost(graph: ShapedGraph, node: NodeProto) -> float:
     """A rough measure of a node's work, in elements written. It is infinite if it is unknown."""
     written = sum(map(graph.size, node.output))
     is_product = any(PRODUCTS.search(str(each.op_type)) for each in nested(node))
@@ -181,7 +184,7 @@ def _cost(graph: Graph, node: NodeProto) -> float:
 
 
 def _check_batch_reaches_every_node(
-    exported: Graph, resized: Graph, own: int, batch: int, name: str
+    exported: ShapedGraph, resized: ShapedGraph, own: int, batch: int, name: str
 ) -> None:
     """An export at a fixed batch may hold that batch in its constants, such as a Reshape's."""
     for node, found in _layers(exported, name):

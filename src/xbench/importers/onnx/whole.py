@@ -14,8 +14,7 @@ from xbench.importers.onnx.inputs import Inputs, load
 from xbench.ops.case import by
 from xbench.ops.dtypes import EVERY_DTYPE, is_float
 from xbench.plan.inputs import parse_inputs
-from xbench.workloads.inputs import Input
-from xbench.workloads.model.on_graph import DRAWN_AS
+from xbench.protocol.inputs import DRAWN_AS, Input
 
 QUANTISED = re.compile(r"[Qq]uant|^Q[A-Z]|Integer|NBits|Bnb4")
 LENGTH = re.compile(r"(?<![a-z])(seq)?len(s|gths?)?$", re.I)

@@ -11,7 +11,7 @@ from math import prod
 from typing import Any, NamedTuple
 
 from xbench.errors import UsageError
-from xbench.importers.layer import LeftOut, Work
+from xbench.importers.layer import LayerWork, LeftOut
 from xbench.importers.table import vocabulary
 from xbench.importers.table.columns import MARKS, TELLTALE
 from xbench.importers.table.vocabulary import CONVOLUTION, LayerType
@@ -43,7 +43,7 @@ class Header(NamedTuple):
     titles: list[str]
 
 
-class Cell(NamedTuple):
+class ListCell(NamedTuple):
     meaning: str
     title: str
     text: str
@@ -58,7 +58,7 @@ class ListRow:
             )
         self._place, self._header, self._meanings = place, header, meanings
         self._cells = [
-            Cell(meaning, title, text)
+            ListCell(meaning, title, text)
             for meaning, title, text in zip(meanings, header.titles, cells, strict=False)
             if meaning and text and (meaning == "name" or text.lower() not in EMPTY)
         ]
@@ -76,7 +76,7 @@ class ListRow:
         name = re.sub(r"^'(?=[=+\-@'])", "", self.texts.get("name", ""))
         return ListedLayer(name, count or 1, self._place)
 
-    def work(self) -> Work:
+    def work(self) -> LayerWork:
         kind = self._type()
         given = self._given("conv2d" if kind.operator == CONVOLUTION else kind.operator)
         if kind.op and given.setdefault("op", kind.op) != kind.op:
@@ -168,7 +168,7 @@ class ListRow:
             raise BadValue("a cell holds one value; write a size as 7 or 51x5")
         return value
 
-    def _refuse_foreign(self, work: Work) -> None:
+    def _refuse_foreign(self, work: LayerWork) -> None:
         """A value that the operator has no use for must not change what the row means."""
         channels = work.given.get("channels")
         for param, value in work.given.items():
@@ -183,7 +183,7 @@ class ListRow:
                 f"{self._at(param)} {shown}: {work.operator} cannot do that; empty the cell"
             )
 
-    def _check_missing(self, work: Work) -> None:
+    def _check_missing(self, work: LayerWork) -> None:
         """An empty cell that would size the layer is an error. Other empty cells are reported."""
         try:
             used = work.case().params
@@ -217,7 +217,7 @@ class ListRow:
         return text.removeprefix("'")  # xbench's own CSV guards an axis of -1 so
 
 
-def _translated(kind: LayerType, cells: Values, is_dp: bool) -> Work:
+def _translated(kind: LayerType, cells: Values, is_dp: bool) -> LayerWork:
     """From the columns of a convolution to the parameters of this type of layer."""
     given, name = _following_marks(cells), kind.operator
     if name in (CONVOLUTION, "conv2d") and (is_dp or cells.get("depthwise")):
@@ -240,10 +240,10 @@ def _translated(kind: LayerType, cells: Values, is_dp: bool) -> Work:
         given["shape"] = (batch, *plane, channels) if is_last else (batch, channels, *plane)
         if given.get("out_channels") == channels:
             del given["out_channels"]
-    return Work(name, given)
+    return LayerWork(name, given)
 
 
-def _evenly_padded(work: Work, round_up: bool) -> Work:
+def _evenly_padded(work: LayerWork, round_up: bool) -> LayerWork:
     """For a pool in ceil mode, or with an even kernel and 'same' padding."""
     is_even = any(k % 2 == 0 for k in work.given.get("kernel", ()))
     same = is_even and work.given.get("padding") == "same"
@@ -279,7 +279,7 @@ def _following_marks(cells: Values) -> Values:
     return given
 
 
-def _convolution(name: str, given: Values, dims: int) -> Work:
+def _convolution(name: str, given: Values, dims: int) -> LayerWork:
     name = conv_operator(given) if name == CONVOLUTION else name
     sizes = {key: given[key] for key in WINDOW if isinstance(given.get(key), tuple)}
     if dims == 3 or any(len(size) == 3 for size in sizes.values()):
@@ -289,10 +289,10 @@ def _convolution(name: str, given: Values, dims: int) -> Work:
             given[key] = (FLAT_AXIS[key], *size)
     channels, filters = given.get("channels", 1), given.get("out_channels", 1)
     if name == "dwconv" and filters > channels and filters % channels == 0:
-        return Work("conv2d", given | {"groups": channels})
+        return LayerWork("conv2d", given | {"groups": channels})
     if name == "dwconv" and filters == 1:  # counted for each channel
         given.pop("out_channels", None)
-    return Work(name, given)
+    return LayerWork(name, given)
 
 
 def _linear(given: Values) -> None:

@@ -1,12 +1,12 @@
-"""The user's code as a function. The xbench process parses it too, but only a worker runs it."""
+"""The user's code as a function."""
 
 import ast
 import linecache
 import re
 from typing import Any
 
-from xbench.worker.faults import CODE, SETUP
-from xbench.worker.timer import Run
+from xbench.harness.timer import Run
+from xbench.harness.users_code import CODE, SETUP
 from xbench.workloads.nested import drained
 
 GRADIENTS = re.compile(
@@ -15,17 +15,17 @@ GRADIENTS = re.compile(
 )
 
 
-def run_setup(source: str, scope: dict[str, Any]) -> None:
-    exec(compile(_parsed(source, SETUP), SETUP, "exec", dont_inherit=True), scope)
+def run_setup(text: str, scope: dict[str, Any]) -> None:
+    exec(compile(_parsed(text, SETUP), SETUP, "exec", dont_inherit=True), scope)
 
 
-def as_function(source: str, scope: dict[str, Any], drain: bool = False) -> Run:
+def as_function(text: str, scope: dict[str, Any], drain: bool = False) -> Run:
     """It reads the scope's names as they are at each call, and rebinds none of them.
 
     It returns the value of the last expression, or what the last statement assigns to. With
     `drain`, it first runs any iterator in that to its end.
     """
-    body = _parsed(source, CODE).body
+    body = _parsed(text, CODE).body
     module = ast.parse("def code(): pass")
     function: Any = module.body[0]
     if body and isinstance(last := body[-1], ast.Expr):
@@ -52,17 +52,13 @@ def as_function(source: str, scope: dict[str, Any], drain: bool = False) -> Run:
     return run
 
 
-def names_in(source: str) -> set[str]:
-    return {node.id for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Name)}
+def asks_for_gradients(*texts: str) -> bool:
+    return any(GRADIENTS.search(ast.unparse(ast.parse(text))) for text in texts)
 
 
-def asks_for_gradients(*sources: str) -> bool:
-    return any(GRADIENTS.search(ast.unparse(ast.parse(source))) for source in sources)
-
-
-def _parsed(source: str, filename: str) -> ast.Module:
-    linecache.cache[filename] = (len(source), None, source.splitlines(keepends=True), filename)
-    return ast.parse(source, filename)
+def _parsed(text: str, filename: str) -> ast.Module:
+    linecache.cache[filename] = (len(text), None, text.splitlines(keepends=True), filename)
+    return ast.parse(text, filename)
 
 
 def _without_wait(result: ast.expr) -> ast.expr:

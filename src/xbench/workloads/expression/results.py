@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from xbench.backends.base import Backend, Tensor
+from xbench.harness.timer import Sync
 from xbench.ops.case import Spec
 from xbench.ops.values import Array
-from xbench.worker.timer import Sync
 from xbench.workloads.nested import Parts, data_parts, walk
 
 

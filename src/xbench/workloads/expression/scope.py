@@ -11,13 +11,13 @@ import numpy as np
 
 from xbench.backends import blas
 from xbench.backends.base import Backend, Tensor, Unsupported
+from xbench.harness import system
 from xbench.ops.values import Array
-from xbench.worker import system
-from xbench.workloads.cases import ExpressionWork
+from xbench.protocol.inputs import Input
+from xbench.protocol.work import ExpressionWork, names_in
 from xbench.workloads.expression import code
 from xbench.workloads.expression.results import Reader, leaves
-from xbench.workloads.inputs import Input
-from xbench.workloads.nested import Node, Path, walk
+from xbench.workloads.nested import KeyPath, Node, walk
 
 FINGERPRINT = 16  # values of each tensor that the set-up made
 
@@ -60,15 +60,15 @@ class Scope:
         return tensor
 
     def _run_setup(self) -> None:
-        backend, source, setup = self._backend, self._code.source, self._code.setup
+        backend = self._backend
         if backend.nhwc and not any(len(x.shape) in backend.nhwc_ranks for x in self._row.inputs):
             backend.notes.append("no --input is an image, so layout=nhwc changes nothing")
         blas.set_threads(backend.settings.threads)  # any code may use NumPy
         random.seed(self._seed)
         np.random.seed(self._seed)
         with backend.on_device():
-            code.run_setup(setup, self.names)
-        backend.record_gradients(code.asks_for_gradients(source, setup))
+            code.run_setup(self._code.setup, self.names)
+        backend.record_gradients(code.asks_for_gradients(self._code.text, self._code.setup))
 
     def nodes(self) -> list[Node]:
         """Its inputs and what the set-up made, with all that their containers hold."""
@@ -83,7 +83,7 @@ class Scope:
         now = self.reader.array(tensor)
         return now is None or same(now, copy)
 
-    def put(self, path: Path, tensor: Tensor, copy: Array) -> None:
+    def put(self, path: KeyPath, tensor: Tensor, copy: Array) -> None:
         """In the tensor's own memory if it can be, as the set-up may hold views of it."""
         name, *deeper = path
         spec = replace(self.reader.spec(name, tensor), shape=copy.shape)
@@ -106,7 +106,7 @@ class Scope:
 
     def unused(self) -> list[str]:
         """The set-up's names that the code cannot reach. A function may reach any of them."""
-        made, named = self._made(), code.names_in(self._code.source)
+        made, named = self._made(), names_in(self._code.text)
         calls = any(callable(made[name]) for name in named & made.keys())
         return [] if calls else sorted(made.keys() - named)
 

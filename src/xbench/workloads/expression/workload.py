@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 
 from xbench.backends.base import Backend
+from xbench.harness.timer import Run, timed
+from xbench.harness.tolerance import EPSILONS, add_rounding
 from xbench.ops.values import Array
-from xbench.worker.timer import Run, timed
+from xbench.protocol.outputs import Outputs
+from xbench.protocol.work import ExpressionWork
 from xbench.workloads import nested
-from xbench.workloads.cases import ExpressionWork
 from xbench.workloads.compared import PUT_BACK, ComparedWorkload
 from xbench.workloads.expression import code
 from xbench.workloads.expression.results import leaves
 from xbench.workloads.expression.scope import Scope, same
-from xbench.workloads.outputs import Outputs
-from xbench.workloads.tolerance import EPSILONS, add_rounding
 
 NUDGES = 2
 
@@ -27,7 +27,7 @@ class ExpressionWorkload(ComparedWorkload):
         super().__init__(backend, seed, work.row.check)
         self._row, self._scope = work.row, Scope(backend, work, seed)
         self._reader = self._scope.reader
-        self._source = work.code.source
+        self._text = work.code.text
         # A compiler takes no iterator for a result, and once it is compiled draining costs nothing.
         self._drains = backend.settings.compile
         self._run = self._new_run()
@@ -38,7 +38,7 @@ class ExpressionWorkload(ComparedWorkload):
 
     def _new_run(self) -> Run:
         names = self._scope.names
-        return self.backend.expression(code.as_function(self._source, names, self._drains), names)
+        return self.backend.expression(code.as_function(self._text, names, self._drains), names)
 
     def make_run(self, layers: int) -> Run:
         return self._run

@@ -5,13 +5,13 @@ from dataclasses import replace
 from functools import cached_property
 
 from xbench.backends.base import Backend, Tensor
+from xbench.harness import system
+from xbench.harness.timer import Run, timed
 from xbench.ops.values import Array
-from xbench.worker import system
-from xbench.worker.protocol import Calibration, Start
-from xbench.worker.timer import Run, timed
-from xbench.workloads.cases import ModelWork
+from xbench.protocol.messages import Calibration, Start
+from xbench.protocol.outputs import Outputs
+from xbench.protocol.work import ModelWork
 from xbench.workloads.compared import ComparedWorkload
-from xbench.workloads.outputs import Outputs
 
 # The relative L2 distance that rounding may reach through a deep network, by its coarsest dtype.
 # Two runtimes are up to 19% apart on an int8 MiniLM of six layers; unrelated outputs are 141%.

@@ -7,9 +7,10 @@ from typing import Any
 
 import torch
 
-from xbench.worker.protocol import Build, Built, Export, Record, Recording
-from xbench.worker.sources import users_files
-from xbench.workloads.cases import Graph
+from xbench.harness.users_code import users_files
+from xbench.protocol.calls import Recording
+from xbench.protocol.messages import Build, Built, Export, RecordCalls
+from xbench.protocol.work import Graph
 from xbench.workloads.model.export import export
 from xbench.workloads.model.load import opened, users_errors
 from xbench.workloads.model.model import Model
@@ -23,7 +24,7 @@ class Builder:
         self._opened: set[str] = set()  # the files that this process has read
         sys.addaudithook(self._audit)
 
-    def answer(self, request: Build | Export | Record) -> Built | Graph | Recording:
+    def answer(self, request: Build | Export | RecordCalls) -> Built | Graph | Recording:
         if isinstance(request, Build):
             return self._build(request)
         assert self._model
@@ -36,7 +37,7 @@ class Builder:
         self._model, row = None, request.row
         gc.collect()  # the exporter leaves the last model's weights in reference cycles
         self._opened.clear()
-        model = opened(request.source)(row)
+        model = opened(request.torch_model)(row)
         if request.weights_file:
             model.share_values(request.weights_file)
         axes, size, warnings = model.axes(), model.bytes_at(row), model.warnings(row)
@@ -45,7 +46,7 @@ class Builder:
             model.fit(row)
             self._model, inputs = model, model.described_inputs()
             outputs = _output_shapes(model) if request.call else None
-        files = users_files(self._opened, near=request.source.path)
+        files = users_files(self._opened, near=request.torch_model.path)
         return Built(size, axes, files, warnings, inputs, outputs)
 
     def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:

@@ -11,9 +11,9 @@ import torch
 
 from xbench.backends.base import Unsupported
 from xbench.backends.errors import summary
-from xbench.worker.timer import timed
-from xbench.workloads.cases import Graph
-from xbench.workloads.inputs import Input
+from xbench.harness.timer import timed
+from xbench.protocol.inputs import Input
+from xbench.protocol.work import Graph
 from xbench.workloads.model.model import Model
 from xbench.workloads.model.tensors import arrays_in, tensors_in
 from xbench.workloads.nested import drained

@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from xbench.worker.faults import import_remedy, users_traceback
+from xbench.harness.users_code import import_remedy, users_traceback
+from xbench.protocol.work import HubModel, ModelRow, PythonModel, TorchModel
 from xbench.workloads.base import Misuse
-from xbench.workloads.cases import HubModel, ModelRow, PythonModel, TorchSource
 from xbench.workloads.model import pretrained
 from xbench.workloads.model.model import Model
 from xbench.workloads.model.tensors import tensors_in
@@ -25,36 +25,36 @@ RETURNS = (
 )
 
 
-def opened(source: TorchSource) -> Callable[[ModelRow], Model]:
+def opened(torch_model: TorchModel) -> Callable[[ModelRow], Model]:
     """Does the imports, and returns the function that builds the model for a row."""
     random.seed(0)
     np.random.seed(0)
     torch.manual_seed(0)
-    if isinstance(source, HubModel):
-        with users_errors(source.name):
-            return users_errors(source.name)(pretrained.opened(source))
-    sys.argv = [source.path]
-    sys.path.insert(0, os.path.dirname(source.path))
-    spec = importlib.util.spec_from_file_location("xbench_model", source.path)
+    if isinstance(torch_model, HubModel):
+        with users_errors(torch_model.name):
+            return users_errors(torch_model.name)(pretrained.opened(torch_model))
+    sys.argv = [torch_model.path]
+    sys.path.insert(0, os.path.dirname(torch_model.path))
+    spec = importlib.util.spec_from_file_location("xbench_model", torch_model.path)
     assert spec and spec.loader
     file = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    with users_errors(source.name):
+    with users_errors(torch_model.name):
         spec.loader.exec_module(file)
-    if not callable(function := getattr(file, source.function, None)):
+    if not callable(function := getattr(file, torch_model.function, None)):
         raise Misuse(
-            f"{source.name}: it has no function {source.function}(); add one, or name another as "
-            f"FILE:NAME. {RETURNS}"
+            f"{torch_model.name}: it has no function {torch_model.function}(); add one, or name "
+            f"another as FILE:NAME. {RETURNS}"
         )
-    return partial(_built, source, function)
+    return partial(_built, torch_model, function)
 
 
-def _built(source: PythonModel, function: Callable[..., Any], row: ModelRow) -> Model:
-    place, lets = f"{source.name}: {source.function}", dict(row.lets)
+def _built(torch_model: PythonModel, function: Callable[..., Any], row: ModelRow) -> Model:
+    place, lets = f"{torch_model.name}: {torch_model.function}", dict(row.lets)
     try:
         inspect.signature(function).bind(**lets)
     except TypeError as error:
         raise Misuse(f"{place}{inspect.signature(function)} does not fit --let: {error}") from None
-    with users_errors(source.name):
+    with users_errors(torch_model.name):
         built = function(**lets)
     match built:
         case (call, Mapping() as named) if callable(call):
@@ -68,7 +68,7 @@ def _built(source: PythonModel, function: Callable[..., Any], row: ModelRow) -> 
             raise Misuse(f"{place}() returned {', '.join(kinds)}. {RETURNS}")
     if any(map(torch.nn.parameter.is_lazy, tensors_in(call))):
         model.set_training(False)
-        with users_errors(source.name):
+        with users_errors(torch_model.name):
             model.call_on_copies()  # a lazy module has no weights before its first call
     return model
 

@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 import torch
 
+from xbench.protocol.inputs import Input
+from xbench.protocol.work import ModelRow
 from xbench.workloads.base import Misuse
-from xbench.workloads.cases import ModelRow
-from xbench.workloads.inputs import Input
 from xbench.workloads.model.tensors import as_array, dtype_of, is_dense, reachable
-from xbench.workloads.nested import Path, dotted, drained
+from xbench.workloads.nested import KeyPath, dotted, drained
 
 CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
 
@@ -50,9 +50,9 @@ class Model:
     def held(self) -> dict[str, Any]:
         return {"input": self.inputs(), "model": self.call}
 
-    def input_tensors(self) -> dict[torch.Tensor, Path]:
+    def input_tensors(self) -> dict[torch.Tensor, KeyPath]:
         """Each with the first path that leads to it."""
-        found: dict[torch.Tensor, Path] = {}
+        found: dict[torch.Tensor, KeyPath] = {}
         for path, value, _ in reachable(self.inputs()):
             if isinstance(value, torch.Tensor):
                 found.setdefault(value, path)
@@ -62,7 +62,7 @@ class Model:
         tensors = self.input_tensors().items()
         return [Input(dotted(path), tuple(x.shape), dtype_of(x)) for x, path in tensors]
 
-    def tensors(self) -> dict[torch.Tensor, Path]:
+    def tensors(self) -> dict[torch.Tensor, KeyPath]:
         """Its dense inputs and weights."""
         return {value: path for path, value, _ in reachable(self.held()) if is_dense(value)}
 
@@ -190,7 +190,7 @@ class Model:
         return drained(self.call(*args, **kwargs))
 
 
-def _axes(tensor: torch.Tensor, path: Path) -> Iterator[tuple[str, int]]:
+def _axes(tensor: torch.Tensor, path: KeyPath) -> Iterator[tuple[str, int]]:
     """b.past.0:1 is axis 1 of that tensor, and b:1 is axis 1 of every tensor in the argument b."""
     for length in range(1, len(path) + 1):
         yield from ((f"{dotted(path[:length])}:{axis}", axis) for axis in range(tensor.dim()))

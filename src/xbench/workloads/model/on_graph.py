@@ -1,22 +1,17 @@
 """One inference of an ONNX file."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from xbench.backends.base import Tensor, Unsupported
+from xbench.harness.timer import Run
 from xbench.ops.case import Spec
 from xbench.ops.values import Array
-from xbench.worker.timer import Run
-from xbench.workloads.cases import Graph
-from xbench.workloads.inputs import Input
+from xbench.protocol.work import Graph
 from xbench.workloads.model.base import ModelWorkload
 from xbench.workloads.nested import Parts, walk
-
-# The values of these dtypes are drawn in another, and converted. An object is a string.
-DRAWN_AS = {"uint16": "int16", "uint32": "int32", "uint64": "int64", "object": "int64"}
 
 
 class GraphWorkload(ModelWorkload):
@@ -68,9 +63,4 @@ def feed(graph: Graph, seed: int) -> dict[str, Array]:
     if graph.values_file:
         with np.load(graph.values_file, allow_pickle=False) as file:
             return {each.name: file[each.name] for each in graph.inputs}
-    return {each.name: _drawn(each, seed) for each in graph.inputs}
-
-
-def _drawn(wanted: Input, seed: int) -> Array:
-    values = replace(wanted, dtype=DRAWN_AS.get(wanted.dtype, wanted.dtype)).values(seed)
-    return (values.astype(str) if wanted.dtype == "object" else values).astype(wanted.dtype)
+    return {each.name: each.values(seed) for each in graph.inputs}

@@ -6,10 +6,10 @@ from typing import Any
 import torch
 
 from xbench.backends.base import Backend, Tensor, Unsupported
+from xbench.harness.timer import Run
 from xbench.ops.values import Array
-from xbench.worker.timer import Run
+from xbench.protocol.work import ModelWork
 from xbench.workloads import nested
-from xbench.workloads.cases import ModelWork
 from xbench.workloads.compared import PUT_BACK
 from xbench.workloads.model.base import ModelWorkload
 from xbench.workloads.model.load import opened
@@ -19,11 +19,11 @@ from xbench.workloads.model.tensors import arrays_in, snapshot, tensors_in
 class TorchWorkload(ModelWorkload):
     def __init__(self, backend: Backend, work: ModelWork, seed: int) -> None:
         super().__init__(backend, work, seed)
-        if work.model.source is None:
+        if work.model.torch_model is None:
             raise Unsupported("torch cannot run an ONNX file")
         if work.row.dtype == "int8":
             raise Unsupported("--dtype int8 quantises an ONNX graph, which torch cannot run")
-        self._build = opened(work.model.source)  # its imports are no part of the peak memory
+        self._build = opened(work.model.torch_model)  # its imports are no part of the peak memory
 
     def load(self) -> Run:
         backend = self.backend

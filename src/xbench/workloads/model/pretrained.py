@@ -13,61 +13,61 @@ from typing import Any
 
 import torch
 
+from xbench.protocol.work import HubModel, ModelRow
 from xbench.workloads.base import Misuse
-from xbench.workloads.cases import HubModel, ModelRow
 from xbench.workloads.model.model import Model
 
 SEQUENCE, IMAGE_SIDE, AUDIO_SECONDS = 128, 224, 5  # where the model does not fix them
 PRETRAINING_HEADS = ("ForMaskedLM", "ForPreTraining")  # which nobody deploys
 
 
-def opened(source: HubModel) -> Callable[[ModelRow], Model]:
+def opened(hub_model: HubModel) -> Callable[[ModelRow], Model]:
     """Does the imports, and returns the function that builds the model for a row."""
     os.environ |= {"HF_HUB_OFFLINE": "1", "TRANSFORMERS_VERBOSITY": "error"}
     # torchvision fails here beside a build of torch that is not its own, such as a CPU one. Only
     # its detection operators need this part, and neither library uses those.
     sys.modules.setdefault(name := "torchvision._meta_registrations", ModuleType(name))
-    config = _settings(source, "config.json")
+    config = _settings(hub_model, "config.json")
     if "pretrained_cfg" in config:
-        return partial(_from_timm, source, config, import_module("timm"))
-    return partial(_from_transformers, source, _class_of(source, config))
+        return partial(_from_timm, hub_model, config, import_module("timm"))
+    return partial(_from_transformers, hub_model, _class_of(hub_model, config))
 
 
-def _settings(source: HubModel, file: str) -> Any:
-    path = Path(source.path).with_name(file)
+def _settings(hub_model: HubModel, file: str) -> Any:
+    path = Path(hub_model.path).with_name(file)
     return json.loads(path.read_bytes()) if path.exists() else {}
 
 
-def _remark(source: HubModel, what: str) -> str:
-    revision = f" at revision {source.revision[:12]}" if source.revision else ""
-    return f"{source.name}{revision} is timed as {what}."
+def _remark(hub_model: HubModel, what: str) -> str:
+    revision = f" at revision {hub_model.revision[:12]}" if hub_model.revision else ""
+    return f"{hub_model.name}{revision} is timed as {what}."
 
 
-def _from_timm(source: HubModel, config: dict[str, Any], timm: Any, row: ModelRow) -> Model:
+def _from_timm(hub_model: HubModel, config: dict[str, Any], timm: Any, row: ModelRow) -> Model:
     name, described = config["architecture"], config["pretrained_cfg"]
     classes = config.get("num_classes", described.get("num_classes", 0))
     arguments = {"num_classes": classes} | config.get("model_args", {})
     # Not create_model, which would follow a config's links to other repositories and to pickles.
     module = timm.models.model_entrypoint(name)(pretrained=False, **arguments)
-    weights = Path(source.path).with_name("model.safetensors")
+    weights = Path(hub_model.path).with_name("model.safetensors")
     module.load_state_dict(import_module("safetensors.torch").load_file(weights))
     channels, height, width = described["input_size"]
     image = _image(channels, height, width, dict(row.dims))
-    return Model(module, (image,), {}, ("height", "width"), _remark(source, f"timm's {name}"))
+    return Model(module, (image,), {}, ("height", "width"), _remark(hub_model, f"timm's {name}"))
 
 
-def _class_of(source: HubModel, config: dict[str, Any]) -> Any:
+def _class_of(hub_model: HubModel, config: dict[str, Any]) -> Any:
     transformers = import_module("transformers")
     [name, *_] = config.get("architectures") or [""]
     is_known = isinstance(getattr(transformers, name, None), type)
     if "auto_map" in config and not is_known:
         raise Misuse(
-            f"{source.name} needs code from its own repository, which xbench does not run. "
+            f"{hub_model.name} needs code from its own repository, which xbench does not run. "
             "If you trust it, load it in a .py file's build()"
         )
     if config.get("model_type") not in transformers.CONFIG_MAPPING:
         raise Misuse(
-            f"{source.name}: transformers {transformers.__version__} knows no model of type "
+            f"{hub_model.name}: transformers {transformers.__version__} knows no model of type "
             f"'{config.get('model_type')}'; choose a later one with --with"
         )
     if is_known and not name.endswith(PRETRAINING_HEADS):
@@ -75,8 +75,8 @@ def _class_of(source: HubModel, config: dict[str, Any]) -> Any:
     return transformers.AutoModel
 
 
-def _from_transformers(source: HubModel, model_class: Any, row: ModelRow) -> Model:
-    folder = os.path.dirname(source.path)
+def _from_transformers(hub_model: HubModel, model_class: Any, row: ModelRow) -> Model:
+    folder = os.path.dirname(hub_model.path)
     module, loading = model_class.from_pretrained(
         folder, use_safetensors=True, trust_remote_code=False, output_loading_info=True
     )
@@ -88,7 +88,7 @@ def _from_transformers(source: HubModel, model_class: Any, row: ModelRow) -> Mod
     if not getattr(module, "is_quantized", False):
         module.float()  # releases differ on whether they keep the dtype of the file
     config, takes = module.config, inspect.signature(module.forward).parameters
-    inputs, axes = _main_inputs(source, module, dict(row.dims))
+    inputs, axes = _main_inputs(hub_model, module, dict(row.dims))
     what = type(module).__name__
     feeds_own_decoder = what.endswith(("ForSequenceClassification", "ForQuestionAnswering"))
     if "decoder_input_ids" in takes and not feeds_own_decoder:
@@ -97,23 +97,23 @@ def _from_transformers(source: HubModel, model_class: Any, row: ModelRow) -> Mod
         what += ": the encoder and the decoder's first step, without generating"
     elif module.can_generate():
         what += ": one forward pass over the prompt, without generating"
-    elif _settings(source, "modules.json"):
+    elif _settings(hub_model, "modules.json"):
         what += ", without the pooling that sentence-transformers adds"
     if "use_cache" in takes:
         inputs["use_cache"] = False
     if "interpolate_pos_encoding" in takes and dict(row.dims).keys() & {"height", "width"}:
         inputs["interpolate_pos_encoding"] = True
-    return Model(module, (), inputs, axes, _remark(source, what))
+    return Model(module, (), inputs, axes, _remark(hub_model, what))
 
 
 def _main_inputs(
-    source: HubModel, module: Any, dims: dict[str, int]
+    hub_model: HubModel, module: Any, dims: dict[str, int]
 ) -> tuple[dict[str, Any], tuple[str, ...]]:
     """With the names of the axes that `dims` may set."""
-    config, preprocessor = module.config, _settings(source, "preprocessor_config.json")
+    config, preprocessor = module.config, _settings(hub_model, "preprocessor_config.json")
     kind, text_config = module.main_input_name, getattr(config, "text_config", config)
     if kind == "input_ids":
-        inputs = _tokens(source, text_config, dims)
+        inputs = _tokens(hub_model, text_config, dims)
         if module.can_generate() or not hasattr(config, "vision_config"):
             return inputs, ("sequence",)
         inputs["pixel_values"] = _pixels(config.vision_config, preprocessor, dims)  # as in CLIP
@@ -126,16 +126,16 @@ def _main_inputs(
         samples = dims.get("samples", AUDIO_SECONDS * preprocessor.get("sampling_rate", 16_000))
         return {kind: torch.randn(1, samples)}, ("samples",)
     raise Misuse(
-        f"{source.name} takes {kind}, which xbench cannot make. Load it in a .py file's build(), "
-        "which gives its own inputs"
+        f"{hub_model.name} takes {kind}, which xbench cannot make. Load it in a .py file's "
+        "build(), which gives its own inputs"
     )
 
 
-def _tokens(source: HubModel, config: Any, dims: dict[str, int]) -> dict[str, Any]:
+def _tokens(hub_model: HubModel, config: Any, dims: dict[str, int]) -> dict[str, Any]:
     most = getattr(config, "max_position_embeddings", None) or sys.maxsize
     length = dims.get("sequence", min(SEQUENCE, most))
     if length > most:
-        raise Misuse(f"--dim sequence={length}: {source.name} has {most} positions")
+        raise Misuse(f"--dim sequence={length}: {hub_model.name} has {most} positions")
     special = [getattr(config, f"{name}_token_id", None) for name in ("eos", "bos", "pad")]
     ordinary = torch.tensor([token for token in range(config.vocab_size) if token not in special])
     tokens = ordinary[torch.randint(len(ordinary), (1, length))]

@@ -9,11 +9,11 @@ from onnxruntime import quantization
 
 from xbench.backends.base import Unsupported
 from xbench.backends.errors import summary
+from xbench.harness.tolerance import distance
 from xbench.ops.values import Array
-from xbench.worker.protocol import Quantise
-from xbench.workloads.cases import Graph
+from xbench.protocol.messages import Quantise
+from xbench.protocol.work import Graph
 from xbench.workloads.model.on_graph import feed
-from xbench.workloads.tolerance import distance
 
 PRODUCTS = ["Conv", "ConvTranspose", "Gemm", "MatMul"]
 # Around these, 8 bits lose all accuracy. So in a transformer only the products are quantised.

@@ -1,6 +1,7 @@
 """Run a model, and write down each operator that it calls, with its share of the time."""
 
 import json
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -8,8 +9,8 @@ from torch.nn.modules import module as hooks
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
-from xbench.worker.protocol import Recording
-from xbench.worker.timer import timed
+from xbench.harness.timer import timed
+from xbench.protocol.calls import RecordedCall, Recording, TensorInfo, TorchCall
 from xbench.workloads.model.model import CHANNELS_LAST, Model
 from xbench.workloads.model.tensors import tensors_in
 from xbench.workloads.nested import drained
@@ -25,9 +26,7 @@ class Recorder(TorchDispatchMode):  # type: ignore[no-untyped-call]
 
     def __init__(self, model: Model) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        self.calls: list[dict[str, Any]] = []  # those that do work, as importers/work.py's Call
-        self.modules: list[str] = []  # the one that made each
-        self.times_ns: list[int] = []
+        self.calls: list[RecordedCall] = []
         paths = {id(module): path for path, module in model.module.named_modules()}
         stored = (*model.module.parameters(), *model.module.buffers())
         self._weights = set(map(_memory, stored))
@@ -47,9 +46,9 @@ class Recorder(TorchDispatchMode):  # type: ignore[no-untyped-call]
         ):
             drained(model.call(*args, **kwargs))
 
-    def shapes(self) -> list[Any]:
+    def shapes(self) -> list[TorchCall]:
         """What two passes share if they do the same work."""
-        return [(call["op"], call["inputs"], call["outputs"]) for call in self.calls]
+        return [replace(recorded.call, arguments={}) for recorded in self.calls]
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if _name(func) == "cond":
@@ -72,28 +71,27 @@ class Recorder(TorchDispatchMode):  # type: ignore[no-untyped-call]
         described = list(map(self._described, inputs))
         call_ns, result = timed(lambda: func(*args, **kwargs))
         if _does_work(func, inputs, tensors_in(result)):
-            self.modules.append(self._stack[-1])
-            self.times_ns.append(call_ns)
-            self.calls.append(
-                {
-                    "op": _name(func),
-                    "inputs": described,
-                    "outputs": list(map(self._described, tensors_in(result))),
-                    "arguments": tree_map_only(torch.Tensor, lambda _: True, given),
-                }
-            )
+            outputs = list(map(self._described, tensors_in(result)))
+            call = TorchCall(_name(func), described, outputs, _as_plain_data(given))
+            self.calls.append(RecordedCall(call, self._stack[-1], call_ns))
         return result
 
-    def _described(self, value: torch.Tensor) -> dict[str, Any]:
+    def _described(self, value: torch.Tensor) -> TensorInfo:
         dense = value.layout == torch.strided and not value.is_nested
         order = CHANNELS_LAST.get(value.dim()) if dense and not value.is_contiguous() else None
-        return {
-            "shape": list(value.shape) if dense else [],
-            "dtype": str(value.dtype if dense else value.layout).removeprefix("torch."),
-            "weight": dense and _memory(value) in self._weights,
-            "channels_last": bool(order and value.is_contiguous(memory_format=order)),
-            "transposed": dense and value.dim() > 1 and value.stride(-2) == 1 < value.stride(-1),
-        }
+        return TensorInfo(
+            shape=tuple(value.shape) if dense else (),
+            dtype=str(value.dtype if dense else value.layout).removeprefix("torch."),
+            weight=dense and _memory(value) in self._weights,
+            channels_last=bool(order and value.is_contiguous(memory_format=order)),
+            transposed=dense and value.dim() > 1 and value.stride(-2) == 1 < value.stride(-1),
+        )
+
+
+def _as_plain_data(arguments: dict[str, Any]) -> Any:
+    """A tensor becomes True, and a dtype or any other object its text."""
+    without_tensors = tree_map_only(torch.Tensor, lambda _: True, arguments)
+    return json.loads(json.dumps(without_tensors, default=str, skipkeys=True))
 
 
 def _name(func: Any) -> str:
@@ -131,7 +129,5 @@ def record(model: Model) -> Recording:
     is_steady = all(each.shapes() == later[0].shapes() for each in later)
     passes = later if is_steady else [first]
     # Another program only ever adds time, so each operator's least is the truest.
-    least_ns = [min(times) for times in zip(*(each.times_ns for each in passes), strict=True)]
-    calls = json.loads(json.dumps(passes[0].calls, default=str, skipkeys=True))
-    shares = [ns / max(1, sum(least_ns)) for ns in least_ns]
-    return Recording(calls, passes[0].modules, shares, is_steady)
+    repeats = zip(*(each.calls for each in passes), strict=True)
+    return Recording([min(same, key=lambda call: call.ns) for same in repeats], is_steady)

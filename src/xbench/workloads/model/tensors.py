@@ -8,9 +8,9 @@ from typing import Any
 
 import torch
 
+from xbench.harness.users_code import is_users
 from xbench.ops.values import Array
-from xbench.worker.sources import is_users
-from xbench.workloads.nested import Node, Parts, Path, Snapshot, data_parts, walk
+from xbench.workloads.nested import KeyPath, Node, Parts, Snapshot, data_parts, walk
 
 NOT_THE_MODELS = ("torch", "logging", "threading")  # but for modules, their objects are skipped
 
@@ -92,5 +92,5 @@ class _Access:
     def holds(self, tensor: torch.Tensor, copy: torch.Tensor) -> bool:
         return tensor.shape != copy.shape or torch.allclose(tensor, copy, 0, 0, equal_nan=True)
 
-    def put(self, path: Path, tensor: torch.Tensor, copy: torch.Tensor) -> None:
+    def put(self, path: KeyPath, tensor: torch.Tensor, copy: torch.Tensor) -> None:
         tensor.data.copy_(copy)

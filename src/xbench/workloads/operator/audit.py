@@ -10,10 +10,10 @@ from math import inf
 import numpy as np
 
 from xbench.backends.base import Tensor
+from xbench.harness.timer import timed
 from xbench.ops.case import Spec
 from xbench.ops.dtypes import EPSILON
 from xbench.ops.values import Array
-from xbench.worker.timer import timed
 from xbench.workloads.base import Wrong
 from xbench.workloads.operator.cell import LoadedCell
 

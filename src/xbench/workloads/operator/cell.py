@@ -6,11 +6,11 @@ from itertools import repeat
 from numpy.random import RandomState
 
 from xbench.backends.base import Backend, Layer, Tensor
+from xbench.harness import system
+from xbench.harness.timer import Run
 from xbench.ops import operator
 from xbench.ops.case import Case, Spec
 from xbench.ops.values import Array
-from xbench.worker import system
-from xbench.worker.timer import Run
 
 
 class LoadedCell:

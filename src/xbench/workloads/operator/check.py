@@ -5,12 +5,12 @@ from itertools import chain
 import numpy as np
 
 from xbench.backends.base import Tensor
+from xbench.harness import system
 from xbench.ops.case import Spec, by
 from xbench.ops.values import Array
-from xbench.worker import system
 from xbench.workloads.base import Wrong
 from xbench.workloads.operator.cell import LoadedCell
-from xbench.workloads.operator.tolerance import Comparison
+from xbench.workloads.operator.tolerance import OutputCheck
 
 TF32_ERROR = 0.01  # it keeps 10 of float32's 23 bits
 SAME_DRAWS = 8  # so many in a row do not come again by chance, even in bfloat16
@@ -56,7 +56,7 @@ def outputs(cell: LoadedCell, inputs: list[Array], result: Tensor) -> list[Array
     tf32 = cell.backend.settings.tf32 and cell.backend.settings.gpu is not None
     arrays = [_download(cell, *pair) for pair in zip(tensors, specs, strict=True)]
     for spec, array in zip(specs, arrays, strict=True):
-        comparison = Comparison(spec, array, TF32_ERROR if tf32 and spec.dtype == "float32" else 0)
+        comparison = OutputCheck(spec, array, TF32_ERROR if tf32 and spec.dtype == "float32" else 0)
         with np.errstate(all="ignore"):  # a wrong output may hold anything
             for part in cell.definition.reference(cell.case, inputs, spec, array):
                 comparison.add(part)

@@ -25,7 +25,7 @@ class Miss(NamedTuple):
     text: str = ""
 
 
-class Comparison:
+class OutputCheck:
     """One output against the parts of its reference, which are added one at a time."""
 
     def __init__(self, spec: Spec, actual: Array, extra: float) -> None:

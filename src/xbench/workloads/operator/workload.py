@@ -8,10 +8,10 @@ from math import ceil
 import numpy as np
 
 from xbench.backends.base import Backend, Tensor, Unsupported
+from xbench.harness.timer import Run, now_ns, run_ns, timed
 from xbench.ops.case import Case
 from xbench.ops.values import Array
-from xbench.worker.protocol import Calibration, Start
-from xbench.worker.timer import Run, now_ns, run_ns, timed
+from xbench.protocol.messages import Calibration, Start
 from xbench.workloads.base import Workload, Wrong
 from xbench.workloads.operator import audit, check
 from xbench.workloads.operator.cell import LoadedCell

@@ -4,11 +4,12 @@ A row of the table is an operator's Case, an ExpressionRow or a ModelRow. Work i
 with what its column adds: nothing, a code, or a prepared model.
 """
 
+import ast
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from xbench.ops.case import Case, by
-from xbench.workloads.inputs import Input
+from xbench.protocol.inputs import Input
 
 Named = tuple[tuple[str, Any], ...]  # names with their values, in order
 
@@ -87,8 +88,12 @@ def _display(family: str, name: str, axes: Named, unit: str, check: bool) -> dic
 
 @dataclass(frozen=True)
 class Code:
-    source: str
+    text: str
     setup: str = ""
+
+
+def names_in(code: str) -> set[str]:
+    return {node.id for node in ast.walk(ast.parse(code)) if isinstance(node, ast.Name)}
 
 
 @dataclass(frozen=True)
@@ -111,7 +116,7 @@ class HubModel:
     requirements: tuple[str, ...]  # the packages that load it
 
 
-TorchSource = PythonModel | HubModel
+TorchModel = PythonModel | HubModel
 
 
 @dataclass(frozen=True)
@@ -132,8 +137,8 @@ class PreparedModel:
 
     name: str
     bytes: int = 0  # of its weights and inputs
-    source: TorchSource | None = None  # for torch
-    weights_file: str = ""  # holds the values that every build of the source takes
+    torch_model: TorchModel | None = None  # for torch
+    weights_file: str = ""  # holds the values that every build of it takes
     graph: Graph | None = None  # for the ONNX runtimes
     no_graph: str = ""  # why there is none
     build_error: str = ""  # why it has no form at all

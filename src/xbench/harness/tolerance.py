@@ -6,7 +6,7 @@ import numpy as np
 
 from xbench.ops.dtypes import EPSILON
 from xbench.ops.values import Array
-from xbench.workloads.outputs import Outputs
+from xbench.protocol.outputs import Outputs
 
 BLOCK = 1 << 20  # elements that are compared at a time
 EPSILONS = EPSILON | {"complex64": EPSILON["float32"], "complex128": EPSILON["float64"]}

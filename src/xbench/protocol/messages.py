@@ -1,4 +1,4 @@
-"""The messages between xbench and a worker: dataclasses, sent as lines of JSON on a socket.
+"""The messages between xbench and a worker.
 
 Each request has one type of reply, or else a Failure. One request is under way at a time, and
 tensors never cross.
@@ -6,17 +6,15 @@ tensors never cross.
 
 from __future__ import annotations
 
-import json
-import socket
-from collections.abc import Sequence
-from dataclasses import dataclass, field, fields, is_dataclass
-from importlib import import_module
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
+
+from xbench.protocol.calls import Recording
 
 if TYPE_CHECKING:  # they need NumPy, which a worker imports only once its threads are set
     from xbench.backends.base import Kernel
-    from xbench.workloads.cases import Graph, ModelRow, TorchSource, Work
-    from xbench.workloads.inputs import Input
+    from xbench.protocol.inputs import Input
+    from xbench.protocol.work import Graph, ModelRow, TorchModel, Work
 
 Reply = TypeVar("Reply")
 
@@ -221,7 +219,7 @@ class Built:
 class Build(WorkerRequest[Built]):
     """Build the model at a row's size and dtype, for the requests that follow."""
 
-    source: TorchSource
+    torch_model: TorchModel
     row: ModelRow
     most_bytes: int
     weights_file: str = ""  # where the values that every build takes are saved
@@ -245,67 +243,5 @@ class Quantise(WorkerRequest["Graph"]):
 
 
 @dataclass(frozen=True)
-class Recording:
-    calls: list[dict[str, Any]]  # the operators that do work, as importers/work.py's Call
-    modules: list[str]  # the one that made each call
-    shares: list[float]  # each call's part of the time of all
-    is_steady: bool  # every pass does the same work
-
-
-@dataclass(frozen=True)
-class Record(WorkerRequest[Recording]):
+class RecordCalls(WorkerRequest[Recording]):
     name: str  # of the model, for an error
-
-
-def encode(message: Any) -> str:
-    return json.dumps(_tagged(message))
-
-
-def decode(line: str | bytes) -> Any:
-    return json.loads(line, object_hook=_untagged)
-
-
-def _tagged(value: Any) -> Any:
-    """JSON has neither dataclasses nor tuples."""
-    if is_dataclass(value):
-        kind = f"{type(value).__module__.removeprefix('xbench.')}:{type(value).__name__}"
-        return {"$type": kind} | {x.name: _tagged(getattr(value, x.name)) for x in fields(value)}
-    if isinstance(value, tuple):
-        return {"$tuple": list(map(_tagged, value))}
-    if isinstance(value, dict):
-        return {key: _tagged(item) for key, item in value.items()}
-    return list(map(_tagged, value)) if isinstance(value, list) else value
-
-
-def _untagged(value: dict[str, Any]) -> Any:
-    if "$type" in value:
-        module, _, name = value.pop("$type").partition(":")
-        return getattr(import_module(f"xbench.{module}"), name)(**value)
-    return tuple(value["$tuple"]) if "$tuple" in value else value
-
-
-class Channel:
-    def __init__(self, connection: socket.socket) -> None:
-        self.connection = connection
-        self.descriptors: list[int] = []  # those that came with the last message
-        self._partial = b""
-
-    def send(self, message: object, descriptors: Sequence[int] = ()) -> None:
-        line = encode(message).encode() + b"\n"
-        sent = socket.send_fds(self.connection, [line], descriptors) if descriptors else 0
-        if sent < len(line):
-            self.connection.sendall(line[sent:])
-
-    def receive(self) -> Any:
-        """Raises EOFError once the other end is gone. It may be called again after a timeout."""
-        while not self._partial.endswith(b"\n"):
-            try:
-                data, descriptors, _, _ = socket.recv_fds(self.connection, 1 << 16, 2)
-            except ConnectionError:
-                raise EOFError from None
-            if not data:
-                raise EOFError
-            self.descriptors = descriptors or self.descriptors
-            self._partial += data
-        line, self._partial = self._partial, b""
-        return decode(line)

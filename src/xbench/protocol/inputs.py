@@ -1,6 +1,6 @@
 """An input of an expression or a model. Its values follow from the seed, in any process."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from zlib import crc32
 
 import numpy as np
@@ -11,6 +11,8 @@ from xbench.ops.dtypes import is_float
 from xbench.ops.values import Array, stored
 
 BLOCK = 1 << 20  # values that are drawn at a time, in float64
+# The values of these dtypes are drawn in another, and converted. An object is a string.
+DRAWN_AS = {"uint16": "int16", "uint32": "int32", "uint64": "int64", "object": "int64"}
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,9 @@ class Input:
 
     def values(self, seed: int) -> Array:
         """Every value is drawn, as repeats would change the time of a sort or a hash."""
+        if self.dtype in DRAWN_AS:
+            drawn = replace(self, dtype=DRAWN_AS[self.dtype]).values(seed)
+            return (drawn.astype(str) if self.dtype == "object" else drawn).astype(self.dtype)
         array = np.empty(self.spec.size, "float32" if self.dtype == "bfloat16" else self.dtype)
         if self.literal:
             array[:] = stored(np.resize(self.literal, array.size), self.dtype)

@@ -1,13 +1,17 @@
-"""Which of the user's own files a worker's code rests on."""
+"""The user's own code in a worker: the files that it rests on, and its errors."""
 
 import os
 import sys
 import sysconfig
+import traceback
 from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 
 PACKAGE = Path(__file__).parents[1]
+CODE, SETUP = "<code>", "<setup>"  # the file names of an expression's parts in a traceback
+# The modules whose package has another name.
+PACKAGES = {"sklearn": "scikit-learn", "PIL": "pillow", "cv2": "opencv-python", "yaml": "pyyaml"}
 
 
 def users_files(opened: Iterable[str] = (), near: str = "") -> list[str]:
@@ -32,3 +36,21 @@ def is_users(file: str) -> bool:
     if not path.is_absolute() or any(path.is_relative_to(folder) for folder in others):
         return False
     return {"site-packages", "dist-packages", "__pycache__"}.isdisjoint(path.parts)
+
+
+def import_remedy(error: BaseException) -> str | None:
+    if not (isinstance(error, ModuleNotFoundError) and error.name):
+        return None
+    module = error.name.partition(".")[0]
+    if module in sys.modules:  # the package is there, and lacks a part
+        return None
+    package = PACKAGES.get(module, module)
+    return f"add --with {package}, or name an interpreter that has it with python="
+
+
+def users_traceback(error: BaseException) -> str:
+    """Without xbench's own frames."""
+    report = traceback.TracebackException.from_exception(error)
+    ours = (f"{PACKAGE}/", "<frozen")
+    report.stack[:] = [frame for frame in report.stack if not frame.filename.startswith(ours)]
+    return "".join(report.format()).rstrip()[-8000:]
