@@ -11,7 +11,7 @@ from xbench.ops import values
 from xbench.ops.base import Operator
 from xbench.ops.case import BATCH, DEPTH, DTYPE, PASS, Case, Impossible, Param, Spec
 from xbench.ops.dtypes import HALVES, reach
-from xbench.ops.reference import CLAMPED_EXP, Part, Parts, bias_of_equal_terms, exactly, slices
+from xbench.ops.reference import CLAMPED_EXP, Region, Regions, bias_of_equal_terms, exactly, slices
 from xbench.ops.values import Array, Probes, around
 
 PERIODS = (5, 7)  # primes, so that no block of rows lines up with another
@@ -126,8 +126,8 @@ class Attention(Operator):
         queries, *flows = (values.random(rows, rng).take(repeat, 2) for _ in (query, *upstream))
         return [queries, values.random(key, rng), values.random(value, rng), *flows]
 
-    def reference(self, case: Case, inputs: list[Array], output: Spec, actual: Array) -> Parts:
-        return _parts(case, inputs, output)
+    def reference(self, case: Case, inputs: list[Array], output: Spec, actual: Array) -> Regions:
+        return _regions(case, inputs, output)
 
 
 def _flops(case: Case, pairs: int) -> int:
@@ -172,7 +172,7 @@ class Rows:
         return np.cumsum(weights * by_key, axis=2)[:, :, self.last_keys]
 
 
-def _parts(case: Case, inputs: list[Array], output: Spec) -> Parts:
+def _regions(case: Case, inputs: list[Array], output: Spec) -> Regions:
     heads = case.batch * case.kv_heads
     queries, keys, values, *upstream = (x.reshape(heads, -1, *x.shape[2:]) for x in inputs)
     period = _period([queries, *upstream])
@@ -190,7 +190,7 @@ def _parts(case: Case, inputs: list[Array], output: Spec) -> Parts:
                 mean = rows.mean(value)
                 terms = np.count_nonzero(value, axis=2).max() + np.count_nonzero(query[0, 0])
                 bound = np.maximum(rows.spread(value), np.abs(mean))
-                yield Part(queries.shape, at, mean, bound, roundings, terms, slack=slack)
+                yield Region(queries.shape, at, mean, bound, roundings, terms, slack=slack)
                 continue
             flow = exactly(upstream[0][some, :, first, None])
             pull = value @ flow.swapaxes(2, 3)  # the gradient of each probability
@@ -201,7 +201,7 @@ def _parts(case: Case, inputs: list[Array], output: Spec) -> Parts:
                 expected = scale * (rows.mean(pull * key) - centre * mean)
                 bound = scale * strength * (rows.spread(key) + np.abs(mean))
                 terms = case.kv_length
-                yield Part(queries.shape, at, expected, bound, roundings, terms, slack=slack)
+                yield Region(queries.shape, at, expected, bound, roundings, terms, slack=slack)
                 continue
             share = rows.collected(np.ones_like(centre), len(numbers))
             if output.name == "value gradient":
@@ -214,7 +214,7 @@ def _parts(case: Case, inputs: list[Array], output: Spec) -> Parts:
         if output.name in ("key gradient", "value gradient"):
             terms = case.length * queries.shape[1] + case.kv_length
             roundings += bias_of_equal_terms(case.length, case.dtype)
-            yield Part(keys.shape, (some,), total, size, roundings, terms, slack=slack)
+            yield Region(keys.shape, (some,), total, size, roundings, terms, slack=slack)
 
 
 def _period(arrays: list[Array]) -> int:

@@ -9,7 +9,7 @@ from numpy.random import RandomState
 from xbench.ops import values
 from xbench.ops.case import Case, Impossible, Param, Spec, by, flag, in_units, per_axis
 from xbench.ops.dtypes import is_float
-from xbench.ops.reference import Parts
+from xbench.ops.reference import Regions
 from xbench.ops.values import Array, Probes
 
 # The parameters that make a case smaller, besides its batch and its depth.
@@ -69,10 +69,10 @@ class Operator(ABC):
     def flops(self, case: Case) -> int: ...
 
     @abstractmethod
-    def reference(self, case: Case, inputs: list[Array], output: Spec, actual: Array) -> Parts:
+    def reference(self, case: Case, inputs: list[Array], output: Spec, actual: Array) -> Regions:
         """What one of the outputs must be, from the definition, in float64 or int64.
 
-        The parts cover every element, or else those that checksums of `actual` point to.
+        The regions cover every element, or else those that checksums of `actual` point to.
         The cost may grow no faster than the tensors.
         """
 

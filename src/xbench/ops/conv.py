@@ -14,7 +14,7 @@ from xbench.ops.base import Operator
 from xbench.ops.case import BATCH, DEPTH, DTYPE, PASS, Case, Impossible, Param, Spec, by
 from xbench.ops.dtypes import HALVES
 from xbench.ops.params import BIAS, CHANNELS, KERNEL, PADDING, RESOLUTION, STRIDE, spelt
-from xbench.ops.reference import ALL, Parts, slices, sum_over
+from xbench.ops.reference import ALL, Regions, slices, sum_over
 from xbench.ops.values import Array, Probes
 
 
@@ -135,7 +135,7 @@ class Conv2d(Operator):
         views = (None, (shape.out_channels, terms, 1))
         return products.probes(case, specs, rng, terms, gradient_terms, views)
 
-    def reference(self, case: Case, inputs: list[Array], output: Spec, actual: Array) -> Parts:
+    def reference(self, case: Case, inputs: list[Array], output: Spec, actual: Array) -> Regions:
         """The output and each gradient are correlations of the two other tensors."""
         if output.name == "bias gradient":
             upstream = inputs[-1].reshape(case.batch, output.size, -1)
@@ -155,15 +155,15 @@ class Conv2d(Operator):
         if output.name == "output":
             bias = inputs[2].reshape(shape.groups, -1) if case.bias else None
             sums = Correlation(image, pixels, weight, taps, origins, bias)
-            return sums.parts(grouped(actual), case.dtype)
+            return sums.regions(grouped(actual), case.dtype)
         upstream = grouped(inputs[-1])
         if output.name == "input gradient":
             sums = Correlation(upstream, origins, weight.swapaxes(1, 2), [-t for t in taps], pixels)
-            return sums.parts(grouped(actual), case.dtype)
+            return sums.regions(grouped(actual), case.dtype)
         sums = Correlation(image.swapaxes(0, 2), pixels, np.moveaxis(upstream, 0, 2), origins, taps)
         # Its images are the weight's input channels, which the weight has on its third axis.
-        parts = sums.parts(np.moveaxis(actual.reshape(weight.shape), 2, 0), case.dtype)
-        return (replace(p, view=weight.shape, at=(*p.at[1:3], p.at[0], *p.at[3:])) for p in parts)
+        regions = sums.regions(np.moveaxis(actual.reshape(weight.shape), 2, 0), case.dtype)
+        return (replace(p, view=weight.shape, at=(*p.at[1:3], p.at[0], *p.at[3:])) for p in regions)
 
 
 class Dwconv(Conv2d):
@@ -213,7 +213,7 @@ class Correlation:
     wanted: Places
     bias: Array | None = None
 
-    def parts(self, actual: Array, dtype: str) -> Parts:
+    def regions(self, actual: Array, dtype: str) -> Regions:
         fold = products.folding(actual.shape[2])
         expected = self._by_fft(np.einsum("gocij,o->gcij", self.filters, fold))
         if self.bias is not None:
@@ -226,10 +226,10 @@ class Correlation:
             n, y, x = (index[groups == group] for index in (images, rows, columns))
             filters = self.filters[group].reshape(len(fold), -1).T
             bias = None if self.bias is None else self.bias[group]
-            part = products.rows_of(self._patches(group, n, y, x), filters, bias, dtype)
-            at, size = (n, group, ALL, y, x), np.maximum(part.size, typical)
+            region = products.rows_of(self._patches(group, n, y, x), filters, bias, dtype)
+            at, size = (n, group, ALL, y, x), np.maximum(region.size, typical)
             roundings = 4 if dtype in HALVES else TRANSFORM_ROUNDINGS
-            yield replace(part, view=actual.shape, at=at, size=size, roundings=roundings)
+            yield replace(region, view=actual.shape, at=at, size=size, roundings=roundings)
 
     def _patches(self, group: int, n: Array, *at: Array) -> Array:
         """For each of these results, a row of the values that its sum reads."""

@@ -8,7 +8,7 @@ from xbench.ops.base import Operator
 from xbench.ops.case import DTYPE, Case, Param, Spec
 from xbench.ops.dtypes import is_float
 from xbench.ops.params import op_param
-from xbench.ops.reference import Part, Parts, exactly, slices
+from xbench.ops.reference import Region, Regions, exactly, slices
 from xbench.ops.values import Array, Probes
 
 OPS = ("zeros", "ones", "rand", "from-host")
@@ -46,8 +46,8 @@ class Create(Operator):
     def probes(self, case: Case, rng: RandomState) -> Probes:
         yield [values.wide(spec, rng, zeros=True) for spec in self.operands(case)]
 
-    def reference(self, case: Case, inputs: list[Array], output: Spec, actual: Array) -> Parts:
+    def reference(self, case: Case, inputs: list[Array], output: Spec, actual: Array) -> Regions:
         centre, radius = {"ones": (1, 0), "rand": (0.5, 0.5)}.get(case.op, (0, 0))
         for some in slices(case.size, 1):
             expected = exactly(inputs[0][some]) if inputs else np.array(centre)
-            yield Part(output.shape, (some,), expected, slack=radius)
+            yield Region(output.shape, (some,), expected, slack=radius)

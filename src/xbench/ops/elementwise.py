@@ -16,7 +16,7 @@ from xbench.ops.case import BATCH, DEPTH, DTYPE, PASS, Case, Impossible, Param, 
 from xbench.ops.dtypes import DTYPES, HALVES, is_float, promote, reach
 from xbench.ops.functions import FUNCTIONS, Sized
 from xbench.ops.params import CHANNELS, RESOLUTION, SHAPE, op_param
-from xbench.ops.reference import Part, Parts, exactly, summed
+from xbench.ops.reference import Region, Regions, exactly, summed
 from xbench.ops.values import BLOCK, Array, Probes
 
 ALPHA, SCALAR = functions.ALPHA, functions.SCALAR
@@ -225,7 +225,7 @@ class Elementwise(Operator):
             np.abs(arrays[0], out=arrays[0])
         return arrays
 
-    def reference(self, case: Case, inputs: list[Array], output: Spec, actual: Array) -> Parts:
+    def reference(self, case: Case, inputs: list[Array], output: Spec, actual: Array) -> Regions:
         function, shape = FUNCTIONS[case.op], self.result(case).shape
         # Libraries approximate a function to a few units in float32's last place.
         roundings = 2.0
@@ -233,12 +233,14 @@ class Elementwise(Operator):
             roundings = 4.0 if output.dtype in HALVES else 16.0
         if output.name != "output":
             evaluate = partial(function.gradient, 0 if output.name == "input gradient" else 1)
-            parts = _pieces(evaluate, inputs, shape, 4 if output.dtype in HALVES else 2 * roundings)
-            return parts if output.size == prod(shape) else _unbroadcast(parts, shape, output)
+            regions = _pieces(
+                evaluate, inputs, shape, 4 if output.dtype in HALVES else 2 * roundings
+            )
+            return regions if output.size == prod(shape) else _unbroadcast(regions, shape, output)
         operands = inputs[: len(self.forward_operands(case))]
         if case.op == "cast":  # to either neighbour, with a footnote unless that is the nearer one
-            parts = _pieces(_cast, operands, shape, UNDER_ONE)
-            return (replace(part, notable=0.51) for part in parts)
+            regions = _pieces(_cast, operands, shape, UNDER_ONE)
+            return (replace(region, notable=0.51) for region in regions)
         return _pieces(function.output, operands, shape, roundings)
 
 
@@ -250,7 +252,7 @@ def _cast(x: Array) -> Sized:
 
 def _pieces(
     evaluate: Callable[..., Sized], arrays: list[Array], shape: tuple[int, ...], roundings: float
-) -> Parts:
+) -> Regions:
     """Inputs repeat a block of values, so one piece's answer usually serves for the next."""
     operands = [np.broadcast_to(array, shape) for array in arrays]
     known: list[Array] = []
@@ -259,12 +261,12 @@ def _pieces(
         pieces = [np.array(piece) for piece in (found if len(operands) > 1 else [found])]
         if not (known and all(map(np.array_equal, pieces, known))):
             known = pieces
-            part = Part((prod(shape),), (), *evaluate(*map(exactly, pieces)), roundings)
-        yield replace(part, at=(slice(start, start + len(pieces[0])),))
+            region = Region((prod(shape),), (), *evaluate(*map(exactly, pieces)), roundings)
+        yield replace(region, at=(slice(start, start + len(pieces[0])),))
         start += len(pieces[0])
 
 
-def _unbroadcast(pieces: Parts, shape: tuple[int, ...], output: Spec) -> Parts:
+def _unbroadcast(pieces: Regions, shape: tuple[int, ...], output: Spec) -> Regions:
     """An element that was used many times collects the gradient of each use."""
     owners = np.broadcast_to(np.arange(output.size).reshape(output.shape), shape)
     total, squares = np.zeros(output.size), np.zeros(output.size)
@@ -272,5 +274,5 @@ def _unbroadcast(pieces: Parts, shape: tuple[int, ...], output: Spec) -> Parts:
         owner = owners.flat[piece.at[0]]
         np.add.at(total, owner, piece.expected)
         np.add.at(squares, owner, np.square(piece.size))
-    part = summed(total, squares, prod(shape) // output.size, output.dtype)
-    yield replace(part, roundings=piece.roundings)
+    region = summed(total, squares, prod(shape) // output.size, output.dtype)
+    yield replace(region, roundings=piece.roundings)

@@ -11,7 +11,7 @@ from xbench.ops.base import Operator
 from xbench.ops.case import BATCH, DEPTH, DTYPE, PASS, Case, Impossible, Param, Spec
 from xbench.ops.dtypes import HALVES
 from xbench.ops.params import BIAS
-from xbench.ops.reference import Parts, sum_over
+from xbench.ops.reference import Regions, sum_over
 from xbench.ops.values import Array, Probes, around
 
 SIDES = ("m", "n", "k")
@@ -45,7 +45,7 @@ class MatrixProduct(Operator):
             first, second, *rest = products.inputs(specs, terms, rng)
             yield [np.abs(first), np.abs(second), *rest]
 
-    def reference(self, case: Case, inputs: list[Array], output: Spec, actual: Array) -> Parts:
+    def reference(self, case: Case, inputs: list[Array], output: Spec, actual: Array) -> Regions:
         """Each gradient of a product is a product too."""
         if output.name == "bias gradient":
             return iter([sum_over(inputs[-1], "ab->b", case.dtype)])
@@ -150,7 +150,7 @@ def _transposed(case: Case) -> bool:
     return bool(case.params.get("transpose", "b") == "b")
 
 
-def _product(left: Array, right: Array, bias: Array | None, dtype: str, actual: Array) -> Parts:
+def _product(left: Array, right: Array, bias: Array | None, dtype: str, actual: Array) -> Regions:
     if actual.shape[:2] == (1, 1):
         batches = rows = np.zeros(1, int)
     else:
@@ -161,6 +161,6 @@ def _product(left: Array, right: Array, bias: Array | None, dtype: str, actual: 
         batches, rows = products.suspects(np.einsum("bmn,n->bm", actual, fold), expected, dtype)
     for batch in set(batches.tolist()):
         own = rows[batches == batch]
-        part = products.rows_of(left[batch, own], right[batch], bias, dtype)
+        region = products.rows_of(left[batch, own], right[batch], bias, dtype)
         roundings = 4 if dtype in HALVES else ROUNDINGS
-        yield replace(part, view=actual.shape, at=(batch, own), roundings=roundings)
+        yield replace(region, view=actual.shape, at=(batch, own), roundings=roundings)

@@ -13,8 +13,8 @@ from xbench.ops.case import DEPTH, DTYPE, PASS, Case, Impossible, Param, Spec, b
 from xbench.ops.dtypes import HALVES, reach
 from xbench.ops.params import SHAPE, op_param
 from xbench.ops.reference import (
-    Part,
-    Parts,
+    Region,
+    Regions,
     are_signs,
     bias_of_equal_terms,
     exactly,
@@ -143,7 +143,7 @@ class Norm(Operator):
             offset *= np.resize(np.roll(scales, turn), (rows[0], 1, 1))
             yield [values.stored(offset, case.dtype).reshape(case.shape), *arrays[1:]]
 
-    def reference(self, case: Case, inputs: list[Array], output: Spec, actual: Array) -> Parts:
+    def reference(self, case: Case, inputs: list[Array], output: Spec, actual: Array) -> Regions:
         view = _view(case)
         named = {}
         for spec, array in zip(self.operands(case), inputs, strict=True):
@@ -151,7 +151,7 @@ class Norm(Operator):
                 named[spec.name] = exactly(array).reshape(*view[1:3], 1)
             else:
                 named[spec.name] = array.reshape(view)
-        return _parts(case.op, named, output)
+        return _regions(case.op, named, output)
 
 
 def _view(case: Case) -> tuple[int, int, int, int]:
@@ -161,7 +161,7 @@ def _view(case: Case) -> tuple[int, int, int, int]:
     return images, groups, channels // groups, pixels
 
 
-def _parts(op: str, operands: dict[str, Array], output: Spec) -> Parts:
+def _regions(op: str, operands: dict[str, Array], output: Spec) -> Regions:
     view, weight = operands["input"].shape, operands["weight"]
     if output.name == "bias gradient":
         yield sum_over(operands["upstream gradient"], "ngcp->gc", output.dtype)
@@ -191,7 +191,7 @@ def _parts(op: str, operands: dict[str, Array], output: Spec) -> Parts:
         if output.name == "output":
             bias = operands.get("bias", 0.0)
             size = size * np.abs(weight) + np.abs(bias)
-            yield Part(view, (some,), normal * weight + bias, size, roundings, terms)
+            yield Region(view, (some,), normal * weight + bias, size, roundings, terms)
             continue
         upstream = exactly(operands["upstream gradient"][some])
         if output.name == "weight gradient":
@@ -200,17 +200,17 @@ def _parts(op: str, operands: dict[str, Array], output: Spec) -> Parts:
             continue
         flow = upstream * weight / deviation
         if op == "batch":
-            yield Part(view, (some,), flow, np.abs(flow), roundings)
+            yield Region(view, (some,), flow, np.abs(flow), roundings)
             continue
         expected = flow - normal * _mean(flow * normal)
         if op != "rms":
             expected -= _mean(flow)
         size = size * _mean(np.abs(flow * normal)) + (np.abs(flow) + _mean(np.abs(flow))) * loss
         terms = np.maximum(terms, np.count_nonzero(flow, (2, 3), keepdims=True))
-        yield Part(view, (some,), expected, size, roundings, terms)
+        yield Region(view, (some,), expected, size, roundings, terms)
     if output.name == "weight gradient":
-        part = summed(total, squares, view[0] * view[3] + np.max(terms), output.dtype)
-        yield replace(part, roundings=roundings)
+        region = summed(total, squares, view[0] * view[3] + np.max(terms), output.dtype)
+        yield replace(region, roundings=roundings)
 
 
 def _mean(array: Array) -> Any:

@@ -13,7 +13,7 @@ from xbench.ops.base import Operator
 from xbench.ops.case import BATCH, DEPTH, DTYPE, PASS, Case, Impossible, Param, Spec
 from xbench.ops.dtypes import SMALLEST_NORMAL, is_float, reach
 from xbench.ops.params import CHANNELS, KERNEL, PADDING, RESOLUTION, STRIDE, op_param, spelt
-from xbench.ops.reference import Part, Parts, are_signs, exactly, share_of, slices, summed
+from xbench.ops.reference import Region, Regions, are_signs, exactly, share_of, slices, summed
 from xbench.ops.values import Array, Probes
 
 OPS = ("max", "avg", "adaptive-max", "adaptive-avg", "fractional-max")
@@ -194,25 +194,25 @@ class Pool(Operator):
         large = 2.0 ** (reach(case.dtype) * 0.3)
         yield [values.scaled(spec, rng, large) for spec in (image, *upstream)]
 
-    def reference(self, case: Case, inputs: list[Array], output: Spec, actual: Array) -> Parts:
+    def reference(self, case: Case, inputs: list[Array], output: Spec, actual: Array) -> Regions:
         spans = windows(case)
         image, *upstream = (array.reshape(-1, *array.shape[2:]) for array in inputs)
         area = reduce(np.multiply.outer, [stops - starts for starts, stops in spans])
         for some in slices(len(image), max(image[0].size, area.size)):
             planes = exactly(image[some])
             if is_max(case) and output.name == "output":
-                part = Part((), (), _over(np.maximum, planes, spans))
+                region = Region((), (), _over(np.maximum, planes, spans))
             elif is_max(case):
-                part = _max_gradient(planes, exactly(upstream[0][some]), spans)
+                region = _max_gradient(planes, exactly(upstream[0][some]), spans)
             elif output.name == "output":
                 total, squares = (_over(np.add, x, spans) for x in (planes, np.square(planes)))
-                part = summed(total, squares, area.max(), case.dtype, are_signs(planes), area)
+                region = summed(total, squares, area.max(), case.dtype, are_signs(planes), area)
             else:
                 flow, readers = exactly(upstream[0][some]) / area, _readers(spans, planes.shape[1:])
                 total, squares = (_over(np.add, x, readers) for x in (flow, np.square(flow)))
                 terms = _over(np.add, (flow != 0).astype(float), readers)
-                part = summed(total, squares, terms, case.dtype)
-            yield replace(part, view=(len(image), *output.shape[2:]), at=(some,))
+                region = summed(total, squares, terms, case.dtype)
+            yield replace(region, view=(len(image), *output.shape[2:]), at=(some,))
 
 
 def _ramp(spec: Spec, rising: bool) -> Array:
@@ -249,7 +249,7 @@ def _readers(spans: Spans, lengths: tuple[int, ...]) -> Spans:
     ]
 
 
-def _max_gradient(planes: Array, flow: Array, spans: Spans) -> Part:
+def _max_gradient(planes: Array, flow: Array, spans: Spans) -> Region:
     # Complex numbers are ordered by their real part first, so the other can carry an index.
     index = 1j * np.arange(planes.size).reshape(planes.shape)
     first, last = (_over(np.maximum, planes + each, spans) for each in (-index, index))
@@ -262,4 +262,4 @@ def _max_gradient(planes: Array, flow: Array, spans: Spans) -> Part:
     could_tie = planes >= _over(np.minimum, np.where(tied, last.real, np.inf), readers)
     doubt = _over(np.add, np.abs(flow) * tied, readers) * could_tie
     terms = prod(int((stops - starts).max()) for starts, stops in readers)
-    return Part(planes.shape, (), total, size + doubt, terms=terms, slack=doubt)
+    return Region(planes.shape, (), total, size + doubt, terms=terms, slack=doubt)

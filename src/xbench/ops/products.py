@@ -3,7 +3,7 @@
 A full reference would cost as much as the layer, in float64. So each row of the output is folded
 into a checksum with random weights, and by linearity the right checksum costs one row's work
 (Freivalds' method). The rows whose checksums are farthest off are then computed in full, and only
-those decide. Every element takes part, and no tolerance is needed for a checksum.
+those decide. Every element takes region, and no tolerance is needed for a checksum.
 """
 
 from dataclasses import replace
@@ -16,7 +16,7 @@ from numpy.random import RandomState
 from xbench.ops import values
 from xbench.ops.case import Case, Spec
 from xbench.ops.dtypes import is_float, reach
-from xbench.ops.reference import Part, are_signs, exactly, share_of, slices, summed
+from xbench.ops.reference import Region, are_signs, exactly, share_of, slices, summed
 from xbench.ops.values import Array, Probes, View
 
 WORST_ROWS, OTHER_ROWS = 8, 4
@@ -93,7 +93,7 @@ def suspects(found: Array, expected: Array, dtype: str) -> tuple[Array, ...]:
     return np.unravel_index(sorted({*worst, *others}), gap.shape)
 
 
-def rows_of(left: Array, right: Array, bias: Array | None, dtype: str) -> Part:
+def rows_of(left: Array, right: Array, bias: Array | None, dtype: str) -> Region:
     """For `left @ right + bias`, where `left` has few rows."""
     left = exactly(left)
     total, squares = np.zeros((2, len(left), right.shape[1]), left.dtype)

@@ -11,7 +11,7 @@ from xbench.ops.base import Operator
 from xbench.ops.case import DEPTH, DTYPE, PASS, Case, Spec
 from xbench.ops.dtypes import HALVES, is_float, reach
 from xbench.ops.params import AXIS, SHAPE, op_param
-from xbench.ops.reference import Part, Parts, blocks, exactly, share_of, sum_over
+from xbench.ops.reference import Region, Regions, blocks, exactly, share_of, sum_over
 from xbench.ops.values import Array, Probes, View, around
 
 OPS = ("sum", "mean", "max", "argmax")
@@ -79,7 +79,7 @@ class Reduce(Operator):
             # A sum that is kept in 16 bits stalls on terms of one sign.
             yield [np.abs(large) if case.dtype in HALVES else large]
 
-    def reference(self, case: Case, inputs: list[Array], output: Spec, actual: Array) -> Parts:
+    def reference(self, case: Case, inputs: list[Array], output: Spec, actual: Array) -> Regions:
         view = _view(case)
         array = inputs[0].reshape(view)
         divisor = view[1] if case.op == "mean" else 1
@@ -87,7 +87,7 @@ class Reduce(Operator):
             if case.op in ("sum", "mean"):
                 yield sum_over(array, "abc->ac", case.dtype, divisor)
             else:
-                yield Part((view[0], view[2]), (), exactly(getattr(array, case.op)(axis=1)))
+                yield Region((view[0], view[2]), (), exactly(getattr(array, case.op)(axis=1)))
             return
         upstream = exactly(inputs[1]).reshape(view[0], 1, view[2])
         for at in blocks(view):
@@ -95,7 +95,7 @@ class Reduce(Operator):
             if case.op == "max":
                 yield _max_gradient(view, at, array[at], flow, actual.reshape(view)[at])
             else:
-                yield Part(view, at, flow, np.abs(flow))
+                yield Region(view, at, flow, np.abs(flow))
 
 
 def _view(case: Case) -> View:
@@ -104,7 +104,7 @@ def _view(case: Case) -> View:
 
 def _max_gradient(
     view: View, at: tuple[slice, ...], rows: Array, flow: Array, found: Array
-) -> Part:
+) -> Region:
     """Where maxima tie, one gets the gradient, or all do, or they split it."""
     tied = rows == rows.max(axis=1, keepdims=True)
     paid = tied & (found != 0)
@@ -112,4 +112,4 @@ def _max_gradient(
     count = holders.sum(axis=1, keepdims=True)
     split = np.abs(found).max(axis=1, keepdims=True) < 0.75 * np.abs(flow)
     expected = holders * flow / np.where(split, count, 1)
-    return Part(view, at, expected, np.abs(expected), terms=count)
+    return Region(view, at, expected, np.abs(expected), terms=count)

@@ -23,7 +23,7 @@ CLAMPED_EXP = 1e-30  # a fast exp bottoms out a little above 0
 
 
 @dataclass(frozen=True)
-class Part:
+class Region:
     """Some elements of an output: `output.reshape(view)[at]`. The arrays broadcast to those.
 
     Integers must be exact. A float may be off by `size` times its dtype's epsilon, for each of
@@ -42,7 +42,7 @@ class Part:
     notable: float = inf  # an error of this many epsilons is allowed, with a footnote
 
 
-Parts = Iterator[Part]
+Regions = Iterator[Region]
 
 
 def exactly(array: Array) -> Array:
@@ -85,24 +85,24 @@ def share_of(terms: int, dtype: str, mean: bool = False) -> float:
 
 def summed(
     total: Array, squares: Array, terms: Any, dtype: str, signs: bool = False, divisor: Any = 1
-) -> Part:
+) -> Region:
     """For sums, from their totals and the totals of their terms' squares.
 
-    The part is a whole output of the totals' shape. With `signs`, every term is -1, 0 or 1.
+    The region is a whole output of the totals' shape. With `signs`, every term is -1, 0 or 1.
     """
     if not is_float(dtype):
-        return Part(total.shape, (), total)
+        return Region(total.shape, (), total)
     size = np.maximum(np.sqrt(squares), np.abs(total))
-    part = Part(total.shape, (), total / divisor, size / divisor, terms=terms)
+    region = Region(total.shape, (), total / divisor, size / divisor, terms=terms)
     if not signs:
-        return part
+        return region
     rounding = np.where(divisor == 1, 0, 2 * EPSILON[dtype] * np.abs(total))
     exact = squares <= 1.5 * EXACT_TERMS.get(dtype, inf)
     limit = np.where(exact, (UNDER_HALF_A_TERM + rounding) / divisor, inf)
-    return replace(part, terms=squares, limit=limit)
+    return replace(region, terms=squares, limit=limit)
 
 
-def sum_over(array: Array, subscripts: str, dtype: str, divisor: int = 1) -> Part:
+def sum_over(array: Array, subscripts: str, dtype: str, divisor: int = 1) -> Region:
     """For the sums that an einsum such as 'abc->b' takes."""
     axes, kept = subscripts.split("->")
     wide = np.float64 if is_float(dtype) else np.int64

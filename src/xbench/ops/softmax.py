@@ -10,7 +10,7 @@ from xbench.ops.base import Operator
 from xbench.ops.case import DEPTH, DTYPE, PASS, Case, Spec
 from xbench.ops.dtypes import HALVES
 from xbench.ops.params import AXIS, SHAPE
-from xbench.ops.reference import CLAMPED_EXP, Part, Parts, bias_of_equal_terms, blocks, exactly
+from xbench.ops.reference import CLAMPED_EXP, Region, Regions, bias_of_equal_terms, blocks, exactly
 from xbench.ops.values import Array, Probes, around
 
 # Where a row's largest logits lie. A plain exp overflows there, and a maximum that rows share
@@ -48,7 +48,7 @@ class Softmax(Operator):
     def negative_probes(self, case: Case, rng: RandomState) -> Probes:
         yield _probe(case, values.random(self.result(case), rng, 0, 8) - LEVELS[0])
 
-    def reference(self, case: Case, inputs: list[Array], output: Spec, actual: Array) -> Parts:
+    def reference(self, case: Case, inputs: list[Array], output: Spec, actual: Array) -> Regions:
         view = around(case.shape, case.axis)
         for at in blocks(view):
             logits = exactly(inputs[0].reshape(view)[at])
@@ -66,7 +66,7 @@ class Softmax(Operator):
                 flow = exactly(inputs[1].reshape(view)[at])
                 size = size * np.abs(flow) + size * (size * np.abs(flow)).sum(axis=1, keepdims=True)
                 expected = expected * (flow - (expected * flow).sum(axis=1, keepdims=True))
-            yield Part(view, at, expected, size, roundings, terms, slack=CLAMPED_EXP)
+            yield Region(view, at, expected, size, roundings, terms, slack=CLAMPED_EXP)
 
 
 def _probe(case: Case, logits: Array) -> list[Array]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from xbench.ops.case import Spec
 from xbench.ops.dtypes import EPSILON, HALVES, SMALLEST_NORMAL, is_float, reach
-from xbench.ops.reference import Part
+from xbench.ops.reference import Region
 from xbench.ops.values import BLOCK, Array
 
 # A long sum that is kept in 16 bits may rightly lose any number of digits, but a check that allowed
@@ -36,7 +36,7 @@ class OutputCheck:
         self.worst = Miss()
         self.drift = Miss()  # the worst of those that pass, if it is worth a footnote
 
-    def add(self, part: Part) -> None:
+    def add(self, part: Region) -> None:
         found = self.actual.reshape(part.view)[part.at]
         self.checked += found.size
         if not is_float(self.spec.dtype):
@@ -68,13 +68,13 @@ class OutputCheck:
             return f"{miss.text}; {count:,} of {self.checked:,} checked values are off"
         return None
 
-    def _count(self, part: Part, found: Array, off: Array, shares: Array | float) -> None:
+    def _count(self, part: Region, found: Array, off: Array, shares: Array | float) -> None:
         if count := int(np.count_nonzero(off)):
             miss = self._miss(part, found, np.where(off, shares, -1))
             self.worst = max(self.worst, miss) if self.off else miss
             self.off += count
 
-    def _miss(self, part: Part, found: Array, shares: Array) -> Miss:
+    def _miss(self, part: Region, found: Array, shares: Array) -> Miss:
         def there(array: Array) -> Any:
             return np.broadcast_to(array, found.shape).flat[worst].item()
 
@@ -91,7 +91,7 @@ class OutputCheck:
         smallest = SMALLEST_NORMAL[self.spec.dtype]
         return smallest if self.spec.dtype == "float16" else 4 * smallest / self.epsilon
 
-    def _may_overflow(self, part: Part) -> Array:
+    def _may_overflow(self, part: Region) -> Array:
         partial_sums = 4 * part.size * (np.asarray(part.terms) > 1)
         largest = 1.99 * 2.0 ** (reach(self.spec.dtype) + 1)
         return np.asarray(np.abs(part.expected) + partial_sums >= largest)
