@@ -13,7 +13,7 @@ from xbench.cli import main
 from xbench.measure.window import Window
 
 RECORDINGS = Path(__file__).parent / "recordings"
-COLUMNS = ("seconds", "round", "case", "target", "probe_ms", "lost", "mean_ms", "samples_ms")
+COLUMNS = ("seconds", "round", "case", "target", "lost", "mean_ms", "samples_ms")
 
 
 def record(name, seconds, arguments):
@@ -22,7 +22,7 @@ def record(name, seconds, arguments):
     def visit(window, cell, length):
         samples = real_visit(window, cell, length)
         if samples:
-            moments[id(samples.ms)] = (window.spent, len(window.speed.readings), samples)
+            moments[id(samples.ms)] = (window.spent, samples)
         return samples
 
     def run(window, _, after_round):
@@ -31,8 +31,8 @@ def record(name, seconds, arguments):
         for case, cells in enumerate(window._comparisons()):
             for column, cell in enumerate(cells):
                 for each in cell.visits:
-                    at, reading, _ = moments[id(each.ms)]
-                    figures = (window.speed.readings[reading].probe_ms, each.lost, each.mean_ms)
+                    at, _ = moments[id(each.ms)]
+                    figures = (each.lost, each.mean_ms)
                     texts = [f"{x:.4g}" for x in figures], " ".join(f"{x:.4g}" for x in each.ms)
                     rows.append((round(at, 3), each.round, case, column, *texts[0], texts[1]))
         with gzip.open(RECORDINGS / f"{name}.csv.gz", "wt", newline="") as file:

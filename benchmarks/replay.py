@@ -1,8 +1,7 @@
 """Cuts each recording into runs, and puts them through xbench's own estimator. It takes seconds.
 
-A recording has a row for each visit: when it ended, the speed probe's time after it, the share of
-it that other programs took, and its samples. In one named `same`, both targets run the same code.
-record.py makes them.
+A recording has a row for each visit: when it ended, the share of it that other programs took, and
+its samples. In one named `same`, both targets run the same code. record.py makes them.
 """
 
 import csv
@@ -15,7 +14,7 @@ from pathlib import Path
 import figures
 
 from xbench.analysis import estimator, gate, stats
-from xbench.measure.speed import SLOW, held
+from xbench.measure.speed import SLOW, slowness
 
 RECORDINGS = Path(__file__).parent / "recordings"
 RUN_SECONDS = 10  # of sampling, as in the main command
@@ -51,22 +50,20 @@ def cases_of(run):
     return list(zip(found[::2], found[1::2], strict=True))
 
 
-def probe_ms(rows):
-    return held([float(row["probe_ms"]) for row in rows])
-
-
-def summary(name, rows, best_probe_ms):
+def summary(name, rows):
     runs = list(runs_of(rows))
     found = list(map(cases_of, runs))
     times = [[own.time for case in run for own in case] for run in found]
     ratios = [[estimator.ratio(ours, baseline) for baseline, ours in run] for run in found]
     every = [ratio for run in ratios for ratio in run]
     verdicts = Counter(map(stats.verdict, every))
-    marked = sum(probe_ms(run) > SLOW * best_probe_ms for run in runs)
+    values = figures.values(times)
+    best = dict(enumerate(map(min, zip(*values, strict=True))))
+    marked = sum(slowness(dict(enumerate(run)), best) > SLOW for run in values)
     row = {
         "Recording": name,
         "Runs marked as slow": f"{marked} of {len(runs)}",
-        "Repeat error of a time": figures.repeat_error(figures.values(times)),
+        "Repeat error of a time": figures.repeat_error(values),
         "Of a ratio": figures.repeat_error(figures.values(ratios)),
         "A time's interval": figures.width(times),
         "It holds a second run": figures.holds(times),
@@ -84,13 +81,8 @@ def summary(name, rows, best_probe_ms):
 
 
 def main():
-    recordings = {path.name.split(".")[0]: read(path) for path in sorted(RECORDINGS.iterdir())}
-    rows = []
-    for _, names in groupby(recordings, lambda name: name.split("-")[0]):  # by host
-        own = {name: recordings[name] for name in names}
-        best_probe_ms = min(map(probe_ms, own.values()))
-        rows += [summary(name, visits, best_probe_ms) for name, visits in own.items()]
-    figures.print_table(rows)
+    paths = sorted(RECORDINGS.iterdir())
+    figures.print_table([summary(path.name.split(".")[0], read(path)) for path in paths])
 
 
 if __name__ == "__main__":

@@ -17,10 +17,10 @@ from support import xbench
 from xbench.backends import Backend
 from xbench.protocol.messages import Failure, Loaded
 from xbench.runtime.connection import Fault
-from xbench.runtime.probe import Reading
+from xbench.runtime.references import Reading
 from xbench.worker.session import Session
 
-PROBE_MS = 0.15
+REFERENCE_MS = 0.15
 
 
 @dataclass
@@ -73,10 +73,8 @@ class Machine:
     frameworks: list
     spells: list = field(default_factory=list)  # (start, end) in seconds
     busy: list = field(default_factory=list)  # stretches in which other programs take half
-    probe_spell: float = 2.0
-    probe_luck: float = 0.0  # the share of readings that glimpse a speed above the full one
-    busy_cores: int = 2  # with one, the idle core is parked beside it, and a probe of both is slow
-    history: list = field(default_factory=list)  # what the probe held in earlier windows
+    reference_spell: float = 2.0
+    history: dict = field(default_factory=dict)  # each cell's best time in earlier windows
     interrupt_at: float = inf
     card: Card | None = None
     seed: int = 0
@@ -100,21 +98,19 @@ class Machine:
     def start_worker(self, python, variables, load):
         return Worker(self, next(self._unstarted))
 
-    def probe(self, threads):
+    def read_references(self, threads):
         self.ns += 0.5e6
         if self.ns > self.interrupt_at * 1e9:
             raise KeyboardInterrupt
-        ms = PROBE_MS * (self.probe_spell if self.during(self.spells) else 1)
+        ms = REFERENCE_MS * (self.reference_spell if self.during(self.spells) else 1)
         ms *= self.random.uniform(1, 1.02)
-        parallel_ms = ms * 2 / self.busy_cores
-        lucky = self.random.random() < self.probe_luck
-        return Reading(0.7 * PROBE_MS if lucky else parallel_ms, ms, parallel_ms)
+        return Reading(ms, ms)
 
-    def best_probe_ms(self, threads):
-        return min(self.history, default=inf)
+    def best_times(self):
+        return dict(self.history)
 
-    def remember_probe_ms(self, threads, ms):
-        self.history.append(ms)
+    def remember_times(self, times):
+        self.history |= {key: min(ms, self.history.get(key, inf)) for key, ms in times.items()}
 
     def watch_neighbours(self, own):
         return SimpleNamespace(can_tell=lambda: True, seconds=lambda: inf)
@@ -142,8 +138,9 @@ class Machine:
             patch("xbench.commands.job.Host", lambda: self),
             patch("xbench.commands.workers.Host", lambda: self),
             patch("xbench.harness.timer.perf_counter_ns", self.read_clock),
-            patch("xbench.worker.sampler.process_time_ns", lambda: self.ns * self.busy_cores),
+            patch("xbench.worker.sampler.process_time_ns", lambda: self.ns),
             patch("xbench.harness.system.page_faults", lambda: 0),
+            patch("xbench.harness.users_code.last_change", lambda: 0),
             patch("xbench.harness.system.heap_end", lambda: 0),
             patch("xbench.harness.system.free_heap_bytes", lambda: 0),
             patch("xbench.worker.threads.Threads.usage", lambda _: {}),

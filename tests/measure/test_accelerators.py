@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pynvml
 import pytest
-from simulation import PROBE_MS, Card, Framework, Machine
+from simulation import Card, Framework, Machine
 from support import FAULTY, QUICK, xbench
 
 from xbench.protocol.messages import Describe
@@ -56,7 +56,7 @@ def test_a_slow_host_does_not_judge_a_cards_times():
         [case] = simulated.cases("--size 100")
         return case["cells"]
 
-    cells = run(spells=[(0, 999)], history=[PROBE_MS])
+    cells = run(spells=[(0, 999)])
     assert cells == run() and cells[1]["verdict"] == "faster"
 
 

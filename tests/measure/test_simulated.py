@@ -5,12 +5,13 @@ from pathlib import Path
 from statistics import fmean, median
 
 import pytest
-from simulation import PROBE_MS, Card, Framework, Machine, spells
-from support import xbench
+from simulation import Framework, Machine, spells
+from support import QUICK, xbench
 
+from xbench.measure import speed
 from xbench.results import files
 from xbench.results.journal import Journal
-from xbench.runtime import probe
+from xbench.runtime import history
 
 ALWAYS = [(0, 1000)]
 SWEEP = "--size 10,100,1000 --depth 12"  # runs of 1.2, 12 and 120 ms, the last in pieces
@@ -31,9 +32,16 @@ def unequal(seed, **machine):
     return Machine(frameworks, seed=seed, **{"spells": spells(seed)} | machine)
 
 
+def history_of(command):
+    machine = unequal(0, spells=[])
+    machine.run(command)
+    return machine.history
+
+
 @pytest.fixture(scope="module")
 def repeated():
-    return [unequal(seed, history=[PROBE_MS]).rows(SWEEP) for seed in range(4)]
+    calm = history_of(SWEEP)
+    return [unequal(seed, history=dict(calm)).rows(SWEEP) for seed in range(4)]
 
 
 def test_times_and_ratios_are_those_at_full_speed(repeated):
@@ -43,7 +51,7 @@ def test_times_and_ratios_are_those_at_full_speed(repeated):
 
 
 def test_typical_ms_and_mean_ms_include_the_spells():
-    [row, _] = unequal(0, spells=[(0, 3)], history=[PROBE_MS]).rows("--size 100")
+    [row, _] = unequal(0, spells=[(0, 3)], history=history_of("--size 100")).rows("--size 100")
     assert numbers([row]) + numbers([row], "typical_ms") == pytest.approx([1, 2], rel=0.05)
     assert 1.2 < float(row["mean_ms"]) < 2 and list(row)[-1] == "mean_ms"
 
@@ -61,21 +69,12 @@ def test_an_interval_says_where_a_second_run_lands(repeated):
     assert median(float(a[high]) / float(a[low]) for a, _ in pairs) < 1.25
 
 
-def test_the_probe_and_its_history_change_no_number():
-    tables = [
-        unequal(1, probe_spell=spell, history=past).rows("--size 100 --max-time 1 --precision 0%")
-        for spell, past in [(1.0, []), (3.0, [PROBE_MS / 2])]
-    ]
-    assert tables[0] == tables[1]
-
-
-def test_each_run_is_synced_unless_a_block_is_asked_for():
-    each, block = (
-        numbers(Machine([Framework(sync_ms=0.05)]).rows(f"--size 1 --max-time 0.2 --sync {sync}"))
-        for sync in ("run", "block")
-    )
-    assert each == pytest.approx([0.061], rel=0.02)
-    assert 0.01 < block[0] < 0.0115
+def test_the_references_and_the_history_change_no_number():
+    command = "--size 100 --max-time 1 --precision 0%"
+    faster_day = Machine([Framework(0.001), Framework(0.001)])
+    faster_day.rows(command)
+    slowed = unequal(1, reference_spell=3.0, history=faster_day.history)
+    assert slowed.rows(command) == unequal(1, reference_spell=1.0).rows(command)
 
 
 @pytest.mark.parametrize(
@@ -136,51 +135,64 @@ def test_pieces_do_not_hide_the_slow_calls_of_a_run(every, least):
 
 
 def test_a_spell_that_fills_a_run_is_named_once_and_not_waited_for():
-    machine = unequal(0, spells=ALWAYS, history=[PROBE_MS])
+    machine = unequal(0, spells=ALWAYS, history=history_of(SWEEP))
     outcome = machine.run(f"{SWEEP} --save slow.json")
     assert outcome.text.count("2.0× slower than") == 1 and "[1]" not in outcome.text
     assert machine.clock.now() < 8
-    for case in files.read("slow.json").cases:
-        assert (case.saw_full_speed, case.slow_share) == (False, 1)
+    assert [case.saw_full_speed for case in files.read("slow.json").cases] == [False] * 3
 
 
 def test_a_longer_max_time_goes_on_until_the_host_recovers():
-    machine = unequal(0, spells=[(0, 15)], history=[PROBE_MS])
+    machine = unequal(0, spells=[(0, 15)], history=history_of("--size 100"))
     [case] = machine.cases("--size 100 --max-time 60")
     assert [cell["time_ms"]["value"] for cell in case["cells"]] == pytest.approx([1, 0.5], rel=0.05)
     assert "saw_full_speed" not in case and 15 < machine.clock.now() < 20
 
 
-def test_glimpses_of_the_probe_neither_mark_a_run_nor_excuse_one():
-    machine = unequal(0, spells=[], probe_luck=0.1)
-    for _ in range(2):
-        assert "saw_full_speed" not in machine.cases("--size 100")[0]
+def test_a_spell_that_only_the_reference_workloads_feel_marks_nothing():
+    machine = Machine([Framework(spell=1.0), Framework(0.005, spell=1.0)], reference_spell=2.5)
+    machine.cases("--size 100")
     machine.spells = ALWAYS
-    assert machine.cases("--size 100")[0]["saw_full_speed"] is False
-
-
-@pytest.mark.parametrize(("spells", "slowness"), [([], 1), (ALWAYS, 2)])
-def test_serial_work_is_not_judged_by_a_probe_of_several_cores(spells, slowness):
-    machine = unequal(0, spells=spells, history=[PROBE_MS], busy_cores=1)
-    [case] = machine.cases("--size 100 --threads 2")
-    assert case["host_slowness"] == pytest.approx(slowness, rel=0.05)
-
-
-def test_a_gpu_is_not_judged_by_the_cpu():
-    frameworks = [Framework(spell=1.0), Framework(0.008, spell=1.0)]
-    machine = Machine(frameworks, ALWAYS, history=[PROBE_MS], card=Card(start_ms=10))
     [case] = machine.cases("--size 100")
-    assert "saw_full_speed" not in case and case["cells"][1]["verdict"] == "faster"
+    assert case.get("host_slowness", 1) == pytest.approx(1, abs=0.05)
+
+
+def test_one_slow_cell_of_several_is_not_blamed_on_the_host():
+    earlier = dict.fromkeys("abc", 1.0)
+    assert speed.slowness({"a": 1.1, "b": 0.9, "c": 2.0, "new": 9.0}, earlier) == 1.1
+    assert speed.slowness({"a": 1.4, "b": 0.9, "c": 2.0, "new": 9.0}, earlier) == 2.0
+
+
+@pytest.mark.parametrize("other", ["--size 200", "--size 100 --sync block", "--size 100 --seed 1"])
+def test_other_work_is_not_held_against_an_earlier_time(other):
+    [case] = unequal(0, spells=ALWAYS, history=history_of("--size 100")).cases(other)
+    assert case["host_slowness"] == 1
 
 
 def test_the_history_keeps_the_best_of_the_last_day(monkeypatch):
-    monkeypatch.setattr(probe, "cache_folder", Path.cwd)
-    for hour, ms in [(0, 0.2), (1, 0.4), (2, 0.3), (3, 0.5)]:
-        monkeypatch.setattr(probe.time, "time", lambda hour=hour: 3600.0 * hour)
-        probe.remember(2, ms)
-    assert (probe.best_ms(2), probe.best_ms(1)) == (0.2, float("inf"))
-    monkeypatch.setattr(probe.time, "time", lambda: probe.KEPT_SECONDS + 60.0)
-    assert probe.best_ms(2) == 0.3
+    monkeypatch.setattr(history, "cache_folder", Path.cwd)
+    for hour, times in enumerate([{"a": 0.2}, {"a": 0.4, "b": 0.5}, {"b": 0.3}]):
+        monkeypatch.setattr(history.time, "time", lambda hour=hour: 3600.0 * hour)
+        history.remember(times)
+    assert history.best_times() == {"a": 0.2, "b": 0.3}
+    monkeypatch.setattr(history.time, "time", lambda: history.KEPT_SECONDS + 60.0)
+    assert history.best_times() == {"b": 0.3}
+
+
+def test_an_edited_module_or_a_performance_variable_starts_a_new_history(monkeypatch):
+    monkeypatch.setattr(history, "cache_folder", Path.cwd)
+    monkeypatch.setenv("PYTHONPATH", str(Path.cwd()))
+
+    def cells_known_after_a_run():
+        assert xbench(f"expr -b numpy -s 'import helper' 'helper.n' {QUICK}").code == 0
+        return len(history.best_times())
+
+    Path("helper.py").write_text("n = 1")
+    assert [cells_known_after_a_run(), cells_known_after_a_run()] == [1, 1]
+    Path("helper.py").write_text("n = 22")
+    assert cells_known_after_a_run() == 2
+    monkeypatch.setenv("DNNL_MAX_CPU_ISA", "SSE41")
+    assert cells_known_after_a_run() == 3
 
 
 @pytest.mark.parametrize("glimpse", [0.03, 0.15])
@@ -250,7 +262,7 @@ def test_the_budget_goes_to_the_cases_that_are_not_settled():
 
 
 def test_results_are_saved_at_least_every_30_seconds(monkeypatch):
-    machine, saves, append = unequal(0, spells=ALWAYS, history=[PROBE_MS]), [0], Journal.add
+    machine, saves, append = unequal(0, spells=ALWAYS), [0], Journal.add
     monkeypatch.setattr(Journal, "add", lambda *a: saves.append(machine.clock.now()) or append(*a))
     assert len(machine.rows("--size 1000..1029 --save a.json")) == 60
     assert max(after - before for before, after in pairwise(saves)) < 30

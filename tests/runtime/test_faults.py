@@ -121,13 +121,13 @@ def test_a_suspension_uses_no_budget(monkeypatch):
 
 
 def test_a_cell_that_timed_out_is_killed_at_once(monkeypatch):
-    alive, probe = [], Host.probe
+    alive, read = [], Host.read_references
 
     def watching(*arguments):
         alive.append(psutil.pid_exists(int(Path("hanging").read_text())))
-        return probe(*arguments)
+        return read(*arguments)
 
-    monkeypatch.setattr(Host, "probe", watching)
+    monkeypatch.setattr(Host, "read_references", watching)
     xbench(f"{ADD} -b {FAULTY}:env.FAULT=hang --timeout 1")
     assert alive and not any(alive)
 

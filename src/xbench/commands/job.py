@@ -151,8 +151,13 @@ class Job:
         """Of the groups that the document lacks."""
 
         def cells(row: Row) -> list[WindowCell]:
-            return [WindowCell(row, x, live, _work(row, x, models), folder) for x, live in columns]
+            return [
+                WindowCell(row, column, live, _work(row, column, models), folder, setup)
+                for (column, live), setup in zip(columns, column_setups, strict=True)
+            ]
 
+        shared = (document.machine, self.options.sync, self.options.seed)
+        column_setups = [(x.own_label, setups.facts(x), shared) for x in document.targets]
         done, by_case = document.groups(), bool(self.options.case_axis)
         return [
             WindowGroup(number, list(map(cells, group)), by_case)

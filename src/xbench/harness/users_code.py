@@ -20,12 +20,24 @@ def users_files(opened: Iterable[str] = (), near: str = "") -> list[str]:
     """
     folders = [Path.cwd(), Path(near).parent] if near else []
     data = [path for path in opened if any(map(Path(path).is_relative_to, folders))]
-    # Through __dict__, as a lazy module would import itself on any other attribute.
-    modules = [
-        getattr(module, "__dict__", {}).get("__file__") for module in [*sys.modules.values()]
-    ]
-    paths = {path for path in data + modules if isinstance(path, str)}
+    paths = {*data, *_module_files()}
     return sorted(path for path in paths if is_users(path) and os.path.isfile(path))
+
+
+def last_change() -> float:
+    """When any imported module's file was last written or installed."""
+    return max(map(_changed, _module_files()))
+
+
+@cache
+def _changed(file: str) -> float:
+    return os.path.getctime(file) if os.path.exists(file) else 0
+
+
+def _module_files() -> list[str]:
+    # Through __dict__, as a lazy module would import itself on any other attribute.
+    files = [getattr(module, "__dict__", {}).get("__file__") for module in [*sys.modules.values()]]
+    return [file for file in files if isinstance(file, str)]
 
 
 @cache

@@ -20,7 +20,7 @@ def with_best_settings(cell: WindowCell, context: Context) -> WindowCell:
     with suppress(Fault):
         changes = [] if cell.fault else live.ask(Alternatives(cell.work), options.timeout)
     rivals = [
-        WindowCell(cell.row, cell.column, live, cell.work, cell.folder, each)
+        WindowCell(cell.row, cell.column, live, cell.work, cell.folder, cell.setup, each)
         for each in changes
         if not each.keys() & live.target.settings.keys()
     ]
@@ -28,7 +28,7 @@ def with_best_settings(cell: WindowCell, context: Context) -> WindowCell:
         return cell
     race = WindowGroup(0, [[cell, *rivals]], by_case=False)
     budget = min(SECONDS_PER_RIVAL * len(race.cells), options.max_time or float("inf"))
-    with closing(Window(context, cpu_threads=0)) as window:
+    with closing(Window(context)) as window:
         window.groups.append(race)
         window.check(race)
         window.run(budget)

@@ -25,7 +25,7 @@ from xbench.protocol.messages import (
     TakeProfile,
 )
 from xbench.protocol.work import ModelRow, Row, Work
-from xbench.runtime import machine
+from xbench.runtime import history, machine
 from xbench.runtime.connection import Fault
 from xbench.runtime.host import Host
 from xbench.runtime.pool import LiveTarget
@@ -54,6 +54,7 @@ class WindowCell:
     live: LiveTarget  # the column's target
     work: Work  # the row, with what the column adds
     folder: Path  # for temporary files
+    setup: object  # all that its time depends on, but for its row
     changes: dict[str, Any] = field(default_factory=dict)  # settings that --best tries, or chose
     number: int = field(default_factory=_numbers.__next__)
     calibration: Calibration | None = None
@@ -83,6 +84,13 @@ class WindowCell:
     def discard_samples(self) -> None:
         """With all that they showed of the machine, which says nothing of the next ones."""
         self.visits, self.fault_shares, self.least_lost, self.overheated = [], [], inf, False
+
+    @property
+    def history_key(self) -> str:
+        """It is the same in any run that times the same work with the same code."""
+        assert self.calibration
+        case = kinds.bare_result(0, self.row).key
+        return history.key_of((case, self.setup, self.changes, self.calibration.code_changed))
 
     @property
     def keeps_process(self) -> bool:

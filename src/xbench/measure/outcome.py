@@ -8,7 +8,7 @@ from xbench.analysis.estimator import Estimate
 from xbench.measure import notes
 from xbench.measure.cells import WindowCell, WindowGroup
 from xbench.measure.kinds import bare_result
-from xbench.measure.speed import HostSpeed, held
+from xbench.measure.speed import SLOW, held
 from xbench.measure.window import Window
 from xbench.ops import operator
 from xbench.ops.case import Case
@@ -28,7 +28,7 @@ def results_of(group: WindowGroup, window: Window, best: bool) -> list[Result]:
             if any(cell.calibration for cell in row):  # counting the work of a huge case is slow
                 result.flops, result.useful_flops, result.bytes = definition.work(case)
         if timed := [cell for cell, made in zip(row, result.cells, strict=True) if made.time_ms]:
-            _add_speed(result, window.speed, timed)
+            _add_speed(result, window, timed)
         results.append(result)
     return results
 
@@ -66,18 +66,18 @@ def _cell(
     return made.with_notes([*notes.on_work(cell, best), *notes.on_time(cell, estimate), *on_ratio])
 
 
-def _add_speed(result: Result, speed: HostSpeed, timed: list[WindowCell]) -> None:
+def _add_speed(result: Result, window: Window, timed: list[WindowCell]) -> None:
     """How fast the machine was, for the table's reader and for `compare`."""
-    on_cpu = [cell.live.threads for cell in timed if cell.live.device == "cpu"]
-    if on_cpu:
-        result.slow_share, result.saw_full_speed = round(speed.slow_share, 3), not speed.is_slow
-        result.host_slowness = round(speed.slowness, 3)
-    _, serial, parallel = (
-        stats.around(log(held(times)), estimator.DRIFT)
-        for times in zip(*speed.readings, strict=True)
-    )
-    result.reference_ms = serial
-    result.parallel_reference_ms = parallel if max(on_cpu, default=1) > 1 else None
+    result.host_slowness = round(window.slowness(), 3)
+    result.saw_full_speed = result.host_slowness <= SLOW
+    result.reference_ms = _reference([reading.serial_ms for reading in window.readings])
+    if any(cell.live.device == "cpu" and cell.live.threads > 1 for cell in timed):
+        times = [reading.parallel_ms for reading in window.readings]
+        result.parallel_reference_ms = _reference(times)
+
+
+def _reference(times: list[float]) -> Interval:
+    return stats.around(log(held(times)), estimator.DRIFT)
 
 
 def _rounds(cell: WindowCell) -> list[Round]:

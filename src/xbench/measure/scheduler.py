@@ -44,7 +44,7 @@ class Scheduler:
     def measure(self, groups: list[WindowGroup]) -> None:
         """On Ctrl-C, it delivers the groups that have enough samples."""
         waiting = list(groups)
-        threads = max(live.threads if live.device == "cpu" else 0 for live in self.targets)
+        threads = max(live.threads if live.device == "cpu" else 1 for live in self.targets)
         cards = [live.card.uuid for live in self.targets if live.card]
         cores = len(cards) < len(self.targets)
         while waiting:

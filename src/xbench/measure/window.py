@@ -8,14 +8,14 @@ from typing import NamedTuple
 
 from xbench.analysis import estimator, stats
 from xbench.analysis.estimator import CONFIRMING, UNDISTURBED, Estimate
-from xbench.measure import budget
+from xbench.measure import budget, speed
 from xbench.measure.cells import Context, RoundProcesses, WindowCell, WindowGroup
 from xbench.measure.placing import placed
-from xbench.measure.speed import HostSpeed
 from xbench.protocol.messages import Samples, TakeProfile
 from xbench.protocol.work import ModelWork
 from xbench.results.document import Profile
 from xbench.runtime.connection import Fault
+from xbench.runtime.references import Reading
 
 Comparison = list[WindowCell]  # a baseline, and then the cells that are set against it
 
@@ -32,10 +32,12 @@ class _Made(NamedTuple):
 
 
 class Window:
-    def __init__(self, context: Context, cpu_threads: int) -> None:
-        """`cpu_threads` is the most that a target on the CPU has, or 0 if none is there."""
+    def __init__(self, context: Context, threads: int = 1) -> None:
+        """`threads` is for the parallel reference workload."""
         self.groups: list[WindowGroup] = []
-        self.speed = HostSpeed(context.host, cpu_threads)
+        self.readings: list[Reading] = []  # of the reference workloads, after each visit
+        self._threads = threads
+        self._earlier_times = context.host.best_times()
         self._host, self._processes = context.host, RoundProcesses(context)
         self._precision, self._random = context.options.precision, Random(context.options.seed)
         self._began, self._turns = context.host.clock.now(), count()
@@ -52,6 +54,14 @@ class Window:
         """Of the cells that have a time."""
         own = {cell: found for cell in self.cells if (found := cell.estimate())}
         return dict(zip(own, estimator.with_host_noise(list(own.values())), strict=True))
+
+    def slowness(self) -> float:
+        return speed.slowness(self._times(), self._earlier_times)
+
+    def _times(self) -> dict[str, float]:
+        return {
+            cell.history_key: estimate.time.value for cell, estimate in self.estimates().items()
+        }
 
     def check(self, group: WindowGroup) -> None:
         """The processes that check the cells go on to serve the first round."""
@@ -77,7 +87,7 @@ class Window:
             out_of_time = self.spent + (self.spent - began) > seconds
             if out_of_time or not self.cells or self._may_stop_early(seconds):
                 break
-        self.speed.remember()
+        self._host.remember_times(self._times())
 
     def profile(self, cell: WindowCell, ms: float, stem: Path) -> Profile:
         """In the process that holds the cell, as a model is slow to load again.
@@ -95,7 +105,7 @@ class Window:
 
     def _may_stop_early(self, seconds: float) -> bool:
         long_enough = self.spent >= min(budget.SHORTEST_WINDOW, budget.SHORTEST_SHARE * seconds)
-        return long_enough and not self._unsettled() and not self.speed.is_slow
+        return long_enough and not self._unsettled() and self.slowness() <= speed.SLOW
 
     def _comparisons(self) -> list[Comparison]:
         return [cells for group in self.groups for cells in group.comparisons()]
@@ -146,7 +156,7 @@ class Window:
                     began = self.spent
                     if samples := self._visit(cell, seconds):
                         made.append(_Made(cell, turn, samples, max(self.spent - began, 1e-6)))
-                    self.speed.read(samples.busy_cores if samples else 0)
+                    self.readings.append(self._host.read_references(self._threads))
             if neighbours.can_tell() or all(x.samples.waited <= UNDISTURBED for x in made):
                 break
         # A framework's threads also wait for each other, which is part of its time. So a visit

@@ -93,6 +93,7 @@ class Calibration:
     keep_process: bool = False  # it is too slow to start anew in every round
     costs_ms: dict[str, float] = field(default_factory=dict)  # of exporting, loading, compiling
     peak_bytes: int | None = None  # of loading a model and calling it
+    code_changed: float = 0  # when any module that it had imported was last written or installed
 
 
 @dataclass(frozen=True)
@@ -117,7 +118,6 @@ class Samples:
     waited: float  # the share of the time for which its threads had no core
     fastest_waited: float  # the same, for the fastest sample alone
     fault_share: float  # of their time, spent on page faults
-    busy_cores: float  # its CPU time over the wall time
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ def mark_above(cells: Iterable[Cell]) -> float:
 
 
 def sentence(document: Document, only_warning: bool = False) -> list[str]:
-    """One sentence, or none if nothing was timed. It never claims more than the probe allows."""
+    """One sentence, or none if nothing was timed. It allows for a host that was slow."""
     timed = [cell for _, cell in document.cells() if cell.time_ms]
     if not timed:
         return []
@@ -39,7 +39,7 @@ def sentence(document: Document, only_warning: bool = False) -> list[str]:
 
 
 def _slow_host(document: Document) -> tuple[float, str]:
-    """How many times slower than lately the probe found the host at worst, and that in words."""
+    """How many times slower than lately the host was at worst, and that in words."""
     timed = [
         (name, result)
         for name, part in (document.parts or {"": document}).items()

@@ -194,9 +194,9 @@ class Result(Struct, omit_defaults=True):
     reference_ms: Interval | None = None
     parallel_reference_ms: Interval | None = None
     estimator: Estimator | None = None  # for each case, as a joined file may hold several
-    slow_share: float = 0.0  # of its window, for which the machine was below full speed
+    slow_share: float = 0.0  # only older files have this; see upgrade.py
     saw_full_speed: bool = True
-    host_slowness: Positive = 1.0  # the host's best in its window, over its best of late
+    host_slowness: Positive = 1.0  # its window's times, over the same cells' best of late
     display: Display = field(default_factory=lambda: Display("", "", ""))
 
     def __post_init__(self) -> None:

@@ -40,7 +40,7 @@ class Placement(NamedTuple):
 def placed(
     host: Host, targets: list[Target], resumed: Document | None, notice: Callable[[str], None]
 ) -> Iterator[Placement]:
-    """Until the block ends, xbench runs on its targets' cores, to watch and probe only those."""
+    """Until the block ends, xbench runs on its targets' cores, to watch only those."""
     usual, allowed = default_threads(), machine.cores()
     unnamed = [without_home(t.label) for t in targets if "threads" not in t.settings]
     earlier = [t for t in resumed.targets if t.own_label in unnamed] if resumed else []

@@ -92,7 +92,8 @@ class Sampler:
         reading_ns = self._mean_ns * runs_per_reading + self._restore_ns
         wanted = round(seconds * 1e9 / (reading_ns * readings))
         costs: list[_Cost] = []
-        start, cpu_start, last = now_ns(), process_time_ns(), False
+        start = now_ns()
+        last = False
         self._heap_end = max(self._heap_end, system.heap_end())
         while not (last and len(samples) >= fewest):
             enough = len(samples) + 1 >= wanted or now_ns() - start > OVERRUN * seconds * 1e9
@@ -122,7 +123,6 @@ class Sampler:
             waited=sum(map(mul, waits, means)) / sum(means),
             fastest_waited=fastest_waited,
             fault_share=_fault_share(costs),
-            busy_cores=(process_time_ns() - cpu_start) / (now_ns() - start),
         )
 
     def _shape_of_sample(self) -> tuple[int, int]:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import cached_property
 from statistics import median
 from typing import TYPE_CHECKING, Any
 
 from xbench.backends.base import Backend, Settings, Unsupported
-from xbench.harness import system
+from xbench.harness import system, users_code
 from xbench.ops import OPERATORS, operator
 from xbench.protocol.messages import (
     Alternatives,
@@ -148,7 +149,9 @@ class Session:
         if self._threads.shares_held_cores(backend.lead_thread):
             backend.notes.append(SHARED_HELPERS)
         workload = workload_of(backend, request.work, request.seed)
-        calibration = request.calibration or workload.check(request)
+        calibration = request.calibration
+        if calibration is None:
+            calibration = replace(workload.check(request), code_changed=users_code.last_change())
         backend.keep_tuning()
         self._samplers[request.cell] = Sampler(
             workload, calibration, request.block, request.cache_bytes
