@@ -12,7 +12,7 @@ from xbench.analysis.join import read_joined
 from xbench.commands.job import Job
 from xbench.commands.run import run as run_request
 from xbench.errors import UsageError, XbenchError, suggest
-from xbench.importers.layer import tally
+from xbench.importers.collector import tally
 from xbench.ops import OPERATORS
 from xbench.ops.case import flag
 from xbench.plan.options import OPTIONS, naming

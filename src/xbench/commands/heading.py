@@ -13,8 +13,8 @@ from xbench.commands.workers import LiveColumn
 from xbench.ops.case import Case
 from xbench.ops.dtypes import HALVES
 from xbench.plan.columns import Column
-from xbench.plan.groups import Group, Plan
 from xbench.plan.options import Options
+from xbench.plan.plan import Group, Plan
 from xbench.plan.request import Request
 from xbench.protocol.work import Row
 from xbench.results.document import Document, Layer, Machine, Method, RecordedTarget

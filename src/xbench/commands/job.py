@@ -18,8 +18,8 @@ from xbench.measure.explain import measure_limits
 from xbench.measure.scheduler import Scheduler
 from xbench.ops.case import Case
 from xbench.plan.columns import Column
-from xbench.plan.groups import Group, Plan
 from xbench.plan.options import Options
+from xbench.plan.plan import Group, Plan
 from xbench.plan.request import Request
 from xbench.plan.targets import Target
 from xbench.protocol.work import (

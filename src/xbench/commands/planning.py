@@ -124,7 +124,7 @@ def _models_job(request: Request, asked: Models) -> Job:
     if asked.lets and not any(isinstance(model, PythonModel) for model in models):
         raise UsageError("--let is for a .py file's build(); size other models with --dim")
     if not sources:
-        free = [name for graph in graphs for name in graph.inputs.free]
+        free = [name for graph in graphs for name in graph.axes.free]
         check_dims(asked.sizes.dims, free, ", ".join(graph.name for graph in graphs))
     columns = model_columns(list(map(_choice, listed)), request.options, catalogue())
     plan = model_plan(asked, request.options, len(columns) > 1, reserved=FIELDS)

@@ -57,7 +57,7 @@ class PlannedModels:
     @property
     def onnx_dims(self) -> list[str]:
         """The names that --dim may have for the ONNX files' sake."""
-        return [name for each in self.onnx for name in each.file.inputs.free]
+        return [name for each in self.onnx for name in each.file.axes.free]
 
 
 @dataclass

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from xbench.errors import UsageError, suggest
-from xbench.importers.layer import Layers, LeftOut
+from xbench.importers.collector import LayerCollector, LeftOut
 from xbench.importers.model_names import NamedModel, OnnxModel
-from xbench.importers.work import work_of
+from xbench.importers.torch_calls import work_of
 from xbench.plan.request import Sizes
 from xbench.plan.sweeps import ListedLayer, Source
 from xbench.protocol.calls import Recording
@@ -50,7 +50,7 @@ def read_model(model: NamedModel, sizes: Sizes, record: Recorder) -> Source:
 
 def read_recording(built: Built, recording: Recording, name: str) -> Source:
     """A torch model's calls as layers, with their share of the time of all its operators."""
-    layers, covered = Layers(name, merge=True, is_model=True), 0.0
+    layers, covered = LayerCollector(name, merge=True, is_model=True), 0.0
     lacking: dict[str, float] = defaultdict(float)
     channels_last: Counter[bool] = Counter()
     total_ns = max(1, sum(recorded.ns for recorded in recording.calls))

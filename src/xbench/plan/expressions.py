@@ -12,9 +12,10 @@ from typing import Any
 
 from xbench.errors import UsageError, suggest
 from xbench.plan.columns import GRAPH_RUNTIMES, Column, crossed
-from xbench.plan.groups import Plan, plan_of_axes
+from xbench.plan.groups import plan_of_axes
 from xbench.plan.inputs import inputs_text, parse_inputs
 from xbench.plan.options import Options
+from xbench.plan.plan import Plan
 from xbench.plan.request import Expressions, refuse_taken
 from xbench.plan.targets import Catalogue, Target, plan_targets
 from xbench.protocol.work import Code, ExpressionRow, names_in

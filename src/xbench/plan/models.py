@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 
 from xbench.errors import UsageError
 from xbench.plan.columns import Column, crossed
-from xbench.plan.groups import Plan, plan_of_axes
+from xbench.plan.groups import plan_of_axes
 from xbench.plan.inputs import inputs_text
 from xbench.plan.options import Options
+from xbench.plan.plan import Plan
 from xbench.plan.request import Models, refuse_taken
 from xbench.plan.targets import Catalogue, Target, plan_targets
 from xbench.protocol.work import ModelRow

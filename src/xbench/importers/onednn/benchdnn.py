@@ -5,7 +5,7 @@ from itertools import product
 from math import inf, prod
 
 from xbench.errors import UsageError
-from xbench.importers.layer import Layers, LayerWork, LeftOut, some
+from xbench.importers.collector import LayerCollector, LayerWork, LeftOut, some
 from xbench.importers.onednn.descriptors import (
     DESCRIPTOR,
     DRIVERS,
@@ -60,7 +60,7 @@ def read_benchdnn(text: str, name: str) -> Source:
 
 class Reader:
     def __init__(self, name: str) -> None:
-        self.layers = Layers(name)
+        self.layers = LayerCollector(name)
         self.driver = ""
         self.options: dict[str, list[str]] = {}
         self.unfollowed: dict[str, None] = {}  # options that change the work in some other way

@@ -7,8 +7,8 @@ from collections import defaultdict
 from dataclasses import dataclass
 from math import prod
 
-from xbench.importers import work
-from xbench.importers.layer import LayerWork, LeftOut
+from xbench.importers import torch_calls
+from xbench.importers.collector import LayerWork, LeftOut
 from xbench.ops.dtypes import ALIASES
 from xbench.plan.overrides import Shape
 
@@ -70,13 +70,13 @@ class Descriptor:
             [channels], window = self._needed("ic"), self._window()
             if (name := algorithm.removeprefix("pooling_")) not in POOLS:
                 raise LeftOut(algorithm)
-            return work.pool(window, *POOLS[name], batch=batch, channels=channels)
+            return torch_calls.pool(window, *POOLS[name], batch=batch, channels=channels)
         channels, outputs = self._needed("ic", "oc")
         if driver == "ip":
             features = channels * prod(axis.get("i", 1) for axis in self._axes())
-            return work.linear((batch, features), outputs, bias)
+            return torch_calls.linear((batch, features), outputs, bias)
         sizes = {"channels": channels, "out_channels": outputs, "groups": self.fields.get("g", 1)}
-        return work.convolution(self._window(), batch=batch, bias=bias, **sizes)
+        return torch_calls.convolution(self._window(), batch=batch, bias=bias, **sizes)
 
     def _product(self, bias: bool, transposed: bool) -> LayerWork:
         if self.operands:
@@ -89,10 +89,10 @@ class Descriptor:
             raise Malformed("the two shapes do not multiply; write MxK:KxN")
         if 0 in first + second:
             raise LeftOut("empty")
-        found = work.matmul(first, second, transposed)
+        found = torch_calls.matmul(first, second, transposed)
         if bias and found.given["batch"] > 1:
             raise LeftOut("batched, with a bias")
-        return work.linear(first, second[-1], bias) if bias else found
+        return torch_calls.linear(first, second[-1], bias) if bias else found
 
     def _needed(self, *keys: str) -> list[int]:
         for key in keys:
@@ -118,18 +118,18 @@ class Descriptor:
         plane = [height, width or height] if height else [width]
         return plane if flat else [depth, *plane]
 
-    def _window(self) -> list[work.Axis]:
+    def _window(self) -> list[torch_calls.Axis]:
         axes = self._axes()
         return list(map(_axis, axes, "dhw"[-len(axes) :]))
 
 
-def _axis(fields: dict[str, int], letter: str) -> work.Axis:
+def _axis(fields: dict[str, int], letter: str) -> torch_calls.Axis:
     for key in "ik":
         if key not in fields:
             raise Malformed(f"'{key}{letter}' is missing")
     dilation, output = fields.get("d", 0) + 1, fields.get("o")  # oneDNN counts a kernel's gaps
     before = fields.get("p", None if output else 0)
-    axis = work.axis(fields["i"], fields["k"], fields.get("s", 1), dilation, before, output)
+    axis = torch_calls.axis(fields["i"], fields["k"], fields.get("s", 1), dilation, before, output)
     if axis.output < 1:
         raise Malformed(f"'k{letter}{axis.kernel}' is larger than the padded input")
     return axis

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from xbench.errors import UsageError
-from xbench.importers.layer import Layers, LayerWork, LeftOut
+from xbench.importers.collector import LayerCollector, LayerWork, LeftOut
 from xbench.importers.onednn.descriptors import (
     DESCRIPTOR,
     DRIVERS,
@@ -42,7 +42,7 @@ def read_log(blocks: Iterable[str], name: str) -> Source:
             refuse_if_many(len(counts), name)
     if not counts:
         raise UsageError(f"{name} holds no primitives; run the model with ONEDNN_VERBOSE=1")
-    layers = Layers(name, merge=True)
+    layers = LayerCollector(name, merge=True)
     for primitive, (number, end) in first_seen.items():
         layer = ListedLayer("", counts[primitive], f"{name}, line {number}")
         try:
@@ -61,7 +61,7 @@ def _lines(blocks: Iterable[str]) -> Iterator[str]:
     yield rest
 
 
-def _add(layers: Layers, primitive: str, layer: ListedLayer) -> None:
+def _add(layers: LayerCollector, primitive: str, layer: ListedLayer) -> None:
     parts = [part.strip() for part in primitive.split(",")]
     kind, *fields = parts[1:] if ENGINE.fullmatch(parts[0]) and len(parts) > 1 else parts
     if kind in KINDS and any(field.startswith("backward") for field in fields):

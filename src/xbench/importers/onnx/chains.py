@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from onnx import NodeProto
 
-from xbench.importers.layer import LeftOut
+from xbench.importers.collector import LeftOut
 from xbench.importers.onnx.graph import STANDARD, ShapedGraph
 from xbench.ops.values import Array
 from xbench.protocol.calls import TensorInfo, TorchCall

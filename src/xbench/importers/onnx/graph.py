@@ -11,8 +11,8 @@ import onnx
 from onnx import NodeProto, TensorProto, TypeProto, helper, numpy_helper, shape_inference
 from onnx.reference import ReferenceEvaluator
 
-from xbench.importers.layer import LeftOut
-from xbench.importers.onnx.inputs import SMALL, Inputs
+from xbench.importers.collector import LeftOut
+from xbench.importers.onnx.axes import SMALL, InputAxes
 from xbench.ops.values import Array
 from xbench.plan.overrides import Shape
 from xbench.protocol.calls import TensorInfo
@@ -43,7 +43,7 @@ class ShapedGraph:
     """
 
     def __init__(
-        self, model: onnx.ModelProto, inputs: Inputs, batch: int | None, dims: Mapping[str, int]
+        self, model: onnx.ModelProto, inputs: InputAxes, batch: int | None, dims: Mapping[str, int]
     ) -> None:
         graph = model.graph
         self._imports = list(model.opset_import)

@@ -7,11 +7,11 @@ from math import inf, prod, sqrt
 from onnx import NodeProto, inliner
 
 from xbench.errors import UsageError
-from xbench.importers.layer import PRODUCTS, Layers, LayerWork, LeftOut
+from xbench.importers.collector import PRODUCTS, LayerCollector, LayerWork, LeftOut
+from xbench.importers.onnx.axes import InputAxes, load
 from xbench.importers.onnx.chains import find_chains
 from xbench.importers.onnx.graph import STANDARD, ShapedGraph, attributes, nested
-from xbench.importers.onnx.inputs import Inputs, load
-from xbench.importers.work import work_of
+from xbench.importers.torch_calls import work_of
 from xbench.plan.sweeps import ListedLayer, Source
 from xbench.protocol.calls import TorchCall
 
@@ -42,7 +42,7 @@ IN_TORCH = {op: op.lower() for op in SAME_IN_TORCH.split()} | {
 
 def read_onnx(path: str, name: str, batch: int | None, dims: Mapping[str, int]) -> Source:
     model = load(path, name)
-    inputs = Inputs(model.graph, name)
+    inputs = InputAxes(model.graph, name)
     own = inputs.fixed_batch
     try:
         model = inliner.inline_local_functions(model) if model.functions else model
@@ -56,7 +56,7 @@ def read_onnx(path: str, name: str, batch: int | None, dims: Mapping[str, int]) 
         raise UsageError(f"{name} is not a valid ONNX model: {error}") from None
     if exported and own and batch:
         _check_batch_reaches_every_node(exported, graph, own, batch, name)
-    layers = Layers(name, merge=True, is_model=True)
+    layers = LayerCollector(name, merge=True, is_model=True)
     for node, found in _layers(graph, name):
         title, cost = str(node.name or node.op_type), _cost(graph, node)
         if isinstance(found, LeftOut):

@@ -10,7 +10,7 @@ from typing import Any
 from onnx import NodeProto, TensorProto, helper
 
 from xbench.errors import UsageError
-from xbench.importers.onnx.inputs import Inputs, load
+from xbench.importers.onnx.axes import InputAxes, load
 from xbench.ops.case import by
 from xbench.ops.dtypes import EVERY_DTYPE, is_float
 from xbench.plan.inputs import parse_inputs
@@ -29,7 +29,7 @@ USUAL_SIZES |= {"height": 224, "width": 224, "num_channels": 3, "channels": 3}
 class OnnxFile:
     def __init__(self, path: str, name: str) -> None:
         model = load(path, name)
-        self.name, self.path, self.inputs = name, path, Inputs(model.graph, name)
+        self.name, self.path, self.axes = name, path, InputAxes(model.graph, name)
         parts = list(_messages(model))
         tensors = [part for part in parts if isinstance(part, TensorProto)]
         nodes = [part for part in parts if isinstance(part, NodeProto)]
@@ -44,7 +44,7 @@ class OnnxFile:
             self.dtypes.append("int8")
         self.table_rows = _table_rows(nodes, weights)
         # Any other axis, such as a cache's length, may have to fit these.
-        self._free = free = [axis for axis in self.inputs.free if axis not in self.inputs.batch]
+        self._free = free = [axis for axis in self.axes.free if axis not in self.axes.batch]
         self._usual = {x: USUAL_SIZES[x] for x in free} if set(free) <= set(USUAL_SIZES) else {}
         self.notices: list[str] = []  # on what `feeds` has assumed
 
@@ -78,8 +78,8 @@ class OnnxFile:
         typed = parse_inputs(texts, {"batch": batch or 1, **dims}, drawn)
         given = {x.name: self._with_every_axis(x) for x in typed}
         sizes = {axis: n for x in given.values() for axis, n in self._free_sizes(x, drawn[x.name])}
-        sizes = {axis: n for axis, n in sizes.items() if not (batch and axis in self.inputs.batch)}
-        only_batch = self.inputs.fixed_batch or (None if self.inputs.batch else 1)
+        sizes = {axis: n for axis, n in sizes.items() if not (batch and axis in self.axes.batch)}
+        only_batch = self.axes.fixed_batch or (None if self.axes.batch else 1)
         if batch and only_batch and batch != only_batch:
             raise UsageError(
                 f"--batch {batch}: {self.name} has no free batch axis, and runs as it stands. "
@@ -90,7 +90,7 @@ class OnnxFile:
         usual = {axis: n for axis, n in self._usual.items() if axis not in sizes}
         self.notices += [f"{x} is taken as {n}; set it with --dim {x}=N." for x, n in usual.items()]
         sizes |= usual
-        shapes |= self.inputs.shapes(batch, sizes)
+        shapes |= self.axes.shapes(batch, sizes)
         if unknown := [name for name in drawn if name not in shapes]:
             raise UsageError(
                 f"{self.name} gives no shape for an input. Set it with --input {unknown[0]}=SHAPE"
@@ -113,11 +113,11 @@ class OnnxFile:
 
     def _with_every_axis(self, given: Input) -> Input:
         """Values need no brackets for the leading axes, which have a length of 1."""
-        missing = len(self.inputs.axes.get(given.name, ())) - len(given.shape)
+        missing = len(self.axes.axes.get(given.name, ())) - len(given.shape)
         return replace(given, shape=(1,) * missing + given.shape) if given.literal else given
 
     def _free_sizes(self, given: Input, dtype: str) -> Iterator[tuple[str, int]]:
-        axes = self.inputs.axes.get(given.name, given.shape) or [1]
+        axes = self.axes.axes.get(given.name, given.shape) or [1]
         pairs = list(zip(axes, given.shape, strict=False))
         fits = len(axes) == len(given.shape) and all(isinstance(a, str) or a == n for a, n in pairs)
         if given.dtype != dtype or not fits:

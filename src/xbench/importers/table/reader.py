@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from itertools import islice
 
 from xbench.errors import UsageError
-from xbench.importers.layer import Layers, LeftOut, some, tally
+from xbench.importers.collector import LayerCollector, LeftOut, some, tally
 from xbench.importers.table import vocabulary
 from xbench.importers.table.columns import TYPE_TITLES, describe, meanings_of, recognised
 from xbench.importers.table.row import Header, ListRow
@@ -41,10 +41,10 @@ def read_table(text: str, header: Header, name: str) -> list[Source]:
     if "target" in meanings and {"status", "timems"} & set(map(vocabulary.plain, header.titles)):
         rows = _one_row_per_case(rows)
     several = len({row.texts.get("listing") for row in rows.values()}) > 1
-    designs: dict[str, Layers] = {}
+    designs: dict[str, LayerCollector] = {}
     for number, row in rows.items():
         design = row.texts.get("listing", name) if several else name
-        layers = designs.setdefault(design, Layers(design))
+        layers = designs.setdefault(design, LayerCollector(design))
         if vocabulary.unqualified(row.texts.get("operator", "")) not in vocabulary.NO_WORK:
             layer = row.layer()
             try:

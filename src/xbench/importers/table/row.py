@@ -11,11 +11,11 @@ from math import prod
 from typing import Any, NamedTuple
 
 from xbench.errors import UsageError
-from xbench.importers.layer import LayerWork, LeftOut
+from xbench.importers.collector import LayerWork, LeftOut
 from xbench.importers.table import vocabulary
 from xbench.importers.table.columns import MARKS, TELLTALE
 from xbench.importers.table.vocabulary import CONVOLUTION, LayerType
-from xbench.importers.work import axis, conv_operator, pool
+from xbench.importers.torch_calls import axis, conv_operator, pool
 from xbench.ops.case import Impossible, Param
 from xbench.plan import syntax
 from xbench.plan.options import naming

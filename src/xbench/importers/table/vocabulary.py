@@ -8,7 +8,7 @@ from functools import cache
 from typing import NamedTuple
 
 from xbench.errors import suggest
-from xbench.importers.layer import LeftOut
+from xbench.importers.collector import LeftOut
 from xbench.ops import OPERATORS
 from xbench.ops.case import PASS
 from xbench.ops.dtypes import ALIASES, DTYPES, OTHER_DTYPES

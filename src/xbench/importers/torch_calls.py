@@ -8,7 +8,7 @@ import re
 from math import prod
 from typing import Any, NamedTuple
 
-from xbench.importers.layer import LayerWork, LeftOut
+from xbench.importers.collector import LayerWork, LeftOut
 from xbench.ops import operator
 from xbench.ops.case import Impossible
 from xbench.ops.dtypes import DTYPES, is_float

@@ -40,7 +40,7 @@ def load(path: str, name: str) -> onnx.ModelProto:
     return model
 
 
-class Inputs:
+class InputAxes:
     """The inputs of a graph that are data. Each axis is a size, or the name that --dim takes."""
 
     def __init__(self, graph: onnx.GraphProto, model_name: str) -> None:

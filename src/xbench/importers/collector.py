@@ -61,7 +61,7 @@ class LayerWork(NamedTuple):
         return operator(self.operator).resolve(next(self.sweep().combinations(cuda=False)))
 
 
-class Layers:
+class LayerCollector:
     """Collects one list. With `merge`, layers that do the same work become one, with a count.
 
     A layer's `cost` estimates its work, to tell whether much of that is left out. Where a reader
