@@ -24,7 +24,9 @@ class Column:
         if self.code is None:
             texts = {"model": self.model, "revision": self.revision}
             return {name: text for name, text in texts.items() if text}
-        return {"code": self.code.text} | ({"setup": self.code.setup} if self.code.setup else {})
+        if self.code.setup:
+            return {"code": self.code.text, "setup": self.code.setup}
+        return {"code": self.code.text}
 
 
 def plain_columns(targets: list[Target]) -> list[Column]:

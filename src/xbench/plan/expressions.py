@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Collection
 from dataclasses import replace
 from textwrap import dedent
-from typing import Any
+from typing import Any, NamedTuple
 
 from xbench.errors import UsageError, suggest
 from xbench.plan.columns import GRAPH_RUNTIMES, Column, crossed
@@ -22,14 +22,20 @@ from xbench.protocol.work import Code, ExpressionRow, names_in
 
 PREFIX = re.compile(r"\s*([A-Za-z_][\w.-]*)\s*:(?!=)")
 LONGEST_LABEL = 28
-TAKEN = ("np", "xp", "device", "dtype", "input", "code", "setup")
+TAKEN = ("np", "xp", "device", "dtype", "input", "code", "setup")  # no --let may have these names
+
+
+class Snippet(NamedTuple):
+    """A code or a set-up, without the prefix that says which targets it is for."""
+
+    text: str
+    targets: list[Target]
 
 
 def expression_columns(asked: Expressions, options: Options, catalogue: Catalogue) -> list[Column]:
-    codes, setups = asked.codes, asked.setups
     if options.backend is None:
-        prefixes = [found[1] for text in (*codes, *setups) if (found := PREFIX.match(text))]
-        named = [name for name in dict.fromkeys(prefixes) if name in catalogue]
+        prefixes = dict.fromkeys(map(_prefix, (*asked.codes, *asked.setups)))
+        named = [name for name in prefixes if name in catalogue]
         options = replace(options, backend=",".join(named or ["torch"]))
     targets = plan_targets(options, catalogue)
     for target in targets:
@@ -38,37 +44,44 @@ def expression_columns(asked: Expressions, options: Options, catalogue: Catalogu
                 f"{target.backend} runs graphs, not Python code. To time a model or a function "
                 f"on it, use: xbench model FILE -b {target.backend}"
             )
-    confined = [_confined(text, "the code", targets, catalogue) for text in codes]
-    prepared = [_confined(text, "--setup", targets, catalogue) for text in setups]
+    codes = [_snippet(text, "the code", targets, catalogue) for text in asked.codes]
+    for code in codes:
+        _refuse_import_star(code.text)
+    setups = [_snippet(text, "--setup", targets, catalogue) for text in asked.setups]
 
-    def columns(target: Target) -> list[Column]:
-        setup = "\n".join(text for text, users in prepared if target in users)
-        own = [(n, text) for n, (text, users) in enumerate(confined, 1) if target in users]
-        if not own:
+    def columns_of(target: Target) -> list[Column]:
+        setup = "\n".join(setup.text for setup in setups if target in setup.targets)
+        columns = [
+            Column(_label(code.text, number), target, Code(code.text, setup))
+            for number, code in enumerate(codes, 1)
+            if target in code.targets
+        ]
+        if not columns:
             raise UsageError(f"no code is for {target.label}; give it one, or drop it from -b")
-        return [Column(_label(text, n), target, Code(text, setup)) for n, text in own]
+        return columns
 
-    return crossed(targets, columns)
+    return crossed(targets, columns_of)
 
 
-def _confined(
-    text: str, place: str, targets: list[Target], catalogue: Catalogue
-) -> tuple[str, list[Target]]:
-    """The code without its prefix, and the targets that it is for."""
-    users: dict[str, list[Target]] = {}
+def _prefix(text: str) -> str:
+    match = PREFIX.match(text)
+    return match[1] if match else ""
+
+
+def _snippet(text: str, place: str, targets: list[Target], catalogue: Catalogue) -> Snippet:
+    by_name: dict[str, list[Target]] = {}
     for target in targets:
         backend = os.path.basename(target.backend).removesuffix(".py")
         for name in {target.label, target.label.partition(":")[0], backend}:
-            users.setdefault(name, []).append(target)
-    for name in sorted(users, key=len, reverse=True):
-        if found := re.match(rf"\s*{re.escape(name)}\s*:(?!=)[ \t]*", text):
-            return _checked(text[found.end() :], place), users[name]
-    if (found := PREFIX.match(text)) and not keyword.iskeyword(found[1]):
-        hint = (
-            "Add it to -b." if found[1] in catalogue else suggest(found[1], {**users, **catalogue})
-        )
-        raise UsageError(f"{place} starts with '{found[1]}:', which is none of the targets. {hint}")
-    return _checked(text, place), targets
+            by_name.setdefault(name, []).append(target)
+    for name in sorted(by_name, key=len, reverse=True):  # a label may start with another
+        if match := re.match(rf"\s*{re.escape(name)}\s*:(?!=)[ \t]*", text):
+            return Snippet(_checked(text[match.end() :], place), by_name[name])
+    prefix = _prefix(text)
+    if prefix and not keyword.iskeyword(prefix):
+        hint = "Add it to -b." if prefix in catalogue else suggest(prefix, {**by_name, **catalogue})
+        raise UsageError(f"{place} starts with '{prefix}:', which is none of the targets. {hint}")
+    return Snippet(_checked(text, place), targets)
 
 
 def _checked(text: str, place: str) -> str:
@@ -78,15 +91,24 @@ def _checked(text: str, place: str) -> str:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             compile(code, place, "exec", dont_inherit=True)
-            if place != "--setup" and re.search(r"import\s+\*", ast.unparse(ast.parse(code))):
-                raise UsageError("the code cannot hold `import *`; move that to --setup")
     except SyntaxError as error:
-        line = code.splitlines()[(error.lineno or 1) - 1 :][:1]
-        pointer = f"\n  {line[0]}\n  {'^'.rjust(error.offset or 1)}" if line else ""
-        raise UsageError(f"{place} has a syntax error: {error.msg}{pointer}") from None
+        message = f"{place} has a syntax error: {error.msg}"
+        lines = code.splitlines()
+        if (error.lineno or 1) <= len(lines):
+            message += f"\n  {lines[(error.lineno or 1) - 1]}\n  {'^'.rjust(error.offset or 1)}"
+        raise UsageError(message) from None
     except (ValueError, RecursionError, MemoryError) as error:
         raise UsageError(f"{place} cannot be compiled: {error}") from None
     return code
+
+
+def _refuse_import_star(code: str) -> None:
+    """The code is timed inside a function, where Python allows none."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        tree = ast.parse(code)
+    if any(isinstance(node, ast.alias) and node.name == "*" for node in ast.walk(tree)):
+        raise UsageError("the code cannot hold `import *`; move that to --setup")
 
 
 def _label(code: str, number: int) -> str:
@@ -99,22 +121,28 @@ def expression_plan(
 ) -> Plan:
     """`reserved` has the CSV's own columns, as each --let name becomes one."""
     refuse_taken(asked.lets, (*TAKEN, *reserved))
-    axes, first = dict(asked.lets), {name: values[0] for name, values in asked.lets.items()}
-    used = {name for column in columns for x in column.params.values() for name in names_in(x)}
+    axes = dict(asked.lets)
+    first = {name: values[0] for name, values in asked.lets.items()}
     inputs = parse_inputs(asked.inputs, first, "float32")
-    for name in (each.name for each in inputs):
-        if not name.isidentifier() or keyword.iskeyword(name) or name in axes:
-            raise UsageError(f"--input {name}: choose a Python name that --let does not have")
-    if "dtype" in used or inputs != parse_inputs(asked.inputs, first, "float64"):
+    for tensor in inputs:
+        if not tensor.name.isidentifier() or keyword.iskeyword(tensor.name) or tensor.name in axes:
+            raise UsageError(
+                f"--input {tensor.name}: choose a Python name that --let does not have"
+            )
+    texts = [text for column in columns for text in column.params.values()]
+    code_uses_dtype = any("dtype" in names_in(text) for text in texts)
+    an_input_uses_dtype = inputs != parse_inputs(asked.inputs, first, "float64")
+    if code_uses_dtype or an_input_uses_dtype:
         axes["dtype"] = asked.dtypes or ["float32"]
     elif asked.dtypes:
         raise UsageError(
             "--dtype would change nothing. It is for each --input that names no dtype, and for "
             "code that uses the name `dtype`"
         )
+    has_rivals = len(columns) > 1
 
     def row(chosen: dict[str, Any]) -> ExpressionRow:
-        dtype, has_rivals = chosen.pop("dtype", ""), len(columns) > 1
+        dtype = chosen.pop("dtype", "")
         return ExpressionRow(
             lets=tuple(chosen.items()),
             inputs=tuple(parse_inputs(asked.inputs, chosen, dtype)),

@@ -39,9 +39,11 @@ def parse_inputs(
     inputs: dict[str, Input] = {}
     for text in texts:
         with naming("--input", text):
-            parsed = _parse(re.sub(r"{([^{}]*)}", lambda x: _filled(x[1], lets), text), dtypes)
-        if inputs.setdefault(parsed.name, parsed) is not parsed:
+            filled = re.sub(r"{([^{}]*)}", lambda braces: _evaluated(braces[1], lets), text)
+            parsed = _parse(filled, dtypes)
+        if parsed.name in inputs:
             raise UsageError(f"--input {parsed.name} is given twice; sweep a size with --let")
+        inputs[parsed.name] = parsed
     return list(inputs.values())
 
 
@@ -49,20 +51,22 @@ def _parse(text: str, dtypes: Mapping[str, str] | str) -> Input:
     name, _, rest = (part.strip() for part in text.rpartition("="))
     shape, *parts = (part.strip() for part in rest.split(":"))
     ranges = [part for part in parts if ".." in part]
-    named = [part for part in parts if ".." not in part]
-    if not (name and shape) or ranges[1:] or named[1:] or "=" in name:
+    dtype_names = [part for part in parts if ".." not in part]
+    if not (name and shape) or len(ranges) > 1 or len(dtype_names) > 1 or "=" in name:
         raise BadValue(FORM)
     if not isinstance(dtypes, str) and name not in dtypes:
         raise BadValue(f"the model has no such input. {suggest(name, dtypes)}")
     default = dtypes if isinstance(dtypes, str) else dtypes[name]
-    dtype = _only(ANY_DTYPE, named[0]) if named else default
+    dtype = _one_value(ANY_DTYPE, dtype_names[0]) if dtype_names else default
     if shape.startswith("[") and not ranges:
         return _literal(name, shape, dtype)
     if re.search(r"[,(\[]|\.\.", shape):
         raise BadValue("write one shape, such as 4096x256. To sweep it, use x={n}x256 and --let n=")
     if re.fullmatch(r"-[\d.]+|\d*\.\d*", shape):
         raise BadValue(f"{shape} is no shape. For an input of that value, write {name}=[{shape}]")
-    return Input(name, _only(SHAPE, shape), dtype, _bounds(ranges[0], dtype) if ranges else None)
+    return Input(
+        name, _one_value(SHAPE, shape), dtype, _bounds(ranges[0], dtype) if ranges else None
+    )
 
 
 def _literal(name: str, text: str, dtype: str) -> Input:
@@ -75,7 +79,7 @@ def _literal(name: str, text: str, dtype: str) -> Input:
     least, most = _limits(dtype)
     if not least <= values.min() <= values.max() <= most:
         raise BadValue(f"the values must lie within {least:g}..{most:g} for {dtype}")
-    if not (is_float(dtype) or dtype == "complex64") and (values % 1).any():
+    if _is_whole(dtype) and (values % 1).any():
         raise BadValue(f"{dtype} holds only whole numbers")
     return Input(name, values.shape, dtype, literal=tuple(values.reshape(-1).tolist()))
 
@@ -85,42 +89,48 @@ def inputs_text(texts: Iterable[str]) -> str:
     return ", ".join(text.replace(" ", "") for text in texts)
 
 
-def _only(param: Param, text: str) -> Any:
+def _one_value(param: Param, text: str) -> Any:
     value, *more = syntax.parse(param, text)
     if more:
         raise BadValue(FORM)
     return value
 
 
+def _is_whole(dtype: str) -> bool:
+    return not is_float(dtype) and dtype != "complex64"
+
+
 def _limits(dtype: str) -> tuple[float, float]:
-    if not (is_float(dtype) or dtype == "complex64"):
+    if _is_whole(dtype):
         return integer_bounds(dtype)
     most = float(np.finfo("float32" if dtype == "bfloat16" else dtype).max)
     return -most, most
 
 
 def _bounds(text: str, dtype: str) -> tuple[float, float]:
-    ends, (least, most) = text.split("..", 1), _limits(dtype)
-    if is_float(dtype) or dtype == "complex64":
-        low, high = map(_number, ends)
-    else:
-        low, high = (syntax.whole_number(end, -(2**63)) for end in ends)
+    parse = _integer if _is_whole(dtype) else _number
+    low, high = map(parse, text.split("..", 1))
+    least, most = _limits(dtype)
     if not least <= low <= high <= most:
         raise BadValue(f"the range must rise, and lie within {least:g}..{most:g} for {dtype}")
     return low, high
+
+
+def _integer(text: str) -> float:
+    return syntax.whole_number(text, minimum=-(2**63))
 
 
 def _number(text: str) -> float:
     try:
         number = float(text)
     except ValueError:
-        return syntax.whole_number(text, -(2**63))
+        return _integer(text)  # such as 4K
     if not isfinite(number):
         raise BadValue(f"'{text}' is not a finite number")
     return number
 
 
-def _filled(text: str, lets: Mapping[str, Any]) -> str:
+def _evaluated(text: str, lets: Mapping[str, Any]) -> str:
     def value(node: ast.expr) -> Any:
         match node:
             case ast.Name(id=name) if name in lets:
@@ -136,7 +146,7 @@ def _filled(text: str, lets: Mapping[str, Any]) -> str:
         raise SyntaxError
 
     try:
-        found = value(ast.parse(text.strip()[:200], mode="eval").body)
+        result = value(ast.parse(text.strip()[:200], mode="eval").body)
     except (SyntaxError, ZeroDivisionError):
         raise BadValue("braces hold a --let name, or whole numbers joined by + - * //") from None
-    return by(found) if isinstance(found, tuple) else str(found)
+    return by(result) if isinstance(result, tuple) else str(result)

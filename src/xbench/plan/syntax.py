@@ -27,7 +27,8 @@ def parse(param: Param, text: str) -> list[Any]:
     """Every value that the text lists, in order and once each. The list must not be changed."""
     tight = re.sub(r"\s+", " ", text.lower().replace("×", "x"))
     if param.kind in ("count", "size", "shape"):
-        tight = re.sub(r" ?(\.\.|:|x) ?", r"\1", re.sub(r"(?<=\d) (?=[kmg]\b)", "", tight))
+        tight = re.sub(r"(?<=\d) (?=[kmg]\b)", "", tight)  # as in 64 K
+        tight = re.sub(r" ?(\.\.|:|x) ?", r"\1", tight)  # as in 3 .. 9 and 51 x 5
     values: list[Any] = []
     for item in dict.fromkeys(tight.replace(",", " ").split()):
         values += _item(param, item)
@@ -53,6 +54,7 @@ def _item(param: Param, item: str) -> Sequence[Any]:
     lengths = item.split("x")
     if len(lengths) > MOST_AXES:
         raise BadValue(f"'{item}' has more than {MOST_AXES} axes")
+    # For an empty length, as in '5x', the error quotes the whole item.
     return [tuple(whole_number(length or item, param.minimum) for length in lengths)]
 
 
@@ -67,9 +69,10 @@ def _unknown(param: Param, item: str, word: str) -> BadValue:
 
 
 def switch(text: str) -> bool:
-    if text.strip().lower() not in SWITCH:
+    word = text.strip().lower()
+    if word not in SWITCH:
         raise BadValue(f"'{text}' is neither on nor off")
-    return SWITCH[text.strip().lower()]
+    return SWITCH[word]
 
 
 def whole_number(text: str, minimum: int = 1) -> int:
@@ -90,17 +93,16 @@ def _range(item: str, minimum: int) -> Sequence[int]:
     if not first or not last or "x" in ends:
         raise BadValue(f"'{item}' is not a range, such as 3..31:2 or 16..256:x2")
     geometric = step.startswith("x")
-    start, stop = (
-        whole_number(first, max(minimum, 1) if geometric else minimum),
-        whole_number(last, 0),
-    )
+    start = whole_number(first, max(minimum, 1) if geometric else minimum)
+    stop = whole_number(last, 0)
     if stop < start:
         raise BadValue(f"the range runs backward; write {last}..{first}")
     if not geometric:
         stride = whole_number(step or "1")
         _refuse_if_many((stop - start) // stride + 1)
         return range(start, stop + 1, stride)
-    factor, numbers = whole_number(step[1:], 2), [start]
+    factor = whole_number(step[1:], 2)
+    numbers = [start]
     while numbers[-1] * factor <= stop:
         numbers.append(numbers[-1] * factor)
     return numbers

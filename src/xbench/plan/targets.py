@@ -20,18 +20,11 @@ from xbench.results.privacy import MASK, shown_value
 
 DEFAULT_BACKENDS = "torch,megengine"
 MOST_TARGETS = 64
+ENV = "env."  # the start of a setting that is an environment variable
 
 # Each backend's optional settings, or None where only its worker can tell.
 Catalogue = Mapping[str, Collection[str] | None]
-
-
-def _threads(text: str) -> int:
-    count, *more = options.thread_counts(text)
-    if more:
-        raise BadValue("a target has one thread count; --threads takes a list")
-    return count
-
-
+# The settings that are no backend's, each with its placeholder and its help.
 FREE_TEXT = {
     "label": ("TEXT", "The column's name."),
     "python": ("PATH", "The interpreter that has the framework."),
@@ -62,14 +55,13 @@ def plan_targets(
 ) -> list[Target]:
     """Each named target, for each value of --device, --threads and --layout."""
     named = parse_targets(default if chosen.backend is None else chosen.backend, catalogue)
-    named = _with_folders(named)
     flags: dict[str, list[Any]] = {
         "device": chosen.device,
         "threads": chosen.threads or [],
         "layout": chosen.layout or [],
     }
     targets = []
-    for position, target in enumerate(named):
+    for position, target in enumerate(_with_folders(named)):
         axes = {name: flags[name] for name in flags if flags[name] and name not in target.settings}
         for combination in product(*axes.values()):
             added = dict(zip(axes, combination, strict=True))
@@ -94,19 +86,21 @@ def split_targets(text: str) -> list[str]:
     return re.split(r"(?<!\\),", text)
 
 
-def parse_targets(text: str, catalogue: Catalogue, trusted: bool = True) -> list[Target]:
+def parse_targets(text: str, catalogue: Catalogue, *, trusted: bool = True) -> list[Target]:
     """An untrusted text, such as a suite's, may not make xbench run or install anything."""
     specs = [spec.strip().replace("\\,", ",") for spec in split_targets(text)]
-    if not any(specs):
+    specs = [spec for spec in specs if spec]
+    if not specs:
         raise UsageError(f"--backend '{text}' names no backend. {suggest('', catalogue)}")
     targets = []
-    for spec in filter(None, specs):
-        with naming("--backend", re.sub(r"(?i)(env\.[^=]*=).*", r"\1...", spec)):
-            targets.append(_parse_target(spec, catalogue, trusted))
+    for spec in specs:
+        without_secrets = re.sub(r"(?i)(env\.[^=]*=).*", r"\1...", spec)
+        with naming("--backend", without_secrets):
+            targets.append(_parse_target(spec, catalogue, trusted=trusted))
     return targets
 
 
-def _parse_target(spec: str, catalogue: Catalogue, trusted: bool) -> Target:
+def _parse_target(spec: str, catalogue: Catalogue, *, trusted: bool) -> Target:
     head, *pieces = re.split(r":(?=\s*[\w.-]+\s*=)", spec)
     name, pinned, version = (part.strip() for part in head.partition("=="))
     given = list(dict.fromkeys(map(_setting_and_value, pieces)))
@@ -115,53 +109,65 @@ def _parse_target(spec: str, catalogue: Catalogue, trusted: bool) -> Target:
     for setting, value in given:
         if setting != "with" and texts.setdefault(setting, value) != value:
             raise BadValue(f"{setting} is set twice")
-    env = {setting[4:]: texts[setting] for setting in texts if setting.startswith("env.")}
-    if not trusted and (name.endswith(".py") or pinned or env or requirements or "python" in texts):
+    label = texts.pop("label", None)
+    python = texts.pop("python", None)
+    env = {key.removeprefix(ENV): texts.pop(key) for key in list(texts) if key.startswith(ENV)}
+    is_file = name.endswith(".py")
+    if not trusted and (is_file or pinned or env or requirements or python is not None):
         raise BadValue(
             "a file, an interpreter, a version, a package or an environment variable can be named "
             "only with -b on the command line"
         )
-    backend = _file(name) if name.endswith(".py") else _name(name, catalogue)
+    backend = _file(name) if is_file else _name(name, catalogue)
+    is_plug_in = catalogue.get(backend) is None
     if pinned:
-        _check_version(backend, version, texts, catalogue)
-    if {"OMP_NUM_THREADS", "MKL_NUM_THREADS"} & set(env):
-        raise BadValue("xbench sets the count of threads itself; choose it with threads=N")
-    if "" in env or texts.get("label") == "":
+        _check_version(version)
+        if is_plug_in or python is not None:
+            raise BadValue("a version applies only to a built-in backend, without python=")
+    if "" in env or label == "":
         raise BadValue("a label or a variable's name cannot be empty")
-    if any(value.startswith(MASK) for value in env.values()):
-        raise BadValue("results do not hold this variable's value; put it in place of the mask")
+    _check_variables(env)
     settings = {
-        setting: _parse_setting(setting, value, catalogue.get(backend) is None)
-        for setting, value in texts.items()
-        if setting not in ("label", "python") and not setting.startswith("env.")
+        setting: _parse_setting(setting, text, is_plug_in=is_plug_in)
+        for setting, text in texts.items()
     }
     _refuse_lacking(backend, settings, catalogue)
-    stem = os.path.basename(backend).removesuffix(".py") + (f"=={version}" if pinned else "")
+    stem = os.path.basename(backend).removesuffix(".py") + pinned + version
     return Target(
         backend=backend,
-        label=texts.get("label") or ":".join([stem, *(_in_label(*each) for each in given)]),
+        label=label or ":".join([stem, *(_in_label(setting, text) for setting, text in given)]),
         version=version or None,
-        python=_interpreter(texts["python"]) if "python" in texts else None,
+        python=None if python is None else _interpreter(python),
         settings=settings,
         env=env,
-        labelled="label" in texts,
+        labelled=label is not None,
         requirements=requirements,
     )
 
 
+def _check_variables(env: dict[str, str]) -> None:
+    if {"OMP_NUM_THREADS", "MKL_NUM_THREADS"} & set(env):
+        raise BadValue("xbench sets the count of threads itself; choose it with threads=N")
+    if any(value.startswith(MASK) for value in env.values()):
+        raise BadValue("results do not hold this variable's value; put it in place of the mask")
+
+
 def _setting_and_value(piece: str) -> tuple[str, str]:
     setting, _, value = (part.strip() for part in piece.partition("="))
-    return f"env.{setting[4:]}" if setting.lower().startswith("env.") else setting.lower(), value
+    if setting.lower().startswith(ENV):  # a variable's name keeps its case
+        return ENV + setting[len(ENV) :], value
+    return setting.lower(), value
 
 
 def _in_label(setting: str, value: str) -> str:
-    shown = shown_value(setting[4:], value) if setting.startswith("env.") else value
+    shown = shown_value(setting.removeprefix(ENV), value) if setting.startswith(ENV) else value
     return f"{setting}={shown}"
 
 
 def _name(name: str, catalogue: Catalogue) -> str:
-    if name in catalogue or name.lower() in catalogue:
-        return name if name in catalogue else name.lower()
+    for spelling in (name, name.lower()):
+        if spelling in catalogue:
+            return spelling
     if ":" in name:
         raise BadValue("write each setting as :name=value, such as torch:compile=on")
     raise BadValue(f"no such backend. {suggest(name.lower(), catalogue)} A .py file also works.")
@@ -174,17 +180,15 @@ def _file(name: str) -> str:
     return path
 
 
-def _check_version(backend: str, version: str, texts: dict[str, str], known: Catalogue) -> None:
+def _check_version(version: str) -> None:
     try:
         # The pattern keeps it a plain folder name.
         Version(version if re.fullmatch(r"[0-9][0-9a-z.+]{0,40}", version) else "")
     except InvalidVersion:
         raise BadValue(f"'{version}' is not one version, such as 1.22.0") from None
-    if "python" in texts or known.get(backend) is None:
-        raise BadValue("a version applies only to a built-in backend, without python=")
 
 
-def _parse_setting(name: str, text: str, is_plug_in: bool) -> Any:
+def _parse_setting(name: str, text: str, *, is_plug_in: bool) -> Any:
     if name in SETTINGS:
         return _parse_value(SETTINGS[name], text)
     if is_plug_in:
@@ -196,7 +200,7 @@ def _parse_value(setting: Setting, text: str) -> Any:
     if setting.name == "device":
         return options.device(text)
     if setting.name == "threads":
-        return _threads(text)
+        return _thread_count(text)
     if isinstance(setting.default, bool):
         return syntax.switch(text)
     if isinstance(setting.default, int):
@@ -207,11 +211,20 @@ def _parse_value(setting: Setting, text: str) -> Any:
     return text
 
 
+def _thread_count(text: str) -> int:
+    count, *more = options.thread_counts(text)
+    if more:
+        raise BadValue("a target has one thread count; --threads takes a list")
+    return count
+
+
 def accepted(target: Target, declared: Mapping[str, Mapping[str, Any]]) -> Target:
     """The target with its own settings parsed, now that its worker has declared them."""
     settings = dict(target.settings)
     with naming("--backend", target.label):
-        for name in (name for name in settings if name not in SETTINGS):
+        for name in settings:
+            if name in SETTINGS:
+                continue
             if name not in declared:
                 known = dict.fromkeys([*SETTINGS, *declared, *FREE_TEXT])
                 raise BadValue(f"'{name}' is no setting. {suggest(name, known)}")
@@ -224,10 +237,10 @@ def accepted(target: Target, declared: Mapping[str, Mapping[str, Any]]) -> Targe
 def _interpreter(text: str) -> str:
     """Made absolute but not resolved: a venv's interpreter is a link out of the venv."""
     path = os.path.expanduser(text)
-    found = shutil.which(os.path.join(path, "bin", "python") if os.path.isdir(path) else path)
-    if not found:
+    program = shutil.which(os.path.join(path, "bin", "python") if os.path.isdir(path) else path)
+    if not program:
         raise BadValue(f"'{text}' is not a program; give a Python, such as .venv/bin/python")
-    return os.path.abspath(found)
+    return os.path.abspath(program)
 
 
 def lacking(settings: Mapping[str, Any], honoured: Collection[str]) -> str | None:
