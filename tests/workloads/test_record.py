@@ -103,7 +103,7 @@ def test_a_call_becomes_the_case_that_does_its_work(layer, data, expected):
     name, *values = expected.split()
     found = {f"{key}={value}" for key, value in described(source.sweeps[-1]).items()}
     assert found >= {f"operator={name}", *values}
-    assert source.listings[0].left_out == {}
+    assert source.listing.left_out == {}
 
 
 @pytest.mark.parametrize(
@@ -129,14 +129,14 @@ def test_a_call_becomes_the_case_that_does_its_work(layer, data, expected):
 )
 def test_other_work_is_left_out_and_counted(layer, data, kind):
     source = captured(Calling(layer), data)
-    assert (len(source.sweeps), source.listings[0].left_out) == (1, {kind: 1})
+    assert (len(source.sweeps), source.listing.left_out) == (1, {kind: 1})
 
 
 def test_views_are_no_layers():
     source = captured(
         Calling(lambda x: f.dropout(x.mT, training=False)[0].float().unbind()), TOKENS
     )
-    assert (len(source.sweeps), source.listings[0].left_out) == (1, {})
+    assert (len(source.sweeps), source.listing.left_out) == (1, {})
 
 
 def test_coverage_is_a_share_of_the_operators_time(monkeypatch):
@@ -145,7 +145,7 @@ def test_coverage_is_a_share_of_the_operators_time(monkeypatch):
         torch.allclose(x, x)  # it returns no tensor
 
     monkeypatch.setattr(record, "timed", lambda call: (1000, call()))
-    [listing] = captured(forward, TOKENS).listings
+    listing = captured(forward, TOKENS).listing
     assert listing.covered == pytest.approx(3 / 8)
     assert listing.left_out == {"cumsum": 4, "allclose": 1}
 
@@ -168,7 +168,7 @@ class Decoder(nn.Module):
 def test_a_cache_is_as_the_example_inputs_have_it(passed):
     source = captured(Decoder(), HEADS, *passed)
     assert [sweep.given["kv_length"] for sweep in source.sweeps] == [[5]]
-    assert (UNSTEADY in source.listings[0].notes) == (not passed)
+    assert (UNSTEADY in source.listing.notes) == (not passed)
 
 
 def test_batch_says_which_axis_it_set_and_dim_sets_another():
@@ -180,7 +180,7 @@ def test_batch_says_which_axis_it_set_and_dim_sets_another():
 
     batched = captured(forward, TOKENS.clone(), torch.ones(3), batch=7)
     assert shapes(batched) == [(7, 5, 8), (3,)]
-    assert "--dim tokens:1=" in batched.listings[0].notes[0]
+    assert "--dim tokens:1=" in batched.listing.notes[0]
     longer = captured(forward, TOKENS.clone(), torch.ones(3), dims={"tokens:1": 7})
     assert shapes(longer)[0] == (2, 7, 8)
 
@@ -210,7 +210,7 @@ def test_a_model_with_no_layer_to_time_is_sent_to_xbench_model():
 def test_channels_last_is_said():
     model = nn.Sequential(nn.Conv2d(4, 4, 3), nn.MaxPool2d(2))
     for order, is_said in ((torch.contiguous_format, False), (torch.channels_last, True)):
-        [listing] = captured(model, IMAGE.to(memory_format=order)).listings
+        listing = captured(model, IMAGE.to(memory_format=order)).listing
         assert any("--layout nhwc" in note for note in listing.notes) == is_said
 
 

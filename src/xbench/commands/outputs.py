@@ -33,7 +33,7 @@ def check(request: Request, targets: list[Target]) -> None:
     if not (outputs.keep or any(os.path.exists(path) for _, path in _written(outputs))):
         return
     for model in (path for path in read if path.lower().endswith(".onnx")):
-        from xbench.importers.onnx.whole import external_files  # onnx is slow to import
+        from xbench.importers.onnx.file import external_files  # onnx is slow to import
 
         refuse_to_replace(outputs, external_files(model, model))
     codes = [Path(path).read_text(errors="replace") for path in read if path.endswith(".py")]

@@ -18,7 +18,7 @@ from xbench.importers.models import check_dims
 from xbench.importers.sources import read_sources
 from xbench.plan.columns import GRAPH_RUNTIMES, Column, plain_columns
 from xbench.plan.expressions import expression_columns, expression_plan
-from xbench.plan.groups import make_plan, unused_options
+from xbench.plan.groups import plan_of_sweeps, unused_options
 from xbench.plan.models import ModelChoice, model_columns, model_plan
 from xbench.plan.request import Expressions, Models, Request, Sources
 from xbench.plan.sweeps import Source, Sweep
@@ -34,9 +34,11 @@ def job_of(request: Request, user: User) -> Job:
         additions.parse_requirement(requirement)
     match request.subject:
         case Sweep() as sweep:
-            job = _sweeps_job(request, Source([sweep]), list(sweep.given))
-        case Sources() as sources:
-            job = _sweeps_job(request, _read(request, sources, user), list(sources.overrides))
+            job = _sweeps_job(request, [sweep], list(sweep.given), [])
+        case Sources() as asked:
+            sources = _read(request, asked, user)
+            sweeps = [sweep for source in sources for sweep in source.sweeps]
+            job = _sweeps_job(request, sweeps, list(asked.overrides), sources)
         case Expressions() as expressions:
             job = _expressions_job(request, expressions)
         case Models() as models:
@@ -67,20 +69,27 @@ def _with_packages(
     ]
 
 
-def _sweeps_job(request: Request, source: Source, given: list[str]) -> Job:
-    options = request.options.over(source.options)
+def _sweeps_job(
+    request: Request, sweeps: list[Sweep], given: list[str], sources: list[Source]
+) -> Job:
+    """An operator's command has one sweep, and no source. A suite is the only source of its run."""
+    options = request.options.over(sources[0].options if sources else {})
+    listings = [source.listing for source in sources if source.listing]
     targets = plan_targets(options, catalogue())
     devices = {target.settings["device"] for target in targets}
     # With a CPU among the devices the defaults are a CPU's: a GPU's would take minutes.
-    plan = make_plan(source, options, cuda=not devices & {"cpu", "auto"})
+    plan = plan_of_sweeps(sweeps, listings, options.case_axis, cuda=not devices & {"cpu", "auto"})
     may_find_gpu = "auto" in devices and "cpu" not in devices and machine.may_have_gpu()
-    gpu_plan = make_plan(source, options, cuda=True) if may_find_gpu else plan
-    notices = [*source.notices, *unused_options(given, source, plan)]
+    gpu_plan = (
+        plan_of_sweeps(sweeps, listings, options.case_axis, cuda=True) if may_find_gpu else plan
+    )
+    notices = [notice for source in sources for notice in source.notices]
+    notices += unused_options(given, sweeps, plan)
     columns = _with_packages(plain_columns(targets), request.requirements)
     return Job(request, options, columns, plan, gpu_plan, notices)
 
 
-def _read(request: Request, sources: Sources, user: User) -> Source:
+def _read(request: Request, sources: Sources, user: User) -> list[Source]:
     options, targets = request.options, plan_targets(request.options, catalogue())
     outputs.check(request, targets)
     models = {name: model for name in sources.names if (model := find_model(name))}

@@ -1,64 +1,21 @@
-"""What the readers share: the layers that were read, and a count of those that were not."""
-
-from __future__ import annotations
+"""Collect the layers that a reader finds, and count those that it leaves out."""
 
 import re
 import shlex
 from collections import Counter, defaultdict
-from collections.abc import Iterable
-from contextlib import suppress
-from typing import Any, NamedTuple
+from collections.abc import Hashable, Iterable
 
 from xbench.errors import UsageError
-from xbench.ops import operator
-from xbench.ops.case import Case, Impossible
-from xbench.plan import syntax
-from xbench.plan.sweeps import ListedLayer, Source, Sweep, params_of, refuse_if_many
+from xbench.importers.layer_work import LayerWork, LeftOut
+from xbench.plan.sweeps import ListedLayer, Source, Sweep, refuse_if_many
 from xbench.results.document import Listing
 
-# What a layer has when its list gives no value, where that is not the command line's default.
-LIST_DEFAULTS = {"batch": "1", "rows": "1", "depth": "1", "stride": "1", "padding": "0"}
 MOST_NAMED = 5  # places in one notice
 MOST_LEFT_OUT = 0.2  # of the estimated work
 # The types of layer that sum products, and so take most of a network's time.
 PRODUCTS = re.compile(
     r"conv(?!ert)|matmul|gemm|^linear|^dense|^fc|product|attention|einsum|lstm|gru|rnn", re.I
 )
-
-
-class LeftOut(Exception):
-    """The layer is well formed, but no case does its work. The text says why, in a few words."""
-
-
-class LayerWork(NamedTuple):
-    """What one layer computes: an operator, and a value for some of its parameters."""
-
-    operator: str
-    given: dict[str, Any]
-    changes: tuple[str, ...] = ()  # how that differs from the layer as it was written
-
-    def with_values(self, given: dict[str, Any]) -> LayerWork:
-        return self._replace(given=self.given | given)
-
-    def changed(self, how: str, applies: bool) -> LayerWork:
-        return self._replace(changes=(*self.changes, how)) if applies else self
-
-    def sweep(self, layer: ListedLayer | None = None) -> Sweep:
-        """A list describes a network, so the command line's convenient defaults do not apply."""
-        params, unused = params_of(self.operator), set[str]()
-        with suppress(Impossible):  # the plan says why
-            unused = operator(self.operator).unused(set(self.given))
-        chosen = {}
-        for name, param in params.items():
-            if name in self.given:
-                chosen[name] = [self.given[name]]
-            elif name in LIST_DEFAULTS and name not in unused:
-                chosen[name] = syntax.parse(param, LIST_DEFAULTS[name])
-        return Sweep(self.operator, chosen, layer)
-
-    def case(self) -> Case:
-        """Raises Impossible."""
-        return operator(self.operator).resolve(next(self.sweep().combinations(cuda=False)))
 
 
 class LayerCollector:
@@ -68,9 +25,11 @@ class LayerCollector:
     gives none, each convolution or other product costs 1, and any other layer nothing.
     """
 
-    def __init__(self, name: str, merge: bool = False, is_model: bool = False) -> None:
-        self.name, self._merge, self._is_model = name, merge, is_model
-        self._sweeps: dict[object, Sweep] = {}
+    def __init__(self, name: str, *, merge: bool = False, is_model: bool = False) -> None:
+        self.name = name
+        self._merge = merge
+        self._is_model = is_model
+        self._sweeps: dict[Hashable, Sweep] = {}
         self._left_out: Counter[str] = Counter()
         self._changes: Counter[str] = Counter()
         self._left_out_lines: list[int] = []
@@ -84,21 +43,28 @@ class LayerCollector:
         if key not in self._sweeps:
             self._sweeps[key] = work.sweep(layer)
             refuse_if_many(len(self._sweeps), self.name)
-        elif known := self._sweeps[key].layer:
-            known.count += layer.count
+        elif earlier := self._sweeps[key].layer:
+            earlier.count += layer.count
         return self._sweeps[key]
 
     def leave_out(
-        self, kind: str, why: object = "", count: int = 1, line: int = 0, cost: float | None = None
+        self,
+        kind: str,
+        why: LeftOut | None = None,
+        count: int = 1,
+        line: int = 0,
+        cost: float | None = None,
     ) -> None:
-        title = f"{kind} ({why})" if str(why) else kind
+        title = f"{kind} ({why})" if why and why.args else kind
         self._left_out[title] += count
         self._left_out_cost[title] += _cost(cost, kind, count)
         if line:
             self._left_out_lines.append(line)
         refuse_if_many(len(self._left_out), self.name)
 
-    def source(self, notices: Iterable[str] = (), notes: Iterable[str] = ()) -> Source:
+    def source(
+        self, notices: Iterable[str] = (), notes: Iterable[str] = (), covered: float | None = None
+    ) -> Source:
         """Notices are said once, before the run. Notes stay with the total."""
         if not self._sweeps:
             message = [f"{self.name} has no layer that xbench can time."]
@@ -109,6 +75,7 @@ class LayerCollector:
         listing = Listing(
             self.name,
             dict(self._left_out.most_common()),
+            covered=covered,
             notes=list(notes),
             is_model=self._is_model,
             heavy_left_out=self._heavy(),
@@ -116,17 +83,20 @@ class LayerCollector:
         if self._changes:
             changes = [f"{how} ({count})" for how, count in self._changes.most_common()]
             listing.notes.append(f"Changed: {', '.join(changes)}.")
-        source = Source(list(self._sweeps.values()), notices=list(notices), listings=[listing])
+        source = Source(list(self._sweeps.values()), listing, list(notices))
         if self._left_out_lines:
-            source.notices.append(f"Lines with a layer left out: {some(self._left_out_lines)}.")
+            lines = first_few(self._left_out_lines)
+            source.notices.append(f"Lines with a layer left out: {lines}.")
         return source
 
     def _heavy(self) -> list[str]:
         """The costliest kinds of left-out layer. The other kinds add up to too little to matter."""
-        heavy, rest = [], 0.0
+        negligible = self._timed_cost * MOST_LEFT_OUT / (1 - MOST_LEFT_OUT)
+        heavy = []
+        total = 0.0
         for title, cost in sorted(self._left_out_cost.items(), key=lambda item: item[1]):
-            rest += cost
-            if rest > self._timed_cost * MOST_LEFT_OUT / (1 - MOST_LEFT_OUT):
+            total += cost
+            if total > negligible:
                 heavy.append(title)
         return heavy[::-1]
 
@@ -143,8 +113,9 @@ def tally(what: str, counts: Counter[str]) -> list[str]:
     return [f"{what}: {items}."] if counts else []
 
 
-def some(items: Iterable[object]) -> str:
+def first_few(items: Iterable[object]) -> str:
     """The first few distinct items, and a count of the rest."""
-    every = list(dict.fromkeys(map(str, items)))
-    named = ", ".join(every[:MOST_NAMED])
-    return f"{named} and {len(every) - MOST_NAMED} more" if len(every) > MOST_NAMED else named
+    distinct = list(dict.fromkeys(map(str, items)))
+    named = ", ".join(distinct[:MOST_NAMED])
+    more = len(distinct) - MOST_NAMED
+    return f"{named} and {more} more" if more > 0 else named

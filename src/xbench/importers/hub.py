@@ -11,6 +11,7 @@ from xbench.errors import UsageError
 from xbench.protocol.work import HubModel
 
 PREFIX = "hf:"
+# A revision stands after the repository, or after the path of an ONNX file.
 NAME = re.compile(
     r"(?P<repository>[\w.-]+(/[\w.-]+)?)(@(?P<early>[\w.-]+)(?=/.+\.onnx))?"
     r"(/(?P<file>.+\.onnx))?(@(?P<late>[\w./-]+))?",
@@ -21,11 +22,12 @@ WANTED = ["config.json", "preprocessor_config.json", "modules.json", "model*.saf
 
 
 def hub_model(name: str) -> HubModel:
-    """It downloads the files, unless they are in the hub's cache or `name` is a folder."""
-    folder, revision = os.path.expanduser(name.removeprefix(PREFIX)), ""
+    """Downloads the files, unless they are in the hub's cache or `name` is a folder."""
+    folder = os.path.expanduser(name.removeprefix(PREFIX))
+    revision = ""
     if not os.path.isdir(folder):
         folder, revision = _download(name, WANTED)
-    config = _read(name, Path(folder, "config.json"))
+    config = _read_json(name, Path(folder, "config.json"))
     _refuse_code_and_pickles(name, Path(folder), config)
     packages = ["timm"] if "pretrained_cfg" in config else ["transformers"]
     if config.get("use_timm_backbone", bool(config.get("backbone"))):
@@ -39,26 +41,27 @@ def files_of(model: HubModel) -> list[str]:
 
 
 def onnx_file(name: str) -> tuple[str, str]:
-    """The path of a repository's ONNX file, with its external weights beside it; its revision."""
-    from xbench.importers.onnx.whole import external_files  # onnx is slow to import
+    """Downloads an ONNX file and its external weights. Returns its path and its revision."""
+    from xbench.importers.onnx.file import external_files  # onnx is slow to import
 
     file = _parsed(name)["file"]
     folder, revision = _download(name, [file])
-    if not os.path.isfile(path := os.path.join(folder, file)):
+    path = os.path.join(folder, file)
+    if not os.path.isfile(path):
         raise UsageError(f"{name}: the repository has no file {file}")
-    if weights := [os.path.relpath(each, folder) for each in external_files(path, name)]:
+    if weights := [os.path.relpath(data, folder) for data in external_files(path, name)]:
         _download(name, weights, revision)
     return path, revision
 
 
 def is_onnx(name: str) -> bool:
-    found = NAME.fullmatch(name.removeprefix(PREFIX))
-    return bool(found and found["file"])
+    match = NAME.fullmatch(name.removeprefix(PREFIX))
+    return bool(match and match["file"])
 
 
 def _parsed(name: str) -> re.Match[str]:
-    if found := NAME.fullmatch(name.removeprefix(PREFIX)):
-        return found
+    if match := NAME.fullmatch(name.removeprefix(PREFIX)):
+        return match
     raise UsageError(
         f"{name} is no folder. For the hub, write hf:OWNER/NAME[@REVISION] or "
         "hf:OWNER/NAME/PATH.onnx"
@@ -83,7 +86,7 @@ def _download(name: str, patterns: list[str], revision: str | None = None) -> tu
         folder = snapshot_download(
             parts["repository"], revision=revision, allow_patterns=patterns, tqdm_class=Progress
         )
-    except Exception as error:  # those of its HTTP library share no base with its own
+    except Exception as error:  # the hub's errors and its HTTP library's share no narrower base
         raise UsageError(f"{name}: {_cause(error)}") from None
     return str(folder), os.path.basename(folder)
 
@@ -107,19 +110,19 @@ def _cause(error: BaseException) -> str:
     )
 
 
-def _read(name: str, path: Path) -> dict[str, Any]:
+def _read_json(name: str, path: Path) -> dict[str, Any]:
     try:
-        found = json.loads(path.read_bytes())
+        content = json.loads(path.read_bytes())
     except FileNotFoundError:
         raise UsageError(
             f"{name} has no {path.name}, so it is no transformers or timm model. "
             "For an ONNX file in it, add the file's path"
         ) from None
     except (OSError, ValueError, RecursionError):
-        found = None
-    if not isinstance(found, dict):
+        content = None
+    if not isinstance(content, dict):
         raise UsageError(f"{name}: its {path.name} is damaged; download or save the model again")
-    return found
+    return content
 
 
 def _refuse_code_and_pickles(name: str, folder: Path, config: dict[str, Any]) -> None:
@@ -129,7 +132,7 @@ def _refuse_code_and_pickles(name: str, folder: Path, config: dict[str, Any]) ->
             raise UsageError(f"{name} needs a kernel from the hub, and xbench runs no such code")
     files = [config.get("transformers_weights", "model.safetensors")]
     if (index := folder / "model.safetensors.index.json").exists():
-        shards = _read(name, index).get("weight_map")
+        shards = _read_json(name, index).get("weight_map")
         files = list(shards.values()) if isinstance(shards, dict) else [None]
     if not all(str(file).endswith(".safetensors") and (folder / file).is_file() for file in files):
         raise UsageError(
@@ -139,7 +142,7 @@ def _refuse_code_and_pickles(name: str, folder: Path, config: dict[str, Any]) ->
 
 
 def _settings(config: dict[str, Any]) -> Iterator[tuple[str, Any]]:
-    """Those of its parts too."""
+    """Every key and value, including those of nested configs, such as a backbone's."""
     for key, value in config.items():
         yield key, value
         if isinstance(value, dict):

@@ -9,8 +9,7 @@ from xbench.errors import UsageError
 from xbench.importers import hub
 from xbench.protocol.work import PythonModel, TorchModel
 
-# Its groups are an ONNX file, or else a Python file and the function in it.
-MODEL = re.compile(r"(.*\.onnx)|(.*\.py)(?::(.*))?", re.I | re.S)
+MODEL_FILE = re.compile(r"(?P<onnx>.*\.onnx)|(?P<python>.*\.py)(:(?P<function>.*))?", re.I | re.S)
 PICKLED = {
     ".pt2": "torch.export.load({!r}).module()",
     **dict.fromkeys((".pt", ".pkl"), "torch.load({!r}, weights_only=False)"),
@@ -40,8 +39,8 @@ NamedModel = TorchModel | OnnxModel
 
 def file_of(name: str) -> str:
     """A rerun command writes the home folder as ~, and quotes it, so no shell expands that."""
-    model = MODEL.fullmatch(name)
-    path = model[1] or model[2] if model else name
+    match = MODEL_FILE.fullmatch(name)
+    path = match["python"] if match and match["python"] else name  # without its function
     return path if os.path.lexists(path) else os.path.expanduser(path)
 
 
@@ -54,10 +53,11 @@ def find_model(name: str) -> NamedModel | None:
         return hub.hub_model(name)
     if (suffix := os.path.splitext(path)[1].lower()) in PICKLED:
         raise UsageError(HOW_TO_LOAD.format(name=name, load=PICKLED[suffix].format(path)))
-    if not (found := MODEL.fullmatch(name)):
+    if not (match := MODEL_FILE.fullmatch(name)):
         return None
     if not os.path.isfile(path):
         raise UsageError(f"there is no file {path}")
-    if found[1]:
+    if match["onnx"]:
         return OnnxModel(name, os.path.abspath(path))
-    return PythonModel(name, os.path.abspath(path), found[3] or "build", tuple(declared_in(path)))
+    function = match["function"] or "build"
+    return PythonModel(name, os.path.abspath(path), function, tuple(declared_in(path)))

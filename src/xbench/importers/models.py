@@ -1,11 +1,12 @@
 """A torch or ONNX model as a layer list, at each size that --batch and --dim ask for."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from xbench.errors import UsageError, suggest
-from xbench.importers.collector import LayerCollector, LeftOut
+from xbench.importers.collector import LayerCollector
+from xbench.importers.layer_work import LeftOut
 from xbench.importers.model_names import NamedModel, OnnxModel
 from xbench.importers.torch_calls import work_of
 from xbench.plan.request import Sizes
@@ -30,54 +31,60 @@ def check_dims(dims: Iterable[str], free: list[str], shown: str) -> None:
 
 def read_model(model: NamedModel, sizes: Sizes, record: Recorder) -> Source:
     """Once for each size, as only the model knows how its layers follow its inputs."""
-    swept = [axis for axis, own in {"batch": sizes.batches, **sizes.dims}.items() if len(own) > 1]
+    axes = {"batch": sizes.batches, **sizes.dims}
+    swept = [axis for axis, values in axes.items() if len(values) > 1]
     sources = []
     for batch, dims in sizes.combinations():
         if isinstance(model, OnnxModel):
             from xbench.importers.onnx.reader import read_onnx  # onnx is slow to import
 
-            sources.append(read_onnx(model.path, model.name, batch, dims))
+            source = read_onnx(model.path, model.name, batch, dims)
         else:
             built, recording = record(model, ModelRow(batch=batch, dims=tuple(dims.items())))
-            sources.append(read_recording(built, recording, model.name))
-        for sweep in sources[-1].sweeps:
-            sweep.fixed = {axis: dims.get(axis, batch) for axis in swept}
-    listings = [source.listings[0] for source in sources]
-    least = min(listings, key=lambda listing: (listing.covered or 0, not listing.heavy_left_out))
+            source = read_recording(built, recording, model.name)
+        for sweep in source.sweeps:
+            sweep.variant = {axis: dims.get(axis, batch) for axis in swept}
+        sources.append(source)
+    least_covered = min(
+        (source.listing for source in sources if source.listing),
+        key=lambda listing: (listing.covered or 0, not listing.heavy_left_out),
+    )
     sweeps = [sweep for source in sources for sweep in source.sweeps]
-    return replace(sources[0], sweeps=sweeps, listings=[least])
+    return replace(sources[0], sweeps=sweeps, listing=least_covered)
 
 
 def read_recording(built: Built, recording: Recording, name: str) -> Source:
     """A torch model's calls as layers, with their share of the time of all its operators."""
-    layers, covered = LayerCollector(name, merge=True, is_model=True), 0.0
-    lacking: dict[str, float] = defaultdict(float)
-    channels_last: Counter[bool] = Counter()
+    layers = LayerCollector(name, merge=True, is_model=True)
+    covered = 0.0
+    left_out_shares: dict[str, float] = defaultdict(float)
+    on_images = channels_last = 0
     total_ns = max(1, sum(recorded.ns for recorded in recording.calls))
     for recorded in recording.calls:
         call = recorded.call
         share = recorded.ns / total_ns
         title = recorded.module or call.op
         try:
-            found = work_of(call)
+            work = work_of(call)
         except LeftOut as why:
             layers.leave_out(call.op, why, cost=0)  # the measured share says more
-            lacking[call.op] += share
+            left_out_shares[call.op] += share
             continue
-        layers.add(found, ListedLayer(title, 1, f"{name}, layer '{title}'"))
+        layers.add(work, ListedLayer(title, 1, f"{name}, layer '{title}'"))
         covered += share
-        if "resolution" in found.given:
-            channels_last[any(tensor.channels_last for tensor in call.inputs)] += 1
+        if "resolution" in work.given:
+            on_images += 1
+            if any(tensor.channels_last for tensor in call.inputs):
+                channels_last += 1
     notes = [] if recording.is_steady else [UNSTEADY]
     notes += built.warnings
-    if channels_last[True]:
+    if channels_last:
         notes.append(
-            f"{channels_last[True]} of its {channels_last.total()} convolutions and pools ran "
+            f"{channels_last} of its {on_images} convolutions and pools ran "
             "channels-last; --layout nhwc times them so."
         )
-    ranked = sorted(lacking.items(), key=lambda item: -item[1])
+    ranked = sorted(left_out_shares.items(), key=lambda item: -item[1])
     if large := [f"{op} {share:.0%}" for op, share in ranked if share > WORTH_NAMING]:
         notes.append(f"The largest shares of its time that are left out: {', '.join(large[:3])}.")
-    source = layers.source(notes=notes)
-    source.dims, source.listings[0].covered = built.axes, min(covered, 1.0)
-    return source
+    source = layers.source(notes=notes, covered=min(covered, 1.0))
+    return replace(source, free_axes=built.axes)

@@ -28,14 +28,26 @@ FORMATS = (
     "xbench reads a layer list in CSV, a benchdnn input file, a oneDNN log, a suite in TOML, "
     "an ONNX model named *.onnx, and a torch model that a *.py file builds"
 )
-UNREAD = (".xlsx", ".xls", ".ods", ".pb", ".tflite", ".h5", ".keras", ".gguf", ".gz", ".zip")
+UNREAD_SUFFIXES = (
+    ".xlsx",
+    ".xls",
+    ".ods",
+    ".pb",
+    ".tflite",
+    ".h5",
+    ".keras",
+    ".gguf",
+    ".gz",
+    ".zip",
+)
+JSON_OR_XML = re.compile(r'\s*(\{\s*"|\[\s*\{|<[?!a-z])')
 
 
 def describe_built_in(name: str) -> str:
     """A suite's description, or the title above a list's header."""
     text = BUILT_IN[name].read_text(encoding="utf-8")
     if BUILT_IN[name].suffix == ".toml":
-        return read_suite(text, name, {}).title
+        return read_suite(text, name, {}).description
     return text.partition("\n")[0].lstrip("# ")
 
 
@@ -45,38 +57,43 @@ def path_of(name: str) -> str:
 
 def read_sources(
     asked: Sources, models: Mapping[str, NamedModel], catalogue: Catalogue, record: Recorder
-) -> Source:
-    """`models` has those of the names that are models. Several sources are designs to compare."""
-    names, shown = asked.names, " or ".join(asked.names)
-    for name in names:
+) -> list[Source]:
+    """One suite, or the designs to compare, with the command line's overrides.
+
+    `models` has those of the names that are models.
+    """
+    for name in asked.names:
         if name not in ("-", *models) and not os.path.exists(path_of(name)):
             raise UsageError(f"'{name}' is no file and no suite. {suggest(name.lower(), BUILT_IN)}")
     sources: list[Source] = []
-    for name in names:
+    for name in asked.names:
         if name in models:
             sources.append(read_model(models[name], asked.sizes, record))
         else:
-            sources += _read_file(
-                path_of(name), "standard input" if name == "-" else name, catalogue
-            )
-        if name.lower() in BUILT_IN:
+            shown = "standard input" if name == "-" else name
+            sources += _read_file(path_of(name), shown, catalogue)
+        if name.lower() in BUILT_IN:  # nobody needs to be told how its columns were read
             sources[-1].notices = []
-        if len(names) > 1 and not sources[-1].listings:
+        if len(asked.names) > 1 and not sources[-1].listing:
             raise UsageError(f"{name} is a suite, which has no total to compare; run it alone")
-    check_dims(asked.sizes.dims, [dim for source in sources for dim in source.dims], shown)
-    overrides.apply(asked.overrides, sources, shown)
-    return _joined(sources) if sources[0].listings else sources[0]
+    names = " or ".join(asked.names)
+    check_dims(asked.sizes.dims, [axis for source in sources for axis in source.free_axes], names)
+    overrides.apply(asked.overrides, sources, names)
+    _name_designs(sources)
+    return sources
 
 
 def _read_file(path: str, name: str, catalogue: Catalogue) -> list[Source]:
     """Tells what a file is by its content, and hands it to its reader."""
-    suffix, text = Path(path).suffix.lower(), next(blocks := text_blocks(path, name))
+    suffix = Path(path).suffix.lower()
+    blocks = text_blocks(path, name)
+    text = next(blocks)
     if re.match(r'\s*\{\s*"format"\s*:\s*"xbench-results"', text):
         command = f"xbench show {shlex.quote(path)}"
         raise UsageError(f"{name} holds saved results. See them with: {command}")
     if log.is_log(text) and suffix != ".toml":
         return [log.read_log(chain([text], blocks), name)]
-    if "\0" in text or suffix in UNREAD or re.match(r'\s*(\{\s*"|\[\s*\{|<[?!a-z])', text):
+    if "\0" in text or suffix in UNREAD_SUFFIXES or JSON_OR_XML.match(text):
         raise UsageError(f"{name} is in a format that xbench does not read. {FORMATS}")
     if next(blocks, None) is not None:
         raise UsageError(f"{name} is over 10 MB, the most for a suite or a list; split or trim it")
@@ -92,16 +109,17 @@ def _read_file(path: str, name: str, catalogue: Catalogue) -> list[Source]:
     )
 
 
-def _joined(sources: list[Source]) -> Source:
-    """Each layer learns which list it is of. A list that is given twice gets a number."""
-    joined = Source([])
+def _name_designs(sources: list[Source]) -> None:
+    """Gives each list a name of its own, and puts that on its layers and its notices."""
+    names = set()
     for number, source in enumerate(sources, 1):
-        [listing] = source.listings
-        if any(listing.name == other.name for other in joined.listings):
+        if not (listing := source.listing):
+            continue
+        if listing.name in names:
             listing.name += f"#{number}"
-        for layer in filter(None, (sweep.layer for sweep in source.sweeps)):
-            layer.listing = listing.name
-        joined.listings.append(listing)
-        joined.notices += [f"{listing.name}: {x}" if sources[1:] else x for x in source.notices]
-        joined.sweeps += source.sweeps
-    return joined
+        names.add(listing.name)
+        for sweep in source.sweeps:
+            if sweep.layer:
+                sweep.layer.listing = listing.name
+        if len(sources) > 1:
+            source.notices = [f"{listing.name}: {notice}" for notice in source.notices]

@@ -24,9 +24,10 @@ def text_blocks(path: str, name: str) -> Iterator[str]:
         raise UsageError("cannot read standard input: it is closed")
     try:
         with nullcontext(sys.stdin.buffer) if path == "-" else open(path, "rb") as file:
-            first, block = file.read(MOST_BYTES), file.read(BLOCK)
-            found = from_bytes(first, cp_isolation=ENCODINGS, preemptive_behaviour=False).best()
-            characters = codecs.getincrementaldecoder(found.encoding if found else "utf_8")
+            first = file.read(MOST_BYTES)
+            block = file.read(BLOCK)
+            guess = from_bytes(first, cp_isolation=ENCODINGS, preemptive_behaviour=False).best()
+            characters = codecs.getincrementaldecoder(guess.encoding if guess else "utf_8")
             decoder = io.IncrementalNewlineDecoder(characters("replace"), translate=True)
             yield MARKS.sub("", decoder.decode(first, final=not block).rstrip("\0\x1a"))
             while block:

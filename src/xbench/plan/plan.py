@@ -18,7 +18,7 @@ class PlannedLayer:
 
     name: str
     count: int
-    group: int
+    group: int  # a position in Plan.groups
     variant: str  # with an option such as --dtype a,b, each value has its own total
     listing: str = field(default="", repr=False)  # the plan's digest has no names of files
     swept: dict[str, Any] = field(default_factory=dict, repr=False)  # the values in `variant`
@@ -36,7 +36,7 @@ class Plan:
         return (row for group in self.groups for row in group if isinstance(row, Case))
 
     def digest(self) -> str:
-        """It tells whether two files are of the same cases."""
+        """Equal for two plans of the same cases. Saved runs hold it, so it must never change."""
 
         def params(row: Row) -> list[tuple[str, Any]]:
             return sorted((row.params if isinstance(row, Case) else row.written()).items())
@@ -47,4 +47,5 @@ class Plan:
 
     def share(self, shard: tuple[int, int]) -> dict[int, Group]:
         """Every n-th group, by its number, so that slow neighbours go to different shards."""
-        return dict(list(enumerate(self.groups))[shard[0] - 1 :: shard[1]])
+        first, step = shard
+        return {number: self.groups[number] for number in range(first - 1, len(self.groups), step)}

@@ -31,9 +31,42 @@ TEXT_OR_COMMENT = re.compile(
 
 
 def read_suite(text: str, name: str, catalogue: Catalogue) -> Source:
+    document = _document(text, name)
+    description = _shown(document.pop("description", ""))
+    tables = document.pop("sweep", None)
+    shared = _texts(document, name, ["sweep", "description", "version", *every_param()])
+    if not (tables and isinstance(tables, list) and all(isinstance(t, dict) for t in tables)):
+        raise UsageError(f"{name} has no sweeps; start each with a line that reads [[sweep]]")
+    sweeps = []
+    options: dict[str, str] = {}
+    least_cases = 0
+    for number, table in enumerate(tables, 1):
+        place = f"{name}, sweep {number}"
+        in_table = _texts(_with_standard_keys(table, place), place, list(every_param()))
+        texts = shared | in_table
+        sweep = _sweep(texts, in_table, place)
+        sweeps.append(sweep)
+        least_cases += max(map(len, (sweep.tags, *sweep.given.values())))
+        refuse_if_many(least_cases, name)  # before the lists of many sweeps fill the memory
+        if number == 1:
+            options = {option: texts[option] for option in SUITE_OPTIONS if option in texts}
+        if differing := [x for x in SUITE_OPTIONS if texts.get(x) != options.get(x)]:
+            raise UsageError(
+                f"{place}, key '{min(differing)}': it holds for the whole run, so every sweep must "
+                "agree; set it once, above the first [[sweep]]"
+            )
+    taken = {"pass", *(param for sweep in sweeps for param in params_of(sweep.operator))}
+    if unused := [param for param in shared if param in every_param() and param not in taken]:
+        raise UsageError(f"{name}, key '{unused[0]}': no sweep's operator has it; remove it")
+    _check_options(options, name, catalogue)
+    return Source(sweeps, description=description, options=options)
+
+
+def _document(text: str, name: str) -> dict[str, Any]:
+    """The parsed file, without its version."""
     _check_limits(text, name)
     try:
-        document = _keyed(tomllib.loads(text), name)
+        document = _with_standard_keys(tomllib.loads(text), name)
     except (ValueError, RecursionError) as error:
         raise UsageError(f"{name} is not valid TOML: {error}") from None
     version = _shown(document.pop("version", FORMAT))
@@ -42,38 +75,12 @@ def read_suite(text: str, name: str, catalogue: Catalogue) -> Source:
             f"{name}, key 'version' = {version}: this xbench reads version {FORMAT}. "
             "Correct the key, or upgrade xbench"
         )
-    title = _shown(document.pop("description", ""))
-    tables = document.pop("sweep", None)
-    shared = _texts(document, name, ["sweep", "description", "version", *every_param()])
-    if not isinstance(tables, list) or not tables or not all(isinstance(t, dict) for t in tables):
-        raise UsageError(f"{name} has no sweeps; start each with a line that reads [[sweep]]")
-    options: dict[str, str] = {}
-    sweeps, listed = [], 0
-    for number, table in enumerate(tables, 1):
-        place = f"{name}, sweep {number}"
-        own = _texts(_keyed(table, place), place, list(every_param()))
-        texts = shared | own
-        sweeps.append(_sweep(texts, own, place))
-        listed += max(map(len, (sweeps[-1].tags, *sweeps[-1].given.values())))
-        refuse_if_many(listed, name)  # before the lists of many sweeps fill the memory
-        chosen = {option: texts[option] for option in SUITE_OPTIONS if option in texts}
-        if number > 1 and chosen != options:
-            differing = min(x for x in SUITE_OPTIONS if chosen.get(x) != options.get(x))
-            raise UsageError(
-                f"{place}, key '{differing}': it holds for the whole run, so every sweep must "
-                "agree; set it once, above the first [[sweep]]"
-            )
-        options = chosen
-    taken = {"pass", *(param for sweep in sweeps for param in params_of(sweep.operator))}
-    if unused := [param for param in shared if param in every_param() and param not in taken]:
-        raise UsageError(f"{name}, key '{unused[0]}': no sweep's operator has it; remove it")
-    _check_options(options, name, catalogue)
-    return Source(sweeps, title, options)
+    return document
 
 
 def _check_limits(text: str, name: str) -> None:
     """Before parsing: tomllib's time and memory grow with the square of a dotted key's parts."""
-    bare = TEXT_OR_COMMENT.sub(lambda found: "\n" * found[0].count("\n"), text)
+    bare = TEXT_OR_COMMENT.sub(lambda match: "\n" * match[0].count("\n"), text)
     if dotted := re.search(rf"\.(?:[^.,=\n]*\.){{{MOST_KEY_PARTS - 1}}}", bare):
         line = bare.count("\n", 0, dotted.start()) + 1
         raise UsageError(
@@ -88,8 +95,7 @@ def _shown(value: object) -> str:
     return reprlib.repr(value) if isinstance(value, dict | list) else str(value)
 
 
-def _keyed(table: dict[str, Any], place: str) -> dict[str, Any]:
-    """The table with each key in its standard spelling."""
+def _with_standard_keys(table: dict[str, Any], place: str) -> dict[str, Any]:
     keyed = {}
     for name, value in table.items():
         if key(name) in keyed:
@@ -98,8 +104,10 @@ def _keyed(table: dict[str, Any], place: str) -> dict[str, Any]:
     return keyed
 
 
-def _texts(table: dict[str, Any], place: str, also: list[str]) -> dict[str, str]:
-    texts, known = {}, ["operator", "tag", *also, *SUITE_OPTIONS]
+def _texts(table: dict[str, Any], place: str, more_keys: list[str]) -> dict[str, str]:
+    """Each value as it would be typed on the command line."""
+    known = ["operator", "tag", *more_keys, *SUITE_OPTIONS]
+    texts = {}
     for name, value in table.items():
         if name in COMMAND_LINE_ONLY:
             raise UsageError(f"{place}, key '{name}': give this option on the command line")
@@ -117,20 +125,22 @@ def _unknown_key(place: str, name: str, known: list[str]) -> UsageError:
     return UsageError(f"{place}: unknown key '{name}'. {suggest(name, spelt)}")
 
 
-def _sweep(texts: dict[str, str], own: dict[str, str], place: str) -> Sweep:
+def _sweep(texts: dict[str, str], in_table: dict[str, str], place: str) -> Sweep:
+    """`texts` includes the keys above the first sweep, which this operator need not have."""
     if "operator" not in texts:
         raise UsageError(f"{place}: the key 'operator' is missing. {suggest('', OPERATORS)}")
+    name = texts["operator"].strip().lower()
     with naming(f"{place}, key 'operator' =", texts["operator"]):
-        if (name := texts["operator"].strip().lower()) not in OPERATORS:
+        if name not in OPERATORS:
             raise BadValue(f"'{name}' is unknown. {suggest(name, OPERATORS)} {OTHER_WORK}")
     known = ["operator", "tag", *params_of(name), "pass", *SUITE_OPTIONS]
-    for option in own:
+    for option in in_table:
         if option not in known:
             raise _unknown_key(f"{place} ({name})", option, known)
     tags = tuple(texts.get("tag", "").lower().replace(",", " ").split())
     sweep = Sweep(name, parse_given(name, texts, place), tags=tags)
     try:
-        sweep.axes(cuda=False)
+        sweep.axes(cuda=False)  # it refuses keys that exclude each other
     except UsageError as error:
         raise UsageError(f"{place}: {error}") from None
     return sweep

@@ -16,6 +16,9 @@ from xbench.plan import syntax
 from xbench.plan.options import naming
 from xbench.results.document import Listing
 
+Shape = tuple[int, ...]
+Values = dict[str, Any]  # one value for each parameter, by its name
+
 
 @dataclass
 class ListedLayer:
@@ -33,9 +36,10 @@ class Sweep:
     given: dict[str, list[Any]]
     layer: ListedLayer | None = None
     tags: tuple[str, ...] = ()
-    fixed: dict[str, Any] = field(default_factory=dict)  # options that a reader already applied
+    # The value of each swept option that is already part of its sizes, as a model's --batch is.
+    variant: Values = field(default_factory=dict)
     original: Sweep | None = None  # as its source wrote it, before the command line's overrides
-    overrides: tuple[str, ...] = ()
+    overrides: tuple[str, ...] = ()  # the parameters that differ from the original
 
     def overridden(self, given: Mapping[str, list[Any]]) -> Sweep:
         if not given:
@@ -47,7 +51,7 @@ class Sweep:
             overrides=(*self.overrides, *given),
         )
 
-    def axes(self, cuda: bool) -> dict[str, list[Any]]:
+    def axes(self, *, cuda: bool) -> dict[str, list[Any]]:
         """Every parameter's values: those given, else the default."""
         definition = operator(self.operator)
         try:
@@ -65,28 +69,29 @@ class Sweep:
             axes[param.name] = values
         return axes
 
-    def size(self, cuda: bool) -> int:
-        return prod(map(len, self.axes(cuda).values()))
+    def size(self, *, cuda: bool) -> int:
+        return prod(map(len, self.axes(cuda=cuda).values()))
 
-    def combinations(self, cuda: bool) -> Iterator[dict[str, Any]]:
-        axes = self.axes(cuda)
+    def combinations(self, *, cuda: bool) -> Iterator[Values]:
+        axes = self.axes(cuda=cuda)
         return (dict(zip(axes, chosen, strict=True)) for chosen in product(*axes.values()))
 
     @property
     def prefix(self) -> str:
+        """How an error about it begins."""
         return f"{self.layer.place}: " if self.layer else ""
 
 
 @dataclass
 class Source:
-    """A command's sweeps, whether from its flags, a suite or a layer list."""
+    """One SOURCE of `xbench run`: a suite, a layer list or a model, as sweeps."""
 
     sweeps: list[Sweep]
-    title: str = ""
-    options: dict[str, str] = field(default_factory=dict)  # a suite's timing options
+    listing: Listing | None = None  # a suite has none
     notices: list[str] = field(default_factory=list)
-    listings: list[Listing] = field(default_factory=list)  # several are designs to compare
-    dims: list[str] = field(default_factory=list)  # the names that a model gives --dim
+    description: str = ""  # of a suite
+    options: dict[str, str] = field(default_factory=dict)  # a suite's timing options
+    free_axes: list[str] = field(default_factory=list)  # the names that a model gives --dim
 
 
 @cache
@@ -109,7 +114,8 @@ def every_param() -> dict[str, Param]:
 
 def parse_given(name: str, texts: Mapping[str, str], place: str = "") -> dict[str, list[Any]]:
     """The values of those texts that are the operator's parameters."""
-    params, given = params_of(name), {}
+    params = params_of(name)
+    given = {}
     for key, text in texts.items():
         with naming(f"{place}, key '{key}' =" if place else flag(key), text):
             if key in params:
@@ -120,8 +126,10 @@ def parse_given(name: str, texts: Mapping[str, str], place: str = "") -> dict[st
 
 
 def refuse_if_many(count: int, name: str) -> None:
-    if count > (most := syntax.MOST_CASES):
-        raise UsageError(f"{name} lists over {most:,} cases, which is the most; split it")
+    if count > syntax.MOST_CASES:
+        raise UsageError(
+            f"{name} lists over {syntax.MOST_CASES:,} cases, which is the most; split it"
+        )
 
 
 def variant_title(swept: Mapping[str, Any]) -> str:

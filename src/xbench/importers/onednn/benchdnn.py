@@ -5,7 +5,8 @@ from itertools import product
 from math import inf, prod
 
 from xbench.errors import UsageError
-from xbench.importers.collector import LayerCollector, LayerWork, LeftOut, some
+from xbench.importers.collector import LayerCollector, first_few
+from xbench.importers.layer_work import LayerWork, LeftOut
 from xbench.importers.onednn.descriptors import (
     DESCRIPTOR,
     DRIVERS,
@@ -16,7 +17,8 @@ from xbench.importers.onednn.descriptors import (
 from xbench.plan.sweeps import ListedLayer, Source, refuse_if_many
 
 WORD = re.compile(r'#.*|(?:"[^"]*"|[^\s#"])+|"')
-LABEL = re.compile(r'(?:[nN]"?([^"]*?)(?:\*([1-9][0-9]{0,8}))?"?)?')
+# What may follow a descriptor: n"NAME*COUNT".
+LABEL = re.compile(r'(?:[nN]"?(?P<name>[^"]*?)(?:\*(?P<count>[1-9][0-9]{0,8}))?"?)?')
 FOLLOWED = ("mb", "dt", "dir", "alg", "bia-dt", "stag", "wtag")
 # These choose how benchdnn runs, checks or stores a problem. The work stays the same.
 HARMLESS = re.compile(
@@ -24,13 +26,14 @@ HARMLESS = re.compile(
     r"|canonical|mem.*|fast-ref.*|cold-cache|runtime-.*|bia-mask|ctx-.*|cpu-isa-hints|summary"
     r"|repeats-per-prb|attr-(scratchpad|deterministic|same-pd-check)"
 )
-NEUTRAL = ("", "strict", "::")
+NEUTRAL = {"", "strict", "::"}  # the values at which any other option does nothing
 GUESSED = "Descriptors without 'oc' are read as pooling; --alg in the file chooses which."
 
 
 def is_benchdnn(text: str) -> bool:
     start = text[:100_000]
-    if re.search(r"^[^#\n=]*[,;\t|][0-9]+[,;\t|]", start, re.M):  # a table that names its rows so
+    # A table may have descriptors as the names of its rows.
+    if re.search(r"^[^#\n=]*[,;\t|][0-9]+[,;\t|]", start, re.M):
         return False
     first_words = re.findall(r"(?m)^[^\S\n]*(\S+)", start)
     return any(DESCRIPTOR.match(word) or re.match(r"--[a-zA-Z]", word) for word in first_words)
@@ -38,7 +41,7 @@ def is_benchdnn(text: str) -> bool:
 
 def read_benchdnn(text: str, name: str) -> Source:
     lines = text.split("\n")
-    refuse_if_many(sum(bool(line.partition("#")[0].strip()) for line in lines), name)
+    refuse_if_many(sum(1 for line in lines if line.partition("#")[0].strip()), name)
     reader = Reader(name)
     for number, line in enumerate(lines, 1):
         for word in WORD.finditer(line.removesuffix("\\")):
@@ -52,7 +55,7 @@ def read_benchdnn(text: str, name: str) -> Source:
                 raise UsageError(f"{name}, line {number}, column {column}: {error}") from None
     notices = []
     if reader.ignored:
-        notices.append(f"Ignored, as they do not change the work: {some(reader.ignored)}.")
+        notices.append(f"Ignored, as they do not change the work: {first_few(reader.ignored)}.")
     if reader.guessed_pool:
         notices.append(GUESSED)
     return reader.layers.source(notices)
@@ -62,7 +65,7 @@ class Reader:
     def __init__(self, name: str) -> None:
         self.layers = LayerCollector(name)
         self.driver = ""
-        self.options: dict[str, list[str]] = {}
+        self.options: dict[str, list[str]] = {}  # the values of those in FOLLOWED
         self.unfollowed: dict[str, None] = {}  # options that change the work in some other way
         self.ignored: list[str] = []
         self.guessed_pool = False
@@ -72,8 +75,10 @@ class Reader:
         name, has_value, text = word[2:].lower().partition("=")
         name = "dt" if name == "cfg" else name.replace("_", "-")
         if not has_value:  # --reset, or a driver such as --conv
-            self.driver = self.driver if name == "reset" else name
-            self.options, self.unfollowed = {}, {}
+            if name != "reset":
+                self.driver = name
+            self.options.clear()
+            self.unfollowed.clear()
         elif name == "batch":
             self.layers.leave_out("file included by --batch", line=line, cost=inf)
         elif name in FOLLOWED:
@@ -82,7 +87,7 @@ class Reader:
                 raise Malformed(f"'{word[:40]}' is not a whole number")
         elif HARMLESS.fullmatch(name):
             self.ignored.append(f"--{name}")
-        elif set(text.split(",")) & set(NEUTRAL):
+        elif set(text.split(",")) & NEUTRAL:
             self.unfollowed.pop(f"--{name}", None)
         else:
             self.unfollowed[f"--{name}"] = None
@@ -99,39 +104,46 @@ class Reader:
         driver = self.driver or descriptor.driver()
         if driver == "pool" and not self.driver:
             self.guessed_pool = True
-        layer = ListedLayer(label[1] or "", int(label[2] or 1), f"{self.layers.name}, line {line}")
+        place = f"{self.layers.name}, line {line}"
+        layer = ListedLayer(label["name"] or "", int(label["count"] or 1), place)
         self.problems += prod(map(len, self.options.values()))
         refuse_if_many(self.problems, self.layers.name)
+        swept = [name for name, values in self.options.items() if len(values) > 1]
         seen = []
         for values in product(*self.options.values()):
             chosen = dict(zip(self.options, values, strict=True))
             try:
-                found = _work(descriptor, driver, chosen)
+                work = _work(descriptor, driver, chosen)
                 if self.unfollowed:
                     raise LeftOut(f"with {next(iter(self.unfollowed))}")
             except LeftOut as why:
                 self.layers.leave_out(DRIVERS[driver], why, layer.count, line)
                 continue
-            if found not in seen:  # a list of memory formats gives one case
-                seen.append(found)
-                sweep = self.layers.add(found, layer)
-                sweep.fixed = {k: v for k, v in chosen.items() if len(self.options[k]) > 1}
+            if work not in seen:  # a list of memory formats gives one case
+                seen.append(work)
+                sweep = self.layers.add(work, layer)
+                sweep.variant = {name: chosen[name] for name in swept}
 
 
 def _work(descriptor: Descriptor, driver: str, options: dict[str, str]) -> LayerWork:
     direction = options.get("dir") or "fwd_b"
     has_bias_type = options.get("bia-dt", "") not in ("", "undef")
-    bias = has_bias_type or (direction == "fwd_b" and driver != "matmul")
-    transposed = _is_transposed(options.get("wtag", ""))
-    found = descriptor.read(driver, bias, options.get("alg") or "max", transposed)
+    work = descriptor.work(
+        driver,
+        options.get("alg") or "max",
+        bias=has_bias_type or (direction == "fwd_b" and driver != "matmul"),
+        transposed=_is_transposed(options.get("wtag", "")),
+    )
     if driver == "matmul" and _is_transposed(options.get("stag", "")):
         raise LeftOut("with its first operand transposed")
     if not direction.startswith("fwd"):  # xbench's backward pass is the forward and both gradients
         raise LeftOut(direction.upper())
-    if driver != "matmul" and (batch := int(options.get("mb") or 0)):
-        found = found.with_values({"rows" if driver == "ip" else "batch": batch})
+    batch = int(options.get("mb") or 0)  # 0 leaves the descriptor's own
+    if batch and driver != "matmul":
+        work.given["rows" if driver == "ip" else "batch"] = batch
     types = re.findall(r"[a-z]+[0-9]+", options.get("dt") or "f32")
-    return found.with_values({"dtype": one_dtype(types or [""])})
+    work.given["dtype"] = one_dtype(types or [""])
+    return work
 
 
 def _is_transposed(tag: str) -> bool:

@@ -7,10 +7,10 @@ from collections import defaultdict
 from dataclasses import dataclass
 from math import prod
 
-from xbench.importers import torch_calls
-from xbench.importers.collector import LayerWork, LeftOut
+from xbench.importers.layer_work import LayerWork, LeftOut, convolution, linear, matmul, pool
 from xbench.ops.dtypes import ALIASES
-from xbench.plan.overrides import Shape
+from xbench.plan.sliding import Axis
+from xbench.plan.sweeps import Shape
 
 KEY = r"(?:g|mb|ic|oc|[ioksdp][dhw]|[mnk])"
 FIELD = re.compile(rf"({KEY})(-?[0-9]{{1,12}})_*", re.I)
@@ -19,11 +19,8 @@ PRODUCT = re.compile(rf"({DIMS}):({DIMS})(?::{DIMS})?_*")
 DESCRIPTOR = re.compile(rf"(?:{KEY}[0-9]+_*){{3}}|ic[0-9]+_*oc[0-9]|{DIMS}:[0-9]+x", re.I)
 DRIVERS = {"conv": "convolution", "pool": "pooling", "matmul": "matmul", "ip": "inner product"}
 FLOATS = ("f64", "f32", "f16", "bf16")
-POOLS = {
-    "max": ("max", True),
-    **dict.fromkeys(("avg_p", "avg_include_padding"), ("avg", True)),
-    **dict.fromkeys(("avg_np", "avg_exclude_padding", "avg"), ("avg", False)),
-}
+COUNTING_PADDING = ("avg_p", "avg_include_padding")
+POOLING_ALGORITHMS = ("max", "avg", "avg_np", "avg_exclude_padding", *COUNTING_PADDING)
 
 
 class Malformed(ValueError):
@@ -46,13 +43,14 @@ class Descriptor:
             shapes = tuple(tuple(map(int, dims.split("x"))) for dims in product.groups())
             return cls({}, shapes, text[product.end() :])
         fields: dict[str, int] = {}
-        at = 0
-        while match := FIELD.match(text, at):
+        position = 0
+        while match := FIELD.match(text, position):
             key = match[1].lower()
             if key == "n" and ("n" in fields or "ic" in fields):  # a name that is a number
                 break
-            fields[key], at = int(match[2]), match.end()
-        return cls(fields, (), text[at:])
+            fields[key] = int(match[2])
+            position = match.end()
+        return cls(fields, (), text[position:])
 
     def driver(self) -> str:
         """The benchdnn driver that takes such a descriptor."""
@@ -62,23 +60,34 @@ class Descriptor:
             return "ip"
         return "conv" if {"oc", "g"} & set(self.fields) else "pool"
 
-    def read(self, driver: str, bias: bool, algorithm: str, transposed: bool) -> LayerWork:
-        batch = self.fields.get("mb", 2)
+    def work(self, driver: str, algorithm: str, *, bias: bool, transposed: bool) -> LayerWork:
+        """`algorithm` is for a pool, and `transposed` for a matmul's second operand."""
         if driver == "matmul":
-            return self._product(bias, transposed)
+            return self._product(bias=bias, transposed=transposed)
         if driver == "pool":
-            [channels], window = self._needed("ic"), self._window()
-            if (name := algorithm.removeprefix("pooling_")) not in POOLS:
-                raise LeftOut(algorithm)
-            return torch_calls.pool(window, *POOLS[name], batch=batch, channels=channels)
+            return self._pool(algorithm)
         channels, outputs = self._needed("ic", "oc")
         if driver == "ip":
-            features = channels * prod(axis.get("i", 1) for axis in self._axes())
-            return torch_calls.linear((batch, features), outputs, bias)
+            features = channels * prod(fields.get("i", 1) for fields in self._fields_by_axis())
+            return linear((self._batch, features), outputs, bias=bias)
         sizes = {"channels": channels, "out_channels": outputs, "groups": self.fields.get("g", 1)}
-        return torch_calls.convolution(self._window(), batch=batch, bias=bias, **sizes)
+        return convolution(self._axes(), batch=self._batch, bias=bias, **sizes)
 
-    def _product(self, bias: bool, transposed: bool) -> LayerWork:
+    @property
+    def _batch(self) -> int:
+        return self.fields.get("mb", 2)
+
+    def _pool(self, algorithm: str) -> LayerWork:
+        [channels] = self._needed("ic")
+        axes = self._axes()
+        name = algorithm.removeprefix("pooling_")
+        if name not in POOLING_ALGORITHMS:
+            raise LeftOut(algorithm)
+        op = "max" if name == "max" else "avg"
+        counts = name in COUNTING_PADDING
+        return pool(axes, op, counts_padding=counts, batch=self._batch, channels=channels)
+
+    def _product(self, *, bias: bool, transposed: bool) -> LayerWork:
         if self.operands:
             first, second = self.operands
         else:  # the form before oneDNN 2.0
@@ -89,12 +98,13 @@ class Descriptor:
             raise Malformed("the two shapes do not multiply; write MxK:KxN")
         if 0 in first + second:
             raise LeftOut("empty")
-        found = torch_calls.matmul(first, second, transposed)
-        if bias and found.given["batch"] > 1:
+        work = matmul(first, second, transposed=transposed)
+        if bias and work.given["batch"] > 1:
             raise LeftOut("batched, with a bias")
-        return torch_calls.linear(first, second[-1], bias) if bias else found
+        return linear(first, second[-1], bias=True) if bias else work
 
     def _needed(self, *keys: str) -> list[int]:
+        """The values of these fields, once every field has been checked."""
         for key in keys:
             if key not in self.fields:
                 raise Malformed(f"'{key}' is missing")
@@ -106,7 +116,7 @@ class Descriptor:
                 raise Malformed(f"'{key}{value}' is too small")
         return [self.fields[key] for key in keys]
 
-    def _axes(self) -> list[dict[str, int]]:
+    def _fields_by_axis(self) -> list[dict[str, int]]:
         """A depth alone describes a cube, a height alone a square, and a width alone a line."""
         by_axis: dict[str, dict[str, int]] = defaultdict(dict)
         for key, value in self.fields.items():
@@ -114,22 +124,23 @@ class Descriptor:
         depth, height, width = by_axis["d"], by_axis["h"], by_axis["w"]
         if "i" in depth and not (height or width):
             return [depth] * 3
-        flat = depth.get("i", 1) == depth.get("k", 1) == 1
+        is_flat = depth.get("i", 1) == depth.get("k", 1) == 1
         plane = [height, width or height] if height else [width]
-        return plane if flat else [depth, *plane]
+        return plane if is_flat else [depth, *plane]
 
-    def _window(self) -> list[torch_calls.Axis]:
-        axes = self._axes()
+    def _axes(self) -> list[Axis]:
+        axes = self._fields_by_axis()
         return list(map(_axis, axes, "dhw"[-len(axes) :]))
 
 
-def _axis(fields: dict[str, int], letter: str) -> torch_calls.Axis:
+def _axis(fields: dict[str, int], letter: str) -> Axis:
     for key in "ik":
         if key not in fields:
             raise Malformed(f"'{key}{letter}' is missing")
-    dilation, output = fields.get("d", 0) + 1, fields.get("o")  # oneDNN counts a kernel's gaps
-    before = fields.get("p", None if output else 0)
-    axis = torch_calls.axis(fields["i"], fields["k"], fields.get("s", 1), dilation, before, output)
+    dilation = fields.get("d", 0) + 1  # oneDNN counts a kernel's gaps
+    output = fields.get("o")
+    padding = fields.get("p", None if output else 0)
+    axis = Axis.inferred(fields["i"], fields["k"], fields.get("s", 1), dilation, padding, output)
     if axis.output < 1:
         raise Malformed(f"'k{letter}{axis.kernel}' is larger than the padded input")
     return axis

@@ -5,7 +5,8 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from xbench.errors import UsageError
-from xbench.importers.collector import LayerCollector, LayerWork, LeftOut
+from xbench.importers.collector import LayerCollector
+from xbench.importers.layer_work import LayerWork, LeftOut
 from xbench.importers.onednn.descriptors import (
     DESCRIPTOR,
     DRIVERS,
@@ -15,7 +16,7 @@ from xbench.importers.onednn.descriptors import (
 )
 from xbench.plan.sweeps import ListedLayer, Source, refuse_if_many
 
-KINDS = {kind.replace(" ", "_"): driver for driver, kind in DRIVERS.items()}
+DRIVER_OF = {kind.replace(" ", "_"): driver for driver, kind in DRIVERS.items()}
 LONGEST_LINE = 2000  # characters; oneDNN's own have a few hundred
 LOG_LINE = re.compile(r"(?:onednn|dnnl|mkldnn)_verbose,", re.I)
 ENGINE = re.compile(r"[cg]pu(:[0-9]+)?")  # which MKL-DNN 0.x does not print
@@ -31,7 +32,7 @@ def is_log(text: str) -> bool:
 
 def read_log(blocks: Iterable[str], name: str) -> Source:
     counts: Counter[str] = Counter()
-    first_seen: dict[str, tuple[int, int]] = {}  # the line, and its length
+    first_seen: dict[str, tuple[int, int]] = {}  # the line's number, and its length
     for number, line in enumerate(_lines(blocks), 1):
         # Without the timestamp before it and the time after it, a primitive's line repeats.
         start = line.find(",exec,")
@@ -43,12 +44,13 @@ def read_log(blocks: Iterable[str], name: str) -> Source:
     if not counts:
         raise UsageError(f"{name} holds no primitives; run the model with ONEDNN_VERBOSE=1")
     layers = LayerCollector(name, merge=True)
-    for primitive, (number, end) in first_seen.items():
+    for primitive, (number, length) in first_seen.items():
         layer = ListedLayer("", counts[primitive], f"{name}, line {number}")
         try:
             _add(layers, primitive.lower(), layer)
         except Malformed as error:
-            raise UsageError(f"{layer.place}, column {end}: {error}; remove the line") from None
+            place = f"{layer.place}, column {length}"
+            raise UsageError(f"{place}: {error}; remove the line") from None
     return layers.source(notes=[PARTIAL])
 
 
@@ -63,20 +65,24 @@ def _lines(blocks: Iterable[str]) -> Iterator[str]:
 
 def _add(layers: LayerCollector, primitive: str, layer: ListedLayer) -> None:
     parts = [part.strip() for part in primitive.split(",")]
-    kind, *fields = parts[1:] if ENGINE.fullmatch(parts[0]) and len(parts) > 1 else parts
-    if kind in KINDS and any(field.startswith("backward") for field in fields):
+    if len(parts) > 1 and ENGINE.fullmatch(parts[0]):
+        del parts[0]
+    kind, *fields = parts
+    if kind in ("reorder", ""):  # a framework's convolution includes its changes of layout
+        return
+    if kind in DRIVER_OF and any(field.startswith("backward") for field in fields):
         kind = f"backward {kind}"
     try:
-        if kind not in ("reorder", ""):  # a framework's convolution includes its changes of layout
-            layers.add(_work(kind, fields, primitive), layer)
-            for op in re.findall(r"\b(?:eltwise_|binary_|sum\b)\w*", primitive):
-                layers.leave_out(f"fused {op}", count=layer.count)
+        layers.add(_work(kind, fields, primitive), layer)
     except LeftOut as why:
         layers.leave_out(kind, why, layer.count)
+        return
+    for op in re.findall(r"\b(?:eltwise_|binary_|sum\b)\w*", primitive):
+        layers.leave_out(f"fused {op}", count=layer.count)
 
 
 def _work(kind: str, fields: list[str], primitive: str) -> LayerWork:
-    if kind not in KINDS:
+    if kind not in DRIVER_OF:
         raise LeftOut
     text = next((field for field in reversed(fields) if DESCRIPTOR.match(field)), None)
     if text is None:
@@ -85,8 +91,9 @@ def _work(kind: str, fields: list[str], primitive: str) -> LayerWork:
     named = re.search(r"alg:(\w+)", primitive)
     algorithm = named[1] if named else "max"
     transposed = bool(re.search(r"\bwei\S*:(ba|acb|abdc)\b", primitive))
-    work = Descriptor.parse(text).read(KINDS[kind], bias, algorithm, transposed)
+    work = Descriptor.parse(text).work(DRIVER_OF[kind], algorithm, bias=bias, transposed=transposed)
     types = re.findall(r"\b(?:src|wei)[:_]([a-z]+[0-9]+)", primitive)
     # MKL-DNN 0.x prints no types, but the name of a kernel holds any other than f32.
     in_name = re.findall(r"bf16|int8|[sux]8", fields[0])
-    return work.with_values({"dtype": one_dtype(types or in_name or ["f32"])})
+    work.given["dtype"] = one_dtype(types or in_name or ["f32"])
+    return work

@@ -7,17 +7,15 @@ evaluated on a few numbers, and the result is compared with each known formula's
 from collections.abc import Callable
 from contextlib import suppress
 from math import erf, prod
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from onnx import NodeProto
 
-from xbench.importers.collector import LeftOut
+from xbench.importers.layer_work import LeftOut
 from xbench.importers.onnx.graph import STANDARD, ShapedGraph
 from xbench.ops.values import Array
 from xbench.protocol.calls import TensorInfo, TorchCall
-
-Chain = list[NodeProto]
 
 LONGEST = 16  # nodes
 ARITHMETIC: dict[str, Callable[..., Any]] = {
@@ -42,22 +40,29 @@ NORMED = {"layer": (X - X.mean()) / X.std(), "rms": X / np.sqrt(np.mean(X**2))}
 TOLERANCE = 0.02  # allows for an epsilon, and for constants in bfloat16
 
 
-def find_chains(graph: ShapedGraph) -> dict[int, tuple[Chain, TorchCall]]:
-    """Each chain and the call that it amounts to, by the position of its first node."""
-    chains, taken = {}, set[str]()
+class Chain(NamedTuple):
+    nodes: list[NodeProto]
+    call: TorchCall  # that the nodes amount to
+
+
+def find_chains(graph: ShapedGraph) -> dict[int, Chain]:
+    """Each chain, by the position of its first node."""
+    chains = {}
+    taken: set[str] = set()  # the outputs of the nodes in them
     for last in reversed(graph.nodes):
         if last.op_type not in ("Add", "Mul", "Div") or taken.intersection(last.output):
             continue
         with suppress(LeftOut, LookupError, TypeError, ValueError):  # a node is then read alone
-            chain, found = _chain_ending_at(graph, last)
-            chains[graph.written_by[chain[0].output[0]]] = chain, found
-            taken.update(node.output[0] for node in chain)
+            chain = _chain_ending_at(graph, last)
+            chains[graph.written_by[chain.nodes[0].output[0]]] = chain
+            taken.update(node.output[0] for node in chain.nodes)
     return chains
 
 
-def _chain_ending_at(graph: ShapedGraph, last: NodeProto) -> tuple[Chain, TorchCall]:
+def _chain_ending_at(graph: ShapedGraph, last: NodeProto) -> Chain:
     """Grows backward, over nodes that only the chain reads, until it is a layer of one input."""
-    chain, inputs = [last], set(last.input) & graph.data
+    chain = [last]
+    inputs = set(last.input) & graph.data
     output = graph.tensor(last.output[0])
     while len(chain) < LONGEST and chain[0].op_type in ARITHMETIC:
         latest = max(inputs, key=lambda name: graph.written_by.get(name, -1))
@@ -66,26 +71,36 @@ def _chain_ending_at(graph: ShapedGraph, last: NodeProto) -> tuple[Chain, TorchC
             break
         chain.insert(0, node)
         inputs = (inputs - {latest}) | (set(node.input) & graph.data)
-        if len(inputs) == 1 and (x := graph.tensor(min(inputs))).dtype == output.dtype:
-            if weights := _linear_weights(graph, chain):
-                return chain, TorchCall("linear", [x, *weights], [output], {"bias": True})
-            if formula := _formula(_evaluated(graph, chain, min(inputs)), chain):
-                op, arguments = formula
-                return chain, TorchCall(op, [x], [output], arguments)
+        if len(inputs) != 1:
+            continue
+        [name] = inputs
+        x = graph.tensor(name)
+        if x.dtype != output.dtype:
+            continue
+        if weights := _linear_weights(graph, chain):
+            return Chain(chain, TorchCall("linear", [x, *weights], [output], {"bias": True}))
+        if formula := _formula(_evaluated(graph, chain, name), chain):
+            op, arguments = formula
+            return Chain(chain, TorchCall(op, [x], [output], arguments))
     raise LeftOut
 
 
-def _linear_weights(graph: ShapedGraph, chain: Chain) -> list[TensorInfo]:
+def _linear_weights(graph: ShapedGraph, chain: list[NodeProto]) -> list[TensorInfo]:
     """For a product with a constant matrix and the addition of a bias, as torch holds them."""
     if [node.op_type for node in chain] != ["MatMul", "Add"]:
         return []
-    matrix, biases = graph.tensor(chain[0].input[1]), map(graph.tensor, chain[1].input)
+    product, addition = chain
+    matrix = graph.tensor(product.input[1])
     matrix.shape = matrix.shape[::-1]
-    vectors = [x for x in biases if x.weight and _is_vector(x.shape, matrix.shape[0])]
-    return [matrix, *vectors] if matrix.weight and len(matrix.shape) == 2 and vectors else []
+    biases = [
+        term
+        for term in map(graph.tensor, addition.input)
+        if term.weight and _is_vector(term.shape, matrix.shape[0])
+    ]
+    return [matrix, *biases] if matrix.weight and len(matrix.shape) == 2 and biases else []
 
 
-def _formula(result: Array, chain: Chain) -> tuple[str, dict[str, Any]] | None:
+def _formula(result: Array, chain: list[NodeProto]) -> tuple[str, dict[str, Any]] | None:
     """The op and the arguments that give this result."""
 
     def gives(expected: Array) -> bool:
@@ -97,20 +112,23 @@ def _formula(result: Array, chain: Chain) -> tuple[str, dict[str, Any]] | None:
     if gives(X * ARITHMETIC["Sigmoid"](X)):
         return "silu", {}
     for op, normed in NORMED.items():
-        whole = normed * WEIGHT + (BIAS if op == "layer" else 0)
-        if gives(whole) or gives(normed * WEIGHT) or gives(normed):
-            return f"{op}_norm", {"weight": gives(whole)}
+        affine = normed * WEIGHT + (BIAS if op == "layer" else 0)
+        if gives(affine) or gives(normed * WEIGHT) or gives(normed):
+            return f"{op}_norm", {"weight": gives(affine)}
     return None
 
 
-def _evaluated(graph: ShapedGraph, chain: Chain, data: str) -> Array:
-    shape, values = graph.shape(data), {data: X}
+def _evaluated(graph: ShapedGraph, chain: list[NodeProto], data: str) -> Array:
+    """The chain's result with X for its input, which is called `data`."""
+    shape = graph.shape(data)
+    values = {data: X}
 
     def operand(node: NodeProto, name: str) -> Any:
         if name in values or node.op_type in ("ReduceMean", "CastLike"):
             return values.get(name)
-        if len(scalar := graph.value(name) or []) == 1:
-            return float(scalar[0])
+        constant = graph.value(name) or []
+        if len(constant) == 1:
+            return float(constant[0])
         if not _is_vector(graph.shape(name), shape[-1]):
             raise LeftOut
         return {"Mul": WEIGHT, "Add": BIAS}[node.op_type]

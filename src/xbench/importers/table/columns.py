@@ -1,10 +1,17 @@
 """Which column of a layer list means what, by its title or else by its values."""
 
+from dataclasses import dataclass
 from functools import cache
 from itertools import product
 
 from xbench.errors import UsageError
-from xbench.importers.table.vocabulary import CONVOLUTION, PARSERS, known_type, meaning_of, plain
+from xbench.importers.table.vocabulary import (
+    CONVOLUTION,
+    PARSERS,
+    known_type,
+    meaning_by_values,
+    plain,
+)
 from xbench.ops import OPERATORS
 from xbench.ops.case import Param
 from xbench.plan.sweeps import params_of
@@ -34,6 +41,7 @@ PARAMETER_TITLES = {
     "axis": "dim",
 }
 BATCH_TITLES = {"matmul": "b batchcount", "attention": "b", "conv2d": "n minibatch"}
+# Titles that count in any list. "resolution height" means one axis of the resolution.
 TITLES = {
     "name": "layer layername",
     "count": "repeat repeats repetitions occurrences",
@@ -60,7 +68,8 @@ COUNTS = ("pad_bottom", "pad_right", "kernel_depth")
 MARKS = {name: Param(name, "switch", None, "") for name in SWITCHES}
 MARKS |= {name: Param(name, "count", None, "", minimum=0) for name in COUNTS}
 TYPE_TITLES = ("operator", "type", "layertype", "optype", "opname", "kind", "operation", "convtype")
-PER_AXIS = {
+# With an axis, each stem is a title: kh, kernel_width, pad_y.
+AXIS_STEMS = {
     "kernel": "k f kernel kernelsize filter",
     "stride": "s stride strides",
     "padding": "p pad padding",
@@ -88,7 +97,22 @@ TELLTALE = {
     "linear": {"in_features", "out_features"},
     "attention": {"heads", "length", "head_size"},
 }
-ALWAYS_READ = ("conv2d", "pool", "elementwise")
+ALWAYS_READ = ("conv2d", "pool", "elementwise")  # any list may have these operators' titles
+
+
+@dataclass(frozen=True)
+class TableColumn:
+    title: str
+    meaning: str  # '' if it is ignored
+
+    @property
+    def parameter(self) -> str:
+        """'kernel', whether it means all of the kernel or 'kernel height'."""
+        return self.meaning.partition(" ")[0]
+
+    def gives(self, meaning: str) -> bool:
+        """Whether it holds that value, or one axis of it."""
+        return meaning in (self.meaning, self.parameter)
 
 
 @cache
@@ -101,7 +125,7 @@ def _titles(operators: tuple[str, ...]) -> dict[str, str]:
     for meaning, titles in TITLES.items():
         known |= dict.fromkeys(titles.split(), meaning)
     known |= {plain(meaning): meaning for meaning in (*TITLES, *MARKS)}
-    for name, stems in PER_AXIS.items():
+    for name, stems in AXIS_STEMS.items():
         for stem, (axis, letter) in product(stems.split(), [("height", "y"), ("width", "x")]):
             spellings = [stem + axis, stem + axis[0], stem + letter]  # padheight, padh, pady
             if len(stem) > 2:
@@ -115,32 +139,41 @@ def _titles(operators: tuple[str, ...]) -> dict[str, str]:
     return known | {plain(param): param for param in params}
 
 
-def recognised(row: list[str]) -> int:
-    """How many of these cells are known titles."""
+def count_known_titles(row: list[str]) -> int:
     known = {*_titles(tuple(OPERATORS)), *AMBIGUOUS, *TYPE_TITLES}
     return len({plain(title) for title in row} & known)
 
 
-def meanings_of(titles: list[str], rows: list[list[str]], place: str) -> list[str]:
-    """Each column's meaning, or '' if it is ignored. 'kernel height' is one axis of the kernel."""
+def read_columns(titles: list[str], rows: list[list[str]], place: str) -> list[TableColumn]:
     words = list(map(plain, titles))
-    values = [{row[at] if at < len(row) else "" for row in rows} for at in range(len(titles))]
-    typed = _type_column(words, values)
-    known = _known_titles(words, set() if typed is None else values[typed])
-    meanings: list[str] = []
-    for at, (title, word) in enumerate(zip(titles, words, strict=True)):
-        meaning = "operator" if at == typed else known.get(word) or meaning_of(values[at])
-        if word in AMBIGUOUS and word not in known and at != typed:
+    values = [{row[i] if i < len(row) else "" for row in rows} for i in range(len(titles))]
+    type_index = _type_column(words, values)
+    known = _known_titles(words, set() if type_index is None else values[type_index])
+    columns: list[TableColumn] = []
+    for index, (title, word) in enumerate(zip(titles, words, strict=True)):
+        if index == type_index:
+            meaning = "operator"
+        elif word in AMBIGUOUS and word not in known:
             raise UsageError(f"{place}: the column '{title}' could be {AMBIGUOUS[word]}; rename it")
-        if not meaning and word in TYPE_TITLES and any(values[at]) and "operator" not in words:
-            meaning = "operator"  # a second one, which is refused
-        for rival, other in zip(titles, meanings, strict=False):
-            shorter, longer = sorted((meaning, other), key=len)  # as 'kernel' and 'kernel width'
-            if shorter not in ("", *PARSERS) and shorter in (longer, longer.split()[0]):
-                both = f"the columns '{rival}' and '{title}' both mean {shorter}"
-                raise UsageError(f"{place}: {both}; remove or rename one")
-        meanings.append(meaning)
-    return meanings
+        else:
+            meaning = known.get(word) or meaning_by_values(values[index])
+        if not meaning and word in TYPE_TITLES and any(values[index]) and "operator" not in words:
+            meaning = "operator"  # a second column of types, which is refused
+        column = TableColumn(title, meaning)
+        if meaning and meaning not in PARSERS:
+            _refuse_overlap(columns, column, place)
+        columns.append(column)
+    return columns
+
+
+def _refuse_overlap(earlier: list[TableColumn], column: TableColumn, place: str) -> None:
+    for other in earlier:
+        if column.gives(other.meaning) or other.gives(column.meaning):
+            meaning = min(column.meaning, other.meaning, key=len)
+            raise UsageError(
+                f"{place}: the columns '{other.title}' and '{column.title}' both mean {meaning}; "
+                "remove or rename one"
+            )
 
 
 def _known_titles(words: list[str], types: set[str]) -> dict[str, str]:
@@ -159,29 +192,38 @@ def _known_titles(words: list[str], types: set[str]) -> dict[str, str]:
     return known
 
 
-def describe(titles: list[str], meanings: list[str]) -> str:
-    read, ignored = [], []
-    for title, meaning in zip(titles, meanings, strict=True):
-        if meaning not in ("", "target"):
-            read.append(title if plain(title) == plain(meaning) else f"{title} as {meaning}")
-        elif title:
-            ignored.append(title)
+def describe(columns: list[TableColumn]) -> str:
+    read = []
+    ignored = []
+    for column in columns:
+        if column.meaning in ("", "target"):
+            if column.title:
+                ignored.append(column.title)
+        elif plain(column.title) == plain(column.meaning):
+            read.append(column.title)
+        else:
+            read.append(f"{column.title} as {column.meaning}")
     return f"Columns read: {', '.join(read)}. Ignored: {', '.join(ignored) or 'none'}."
 
 
 def _type_column(words: list[str], values: list[set[str]]) -> int | None:
+    """The position of the column of layer types: by its title, or else by its values."""
     for title in (*TYPE_TITLES, "op"):
-        # A column called 'type' may hold dtypes instead.
-        if title in words and (title == "operator" or not meaning_of(values[words.index(title)])):
-            return words.index(title)
-    for at, word in enumerate(words):
-        if word not in _titles(tuple(OPERATORS)) and _are_types(values[at]):
-            return at
+        if title in words:
+            index = words.index(title)
+            # A column called 'type' may hold dtypes instead.
+            if title == "operator" or not meaning_by_values(values[index]):
+                return index
+    for index, word in enumerate(words):
+        if word not in _titles(tuple(OPERATORS)) and _are_types(values[index]):
+            return index
     return None
 
 
 def _are_types(values: set[str]) -> bool:
     """A column of activations or norms says what follows a layer, and not what the layer is."""
-    kinds = [kind.operator for kind in map(known_type, values) if kind]
-    is_full = 2 * len(kinds) >= len(values) and not set(map(plain, values)) & {"", "none", "no"}
-    return is_full and bool({CONVOLUTION, "conv2d", "dwconv", "pool", *TELLTALE} & set(kinds))
+    operators = [kind.operator for kind in map(known_type, values) if kind]
+    has_gaps = any(plain(value) in ("", "none", "no") for value in values)
+    main_operators = {CONVOLUTION, "conv2d", "dwconv", "pool", *TELLTALE}
+    is_mostly_known = 2 * len(operators) >= len(values)
+    return is_mostly_known and not has_gaps and not main_operators.isdisjoint(operators)

@@ -6,18 +6,26 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from itertools import islice
+from typing import NamedTuple
 
 from xbench.errors import UsageError
-from xbench.importers.collector import LayerCollector, LeftOut, some, tally
+from xbench.importers.collector import LayerCollector, first_few, tally
+from xbench.importers.layer_work import LeftOut
 from xbench.importers.table import vocabulary
-from xbench.importers.table.columns import TYPE_TITLES, describe, meanings_of, recognised
-from xbench.importers.table.row import Header, ListRow
+from xbench.importers.table.columns import TYPE_TITLES, count_known_titles, describe, read_columns
+from xbench.importers.table.row import ListRow
 from xbench.plan.sweeps import Source, refuse_if_many
 
 DELIMITERS = ",;\t|"
 HEADER_WITHIN = 50  # rows that are not empty
 # #2 is part of a name, and a spreadsheet's #N/A or #REF! is a value that went wrong.
 COMMENT = re.compile(r"(?:^|\s|(?<=\d))(?:#(?![0-9]+$|N/A$|[A-Z/0]+[!?]$|#+$)|//)")
+
+
+class Header(NamedTuple):
+    delimiter: str
+    line: int
+    titles: list[str]
 
 
 def find_header(text: str, name: str) -> Header | None:
@@ -27,8 +35,8 @@ def find_header(text: str, name: str) -> Header | None:
         for number, cells in islice(_lines(text[:100_000], delimiter, name), HEADER_WITHIN):
             cells[-1] = re.split(r"\s#\s", cells[-1])[0]  # without a comment
             candidates.append(Header(delimiter, number, _trimmed(cells)))
-    best = max(candidates, key=lambda header: recognised(header.titles), default=None)
-    return best if best and recognised(best.titles) >= 2 else None
+    best = max(candidates, key=lambda header: count_known_titles(header.titles), default=None)
+    return best if best and count_known_titles(best.titles) >= 2 else None
 
 
 def read_table(text: str, header: Header, name: str) -> list[Source]:
@@ -36,33 +44,39 @@ def read_table(text: str, header: Header, name: str) -> list[Source]:
     lines, notices = _layer_lines(text, header, name)
     if not lines:
         raise UsageError(f"{name} has a header on line {header.line}, and no layers under it")
-    meanings = meanings_of(header.titles, list(lines.values()), f"{name}, line {header.line}")
-    rows = {n: ListRow(f"{name}, line {n}", cells, header, meanings) for n, cells in lines.items()}
-    if "target" in meanings and {"status", "timems"} & set(map(vocabulary.plain, header.titles)):
+    columns = read_columns(header.titles, list(lines.values()), f"{name}, line {header.line}")
+    rows = {
+        number: ListRow(f"{name}, line {number}", cells, columns, header.delimiter)
+        for number, cells in lines.items()
+    }
+    has_results = any(vocabulary.plain(title) in ("status", "timems") for title in header.titles)
+    if has_results and any(column.meaning == "target" for column in columns):
         rows = _one_row_per_case(rows)
-    several = len({row.texts.get("listing") for row in rows.values()}) > 1
+    has_designs = len({row.texts.get("listing") for row in rows.values()}) > 1
     designs: dict[str, LayerCollector] = {}
+    assumed = []
     for number, row in rows.items():
-        design = row.texts.get("listing", name) if several else name
+        design = row.texts.get("listing", name) if has_designs else name
         layers = designs.setdefault(design, LayerCollector(design))
-        if vocabulary.unqualified(row.texts.get("operator", "")) not in vocabulary.NO_WORK:
-            layer = row.layer()
-            try:
-                layers.add(row.work(), layer)
-            except LeftOut as why:
-                layers.leave_out(row.kind, why, layer.count, number)
-    assumed = [f"{x} on line {number}" for number, row in rows.items() for x in row.assumed]
-    notices = [describe(header.titles, meanings), *notices]
+        if vocabulary.unqualified(row.texts.get("operator", "")) in vocabulary.NO_WORK:
+            continue
+        layer = row.layer()
+        try:
+            layers.add(row.work(), layer)
+        except LeftOut as why:
+            layers.leave_out(row.kind, why, layer.count, number)
+        assumed += [f"{value} on line {number}" for value in row.assumed]
+    notices.insert(0, describe(columns))
     if assumed:
-        notices.append(f"Empty cells were read as: {some(assumed)}.")
+        notices.append(f"Empty cells were read as: {first_few(assumed)}.")
     return [layers.source(notices) for layers in designs.values()]
 
 
 def _lines(text: str, delimiter: str, name: str) -> Iterator[tuple[int, list[str]]]:
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
     try:
-        for cells in reader:
-            if cells := _trimmed(cells):
+        for row in reader:
+            if cells := _trimmed(row):
                 yield reader.line_num, cells
     except csv.Error as error:
         raise UsageError(f"{name}, line {reader.line_num}: {error}; is a quote open?") from None
@@ -77,7 +91,8 @@ def _trimmed(cells: list[str]) -> list[str]:
 
 def _layer_lines(text: str, header: Header, name: str) -> tuple[dict[int, list[str]], list[str]]:
     """The cells of each layer, by its line, and notices of the other lines."""
-    lines, titles = {}, []
+    lines = {}
+    titles = []
     comments: Counter[str] = Counter()
     for number, cells in _lines(text, header.delimiter, name):
         if number <= header.line or cells == header.titles:
@@ -85,13 +100,14 @@ def _layer_lines(text: str, header: Header, name: str) -> tuple[dict[int, list[s
         if _is_comment(cells):
             comments["starting with #" if cells[0].startswith("#") else "starting with //"] += 1
         elif _is_title(cells, header):
-            titles.append(f"line {number} ('{next(filter(None, cells))[:30]}')")
+            title = next(cell for cell in cells if cell)
+            titles.append(f"line {number} ('{title[:30]}')")
         else:
             lines[number] = _before_comment(cells, len(header.titles))
             refuse_if_many(len(lines), name)
     notices = tally("Lines left out", comments)
     if titles:
-        notices.append(f"Skipped as a title: {some(titles)}.")
+        notices.append(f"Skipped as a title: {first_few(titles)}.")
     return lines, notices
 
 
@@ -103,7 +119,7 @@ def _is_comment(cells: list[str]) -> bool:
 
 def _is_title(cells: list[str], header: Header) -> bool:
     """Words alone in a row, the rule under a Markdown header, or a spreadsheet's total."""
-    first, *others = filter(None, cells)
+    first, *others = (cell for cell in cells if cell)
     if first[:1].isdigit():
         return False
     if all(re.fullmatch(r":?[-=]{3,}:?", cell) for cell in (first, *others)):
@@ -112,16 +128,16 @@ def _is_title(cells: list[str], header: Header) -> bool:
         return True
     if others:
         return False
-    another_delimiter = len(re.findall(r"[,;\t|] *[0-9]", first)) > 1
+    has_another_delimiter = len(re.findall(r"[,;\t|] *[0-9]", first)) > 1
     is_layer = vocabulary.plain(header.titles[0]) in TYPE_TITLES and vocabulary.known_type(first)
-    return not (another_delimiter or is_layer)
+    return not (has_another_delimiter or is_layer)
 
 
 def _before_comment(cells: list[str], columns: int) -> list[str]:
     """A comment starts in the row's last cell, or in one that has no title. Others may hold a #."""
-    for at in range(min(columns, len(cells)) - 1, len(cells)):
-        if comment := COMMENT.search(cells[at]):
-            return _trimmed([*cells[:at], cells[at][: comment.start()]])
+    for index in range(min(columns, len(cells)) - 1, len(cells)):
+        if comment := COMMENT.search(cells[index]):
+            return _trimmed([*cells[:index], cells[index][: comment.start()]])
     return cells
 
 

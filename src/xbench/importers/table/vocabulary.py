@@ -2,13 +2,12 @@
 
 import re
 from collections.abc import Callable
-from contextlib import suppress
 from difflib import get_close_matches
 from functools import cache
 from typing import NamedTuple
 
 from xbench.errors import suggest
-from xbench.importers.collector import LeftOut
+from xbench.importers.layer_work import LeftOut
 from xbench.ops import OPERATORS
 from xbench.ops.case import PASS
 from xbench.ops.dtypes import ALIASES, DTYPES, OTHER_DTYPES
@@ -45,6 +44,7 @@ NO_WORK = ("input", "output", "flatten", "reshape", "view", "identity", "dropout
 # Known layers that are one letter from a type that xbench has, and so would pass for typing errors.
 LOOKALIKES = re.compile(r".*(deconv|transpose|unpool).*|.+(relu|softmax|sigmoid|tanh)|relu6|.?elu")
 
+DTYPE_ALIASES = ALIASES | {"single": "float32", "s32": "int32"}
 FORWARD = "forward fwd fw fprop inference infer fwdi fwdd fwdb forwardinference forwardtraining"
 BACKWARD = "backward bwd bw bprop train training fwdbwd forwardbackward"
 PASSES = dict.fromkeys(FORWARD.split(), "forward") | dict.fromkeys(BACKWARD.split(), "backward")
@@ -66,8 +66,9 @@ def unqualified(text: str) -> str:
 def _types() -> dict[str, LayerType]:
     known = {}
     for name in OPERATORS:
-        ops = params_of(name).get("op")
-        for op in ops.words if ops else ():
+        if "op" not in params_of(name):
+            continue
+        for op in params_of(name)["op"].words:
             for spelling in (op, op + name, name + op):
                 known[plain(spelling)] = LayerType(name, op)
     for word in ("layer", "group", "batch"):  # by itself, none of these means a norm
@@ -88,6 +89,7 @@ def known_type(text: str) -> LayerType | None:
 
 
 def layer_type(text: str) -> LayerType:
+    """A likely typing error is refused. Any other unknown word is a layer to leave out."""
     if kind := known_type(text):
         return kind
     word = unqualified(text)
@@ -100,7 +102,8 @@ def layer_type(text: str) -> LayerType:
 
 def _dtype(text: str) -> str:
     word = unqualified(text)
-    if (name := {**ALIASES, "single": "float32", "s32": "int32"}.get(word, word)) in DTYPES:
+    name = DTYPE_ALIASES.get(word, word)
+    if name in DTYPES:
         return name
     if word in ALIASES or OTHER_DTYPES.fullmatch(word):
         raise LeftOut(word)
@@ -118,7 +121,7 @@ def _pass(text: str) -> str:
 PARSERS = {"dtype": _dtype, "pass": _pass}  # several columns may give one of these
 
 
-def meaning_of(values: set[str]) -> str:
+def meaning_by_values(values: set[str]) -> str:
     """'dtype' or 'pass' for a column whose values are all of that kind, otherwise ''."""
     texts = values - {""}
     for meaning, parse in PARSERS.items():
@@ -129,8 +132,9 @@ def meaning_of(values: set[str]) -> str:
 
 def _is_known(text: str, parse: Callable[[str], str]) -> bool:
     try:
-        with suppress(LeftOut):  # a real dtype or pass, which xbench lacks
-            parse(text)
+        parse(text)
+    except LeftOut:  # a real dtype or pass, which xbench lacks
+        return True
     except BadValue:
         return False
     return True
