@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from support import xbench
 
 from xbench.analysis import parts
-from xbench.analysis.grid import grids
+from xbench.analysis.arrange import grids
 from xbench.report import profile
 from xbench.results.document import Call, PlacedKernel, Profile
 
@@ -75,14 +75,14 @@ def test_a_column_without_modules_has_a_table_of_its_own():
 def test_the_answer_names_the_gain_and_the_loss_only_after_a_clear_verdict(spread, named):
     calls = ["big x#1", "odd x#1", "same x#1"]
     columns = ([*map(kernel, times, calls)] for times in ([40, 1, 5], [10, 5, 5]))
-    [shown] = profile.shown(grids(profiled(*columns, spread=spread)))
+    [shown] = profile.views(grids(profiled(*columns, spread=spread)))
     candidates = ["30 ms in big", "4.0 ms in odd", "in same", "A leads"]
     assert [text for text in candidates if text in shown.answer] == named
 
 
 def test_a_long_profile_is_cut_in_a_table_and_whole_in_the_csv():
     made = profiled([kernel(1 + n, f"m{n} x#1") for n in range(40)])
-    [shown] = profile.shown(grids(made))
+    [shown] = profile.views(grids(made))
     assert (len(shown.parts), sum(x.ms(0) for x in shown.parts)) == (16, pytest.approx(820))
     assert len(xbench(f"show {saved('a.json', made)} --format csv").rows) == 40
 

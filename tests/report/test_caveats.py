@@ -62,7 +62,7 @@ def test_page_faults_share_one_footnote_and_the_csv_gives_each_cells_own_share()
         result.cells[0].fault_share = share
     assert [row[1] for row in tables(made)[0]] == ["1.00", "3.00 [1]", "5.00 [1]"]
     [footnote] = build_report(made).footnotes
-    assert "25-80%" in footnote and "-b torch:allocator=keep" in footnote
+    assert "25-80%" in footnote.text and "-b torch:allocator=keep" in footnote.text
     small, quarter, most = show(made, "--format csv").column("note")[::2]
     assert (small, "25%" in quarter, "80%" in most, "page faults" in most) == ("", True, True, True)
 

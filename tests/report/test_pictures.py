@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from playwright.sync_api import sync_playwright
 from support import refusal, xbench
 
-from xbench.analysis.grid import grids
+from xbench.analysis.arrange import grids
 from xbench.report import plots
 from xbench.report.tables import build_report
 from xbench.results.document import Interval, Layer

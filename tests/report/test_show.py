@@ -9,11 +9,11 @@ from documents import assert_golden, document, joined, model, saved, show, suite
 from support import DATA, refusal, xbench
 
 from xbench.analysis import findings
+from xbench.analysis.arrange import grids
 from xbench.analysis.findings import share_of_limit
-from xbench.analysis.grid import grids
 from xbench.analysis.setups import obstacles_to_resuming
 from xbench.report import remarks, setup, summary, words
-from xbench.report.keys import heading, labels
+from xbench.report.keys import labels
 from xbench.report.tables import build_report
 from xbench.results.document import Display, Interval, Layer, Limits, Measurement, Method, Round
 
@@ -75,7 +75,7 @@ def test_a_note_on_a_whole_column_is_marked_once_and_unclear_needs_no_mark():
         ["[2]", ""],
         ["", ""],
     ]
-    assert report.footnotes == ["[1] both", "[2] one", "unclear: why"]
+    assert list(map(str, report.footnotes)) == ["[1] both", "[2] one", "unclear: why"]
 
 
 def setup_parts(made):
@@ -113,12 +113,12 @@ def test_the_heading_counts_layers_only_where_a_run_has_several():
 
 
 def test_a_heading_leaves_out_what_goes_without_saying():
-    assert "dims" not in heading(grids(suite("pool --op max", lambda *_: 1))[0])
+    assert "dims" not in build_report(suite("pool --op max", lambda *_: 1)).tables[0].heading
     made = document({1: (1,), 2: (2,)}, ["torch"], method=Method(versus="dtype"))
     for case, dtype in zip(made.cases, ("float32", "uint8"), strict=True):
         case.display.neutral = {"other_dtype": "= dtype"}
         case.group, case.params = 0, {"size": 5, "dtype": dtype, "other_dtype": dtype}
-    assert heading(grids(made)[0]) == "dwconv · torch · size 5"
+    assert build_report(made).tables[0].heading == "dwconv · torch · size 5"
 
 
 def test_best_is_offered_only_where_it_would_race_a_layout():

@@ -1,6 +1,8 @@
 """Two runs, cell by cell. They were not interleaved, so the machine itself may have changed."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import product
 from typing import NamedTuple
 
@@ -43,7 +45,7 @@ class RunComparison:
     gate: Gate | None
 
 
-def across_runs(old: Measurement, new: Measurement, one_machine: bool) -> RatioAcrossRuns | None:
+def across_runs(old: Measurement, new: Measurement, *, one_machine: bool) -> RatioAcrossRuns | None:
     """On one machine, the reference workloads show its drift, and the interval allows for that."""
     if not (old.cell.time_ms and new.cell.time_ms):
         return None
@@ -65,41 +67,52 @@ def across_runs(old: Measurement, new: Measurement, one_machine: bool) -> RatioA
 
 def compare(old: Document, new: Document, threshold: float | None = None) -> RunComparison:
     # Where each target ran one code, that may be what changed. Otherwise codes must match.
-    one_each = all(len({t.own_label for t in d.targets}) == len(d.targets) for d in (old, new))
-    if not one_each:
+    any_code = _has_one_code_each(old) and _has_one_code_each(new)
+    if not any_code:
         old, new = setups.labelled_alike([old, new])
-    pairs = _paired_targets(old.targets, new.targets, any_code=one_each)
-    old_label = {after.label: before.label for before, after in pairs}
-    earlier, changes = old.measurements(), []
-    for (case, label), now in new.measurements().items():
-        if label in old_label and (was := earlier.pop((case, old_label[label]), None)):
-            changes.append(_change(was, now, threshold))
-        else:
-            changes.append(CellChange(now.result, now.target, None, now.cell, "added"))
-    # Leaving a cell out on purpose is no regression. Failing to reach it is.
-    reached = new.cases_by_id()
-    same_sweep = setups.same_cases(old, new) and old.shard == new.shard
-    for (case, _), (result, cell, target) in earlier.items():
-        lost = target.own_label in new.left_out or (same_sweep and case not in reached)
-        regressed = lost and cell.status == "ok"
-        changes.append(CellChange(result, target, cell, None, "missing", regressed=regressed))
+    pairs = _paired_targets(old.targets, new.targets, any_code=any_code)
+    old_labels = {after.label: before.label for before, after in pairs}
+    changes = list(_cell_changes(old, new, old_labels, threshold))
     differences = setups.run_changes(old, new, "sync", "seed", "best")
     differences += setups.estimator_changes(old, new)
     differences += [text for pair in pairs for text in setups.target_changes(*pair)]
-    lost_targets = [x.label for x in old.targets if x.label not in old_label.values()]
+    lost_targets = [x.label for x in old.targets if x.label not in old_labels.values()]
     gate = None if threshold is None else _gate(changes, threshold)
     return RunComparison(changes, differences, lost_targets, gate)
 
 
+def _has_one_code_each(document: Document) -> bool:
+    return len({target.own_label for target in document.targets}) == len(document.targets)
+
+
+def _cell_changes(
+    old: Document, new: Document, old_labels: dict[str, str], threshold: float | None
+) -> Iterator[CellChange]:
+    """`old_labels` gives each new column's label in the old run."""
+    unmatched = old.measurements()
+    for (case, label), now in new.measurements().items():
+        if label in old_labels and (was := unmatched.pop((case, old_labels[label]), None)):
+            yield _change(was, now, threshold)
+        else:
+            yield CellChange(now.result, now.target, None, now.cell, "added")
+    # Leaving a cell out on purpose is no regression. Failing to reach it is.
+    reached = new.cases_by_id()
+    same_sweep = setups.same_cases(old, new) and old.shard == new.shard
+    for (case, _), (result, cell, target) in unmatched.items():
+        lost = target.own_label in new.left_out or (same_sweep and case not in reached)
+        regressed = lost and cell.status == "ok"
+        yield CellChange(result, target, cell, None, "missing", regressed=regressed)
+
+
 def _change(old: Measurement, new: Measurement, threshold: float | None) -> CellChange:
-    cells = (new.result, new.target, old.cell, new.cell)
-    if found := across_runs(old, new, one_machine=True):
-        return CellChange(
-            *cells, stats.verdict(found.ratio), *found, *judge(found.ratio, threshold)
-        )
+    change = partial(CellChange, new.result, new.target, old.cell, new.cell)
+    if across := across_runs(old, new, one_machine=True):
+        ratio, drift, comparable = across
+        regressed, may_hide = judge(ratio, threshold)
+        return change(stats.verdict(ratio), ratio, drift, comparable, regressed, may_hide)
     if old.cell.time_ms:
-        return CellChange(*cells, "broke", regressed=True)
-    return CellChange(*cells, "fixed" if new.cell.time_ms else "untimed")
+        return change("broke", regressed=True)
+    return change("fixed" if new.cell.time_ms else "untimed")
 
 
 def _gate(changes: list[CellChange], threshold: float) -> Gate:
@@ -109,9 +122,9 @@ def _gate(changes: list[CellChange], threshold: float) -> Gate:
 
 
 def _paired_targets(
-    old: list[RecordedTarget], new: list[RecordedTarget], any_code: bool
+    old: list[RecordedTarget], new: list[RecordedTarget], *, any_code: bool
 ) -> list[tuple[RecordedTarget, RecordedTarget]]:
-    """By label, and then the most alike of one backend, as torch==2.12 and torch."""
+    """Pairs targets of one label, then the most alike of one backend, as torch==2.12 and torch."""
     candidates = sorted(
         ((a, b) for a, b in product(old, new) if a.label == b.label or a.backend == b.backend),
         key=lambda pair: (pair[0].label != pair[1].label, len(setups.target_changes(*pair))),

@@ -20,7 +20,8 @@ def rate(amount: int, cell: Cell) -> float | None:
 
 
 def items_per_second(measurement: Measurement) -> float | None:
-    batch, time = measurement.result.params.get("batch"), measurement.cell.time_ms
+    batch = measurement.result.params.get("batch")
+    time = measurement.cell.time_ms
     return 1000 * batch / time.value if time and isinstance(batch, int) else None
 
 
@@ -41,22 +42,21 @@ def share_of_limit(measurement: Measurement) -> tuple[float, str] | None:
         return None
     may_be_cached = result.bytes / result.depth <= limits.cache_bytes
     cache_gbps = limits.cache_gbps if may_be_cached else None
-    shares = {
+    least_ns = {
         "compute": result.useful_flops / peak if peak else 0,
         "cache" if cache_gbps else "memory": result.bytes / (cache_gbps or limits.memory_gbps),
     }
-    shares = {bound: ns / 1e6 / cell.time_ms.value for bound, ns in shares.items()}
+    shares = {bound: ns / 1e6 / cell.time_ms.value for bound, ns in least_ns.items()}
     if may_be_cached and shares.get("memory", 0) > 1:  # it ran from a cache of unknown speed
         return None
     bound = max(shares, key=lambda name: shares[name])
     return (shares[bound], bound) if shares[bound] else None
 
 
-def ratio_between(row: GridRow, column: int, other: int) -> Interval | None:
-    """One column's time over another's, which is the table's ratio if either is the baseline."""
+def ratio_between(row: GridRow, column: int, other: int) -> Interval:
+    """One timed column over another, which is the table's ratio if either is the baseline."""
     ours, theirs = row.time(column), row.time(other)
-    if not (ours and theirs):
-        return None
+    assert ours and theirs
     if other == 0 and (ratio := row.ratio(column)):
         return ratio
     if column == 0 and (ratio := row.ratio(other)):
@@ -64,12 +64,8 @@ def ratio_between(row: GridRow, column: int, other: int) -> Interval | None:
     return stats.quotient(ours, theirs)
 
 
-def _timed_columns(row: GridRow) -> list[int]:
-    return [column for column in range(len(row.measurements)) if row.time(column)]
-
-
 def is_race(row: GridRow) -> bool:
-    return len(_timed_columns(row)) > 1 and not row.undecided
+    return len(row.timed) > 1 and not row.undecided
 
 
 class Lead(NamedTuple):
@@ -82,23 +78,24 @@ def lead(row: GridRow) -> Lead | None:
     """The column that clearly beats every other timed one, if there is one."""
     if not is_race(row):
         return None
-    timed = _timed_columns(row)
-    over_first = {n: ratio.value for n in timed[1:] if (ratio := ratio_between(row, n, timed[0]))}
-    best = min(timed, key=lambda column: over_first.get(column, 1))
-    leads = [Lead(best, n, r) for n in timed if n != best and (r := ratio_between(row, best, n))]
-    is_clear = all(stats.verdict(each.ratio) == "faster" for each in leads)
-    return max(leads, key=lambda each: each.ratio.value) if is_clear else None
+    first, *others = row.timed
+    over_first = {first: 1.0} | {n: ratio_between(row, n, first).value for n in others}
+    best = min(over_first, key=lambda column: over_first[column])
+    leads = [Lead(best, n, ratio_between(row, best, n)) for n in row.timed if n != best]
+    is_clear = all(stats.verdict(lead.ratio) == "faster" for lead in leads)
+    return max(leads, key=lambda lead: lead.ratio.value) if is_clear else None
 
 
 def leader(row: GridRow) -> int | None:
-    return found.first if (found := lead(row)) else None
+    return clear.first if (clear := lead(row)) else None
 
 
 def all_series(grid: Grid) -> Iterator[tuple[str, list[GridRow]]]:
     """Each numeric axis, with each set of rows that differ in it alone, in its order."""
-    varying = [] if grid.is_layers else grid.varying
-    for axis in varying:
-        for part in grid.split([name for name in varying if name != axis]):
+    if grid.is_layers:
+        return
+    for axis in grid.varying:
+        for part in grid.split([name for name in grid.varying if name != axis]):
             if len(rows := _in_order_of_size(part.rows, axis)) > 1:
                 yield axis, rows
 
@@ -119,19 +116,30 @@ def _in_order_of_size(rows: list[GridRow], axis: str) -> list[GridRow]:
 
 def crossovers(series: list[GridRow]) -> Iterator[tuple[GridRow, int]]:
     """Each row at which the lead passes to another column, with that column."""
-    led = [(row, column) for row in series if (column := leader(row)) is not None]
-    return (after for before, after in pairwise(led) if before[1] != after[1])
+    previous = None
+    for row in series:
+        if (column := leader(row)) is not None:
+            if previous not in (None, column):
+                yield row, column
+            previous = column
 
 
-def cliffs(
-    series: list[GridRow], column: int
-) -> Iterator[tuple[Measurement, Measurement, float, float]]:
-    """Neighbours between which the time grows far more than the work, and those two factors."""
-    measurements = filter(None, (row.measurements[column] for row in series))
-    timed = [(own, own.cell.time_ms) for own in measurements if own.cell.time_ms]
-    for (before, earlier), (after, later) in pairwise(timed):
+class Cliff(NamedTuple):
+    """Neighbouring cases between which the time grows far more than the work."""
+
+    before: Measurement
+    after: Measurement
+    time_factor: float
+    work_factor: float
+
+
+def cliffs(series: list[GridRow], column: int) -> Iterator[Cliff]:
+    timed = [row.timed[column] for row in series if row.time(column)]
+    for before, after in pairwise(timed):
+        assert before.cell.time_ms and after.cell.time_ms
         was, now = before.result, after.result
-        growth = [b / a for a, b in ((was.flops, now.flops), (was.bytes, now.bytes)) if a]
-        work, time = max(growth, default=1), stats.quotient(later, earlier)
-        if growth and time.value > CLIFF * max(work, 1) and time.low > max(work, 1):
-            yield before, after, time.value, work
+        growths = [b / a for a, b in ((was.flops, now.flops), (was.bytes, now.bytes)) if a]
+        time = stats.quotient(after.cell.time_ms, before.cell.time_ms)
+        expected = max([1, *growths])
+        if growths and time.value > CLIFF * expected and time.low > expected:
+            yield Cliff(before, after, time.value, max(growths))

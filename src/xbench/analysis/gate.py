@@ -4,13 +4,13 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from xbench.analysis import stats
-from xbench.analysis.grid import grids
+from xbench.analysis.arrange import grids
 from xbench.results.document import Document, Interval
 
 
 class Judgement(NamedTuple):
-    regressed: bool  # it is surely slower by more than the threshold, or stopped working
-    may_hide: bool  # its interval lies on both sides of the threshold
+    regressed: bool = False  # it is surely slower by more than the threshold, or stopped working
+    may_hide: bool = False  # its interval lies on both sides of the threshold
 
 
 @dataclass(frozen=True)
@@ -27,23 +27,23 @@ class Gate:
 
 def judge(ratio: Interval, threshold: float | None) -> Judgement:
     if threshold is None:
-        return Judgement(False, False)
+        return Judgement()
     regressed = stats.verdict(ratio) == "slower" and ratio.low > 1 + threshold
     return Judgement(regressed, not regressed and ratio.high > 1 + threshold)
 
 
 def against_baseline(document: Document, threshold: float) -> Gate:
-    cells, uncompared = [], 0
-    for row in (row for grid in grids(document) for row in grid.rows):
-        baseline, *others = row.measurements
-        if not (baseline and baseline.cell.time_ms):
-            continue
-        # A layer that lacks the --versus axis stands in every column, as one measurement.
-        for cell in (other.cell for other in others if other and other.cell is not baseline.cell):
+    rows = [row for grid in grids(document) for row in grid.rows if row.time(0)]
+    judgements, uncompared = [], 0
+    for row in rows:
+        for cell in map(row.cell, range(1, len(row.measurements))):
+            # A layer that lacks the --versus axis stands in every column, as one cell.
+            if cell is None or cell is row.cell(0):
+                continue
             if cell.ratio:
-                cells.append(judge(cell.ratio, threshold))
+                judgements.append(judge(cell.ratio, threshold))
             elif cell.time_ms:  # its --versus row has another baseline than the table's
                 uncompared += 1
             else:
-                cells.append(Judgement(regressed=True, may_hide=False))
-    return Gate(threshold, cells, uncompared)
+                judgements.append(Judgement(regressed=True))
+    return Gate(threshold, judgements, uncompared)

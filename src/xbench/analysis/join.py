@@ -3,12 +3,13 @@
 import shlex
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
 from msgspec.structs import replace
 
 from xbench.analysis import setups
-from xbench.analysis.machines import against, same_hardware
+from xbench.analysis.grid import grouped
+from xbench.analysis.machines import against, joined_label, same_hardware
 from xbench.errors import UsageError
 from xbench.results.document import CaseId, Document, Layer, Result
 from xbench.results.files import read
@@ -34,7 +35,7 @@ def read_joined(paths: Iterable[str]) -> Document:
         return files[0][1]
     names, documents = zip(*_unpacked(files), strict=True)
     alike = setups.labelled_alike(list(documents))
-    stacks = [Stack(path, own, [own]) for path, own in zip(names, alike, strict=True)]
+    stacks = [Stack(path, file, [file]) for path, file in zip(names, alike, strict=True)]
     # Shards first, so that each sweep is whole and in order however the files were listed.
     stacks = _stacked(stacks, lambda a, b: a.plan == b.plan and _continues(a, b))
     stacks = _stacked(stacks, _continues)
@@ -54,23 +55,24 @@ def _unpacked(files: list[tuple[str, Document]]) -> Iterator[tuple[str, Document
 
 
 def _stacked(stacks: list[Stack], joins: Callable[[Document, Document], bool]) -> list[Stack]:
-    found: list[Stack] = []
+    """Appends each stack to the first earlier one that it `joins`."""
+    joined: list[Stack] = []
     for stack in stacks:
-        for position, (path, whole, files) in enumerate(found):
+        for position, (path, whole, files) in enumerate(joined):
             if joins(whole, stack.whole):
-                found[position] = Stack(path, _by_rows(whole, stack.whole), files + stack.files)
+                joined[position] = Stack(path, _by_rows(whole, stack.whole), files + stack.files)
                 break
         else:
-            found.append(stack)
-    return found
+            joined.append(stack)
+    return joined
 
 
 def _absent_shards(documents: list[Document]) -> Iterator[str]:
-    present = {(document.plan, *document.shard) for document in documents}
-    for plan, count in dict.fromkeys((d.plan, d.shard[1]) for d in documents):
-        absent = count - sum(own == plan and of == count for own, _, of in present)
+    for (_, count), shards in grouped(documents, lambda d: (d.plan, d.shard[1])).items():
+        present = {document.shard[0] for document in shards}
+        absent = count - len(present)
         if absent > 0:
-            first = next(k for k in range(1, count + 1) if (plan, k, count) not in present)
+            first = next(number for number in range(1, count + 1) if number not in present)
             more = f", and {absent - 1} more" if absent > 1 else ""
             yield f"Missing from these files: shard {first}/{count}{more}."
 
@@ -88,7 +90,7 @@ def _continues(first: Document, second: Document) -> bool:
     )
 
 
-def _merged(first: Document, second: Document) -> Document:
+def _with_remarks_of_both(first: Document, second: Document) -> Document:
     return replace(
         first,
         complete=first.complete and second.complete,
@@ -116,14 +118,15 @@ def _by_rows(first: Document, second: Document) -> Document:
         note = f"timed with --sync {second.method.sync}, unlike the heading"
         for result in added:
             result.cells = [c.with_note("time", note) if c.time_ms else c for c in result.cells]
-    whole = _merged(first, second)
-    whole.planned, whole.shard = first.planned + second.planned, (1, 1)
+    whole = _with_remarks_of_both(first, second)
+    whole.planned = first.planned + second.planned
+    whole.shard = (1, 1)
     whole.cases = sorted(first.cases + added, key=lambda result: result.group)
     if first.plan == second.plan:
         return whole
     # The second file's lists each keep a total of their own, with no ratio to the first file's.
-    before = max(map(_file_number, first.layers), default=1)
-    unique = {listing.name: f"{listing.name} #{before + 1}" for listing in first.listings}
+    files_before = max(map(_file_number, first.layers), default=1)
+    unique = {listing.name: f"{listing.name} #{files_before + 1}" for listing in first.listings}
     whole.plan = f"{first.plan}+{second.plan}"
     whole.listings = first.listings + [
         replace(listing, name=unique.get(listing.name, listing.name)) for listing in second.listings
@@ -133,7 +136,7 @@ def _by_rows(first: Document, second: Document) -> Document:
             layer,
             group=layer.group + shift,
             listing=unique.get(layer.listing, layer.listing),
-            swept=layer.swept | {FILE: before + _file_number(layer)},
+            swept=layer.swept | {FILE: files_before + _file_number(layer)},
         )
         for layer in second.layers
     ]
@@ -141,34 +144,47 @@ def _by_rows(first: Document, second: Document) -> Document:
 
 
 def _check_side_by_side(stacks: list[Stack]) -> None:
-    listed = next((stack for stack in stacks if stack.whole.layers), stacks[0])
+    def refuse(stack: Stack, other: Stack, why: str) -> NoReturn:
+        raise UsageError(f"{stack.path} cannot stand beside {other.path}: {why}. Show each alone")
+
+    lists = [stack for stack in stacks if stack.whole.layers]
     for stack in stacks:
-        other, why = (
-            stacks[0],
-            setups.option_changes(stacks[0].whole, stack.whole, "sync", "versus"),
-        )
         # One table has one set of names and counts, and would weigh every column by the first's.
-        if stack.whole.layers and stack.whole.plan != listed.whole.plan:
-            other, why = listed, ["they list different layers"]
-        if why:
-            raise UsageError(
-                f"{stack.path} cannot stand beside {other.path}: {why[0]}. Show each alone"
-            )
+        if stack.whole.layers and stack.whole.plan != lists[0].whole.plan:
+            refuse(stack, lists[0], "they list different layers")
+        if changes := setups.option_changes(stacks[0].whole, stack.whole, "sync", "versus"):
+            refuse(stack, stacks[0], changes[0])
 
 
 def _side_by_side(stacks: list[Stack]) -> Document:
     _check_side_by_side(stacks)
     first = stacks[0].whole
-    parts = dict(zip(_names([x.path for x in stacks]), (x.whole for x in stacks), strict=True))
-    whole, baselines = replace(first, parts=parts), first.measurements()
-    results: dict[CaseId, Result] = {}
+    names = _short_names([stack.path for stack in stacks])
+    parts = {name: stack.whole for name, stack in zip(names, stacks, strict=True)}
+    whole = replace(first, parts=parts)
     targets, notes = [], [UNPAIRED]
     for name, part in parts.items():
-        for target in part.targets:
-            own = replace(target, label=f"{name} {target.label}")
-            own.name = f"{name} {target.name}" if target.name else ""
-            own.machine = target.machine or part.machine
-            targets.append(own)
+        targets += [
+            replace(
+                target,
+                label=joined_label(name, target.label),
+                name=joined_label(name, target.name) if target.name else "",
+                machine=target.machine or part.machine,
+            )
+            for target in part.targets
+        ]
+        whole = _with_remarks_of_both(whole, part)
+        notes += [f"In {name}, {text}." for text in setups.estimator_changes(first, part)]
+    cases = _cases_side_by_side(parts)
+    return replace(whole, targets=targets, cases=cases, notes=whole.notes + notes)
+
+
+def _cases_side_by_side(parts: dict[str, Document]) -> list[Result]:
+    """Each case once, with every file's cells, whose ratios are to the very first column."""
+    first = next(iter(parts.values()))
+    baselines = first.measurements()
+    results: dict[CaseId, Result] = {}
+    for name, part in parts.items():
         taken = [_next_group(first) - 1, *(result.group for result in results.values())]
         shift = 0 if part.plan == first.plan else max(taken) + 1
         for (case, label), measured in part.measurements().items():
@@ -176,16 +192,13 @@ def _side_by_side(stacks: list[Stack]) -> Document:
             # Under --versus, each target is its own baseline.
             if part is not first and first.method.versus is None:
                 baseline = baselines.get((case, first.targets[0].label))
-                cell = against(measured, baseline, same_hardware(first, part))
+                cell = against(measured, baseline, one_machine=same_hardware(first, part))
             results.setdefault(case, replace(result, cells=[], group=result.group + shift))
-            results[case].cells.append(replace(cell, target=f"{name} {label}"))
-        whole = _merged(whole, part)
-        notes += [f"In {name}, {text}." for text in setups.estimator_changes(first, part)]
-    cases = sorted(results.values(), key=lambda result: result.group)
-    return replace(whole, targets=targets, cases=cases, notes=whole.notes + notes)
+            results[case].cells.append(replace(cell, target=joined_label(name, label)))
+    return sorted(results.values(), key=lambda result: result.group)
 
 
-def _names(paths: list[str]) -> list[str]:
+def _short_names(paths: list[str]) -> list[str]:
     """The shortest way to tell the files apart."""
     files = [Path(path).absolute() for path in paths]
     for names in ([file.stem for file in files], [file.parent.name for file in files]):

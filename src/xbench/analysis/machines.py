@@ -3,12 +3,19 @@
 from msgspec.structs import replace
 
 from xbench.analysis import stats
+from xbench.analysis.arrange import Arrangement, grids
 from xbench.analysis.compare import OTHER_ALLOCATOR, across_runs
-from xbench.analysis.grid import Arrangement, Grid, grids
+from xbench.analysis.grid import Grid
 from xbench.results.document import Cell, CellId, Document, Interval, Measurement
 
 
+def joined_label(file: str, label: str) -> str:
+    """What the joined document calls a column of one of its files."""
+    return f"{file} {label}"
+
+
 def have_shared_target(document: Document) -> bool:
+    """Whether the first of the joined files has a column's label in common with a later one."""
     labels = [{target.label for target in part.targets} for part in document.parts.values()]
     return any(labels[0] & others for others in labels[1:])
 
@@ -17,29 +24,29 @@ def same_hardware(first: Document, second: Document) -> bool:
     return first.machine.hardware == second.machine.hardware
 
 
-def against(own: Measurement, baseline: Measurement | None, one_machine: bool) -> Cell:
+def against(measured: Measurement, baseline: Measurement | None, *, one_machine: bool) -> Cell:
     """The cell with its ratio to a cell of another run, in place of its own ratio."""
-    cell = own.cell.without_ratio()
-    found = across_runs(baseline, own, one_machine) if baseline else None
-    if found is None:
+    cell = measured.cell.without_ratio()
+    across = across_runs(baseline, measured, one_machine=one_machine) if baseline else None
+    if across is None:
         return cell
-    if not found.comparable:
+    if not across.comparable:
         cell = cell.with_note("ratio", OTHER_ALLOCATOR)
-    return replace(cell, ratio=found.ratio, verdict=stats.verdict(found.ratio))
+    return replace(cell, ratio=across.ratio, verdict=stats.verdict(across.ratio))
 
 
 def against_first_file(document: Document) -> dict[str, dict[CellId, Measurement]]:
     """Each file's cells, with their ratios to the same target's cells in the first file."""
     first = next(iter(document.parts.values()))
     baselines = first.measurements()
-    found: dict[str, dict[CellId, Measurement]] = {name: {} for name in document.parts}
+    by_file: dict[str, dict[CellId, Measurement]] = {name: {} for name in document.parts}
     for name, part in document.parts.items():
-        for key, own in part.measurements().items():
-            cell = against(own, baselines.get(key), same_hardware(first, part))
+        for key, measured in part.measurements().items():
+            cell = against(measured, baselines.get(key), one_machine=same_hardware(first, part))
             if part is first and cell.ratio:
                 cell = replace(cell, ratio=Interval(1, 1, 1), verdict="baseline")
-            found[name][key] = own._replace(cell=cell)
-    return found
+            by_file[name][key] = measured._replace(cell=cell)
+    return by_file
 
 
 def shown_grids(document: Document) -> list[Grid]:

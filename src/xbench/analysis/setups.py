@@ -1,8 +1,7 @@
 """What differs between the set-ups of two documents."""
 
 import shlex
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping
 
 from msgspec.structs import asdict
 
@@ -35,16 +34,20 @@ def written(value: object) -> str:
 def without_options(
     command: list[str], valued: tuple[str, ...], switches: tuple[str, ...] = ()
 ) -> list[str]:
-    kept, skip = [], False
-    for word in command:
-        if not skip and word.partition("=")[0] not in valued + switches:
+    kept = []
+    words = iter(command)
+    for word in words:
+        if word in valued:
+            next(words, None)  # its value
+        elif word.partition("=")[0] not in valued + switches:
             kept.append(word)
-        skip = not skip and word in valued
     return kept
 
 
-def changes(old: dict[str, Any], new: dict[str, Any], prefix: str = "") -> Iterator[str]:
-    for name in old | new:
+def changes(
+    old: Mapping[str, object], new: Mapping[str, object], prefix: str = ""
+) -> Iterator[str]:
+    for name in {**old, **new}:
         if old.get(name) != new.get(name):
             yield f"{prefix}{name} was {written(old.get(name))}, is {written(new.get(name))}"
 
@@ -54,12 +57,12 @@ def recorded(target: RecordedTarget) -> dict[str, Value]:
     return target.settings | {f"env.{name}": text for name, text in target.env.items()}
 
 
-def facts(target: RecordedTarget) -> dict[str, Any]:
-    """All that its times may depend on, but for the machine."""
-    names = ("backend", "file_digest", "version", "python", "numpy", "gpu")
-    own = {name: getattr(target, name) for name in names}
+def facts(target: RecordedTarget) -> dict[str, object]:
+    """All that its times may depend on, but for the machine and the contents of its files."""
+    names = ("backend", "version", "python", "numpy", "gpu")
+    software = {name: getattr(target, name) for name in names}
     packages = {f"package {name}": version for name, version in target.packages.items()}
-    return own | packages | UNRECORDED | recorded(target) | target.params
+    return software | packages | UNRECORDED | recorded(target) | target.params
 
 
 def short_name(name: str, text: str, targets: Iterable[RecordedTarget]) -> str:
@@ -77,8 +80,9 @@ def labelled_alike(documents: list[Document]) -> list[Document]:
         return (target.own_label, *sorted(target.params.items()))
 
     targets = [target for document in documents for target in document.targets]
-    pairs = {(target.label, work(target)) for target in targets}
-    if len(pairs) == len(dict(pairs)) == len(set(map(work, targets))):
+    labels = {target.label for target in targets}
+    works = {work(target) for target in targets}
+    if len(labels) == len(works) == len({(target.label, work(target)) for target in targets}):
         return documents
 
     def label(target: RecordedTarget) -> str:
@@ -92,12 +96,10 @@ def labelled_alike(documents: list[Document]) -> list[Document]:
 
 
 def target_changes(old: RecordedTarget, new: RecordedTarget) -> list[str]:
-    was, now = facts(old), facts(new)
-    is_edited = was.pop("file_digest") != now.pop("file_digest")
-    found = list(changes(was, now, f"{new.label}: "))
-    if is_edited:
-        found.append(f"{new.label}: its file, or a file that it reads, has changed")
-    return found
+    texts = list(changes(facts(old), facts(new), f"{new.label}: "))
+    if old.file_digest != new.file_digest:
+        texts.append(f"{new.label}: its file, or a file that it reads, has changed")
+    return texts
 
 
 def option_changes(old: Document, new: Document, *names: str) -> list[str]:
@@ -106,7 +108,7 @@ def option_changes(old: Document, new: Document, *names: str) -> list[str]:
 
 
 def run_changes(old: Document, new: Document, *options: str) -> list[str]:
-    """In the machine, in these options, and in the list of targets."""
+    """The changes in the machine, in these options, and in the list of targets."""
     were, are = ({"the list of targets": [t.label for t in d.targets]} for d in (old, new))
     machine = changes(asdict(old.machine), asdict(new.machine), "machine: ")
     return [*machine, *option_changes(old, new, *options), *changes(were, are)]
@@ -123,9 +125,11 @@ def same_cases(old: Document, new: Document) -> bool:
 
 
 def obstacles_to_resuming(old: Document, new: Document) -> list[str]:
-    found = run_changes(old, new, "sync", "seed", "versus", "best", "explain", "profile", "shard")
-    pairs = zip(old.targets, new.targets, strict=False)
-    found += [text for a, b in pairs if a.label == b.label for text in target_changes(a, b)]
+    options = ("sync", "seed", "versus", "best", "explain", "profile", "shard")
+    obstacles = run_changes(old, new, *options)
+    for before, after in zip(old.targets, new.targets, strict=False):
+        if before.label == after.label:
+            obstacles += target_changes(before, after)
     if not same_cases(old, new):
-        found.append(f"the cases differ from those of: xbench {shlex.join(old.command)}")
-    return found
+        obstacles.append(f"the cases differ from those of: xbench {shlex.join(old.command)}")
+    return obstacles

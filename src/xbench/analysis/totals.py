@@ -12,7 +12,6 @@ from xbench.analysis import stats
 from xbench.analysis.grid import TARGET, Axes, ColumnKey, Grid, GridRow, grouped
 from xbench.results.document import (
     Cell,
-    Display,
     Interval,
     Layer,
     Listing,
@@ -32,17 +31,22 @@ def coverage(listing: Listing, layers: Iterable[Layer]) -> float:
     """The listed layers' share of the model: of its time if that was measured, else by count."""
     if listing.covered is not None:
         return listing.covered
-    listed, left_out = listed_count(listing, layers), sum(listing.left_out.values())
+    listed = listed_count(listing, layers)
+    left_out = sum(listing.left_out.values())
     return listed / (listed + left_out) if left_out else 1.0
 
 
 def listed_count(listing: Listing, layers: Iterable[Layer]) -> int:
-    own = [layer for layer in layers if layer.listing == listing.name]
-    return sum(layer.count for layer in own if layer.swept == own[0].swept)
+    return count_in_one_variant([layer for layer in layers if layer.listing == listing.name])
+
+
+def count_in_one_variant(layers: list[Layer]) -> int:
+    """A swept list has its layers again for each value of the swept options."""
+    return sum(layer.count for layer in layers if layer.swept == layers[0].swept)
 
 
 def layer_count(rows: list[GridRow]) -> int:
-    return sum(row.layer.count for row in rows if row.layer)
+    return sum(row.count for row in rows)
 
 
 def covers_enough(grid: Grid) -> bool:
@@ -61,13 +65,15 @@ def model_ms(grid: Grid) -> float | None:
 
 
 def row_ms(row: GridRow, column: int) -> float:
-    """A row's time, times its count if it is a layer; 0 where it has none."""
-    time = row.time(column)
-    return (row.layer.count if row.layer else 1) * time.value if time else 0.0
+    """What a row adds to its list's total."""
+    return row.count * row.ms(column)
 
 
-def _weighted_sum(terms: list[tuple[float, Interval]]) -> Interval:
+def _weighted_sum(weights: list[float], intervals: list[Interval | None]) -> Interval | None:
     """The layers shared their processes and their host, so they may all err the same way."""
+    terms = [(weight, term) for weight, term in zip(weights, intervals, strict=True) if term]
+    if len(terms) < len(intervals):
+        return None
     return Interval(
         sum(weight * term.value for weight, term in terms),
         sum(weight * term.low for weight, term in terms),
@@ -77,8 +83,7 @@ def _weighted_sum(terms: list[tuple[float, Interval]]) -> Interval:
 
 def total_time(rows: list[GridRow], column: int) -> Interval | None:
     """None if a layer has no time."""
-    terms = [(float(layer_count([row])), time) for row in rows if (time := row.time(column))]
-    return _weighted_sum(terms) if len(terms) == len(rows) else None
+    return _weighted_sum([float(row.count) for row in rows], [row.time(column) for row in rows])
 
 
 def total_ratio(rows: list[GridRow], column: int) -> Interval | None:
@@ -86,39 +91,53 @@ def total_ratio(rows: list[GridRow], column: int) -> Interval | None:
     total = total_time(rows, 0)
     if total is None:
         return None
-    terms = [(row_ms(row, 0) / total.value, ratio) for row in rows if (ratio := row.ratio(column))]
-    return _weighted_sum(terms) if len(terms) == len(rows) else None
+    shares = [row_ms(row, 0) / total.value for row in rows]
+    return _weighted_sum(shares, [row.ratio(column) for row in rows])
 
 
-def summed(grid: Grid, rows: list[GridRow]) -> GridRow:
-    """Some of a list's layers as one row, whose cells hold their sums."""
-    params: Axes = {LIST: grid.list_name} | grid.swept
-    result = Result(0, "totals", params, [])
+def total_row(grid: Grid) -> GridRow:
     # A model's sum of layers names no winner, as each runtime fuses the layers in its own way.
     is_model = grid.listing is not None and grid.listing.is_model
-    undecided = rows is grid.rows and (is_model or not covers_enough(grid))
+    return summed(grid, grid.rows, undecided=is_model or not covers_enough(grid))
 
-    def total(column: int) -> Measurement | None:
-        layers = [own for row in rows if (own := row.measurements[column])]
-        if len(layers) < len(rows):
-            return None
-        target, time = layers[0].target, total_time(rows, column)
-        if time is None:
-            lacking = next(own.cell for own in layers if not own.cell.time_ms)
-            notes = [Note("status", NO_TOTAL), *lacking.all_notes()]
-            return Measurement(result, Cell(target.label, lacking.status).with_notes(notes), target)
-        notes = []
-        for row, own in zip(rows, layers, strict=True):
-            if row_ms(row, column) >= LARGE_SHARE * time.value:
-                notes += [note for note in own.cell.all_notes() if note.kind == "time"]
-        cell = Cell(target.label, "ok", time).with_notes(notes)
-        ratio = None if undecided else total_ratio(rows, column)
-        return Measurement(result, _rated(cell, ratio, column), target)
 
-    like = grid.display
-    display = Display("", "", "", list(params), like.neutral, [*like.bare, LIST, ON], like.binary)
-    sums = [total(column) for column in range(len(grid.columns))]
-    return GridRow(result.operator, params, {}, sums, display, undecided=undecided)
+def summed(grid: Grid, rows: list[GridRow], *, undecided: bool = False) -> GridRow:
+    """Some of a list's layers as one case, whose cells hold their sums."""
+    params: Axes = {LIST: grid.list_name} | grid.swept
+    display = replace(
+        grid.display,
+        family="",
+        name="",
+        shape="",
+        beside=list(params),
+        bare=[*grid.display.bare, LIST, ON],
+    )
+    result = Result(0, "totals", params, [], display=display)
+    sums: list[Measurement | None] = []
+    for column in range(len(grid.columns)):
+        first = rows[0].measurements[column]
+        if first and all(row.cell(column) for row in rows):
+            ratio = None if undecided else total_ratio(rows, column)
+            cell = _rated(_summed_cell(rows, column, first.target.label), ratio, column)
+            sums.append(Measurement(result, cell, first.target))
+        else:
+            sums.append(None)
+    return GridRow(result.operator, params, {}, sums, display, is_total=True, undecided=undecided)
+
+
+def _summed_cell(rows: list[GridRow], column: int, label: str) -> Cell:
+    time = total_time(rows, column)
+    notes = []
+    for row in rows:
+        cell = row.cell(column)
+        assert cell
+        if not cell.time_ms:
+            return Cell(label, cell.status).with_notes(
+                [Note("status", NO_TOTAL), *cell.all_notes()]
+            )
+        if time and row_ms(row, column) >= LARGE_SHARE * time.value:
+            notes += [note for note in cell.all_notes() if note.kind == "time"]
+    return Cell(label, "ok", time).with_notes(notes)
 
 
 def _rated(cell: Cell, ratio: Interval | None, column: int) -> Cell:
@@ -129,7 +148,10 @@ def _rated(cell: Cell, ratio: Interval | None, column: int) -> Cell:
 
 def are_swept(lists: list[Grid]) -> bool:
     """Whether some list has a total for each of several values of an option."""
-    variants = {(g.list_name, *(x for x in g.swept.items() if x[0] != TARGET)) for g in lists}
+    variants = set()
+    for grid in lists:
+        options = [(name, value) for name, value in grid.swept.items() if name != TARGET]
+        variants.add((grid.list_name, *options))
     return len(variants) > len({grid.list_name for grid in lists})
 
 
@@ -139,9 +161,8 @@ def as_rows(lists: list[Grid]) -> Grid:
         grid.shared([n for n in grid.constant if n in grid.display.beside]) for grid in lists
     )
     common = {name: v for name, v in first.items() if all(x.get(name) == v for x in others)}
-    sums = (summed(grid, grid.rows) for grid in lists)
-    rows = [dataclasses.replace(row, params=row.params | common) for row in sums]
-    return Grid(TITLE, lists[0].columns, rows)
+    rows = [dataclasses.replace(row, params=row.params | common) for row in map(total_row, lists)]
+    return Grid(rows, lists[0].columns, TITLE)
 
 
 def side_by_side(lists: list[Grid]) -> list[Grid]:
@@ -149,7 +170,7 @@ def side_by_side(lists: list[Grid]) -> list[Grid]:
     designs: dict[tuple[str, ...], list[GridRow]] = defaultdict(list)
     alone = []
     # The lists that one command timed together get a column each.
-    for together in grouped(lists, lambda grid: grid.title if grid.listing else id(grid)).values():
+    for together in grouped(lists, lambda grid: grid.title if grid.listing else grid).values():
         if len(together) == 1:
             alone += together
             continue
@@ -157,25 +178,28 @@ def side_by_side(lists: list[Grid]) -> list[Grid]:
         if len(set(names)) < len(together):
             names = tuple(grid.list_name for grid in together)
         designs[names] += _design_rows(together)
-    found = [
-        Grid(TITLE, [ColumnKey(listing=name) for name in names], rows)
+    grids = [
+        Grid(rows, [ColumnKey(listing=name) for name in names], TITLE)
         for names, rows in designs.items()
     ]
-    return [*found, as_rows(alone)] if alone else found
+    return [*grids, as_rows(alone)] if alone else grids
 
 
 def _design_rows(together: list[Grid]) -> Iterator[GridRow]:
     """A row for each of the lists' columns, in which their totals are held against the first's."""
-    first, sums = together[0], [summed(grid, grid.rows) for grid in together]
+    first = together[0]
+    sums = [total_row(grid) for grid in together]
     covered = list(map(covers_enough, together))
     for column, title in enumerate(first.titles):
         cells = []
         for number, grid in enumerate(together):
             ratio = design_ratio(grid, first, column) if covered[0] and covered[number] else None
             total = sums[number].measurements[column]
-            cells.append(total and total._replace(cell=_rated(total.cell, ratio, number)))
+            cells.append(total._replace(cell=_rated(total.cell, ratio, number)) if total else None)
         params = first.swept | {ON: title}
-        yield GridRow("totals", params, {}, cells, sums[0].display, undecided=not all(covered))
+        yield dataclasses.replace(
+            sums[0], params=params, measurements=cells, undecided=not all(covered)
+        )
 
 
 def families(grid: Grid) -> dict[str, list[GridRow]]:
@@ -185,8 +209,8 @@ def families(grid: Grid) -> dict[str, list[GridRow]]:
     """
     if not all(any(row.measurements) for row in grid.rows):
         return {}
-    found = grouped(grid.rows, lambda row: row.display.family)
-    return dict(sorted(found.items(), key=lambda item: -sum(row_ms(r, 0) for r in item[1])))
+    by_family = grouped(grid.rows, lambda row: row.display.family)
+    return dict(sorted(by_family.items(), key=lambda item: -sum(row_ms(r, 0) for r in item[1])))
 
 
 def design_ratio(grid: Grid, baseline: Grid, column: int) -> Interval | None:

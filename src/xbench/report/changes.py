@@ -4,7 +4,7 @@ from collections import Counter
 
 from xbench.analysis.compare import OTHER_ALLOCATOR, CellChange, RunComparison
 from xbench.analysis.gate import Gate
-from xbench.analysis.grid import Grid, GridRow, grouped
+from xbench.analysis.grid import GridRow, RowSet, grouped
 from xbench.report import precision, setup, time_columns, words
 from xbench.report.keys import keyed_table
 from xbench.report.text_table import Report, TableColumn, Text
@@ -30,11 +30,12 @@ def comparison_report(comparison: RunComparison, names: tuple[str, str]) -> Repo
     unclear = [
         change.target for change in changes if change.verdict == "unclear" and change.comparable
     ]
-    report.marks([UNCLEAR.format(_both_in_one_run(x)) for x in unclear[:1]], beside="unclear")
-    for operator, own in grouped(changes, lambda change: change.result.operator).items():
-        rows = [GridRow.of(change.result, target=change.target.label) for change in own]
-        texts = [_texts(change, report) for change in own]
-        report.tables.append(keyed_table(Grid(operator, [], rows), COLUMNS, texts))
+    if unclear:
+        report.add_unmarked(UNCLEAR.format(_both_in_one_run(unclear[0])))
+    for operator, of_operator in grouped(changes, lambda change: change.result.operator).items():
+        rows = [GridRow.of(change.result, target=change.target.label) for change in of_operator]
+        texts = [_texts(change, report) for change in of_operator]
+        report.tables.append(keyed_table(operator, RowSet(rows), COLUMNS, texts))
     counts = Counter(change.verdict for change in changes)
     report.remarks = [f"Cells: {', '.join(f'{n} {name}' for name, n in counts.most_common())}."]
     if drift := [ratio for change in changes for ratio in change.drift]:
@@ -53,7 +54,7 @@ def comparison_report(comparison: RunComparison, names: tuple[str, str]) -> Repo
 def conclusions(comparison: RunComparison) -> list[str]:
     """What the new run lacks, and what the gate found or could not tell."""
     lost = comparison.lost_targets
-    lines = [f"The new file lacks {words.listed(lost, most=len(lost))}."] if lost else []
+    lines = [f"The new file lacks {words.listed(lost, most=None)}."] if lost else []
     if count := sum(not change.comparable for change in comparison.changes):
         lines.append(f"{words.counted(count, 'cell')} {OTHER_ALLOCATOR}.")
     return lines + (gate_lines(comparison.gate) if comparison.gate else [])
@@ -62,7 +63,8 @@ def conclusions(comparison: RunComparison) -> list[str]:
 def gate_lines(gate: Gate) -> list[str]:
     if not gate.cells:
         return []  # the caller fails, and says that nothing was compared
-    regressed, limit = sum(cell.regressed for cell in gate.cells), f"{gate.threshold * 100:g}%"
+    regressed = sum(cell.regressed for cell in gate.cells)
+    limit = f"{gate.threshold * 100:g}%"
     lines = [f"{words.counted(regressed, 'cell')} stopped working or slowed by over {limit}."]
     if hiding := sum(cell.may_hide for cell in gate.cells):
         lines.append(
@@ -91,9 +93,12 @@ def _texts(change: CellChange, report: Report) -> list[Text]:
     ratio = change.ratio
     if ratio and change.old and change.new:
         ratio = words.as_divided(ratio, change.new.time_ms, change.old.time_ms)
-    verdict = "unclear" if change.verdict == "unclear" else words.verdict(change.verdict, ratio)
     if not change.comparable:
         verdict = "not comparable"
+    elif change.verdict == "unclear":
+        verdict = "unclear"  # its interval has a column of its own
+    else:
+        verdict = words.verdict(change.verdict, ratio)
     return [
         time(change.old),
         time(change.new),

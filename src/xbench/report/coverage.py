@@ -3,7 +3,8 @@
 from math import floor
 
 from xbench.analysis import totals
-from xbench.analysis.grid import Grid, grids
+from xbench.analysis.arrange import grids
+from xbench.analysis.grid import Grid
 from xbench.report import words
 from xbench.results.document import Document, Layer, Listing
 
@@ -11,48 +12,49 @@ from xbench.results.document import Document, Layer, Listing
 def sentences(listing: Listing, layers: list[Layer]) -> list[str]:
     share = totals.coverage(listing, layers)
     shown = f"{floor(round(share * 100, 6))}%"  # so that 79.9% does not read as enough
-    said = []
+    texts = []
     if listing.covered is not None:
         what = listing.name if listing.model_ms else f"the operators in {listing.name}"
-        said.append(f"The total covers {shown} of the measured time of {what}.")
+        texts.append(f"The total covers {shown} of the measured time of {what}.")
     elif listing.left_out:
         listed = totals.listed_count(listing, layers)
         whole = listed + sum(listing.left_out.values())
-        said.append(
+        texts.append(
             f"The total covers {listed:,} of the {whole:,} layers of {listing.name}, {shown} by "
             "count; their share of its time is not known."
         )
     if listing.left_out:
         kinds = sorted(listing.left_out.items(), key=lambda item: -item[1])
-        texts = [f"{count:,} {kind}" for kind, count in kinds]
-        said.append(f"Left out: {words.listed(texts, most=len(texts))}.")
+        counts = [f"{count:,} {kind}" for kind, count in kinds]
+        texts.append(f"Left out: {words.listed(counts, most=None)}.")
     if share < totals.ENOUGH_COVERED:
-        said.append(f"A total that covers under {totals.ENOUGH_COVERED:.0%} names no winner.")
+        texts.append(f"A total that covers under {totals.ENOUGH_COVERED:.0%} names no winner.")
     elif listing.heavy_left_out:
         heavy = words.listed(listing.heavy_left_out)
-        said.append(f"{heavy} may be much of the work, so the total names no winner.")
+        texts.append(f"{heavy} may be much of the work, so the total names no winner.")
     if listing.is_model:
-        said.append("No sum of layers ranks the runtimes: use xbench model for that.")
-    return [" ".join(said), *listing.notes] if said else listing.notes
+        texts.append("No sum of layers ranks the runtimes: use xbench model for that.")
+    return [" ".join(texts), *listing.notes] if texts else listing.notes
 
 
 def of_document(document: Document) -> list[str]:
     lists = [grid for grid in grids(document) if grid.is_layers] if document.layers else []
-    said: list[str] = []
+    texts: list[str] = []
     for listing in document.listings:
-        own = (_whole_model(listing, grid) for grid in lists if grid.listing is listing)
-        said += dict.fromkeys(filter(None, own))
-        said += sentences(listing, document.layers)
+        whole = [_whole_model(listing, grid) for grid in lists if grid.listing is listing]
+        texts += dict.fromkeys(text for text in whole if text)
+        texts += sentences(listing, document.layers)
     if document.layers:
-        said.append("A total is the sum of its layers, each timed alone: not a whole-model time.")
+        texts.append("A total is the sum of its layers, each timed alone: not a whole-model time.")
         if compiled := [x.label for x in document.targets if x.settings.get("compile") is True]:
-            said.append(f"On {words.listed(compiled)}, each layer was compiled alone, not fused.")
-    return said
+            texts.append(f"On {words.listed(compiled)}, each layer was compiled alone, not fused.")
+    return texts
 
 
 def _whole_model(listing: Listing, grid: Grid) -> str:
     """The time of the model itself, beside that of its layers on the same target."""
-    label, ms = listing.model_target, totals.model_ms(grid)
+    label = listing.model_target
+    ms = totals.model_ms(grid)
     if ms is None:
         return ""
     text = f"Run whole and eagerly on {label or 'torch'}, {listing.name} took {words.digits(ms)} ms"

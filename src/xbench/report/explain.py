@@ -5,35 +5,35 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from xbench.analysis import findings
-from xbench.analysis.grid import TARGET, Axes, Grid, GridRow
+from xbench.analysis.grid import TARGET, Axes, Grid, GridRow, RowSet
 from xbench.report import words
 from xbench.report.keys import keyed_table
 from xbench.report.text_table import Table, TableColumn, Text
-from xbench.results.document import Document, Measurement, RecordedTarget
+from xbench.results.document import Document, Limits, Measurement, RecordedTarget
 
 MOST_FINDINGS = 20
 COSTS = ("export", "load", "compile")
 
 
 def findings_in(grid: Grid) -> list[str]:
-    varying, lines = grid.varying, list[str]()
-    for axis, series in findings.all_series(grid):
-        at = words.named(series[0], [name for name in varying if name != axis])
-        lines += _findings(Grid("", grid.columns, series), axis, f" (at {at})" if at else "")
-    more = [f"And {len(lines) - MOST_FINDINGS} more."] if len(lines) > MOST_FINDINGS else []
-    return lines[:MOST_FINDINGS] + more
+    lines = [x for axis, rows in findings.all_series(grid) for x in _findings(grid, axis, rows)]
+    if len(lines) > MOST_FINDINGS:
+        lines[MOST_FINDINGS:] = [f"And {len(lines) - MOST_FINDINGS} more."]
+    return lines
 
 
-def _findings(series: Grid, axis: str, where: str) -> Iterator[str]:
-    for row, column in findings.crossovers(series.rows):
-        yield f"Crossover: {series.titles[column]} leads from {words.named(row, [axis])}{where}."
-    for column, label in enumerate(series.titles):
-        for before, after, time, work in findings.cliffs(series.rows, column):
+def _findings(grid: Grid, axis: str, series: list[GridRow]) -> Iterator[str]:
+    fixed = words.named(series[0], [name for name in grid.varying if name != axis])
+    where = f" (at {fixed})" if fixed else ""
+    for row, column in findings.crossovers(series):
+        yield f"Crossover: {grid.titles[column]} leads from {words.named(row, [axis])}{where}."
+    for column, label in enumerate(grid.titles):
+        for before, after, time, work in findings.cliffs(series, column):
             was, now = before.cell.kernel, after.cell.kernel
             kernels = f"; both run {now}" if was == now else f"; {was} gives way to {now}"
             yield (
                 f"Cliff: from {words.named(GridRow.of(before.result), [axis])} to "
-                f"{words.value(axis, after.result.params[axis], series.display)}{where}, "
+                f"{words.value(axis, after.result.params[axis], grid.display)}{where}, "
                 f"{label} takes {words.digits(time, 2)}× the time for "
                 f"{words.digits(work, 2)}× the work{kernels if was and now else ''}."
             )
@@ -41,25 +41,26 @@ def _findings(series: Grid, axis: str, where: str) -> Iterator[str]:
 
 def tables(grid: Grid, document: Document) -> list[Table]:
     """The rates, memory and kernel behind the times: a table for each column, or one for a row."""
-    found = []
-    is_one = len(grid.rows) == 1 and not document.method.versus
-    parts: dict[str, list[GridRow]] = defaultdict(list)
+    is_one_row = len(grid.rows) == 1 and not document.method.versus
+    by_title: dict[str, list[GridRow]] = defaultdict(list)
     for row in grid.rows:
         params: Axes = {"layer": words.layer_name(row)} if row.layer else row.params
-        for label, own in zip(grid.titles, row.measurements, strict=True):
-            if own and own.cell.time_ms:
-                named = {TARGET: label} | params if is_one else params
-                title = grid.title if is_one else label
-                parts[title].append(replace(row, params=named, measurements=[own]))
-    for title, rows in parts.items():
-        facts = [_facts(own) for row in rows for own in row.measurements if own]
-        if names := [name for name in facts[0] if any(own[name] for own in facts)]:
+        for column, measurement in row.timed.items():
+            label = grid.titles[column]
+            keys = {TARGET: label} | params if is_one_row else params
+            title = grid.title if is_one_row else label
+            by_title[title].append(replace(row, params=keys, measurements=[measurement]))
+    tables = []
+    for title, rows in by_title.items():
+        by_row = [_facts(row.timed[0]) for row in rows]
+        if names := [name for name in by_row[0] if any(facts[name] for facts in by_row)]:
             columns = [TableColumn(name, left=name == "ran") for name in names]
-            texts = [[own[name] or Text("-") for name in names] for own in facts]
-            found.append(keyed_table(Grid(f"{title} explained".strip(), [], rows), columns, texts))
-    if found and any(result.flops or result.bytes for result in document.cases):
-        found[-1].remarks = list(dict.fromkeys(filter(None, map(_limits, document.targets))))
-    return found
+            texts = [[facts[name] or Text("-") for name in names] for facts in by_row]
+            tables.append(keyed_table(f"{title} explained".strip(), RowSet(rows), columns, texts))
+    if tables and any(result.flops or result.bytes for result in document.cases):
+        limits = [_limits(target, target.limits) for target in document.targets if target.limits]
+        tables[-1].remarks = list(dict.fromkeys(limits))
+    return tables
 
 
 def _facts(measurement: Measurement) -> dict[str, Text | None]:
@@ -80,10 +81,7 @@ def _facts(measurement: Measurement) -> dict[str, Text | None]:
     }
 
 
-def _limits(target: RecordedTarget) -> str:
-    limits = target.limits
-    if limits is None:
-        return ""
+def _limits(target: RecordedTarget, limits: Limits) -> str:
     products = ", ".join(f"{words.digits(v, 2)} in {dtype}" for dtype, v in limits.gflops.items())
     cached = f", {words.digits(limits.cache_gbps, 2)} in cache" if limits.cache_gbps else ""
     return (

@@ -6,7 +6,7 @@ import re
 
 from msgspec.structs import replace
 
-from xbench.analysis.grid import Grid, GridRow
+from xbench.analysis.grid import GridRow, RowSet
 from xbench.analysis.setups import written
 from xbench.report import coverage
 from xbench.report.records import COLUMNS, Record
@@ -25,7 +25,7 @@ def as_csv(records: list[Record]) -> str:
     return text.getvalue()
 
 
-def _field(value: object, exact: bool) -> str:
+def _field(value: object, *, exact: bool) -> str:
     if isinstance(value, float) and not exact:
         return f"{value:.6g}"
     if isinstance(value, str):  # an apostrophe keeps a spreadsheet from running it
@@ -45,11 +45,12 @@ def as_benchstat(document: Document) -> str:
             for result, cell in document.cells()
             if result.operator == operator
         ]
-        grid = Grid(operator, [], [GridRow.of(result) for result, _ in cells])
-        constant, varying = grid.constant, grid.varying
+        cases = RowSet([GridRow.of(result) for result, _ in cells])
+        constant, varying = cases.constant, cases.varying
         # These name a benchmark even when constant, so that files of single cases can be merged.
-        named = [name for name in constant if name in grid.display.naming]
+        named = [name for name in constant if name in cases.display.naming]
         settings = {name: written(value) for name, value in constant.items() if name not in named}
+        # A setting of an earlier operator lasts until it is declared again, as empty.
         declared = dict.fromkeys(declared, "") | settings
         lines += [f"{name}: {_word(value)}".rstrip() for name, value in declared.items()]
         for result, cell in cells:

@@ -1,35 +1,42 @@
 """What tells a table's rows apart: a column for each axis, or a short label in a narrow table."""
 
-from xbench.analysis.grid import TARGET, Grid, GridRow, grouped
+from xbench.analysis.grid import TARGET, GridRow, RowSet, grouped
 from xbench.report import words
 from xbench.report.text_table import Table, TableColumn, Text
 from xbench.report.words import SEPARATOR
 
 CASE = TableColumn("case", is_key=True, left=True, is_label=True)
+MOST_NAMED_AXES = 2  # with more, a label gives the brief shape in place of each value
 
 
-def heading(grid: Grid) -> str:
-    """The operator, and what is the same in every row."""
-    return SEPARATOR.join([grid.title, *words.notable(grid.constant, grid.display)])
+def heading(title: str, cases: RowSet) -> str:
+    """The title, and what is the same in every row."""
+    return SEPARATOR.join([title, *words.notable(cases.constant, cases.display)])
 
 
-def keyed_table(grid: Grid, columns: list[TableColumn], texts: list[list[Text]]) -> Table:
+def keyed_table(
+    title: str, cases: RowSet, columns: list[TableColumn], texts: list[list[Text]]
+) -> Table:
     """The given columns, after those that say which row is which."""
-    varying = grid.varying
+    varying = cases.varying
     keys = []
     for name in varying:
-        has_words = any(isinstance(x, str) and x[:1].isalpha() for x in grid.values(name))
+        has_words = any(isinstance(x, str) and x[:1].isalpha() for x in cases.values(name))
         keys.append(TableColumn(words.title(name), is_key=True, left=has_words))
     rows = [
-        [_key(n, row) for n in varying] + own for row, own in zip(grid.rows, texts, strict=True)
+        [_key(name, row) for name in varying] + cells
+        for row, cells in zip(cases.rows, texts, strict=True)
     ]
+    table = Table(heading(title, cases), keys + columns, rows)
 
     def brief() -> Table:
-        title = SEPARATOR.join([heading(grid), *words.notable(grid.shared(varying), grid.display)])
-        labelled = [[Text(label), *own] for label, own in zip(labels(grid), texts, strict=True)]
-        return Table(title, [CASE, *columns], labelled)
+        shared = words.notable(cases.shared(varying), cases.display)
+        rows = [[Text(label), *cells] for label, cells in zip(labels(cases), texts, strict=True)]
+        return Table(SEPARATOR.join([table.heading, *shared]), [CASE, *columns], rows)
 
-    return Table(heading(grid), keys + columns, rows, brief=brief if len(varying) > 2 else None)
+    if len(varying) > MOST_NAMED_AXES:
+        table.brief = brief
+    return table
 
 
 def _key(name: str, row: GridRow) -> Text:
@@ -40,34 +47,40 @@ def _key(name: str, row: GridRow) -> Text:
 
 def labels_across(rows: list[GridRow]) -> list[str]:
     """The same as `labels`, for rows that may be of several operators."""
-    found = {}
+    by_row = {}
     for operator, alike in grouped(rows, lambda row: row.operator).items():
-        for row, label in zip(alike, labels(Grid("", [], alike)), strict=True):
+        for row, label in zip(alike, labels(RowSet(alike)), strict=True):
             is_named = label and len(alike) == len(rows)
-            found[id(row)] = label if is_named else f"{operator} {label}".strip()
-    return [found[id(row)] for row in rows]
+            by_row[row] = label if is_named else f"{operator} {label}".strip()
+    return [by_row[row] for row in rows]
 
 
-def labels(grid: Grid) -> list[str]:
+def labels(cases: RowSet) -> list[str]:
     """A short text for each row, which no other row has."""
-    varying = grid.varying
-    if len(varying) < 3:
-        notable = (", ".join(words.notable(row.params, row.display, varying)) for row in grid.rows)
-        return [x or words.named(row, varying) for x, row in zip(notable, grid.rows, strict=True)]
-    fields = [f for f in ("name", "shape") if len({getattr(r.display, f) for r in grid.rows}) > 1]
-    briefs = [" ".join(getattr(row.display, field) for field in fields) for row in grid.rows]
-
-    def with_axes(names: list[str]) -> list[str]:
-        texts = []
-        for row, brief in zip(grid.rows, briefs, strict=True):
-            target = str(row.params[TARGET]) if TARGET in names else ""
-            parts = [target, brief, *words.notable(row.typed, row.display, set(names) - {TARGET})]
-            texts.append(SEPARATOR.join(filter(None, parts)))
-        return texts
-
-    shared = grid.shared(varying)
-    shown = [name for name in varying if name in grid.display.beside and name not in shared]
+    varying = cases.varying
+    if len(varying) <= MOST_NAMED_AXES:
+        return [
+            ", ".join(words.notable(row.params, row.display, varying)) or words.named(row, varying)
+            for row in cases.rows
+        ]
+    # To each row's brief shape, add only the axes that it omits or that tell more rows apart.
+    shared = cases.shared(varying)
+    axes = [name for name in varying if name in cases.display.beside and name not in shared]
     for name in varying:
-        if len(set(with_axes([*shown, name]))) > len(set(with_axes(shown))):
-            shown.append(name)
-    return with_axes(shown)
+        if len(set(_brief_labels(cases, [*axes, name]))) > len(set(_brief_labels(cases, axes))):
+            axes.append(name)
+    return _brief_labels(cases, axes)
+
+
+def _brief_labels(cases: RowSet, axes: list[str]) -> list[str]:
+    names_differ = len({row.display.name for row in cases.rows}) > 1
+    shapes_differ = len({row.display.shape for row in cases.rows}) > 1
+    texts = []
+    for row in cases.rows:
+        target = str(row.params[TARGET]) if TARGET in axes else ""
+        brief = [row.display.name] if names_differ else []
+        if shapes_differ:
+            brief.append(row.display.shape)
+        values = words.notable(row.typed, row.display, set(axes) - {TARGET})
+        texts.append(words.separated(target, " ".join(brief), *values))
+    return texts

@@ -20,12 +20,14 @@ def markdown(report: Report) -> str:
         if number == 0:
             blocks += [*map(_sentence, report.setup), _fenced(report.legend, "text")]
         blocks += [_table(table), *map(_sentence, table.remarks)]
-    blocks += map(_sentence, report.footnotes + report.remarks + report.summary)
+    blocks += map(_sentence, [*map(str, report.footnotes), *report.remarks, *report.summary])
     for table in report.closing:
         blocks += [f"**{escaped(table.heading)}**", _table(table)]
     blocks.append("\n".join(f"- {_sentence(line)}" for line in report.details))
-    blocks.append(_fenced([re.sub(r"[^\n\t]+", lambda x: printable(x[0]), report.command)], "sh"))
-    return "\n\n".join(filter(None, blocks)) + "\n"
+    # The command keeps its line breaks and tabs, so that it can be run again.
+    command = re.sub(r"[^\n\t]+", lambda match: printable(match[0]), report.command)
+    blocks.append(_fenced([command], "sh"))
+    return "\n\n".join(block for block in blocks if block) + "\n"
 
 
 def _fenced(lines: list[str], language: str) -> str:

@@ -29,22 +29,24 @@ WIDTH = 130  # characters of a table that fit a window of 1280 pixels
 
 
 def page(document: Document) -> str:
-    found, report = shown_grids(page_faults.with_footnote(document)), build_report(document)
-    sweeps = [grid for grid in found if not grid.is_layers]
-    subjects = list(dict.fromkeys(grid.list_name for grid in found if grid.is_layers))
+    grids = shown_grids(page_faults.with_footnote(document))
+    report = build_report(document)
+    sweeps = [grid for grid in grids if not grid.is_layers]
+    subjects = list(dict.fromkeys(grid.list_name for grid in grids if grid.is_layers))
     title = words.listed([*subjects, *(grid.title for grid in sweeps)]) or "no cases"
     if document.parts:
         title += f" on {words.listed(list(document.parts))}"
-    slow = precision.sentence(document, only_warning=True)
-    where = [each.answer for each in profile.shown(found) if each.answer]
+    answer = summary.sentences(document, for_one_row=True)
+    answer += [view.answer for view in profile.views(grids) if view.answer]
+    answer += coverage.of_document(document) + precision.sentence(document, only_warning=True)
     environment = Environment(
         autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
     template = Path(__file__).with_name("page.html").read_text(encoding="utf-8")
     return environment.from_string(template).render(
         title=title,
-        answer=[*summary.sentences(document, True), *where, *coverage.of_document(document), *slow],
-        charts=plots.charts(found, report),
+        answer=answer,
+        charts=plots.charts(grids, report),
         picture=lambda chart, panel: b64encode(plots.panel_picture(chart, panel)).decode(),
         heat_maps=[heat_map for grid in sweeps for heat_map in _heat_maps(grid, report)],
         shade=_shade,
@@ -57,36 +59,36 @@ def page(document: Document) -> str:
 def _heat_maps(grid: Grid, report: Report) -> Iterator[Table]:
     """None where the cases are too irregular to fill one."""
     axis, others = grid.main_axis()
-    parts, values = grid.split(others), grid.values(axis)
-    if (
-        None in values
-        or len(values) > MOST_SQUARES
-        or len(grid.rows) <= len(parts) * len(values) / 2
-    ):
+    parts = grid.split(others)
+    values = grid.values(axis)
+    is_half_empty = len(grid.rows) <= len(parts) * len(values) / 2
+    if None in values or len(values) > MOST_SQUARES or is_half_empty:
         return
     titles = [TableColumn(words.value(axis, value, grid.display)) for value in [None, *values]]
     for column, label in grid.rivals():
-        marks = [time_columns.marks_by_row(grid, number, report) for number in (0, column)]
+        theirs, ours = (time_columns.marks_by_row(grid, n, report) for n in (0, column))
         rows = []
         for part in parts:
-            found = {
-                repr(row.params[axis]): _square(row, column, any(own[id(row)] for own in marks))
+            by_value = {
+                repr(row.params[axis]): _square(
+                    row, column, "*" if ours[row] or theirs[row] else ""
+                )
                 for row in part.rows
             }
-            squares = (found.get(repr(value), Text()) for value in values)
+            squares = (by_value.get(repr(value), Text()) for value in values)
             rows.append([Text(words.named(part.rows[0], others)), *squares])
         yield Table(
             f"{grid.title}: {label} over {grid.titles[0]}, by {words.title(axis)}", titles, rows
         )
 
 
-def _square(row: GridRow, column: int, is_marked: bool) -> Text:
-    own, ratio = row.measurements[column], row.ratio(column)
-    if not (own and ratio):
-        return Text("-" if own else "")
-    doubt = "?" if own.cell.verdict == "unclear" else ""
-    text = words.digits(ratio.value, 2) + doubt
-    return Text(text, "*" if is_marked else "", ratio.value, own.cell.verdict or "")
+def _square(row: GridRow, column: int, mark: str) -> Text:
+    cell = row.cell(column)
+    if not (cell and cell.ratio):
+        return Text("-" if cell else "")
+    doubt = "?" if cell.verdict == "unclear" else ""
+    text = words.digits(cell.ratio.value, 2) + doubt
+    return Text(text, mark, cell.ratio.value, cell.verdict or "")
 
 
 def _shade(square: Text) -> str:

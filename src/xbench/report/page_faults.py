@@ -1,7 +1,5 @@
 """The note on cells that spend much of their time on page faults."""
 
-from collections.abc import Callable
-
 from msgspec.structs import replace
 
 from xbench.report import words
@@ -17,9 +15,8 @@ def note(shares: list[float], targets: list[RecordedTarget]) -> str:
     names = {target.backend for target in targets if target.allocator != "keep"}
     if not names:
         return text
-    return (
-        f"{text}; -b {names.pop() if len(names) == 1 else 'NAME'}:allocator=keep times without them"
-    )
+    name = names.pop() if len(names) == 1 else "NAME"
+    return f"{text}; -b {name}:allocator=keep times without them"
 
 
 def with_footnote(document: Document) -> Document:
@@ -29,15 +26,15 @@ def with_footnote(document: Document) -> Document:
         return document
     labels = {cell.target for cell in cells}
     targets = [target for target in document.targets if target.label in labels]
-    text = note([cell.fault_share for cell in cells], targets)
-    return _changed(
-        document, lambda x: x.with_note("time", text) if x.fault_share >= LARGE_SHARE else x
-    )
+    return _with_note(document, note([cell.fault_share for cell in cells], targets))
 
 
-def _changed(document: Document, change: Callable[[Cell], Cell]) -> Document:
+def _with_note(document: Document, text: str) -> Document:
+    def noted(cell: Cell) -> Cell:
+        return cell.with_note("time", text) if cell.fault_share >= LARGE_SHARE else cell
+
     return replace(
         document,
-        cases=[replace(result, cells=list(map(change, result.cells))) for result in document.cases],
-        parts={name: _changed(part, change) for name, part in document.parts.items()},
+        cases=[replace(result, cells=list(map(noted, result.cells))) for result in document.cases],
+        parts={name: _with_note(part, text) for name, part in document.parts.items()},
     )

@@ -16,11 +16,11 @@ import matplotlib
 from matplotlib import ticker
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
-from matplotlib.figure import Figure
+from matplotlib.figure import Figure, SubFigure
 from matplotlib.patches import Patch
 
 from xbench.analysis import totals
-from xbench.analysis.grid import Grid
+from xbench.analysis.grid import Grid, GridRow
 from xbench.analysis.machines import shown_grids
 from xbench.report import coverage, keys, page_faults, precision, profile, time_columns, words
 from xbench.report.tables import build_report
@@ -49,7 +49,7 @@ MOST_PANELS, MOST_BARS, MOST_FOOTNOTES, MOST_PROFILES = 48, 120, 12, 12
 LEAST_BARS = 6  # in a panel: with fewer, one panel with longer labels reads better
 
 
-Marks = list[dict[int, str]]  # for each column: what stands beside each time, by its row's id
+Marks = list[dict[GridRow, str]]  # for each column: what stands beside each time
 
 
 class Panel(NamedTuple):
@@ -69,8 +69,13 @@ class Chart(NamedTuple):
 
     def rows(self) -> list[list[Panel]]:
         count = len(self.panels)
-        across = 2 if count == 4 or self.width == BARS_WIDTH else 3 if count <= 9 else 4
+        across = 3 if count <= 9 else 4
+        if count == 4 or self.width == BARS_WIDTH:
+            across = 2
         return [self.panels[start : start + across] for start in range(0, count, across)]
+
+    def row_heights(self) -> list[float]:
+        return [max(panel.height for panel in row) for row in self.rows()]
 
 
 def colour(number: int) -> str:
@@ -79,12 +84,12 @@ def colour(number: int) -> str:
 
 def charts(grids: list[Grid], report: Report) -> list[Chart]:
     """One for each sweep and profile, and one for the lists' totals. Marks are the report's."""
-    found = [_sweep(grid, report, "ms per run") for grid in grids if not grid.is_layers]
-    found += map(_profile, list(profile.shown(grids))[:MOST_PROFILES])
+    charts = [_sweep(grid, report, "ms per run") for grid in grids if not grid.is_layers]
+    charts += map(_profile, list(profile.views(grids))[:MOST_PROFILES])
     lists = [grid for grid in grids if grid.is_layers]
     if totals.are_swept(lists):
-        return [*found, _sweep(totals.as_rows(lists), report, "ms in total", log_lines=True)]
-    return [*found, _stacks(lists, report)] if lists else found
+        return [*charts, _sweep(totals.as_rows(lists), report, "ms in total", log_lines=True)]
+    return [*charts, _stacks(lists, report)] if lists else charts
 
 
 def picture(document: Document, kind: str) -> bytes:
@@ -104,32 +109,42 @@ def panel_picture(chart: Chart, panel: Panel) -> bytes:
 def figure_of(document: Document) -> Figure:
     """The charts one above the other, over a caption that says what ran them."""
     report = build_report(document)
-    found = charts(shown_grids(page_faults.with_footnote(document)), report)
-    width = max(LEAST_WIDTH, *(len(chart.rows()[0]) * chart.width for chart in found))
-    footnotes = [text for text in report.footnotes if text.startswith("[")]
-    if len(footnotes) > MOST_FOOTNOTES:
-        footnotes[MOST_FOOTNOTES:] = ["The table has the other footnotes."]
-    said = [*report.legend, *footnotes, *coverage.of_document(document), *report.setup]
-    said += precision.sentence(document, only_warning=True)
-    caption = "\n".join(_wrapped(line, int(width * 16)) for line in said)
-    row_heights = [[max(x.height for x in row) for row in chart.rows()] for chart in found]
-    legends = [_legend(chart.legend, width) for chart in found]
-    heights = [
-        TITLE_HEIGHT + sum(own) + TEXT_HEIGHT * ceil(len("\n".join(labels).split("\n")) / across)
-        for own, (labels, across) in zip(row_heights, legends, strict=True)
-    ]
+    stack = charts(shown_grids(page_faults.with_footnote(document)), report)
+    width = max(LEAST_WIDTH, *(len(chart.rows()[0]) * chart.width for chart in stack))
+    caption = "\n".join(_wrapped(line, int(width * 16)) for line in _caption(document, report))
+    heights = [_chart_height(chart, width) for chart in stack]
     height = sum(heights) + 0.7 * TEXT_HEIGHT * len(caption.splitlines())
     figure = Figure((width, height), layout="constrained")
-    parts = figure.subfigures(len(found), squeeze=False, height_ratios=heights).flat
-    for chart, part, own, (labels, across) in zip(found, parts, row_heights, legends, strict=True):
-        part.suptitle(_wrapped(chart.title, int(width * 11)), fontweight="bold", fontsize=10)
-        slots = part.add_gridspec(len(own), len(chart.rows()[0]), height_ratios=own)
-        for number, panel in enumerate(chart.panels):
-            panel.draw(part.add_subplot(slots[number]))
-        patches = [Patch(color=chart.colour(number)) for number in range(len(labels))]
-        part.legend(patches, labels, loc="outside lower center", ncols=across, frameon=False)
+    parts = figure.subfigures(len(stack), squeeze=False, height_ratios=heights).flat
+    for chart, part in zip(stack, parts, strict=True):
+        _draw_chart(part, chart, width)
     figure.supxlabel(caption, x=0.01, ha="left", fontsize=7.5, color="#555555")
     return figure
+
+
+def _caption(document: Document, report: Report) -> list[str]:
+    footnotes = [str(footnote) for footnote in report.footnotes if footnote.number]
+    if len(footnotes) > MOST_FOOTNOTES:
+        footnotes[MOST_FOOTNOTES:] = ["The table has the other footnotes."]
+    warning = precision.sentence(document, only_warning=True)
+    return [*report.legend, *footnotes, *coverage.of_document(document), *report.setup, *warning]
+
+
+def _chart_height(chart: Chart, width: float) -> float:
+    labels, across = _legend(chart.legend, width)
+    legend_lines = ceil(len("\n".join(labels).split("\n")) / across)
+    return TITLE_HEIGHT + sum(chart.row_heights()) + TEXT_HEIGHT * legend_lines
+
+
+def _draw_chart(part: SubFigure, chart: Chart, width: float) -> None:
+    part.suptitle(_wrapped(chart.title, int(width * 11)), fontweight="bold", fontsize=10)
+    heights = chart.row_heights()
+    slots = part.add_gridspec(len(heights), len(chart.rows()[0]), height_ratios=heights)
+    for number, panel in enumerate(chart.panels):
+        panel.draw(part.add_subplot(slots[number]))
+    labels, across = _legend(chart.legend, width)
+    patches = [Patch(color=chart.colour(number)) for number in range(len(labels))]
+    part.legend(patches, labels, loc="outside lower center", ncols=across, frameon=False)
 
 
 def _legend(labels: list[str], width: float) -> tuple[list[str], int]:
@@ -163,15 +178,15 @@ def _cut(count: int, most: int, what: str) -> str:
     return f" (the first {most} of {count} {what})" if count > most else ""
 
 
-def _sweep(grid: Grid, report: Report, unit: str, log_lines: bool = False) -> Chart:
+def _sweep(grid: Grid, report: Report, unit: str, *, log_lines: bool = False) -> Chart:
     """Lines or bars along one axis, with a panel for each value of the others."""
-    varying, (axis, others) = grid.varying, grid.main_axis()
-    lines = grid.is_numeric(axis) and len(grid.rows) > len(grid.split(others))
-    while not lines and others and len(grid.rows) < LEAST_BARS * len(grid.split(others)):
+    axis, others = grid.main_axis()
+    as_lines = grid.is_numeric(axis) and len(grid.rows) > len(grid.split(others))
+    while not as_lines and others and len(grid.rows) < LEAST_BARS * len(grid.split(others)):
         others.pop()
-    times = [t.value for row in grid.rows for n in range(len(grid.columns)) if (t := row.time(n))]
+    times = [row.ms(column) for row in grid.rows for column in row.timed]
     low, high = min(times, default=1), max(times, default=1)
-    is_log = (lines and log_lines) or high > LOG_FROM * low
+    is_log = (as_lines and log_lines) or high > LOG_FROM * low
     # Every panel gets the same range, so that they can be compared.
     limits = (low / 2, high * 2) if is_log else (0, high * 1.2)
     marks = [time_columns.marks_by_row(grid, n, report) for n in range(len(grid.columns))]
@@ -181,31 +196,32 @@ def _sweep(grid: Grid, report: Report, unit: str, log_lines: bool = False) -> Ch
     ]
 
     def draw(part: Grid, axes: Axes) -> None:
-        title = ", ".join(words.notable(part.constant, part.display, varying))
-        if not lines:
+        title = ", ".join(words.notable(part.constant, part.display, grid.varying))
+        if not as_lines:
             title += _cut(len(part.rows), MOST_BARS, "rows")
         axes.set_title(_wrapped(title, 44), fontsize=9)
-        scale = axes.yaxis if lines else axes.xaxis
+        scale = axes.yaxis if as_lines else axes.xaxis
         name = scale.axis_name
         axes.set(**{f"{name}scale": "log" if is_log else "linear", f"{name}lim": limits})
         if is_log and high < 25 * low:  # the powers of ten alone would give one or two ticks
             scale.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)))
         _label_scale(scale, unit)
-        if lines:
+        if as_lines:
             _draw_lines(axes, part, axis, marks)
         else:
             _draw_bars(axes, part, marks)
 
-    parts, thickness = grid.split(others), 0.06 + 0.12 * len(grid.columns)
+    parts = grid.split(others)
+    thickness = 0.06 + 0.12 * len(grid.columns)
     panels = [
         Panel(
-            LINES_HEIGHT if lines else _height(keys.labels(part)[:MOST_BARS], thickness),
+            LINES_HEIGHT if as_lines else _height(keys.labels(part)[:MOST_BARS], thickness),
             partial(draw, part),
         )
         for part in parts[:MOST_PANELS]
     ]
-    title = keys.heading(grid) + _cut(len(parts), MOST_PANELS, "panels")
-    return Chart(title, legend, panels, LINES_WIDTH if lines else BARS_WIDTH)
+    title = keys.heading(grid.title, grid) + _cut(len(parts), MOST_PANELS, "panels")
+    return Chart(title, legend, panels, LINES_WIDTH if as_lines else BARS_WIDTH)
 
 
 def _label_scale(scale: Axis, unit: str) -> None:
@@ -236,7 +252,8 @@ def _label_bars(axes: Axes, labels: list[str]) -> None:
 
 def _draw_lines(axes: Axes, grid: Grid, axis: str, marks: Marks) -> None:
     rows = sorted(grid.rows, key=lambda row: float(row.params[axis]))
-    xs, untimed = [float(row.params[axis]) for row in rows], []
+    xs = [float(row.params[axis]) for row in rows]
+    untimed = []
     for number, label in enumerate(grid.titles):
         times = [row.time(number) for row in rows]
         middle, low, high = (
@@ -246,14 +263,15 @@ def _draw_lines(axes: Axes, grid: Grid, axis: str, marks: Marks) -> None:
         axes.plot(xs, middle, color=colour(number), marker=marker, markersize=3.5)
         axes.fill_between(xs, low, high, color=colour(number), alpha=0.2, linewidth=0)
         for row, x, time in zip(rows, xs, times, strict=True):
-            if time and (text := marks[number][id(row)]):
+            if time and (text := marks[number][row]):
                 axes.plot(
                     x, time.value, color=colour(number), marker=marker, markerfacecolor="white"
                 )
                 _mark(axes, text, (x, time.value), colour(number))
         if not any(times):
             untimed.append(label)
-    if xs[0] > 0 and xs[-1] >= 8 * xs[0] and all(b >= 1.9 * a for a, b in pairwise(xs)):
+    keeps_doubling = xs[0] > 0 and all(b >= 1.9 * a for a, b in pairwise(xs))
+    if keeps_doubling and xs[-1] >= 8 * xs[0]:
         axes.set_xscale("log")
         axes.xaxis.set_minor_locator(ticker.NullLocator())
     step = ceil(len(xs) / 8)
@@ -271,37 +289,40 @@ def _mark(axes: Axes, text: str, point: tuple[float, float], ink: str) -> None:
 
 
 def _draw_bars(axes: Axes, grid: Grid, marks: Marks) -> None:
-    thickness, edge = 0.8 / len(grid.columns), axes.get_yaxis_transform()
+    thickness = 0.8 / len(grid.columns)
+    edge = axes.get_yaxis_transform()
     for position, row in enumerate(grid.rows[:MOST_BARS]):
         for number, measured in enumerate(row.measurements):
-            y, own = position - 0.4 + thickness * (number + 0.5), colour(number)
+            y = position - 0.4 + thickness * (number + 0.5)
+            ink = colour(number)
             if time := row.time(number):
-                [bar] = axes.barh(y, time.value, thickness, color=own)
+                [bar] = axes.barh(y, time.value, thickness, color=ink)
                 axes.plot([time.low, time.high], [y, y], color="black", linewidth=0.8)
-                if text := marks[number][id(row)]:
+                if text := marks[number][row]:
                     bar.set(hatch="////", edgecolor="white", linewidth=0)
                     _mark(axes, text, (min(time.high, axes.get_xlim()[1]), y), "black")
             else:
                 status = measured.cell.status if measured else "absent"
-                axes.text(0.01, y, status, transform=edge, va="center", color=own, fontsize=7)
+                axes.text(0.01, y, status, transform=edge, va="center", color=ink, fontsize=7)
     _label_bars(axes, keys.labels(grid)[:MOST_BARS])
 
 
-def _profile(shown: profile.Shown) -> Chart:
+def _profile(view: profile.ProfileView) -> Chart:
     """Each part with a bar for each column, in that column's colour."""
-    columns, labels = list(shown.split.cells), list(map(profile.label, shown.parts))
+    columns = list(view.split.cells)
+    labels = list(map(profile.label, view.parts))
     thickness = 0.8 / len(columns)
 
     def draw(axes: Axes) -> None:
         for number, column in enumerate(columns):
             ys = [y - 0.4 + thickness * (number + 0.5) for y in range(len(labels))]
-            axes.barh(ys, [x.ms(column) for x in shown.parts], thickness, color=colour(column))
+            axes.barh(ys, [x.ms(column) for x in view.parts], thickness, color=colour(column))
         _label_bars(axes, labels)
         _label_scale(axes.xaxis, "ms per run")
 
     panel = Panel(_height(labels, 0.1 + 0.07 * len(columns)), draw)
-    titles = [shown.titles[column] for column in columns]
-    return Chart(shown.heading, titles, [panel], BARS_WIDTH, columns)
+    titles = [view.titles[column] for column in columns]
+    return Chart(view.heading, titles, [panel], BARS_WIDTH, columns)
 
 
 def _stacks(lists: list[Grid], report: Report) -> Chart:
@@ -312,20 +333,22 @@ def _stacks(lists: list[Grid], report: Report) -> Chart:
     for column, label in enumerate(lists[0].titles):
         for grid in lists:
             bar: Counter[str] = Counter()
-            for row in grid.rows if all(row.time(column) for row in grid.rows) else ():
-                part = row.display.family if by_family else words.layer_name(row)
-                bar.update({part: totals.row_ms(row, column)})
+            total = totals.total_row(grid)
+            if total.time(column):
+                for row in grid.rows:
+                    part = row.display.family if by_family else words.layer_name(row)
+                    bar.update({part: totals.row_ms(row, column)})
             name = grid.list_name if len(names) > 1 else ""
-            labels.append(words.SEPARATOR.join(filter(None, [name, grid.title, label])))
+            labels.append(words.separated(name, grid.title, label))
             bars.append(bar)
-            _, [total] = time_columns.times([totals.summed(grid, grid.rows)], column, report)
-            marks.append(total.marks if bar else "")
+            _, [text] = time_columns.times([total], column, report)
+            marks.append(text.marks if bar else "")
     ranked = [part for part, _ in sum(bars, Counter[str]()).most_common()]
-    apart = ranked if len(ranked) <= len(COLOURS) else ranked[: len(COLOURS) - 1]
-    rest = ranked[len(apart) :]
-    stacks = [[*(bar[part] for part in apart), sum(bar[part] for part in rest)] for bar in bars]
+    coloured = ranked if len(ranked) <= len(COLOURS) else ranked[: len(COLOURS) - 1]
+    rest = ranked[len(coloured) :]
+    stacks = [[*(bar[part] for part in coloured), sum(bar[part] for part in rest)] for bar in bars]
     panel = Panel(_height(labels, 0.35), partial(_draw_stacks, labels, stacks, marks))
-    legend = [*apart, f"{len(rest)} others"] if rest else apart
+    legend = [*coloured, f"{len(rest)} others"] if rest else coloured
     return Chart(f"Where the time of {words.listed(names)} goes", legend, [panel], BARS_WIDTH)
 
 
@@ -334,7 +357,8 @@ def _draw_stacks(labels: list[str], stacks: list[list[int]], marks: list[str], a
     for y, parts in enumerate(stacks):
         total = sum(parts)
         for number, ms in enumerate(parts):
-            left, ink = sum(parts[:number]), "white" if number in DARK else "black"
+            left = sum(parts[:number])
+            ink = "white" if number in DARK else "black"
             if ms:
                 axes.barh(y, ms, 0.7, left, color=colour(number), edgecolor="white", linewidth=0.5)
             if ms > 0.1 * longest:  # a narrower part has no room for its share

@@ -5,10 +5,11 @@ from math import ceil
 from statistics import median
 
 from xbench.analysis.estimator import CONFIRMING
+from xbench.analysis.grid import distinct
 from xbench.report import words
 from xbench.results.document import Cell, Document
 
-NEVER_MARKED = 0.10  # a spread
+NEVER_MARKED = 0.10  # a time with a smaller spread gets no mark
 CLEARLY_WORSE = 1.5  # the logarithm of an interval's width, over the run's median
 NOISY = 0.25  # a run with a larger spread gets a warning
 
@@ -19,13 +20,14 @@ def mark_above(cells: Iterable[Cell]) -> float:
     return max(NEVER_MARKED, float((1 + usual) ** CLEARLY_WORSE) - 1)
 
 
-def sentence(document: Document, only_warning: bool = False) -> list[str]:
+def sentence(document: Document, *, only_warning: bool = False) -> list[str]:
     """One sentence, or none if nothing was timed. It allows for a host that was slow."""
     timed = [cell for _, cell in document.cells() if cell.time_ms]
     if not timed:
         return []
-    spreads, limit = [cell.time_ms.spread for cell in timed if cell.time_ms], mark_above(timed)
-    spread = max(each for each in spreads if each <= limit)
+    spreads = [cell.time_ms.spread for cell in timed if cell.time_ms]
+    limit = mark_above(timed)
+    spread = max(unmarked for unmarked in spreads if unmarked <= limit)
     unless = ", unless marked" if max(spreads) > limit else ""
     slowness, cause = _slow_host(document)
     if not cause and spread <= NOISY:
@@ -55,7 +57,7 @@ def _slow_host(document: Document) -> tuple[float, str]:
     up_to = "up to " if len(factors) > 1 else ""
     text = f"The host was {up_to}{max(factors):.1f}× slower than lately"
     if document.parts:
-        text += f" in {words.listed(list(dict(slow)))}"
+        text += f" in {words.listed(distinct(name for name, _ in slow))}"
     elif len(slow) < len(timed):
         text += f" in {len(slow)} of {len(timed)} cases"
     return max(factors), text

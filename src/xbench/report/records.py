@@ -5,8 +5,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from xbench.analysis import findings, machines, parts, totals
+from xbench.analysis.arrange import grids
 from xbench.analysis.compare import CellChange, RunComparison
-from xbench.analysis.grid import TARGET, grids, grouped, merged_order
+from xbench.analysis.grid import TARGET, grouped, merged_order
 from xbench.report import page_faults
 from xbench.results.document import (
     Cell,
@@ -28,7 +29,6 @@ SAME_TARGET_RATIO = ("same_target_ratio", "same_target_low", "same_target_high")
 MEASURED = ("target", "status", *TIME, *RATIO, "verdict", "samples", "gflops", "gbps", "note")
 WHERE = ("typical_ms", "framework", "version", "device", "threads", "hardware")
 EXPLAINED = ("kernel_name", "share_of_limit", "bound", "peak_bytes", "first_call_ms")
-OF_CELLS_ONLY = ("samples", "gflops", "gbps", "typical_ms")
 COLUMNS = ["operator", *MEASURED, *WHERE, "mean_ms"]  # those that every run's CSV has
 FIELDS = (*COLUMNS, *EXPLAINED, "file", *SAME_TARGET_RATIO, "same_target_verdict", "items_per_s")
 
@@ -39,9 +39,11 @@ def _ends(names: tuple[str, ...], interval: Interval | None) -> Record:
     return dict(zip(names, (interval.value, interval.low, interval.high), strict=True))
 
 
-def _record(result: Result, names: list[str], own: Mapping[str, str], fields: Record) -> Record:
+def _record(
+    result: Result, names: list[str], of_target: Mapping[str, str], fields: Record
+) -> Record:
     """A parameter that the user has named like a field, such as `count`, gets a _."""
-    params = {**result.params, **own}
+    params = {**result.params, **of_target}
     record: Record = {"operator": result.operator}
     for name in names:
         record[f"{name}_" if name in fields else name] = params.get(name)
@@ -55,15 +57,16 @@ def _param_names(results: list[Result], targets: list[RecordedTarget]) -> list[s
 
 def _listed(layers: list[Layer]) -> dict[int, dict[str, Record]]:
     """For each group and each list that has it: the first layer's name, and the count of all."""
-    found: dict[int, dict[str, Record]] = defaultdict(dict)
-    for (group, listing), own in grouped(layers, lambda x: (x.group, x.listing)).items():
-        count = sum(layer.count for layer in own if layer.swept == own[0].swept)
-        found[group][listing] = {"name": own[0].name, "count": count}
-    return found
+    by_group: dict[int, dict[str, Record]] = defaultdict(dict)
+    for (group, listing), alike in grouped(layers, lambda x: (x.group, x.listing)).items():
+        count = totals.count_in_one_variant(alike)
+        by_group[group][listing] = {"name": alike[0].name, "count": count}
+    return by_group
 
 
 def case_records(results: list[Result], layers: list[Layer]) -> list[Record]:
-    names, listed = _param_names(results, []), _listed(layers)
+    names = _param_names(results, [])
+    listed = _listed(layers)
     several = len({layer.listing for layer in layers}) > 1
     return [
         _record(result, names, {}, layer | ({"listing": listing} if several else {}))
@@ -78,53 +81,61 @@ def main_records(document: Document) -> list[Record]:
 
 def part_records(document: Document) -> list[Record]:
     """One for each case, target and part. All that belongs to no module is one part."""
-    names, records = _param_names(document.cases, document.targets), []
-    rows = (row for grid in grids(document) for row in grid.rows)
-    for split in (split for row in rows for split in parts.splits(row, with_missing=True)):
-        for column, (result, cell, target) in split.cells.items():
-            for part in parts.with_one_other(split.parts):
-                assert cell.time_ms
-                fields: Record = {"part": part.name, "target": target.own_label}
-                fields["time_ms"] = part.ms(column)
-                fields["share"] = part.ms(column) / cell.time_ms.value
-                fields["kernels"] = "; ".join(part.kernels(column))
-                records.append(_record(result, names, target.params, fields))
+    names = _param_names(document.cases, document.targets)
+    rows = [row for grid in grids(document) for row in grid.rows]
+    records = []
+    for row in rows:
+        for split in parts.splits(row, with_missing=True):
+            for column, (result, _, target) in split.cells.items():
+                for part in parts.with_one_other(split.parts):
+                    fields = {
+                        "part": part.name,
+                        "target": target.own_label,
+                        "time_ms": part.ms(column),
+                        "share": part.ms(column) / row.ms(column),
+                        "kernels": "; ".join(part.kernels(column)),
+                    }
+                    records.append(_record(result, names, target.params, fields))
     return records
 
 
-def missing_profiles(document: Document, timed_only: bool = False) -> list[str]:
-    """Records of parts have no place for these reasons."""
-    said = []
-    for _, cell in document.cells() if document.is_profiled else ():
+def missing_profiles(document: Document, *, timed_only: bool = False) -> list[str]:
+    """Why cells have no parts, which the records of parts have no place to say."""
+    if not document.is_profiled:
+        return []
+    reasons = []
+    for _, cell in document.cells():
         if cell.time_ms and (reason := parts.why_missing(cell)):
-            said.append(f"{cell.target} has no profile: {reason.removesuffix('.')}.")
+            reasons.append(f"{cell.target} has no profile: {reason.removesuffix('.')}.")
         elif not (cell.time_ms or timed_only):
-            said.append(f"{cell.target} has no time ({cell.status}): {'; '.join(cell.notes)}")
-    return list(dict.fromkeys(said))
+            reasons.append(f"{cell.target} has no time ({cell.status}): {'; '.join(cell.notes)}")
+    return list(dict.fromkeys(reasons))
 
 
 def cell_records(document: Document) -> list[Record]:
     """Programs read these by position too, so a new field goes after all the others."""
-    names, listed = _param_names(document.cases, document.targets), _listed(document.layers)
+    names = _param_names(document.cases, document.targets)
+    listed = _listed(document.layers)
     unlisted: dict[str, Record] = {"": {"name": None, "count": None} if listed else {}}
     listings = {listing.name: listing for listing in document.listings}
     same_target = _same_target(document) if document.parts else {}
     has_model = any(result.display.family == "model" for result in document.cases)
     records = []
-    for key, own in document.measurements().items():
-        for listing, layer in listed.get(own.result.group, unlisted).items():
-            fields = _measured(own) | layer
+    for key, measured in document.measurements().items():
+        for listing, layer in listed.get(measured.result.group, unlisted).items():
+            fields = _measured(measured) | layer
             if document.method.explain:
-                fields |= _explained(own)
-            fields |= _where(own, document)
+                fields |= _explained(measured)
+            fields["typical_ms"] = measured.cell.typical_ms if measured.cell.time_ms else None
+            fields |= _where(measured.target, document)
             if listings:
                 fields |= _covered(listings.get(listing))
             fields |= same_target.get(key, {})
-            fields["mean_ms"] = own.cell.mean_ms
+            fields["mean_ms"] = measured.cell.mean_ms
             if has_model:
-                fields["items_per_s"] = findings.items_per_second(own)
-                fields["peak_bytes"] = own.cell.peak_bytes
-            records.append(_record(own.result, names, own.target.params, fields))
+                fields["items_per_s"] = findings.items_per_second(measured)
+                fields["peak_bytes"] = measured.cell.peak_bytes
+            records.append(_record(measured.result, names, measured.target.params, fields))
     return records
 
 
@@ -133,34 +144,41 @@ def total_records(document: Document) -> list[Record]:
     lists = [grid for grid in grids(page_faults.with_footnote(document)) if grid.is_layers]
     rows = totals.as_rows(lists).rows if lists else []
     names = dict.fromkeys(n for row in rows for n in row.params if n not in (totals.LIST, TARGET))
-    targets, records = {target.label: target for target in document.targets}, []
+    targets = {target.label: target for target in document.targets}
+    records = []
     for grid, row in zip(lists, rows, strict=True):
-        for column, total in zip(grid.columns, row.measurements, strict=True):
-            target = targets[column.target or str(grid.swept[TARGET])]
-            own = total or Measurement(Result(0, "", {}, []), Cell(target.label, "failed"), target)
+        for column, key in enumerate(grid.columns):
+            target = targets[key.target or str(grid.swept[TARGET])]
+            total = row.cell(column)
             record: Record = {"listing": grid.list_name} | {n: row.params.get(n) for n in names}
             if axis := document.method.versus:
-                record[axis] = column.versus and column.versus.value
-            record |= _measured(own) | _where(own, document)
-            record["status"] = own.cell.status if total else "missing"
+                record[axis] = key.versus.value if key.versus else None
+            record |= _outcome(total, target)
+            record["note"] = "; ".join(total.notes) if total else ""
+            record |= _where(target, document)
             record["layers"] = totals.layer_count(grid.rows)
             record |= _covered(grid.listing or Listing(grid.list_name))
             record["model_ms"] = totals.model_ms(grid)
-            records.append({name: v for name, v in record.items() if name not in OF_CELLS_ONLY})
+            records.append(record)
     return records
 
 
-def _measured(own: Measurement) -> Record:
-    result, cell, target = own
+def _outcome(cell: Cell | None, target: RecordedTarget) -> Record:
+    return {
+        "target": target.own_label,
+        "status": cell.status if cell else "missing",
+        **_ends(TIME, cell.time_ms if cell else None),
+        **_ends(RATIO, cell.ratio if cell else None),
+        "verdict": cell.verdict if cell else None,
+    }
+
+
+def _measured(measured: Measurement) -> Record:
+    result, cell, target = measured
     notes = cell.notes
     if cell.fault_share >= page_faults.LARGE_SHARE:
         notes = [*notes, page_faults.note([cell.fault_share], [target])]
-    return {
-        "target": target.own_label,
-        "status": cell.status,
-        **_ends(TIME, cell.time_ms),
-        **_ends(RATIO, cell.ratio),
-        "verdict": cell.verdict,
+    return _outcome(cell, target) | {
         "samples": cell.samples,
         "gflops": findings.rate(result.flops, cell),
         "gbps": findings.rate(result.bytes, cell),
@@ -168,20 +186,20 @@ def _measured(own: Measurement) -> Record:
     }
 
 
-def _explained(own: Measurement) -> Record:
-    share, bound = findings.share_of_limit(own) or (None, None)
-    found = (own.cell.kernel, share, bound, own.cell.peak_bytes, own.cell.first_call_ms)
-    return dict(zip(EXPLAINED, found, strict=True))
+def _explained(measured: Measurement) -> Record:
+    cell = measured.cell
+    share, bound = findings.share_of_limit(measured) or (None, None)
+    values = (cell.kernel, share, bound, cell.peak_bytes, cell.first_call_ms)
+    return dict(zip(EXPLAINED, values, strict=True))
 
 
-def _where(own: Measurement, document: Document) -> Record:
+def _where(target: RecordedTarget, document: Document) -> Record:
     return {
-        "typical_ms": own.cell.typical_ms if own.cell.time_ms else None,
-        "framework": own.target.framework,
-        "version": own.target.version,
-        "device": own.target.settings.get("device"),
-        "threads": own.target.settings.get("threads"),
-        "hardware": own.target.hardware(document.machine),
+        "framework": target.framework,
+        "version": target.version,
+        "device": target.settings.get("device"),
+        "threads": target.settings.get("threads"),
+        "hardware": target.hardware(document.machine),
     }
 
 
@@ -193,15 +211,15 @@ def _covered(listing: Listing | None) -> Record:
 
 
 def _same_target(document: Document) -> dict[CellId, Record]:
-    found = {}
+    fields = {}
     for name, measurements in machines.against_first_file(document).items():
         for (case, label), (_, cell, _) in measurements.items():
-            found[case, f"{name} {label}"] = {
+            fields[case, machines.joined_label(name, label)] = {
                 "file": name,
                 **_ends(SAME_TARGET_RATIO, cell.ratio),
                 "same_target_verdict": cell.verdict,
             }
-    return found
+    return fields
 
 
 def change_records(comparison: RunComparison) -> list[Record]:

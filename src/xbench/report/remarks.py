@@ -19,32 +19,33 @@ def alerts(document: Document, report: Report) -> list[str]:
     is_timed = any(cell.time_ms for _, cell in document.cells())
     faults: dict[tuple[str, str], list[Cell]] = {}
     for _, cell in document.cells():
-        if not (cell.time_ms or (is_timed and cell.status == "unsupported")):
+        # An unsupported cell is a fault only if it left the run with no time at all.
+        if cell.status != "ok" and not (is_timed and cell.status == "unsupported"):
             faults.setdefault((cell.target, cell.status), []).append(cell)
-    said = []
+    texts = []
     for (target, status), cells in faults.items():
         total = sum(result.cell(target) is not None for result in document.cases)
         share = f"{len(cells)} of {total} cases" if total > 1 else "this case"
         reasons = " ".join(map(report.quoted, cells[0].notes))
-        said.append(f"{target} {FAULTS[status]} {share}. {reasons}".strip())
+        texts.append(f"{target} {FAULTS[status]} {share}. {reasons}".strip())
     if not document.complete:
-        said.append(
+        texts.append(
             f"Unfinished: {len(document.groups())} of {document.planned} done. "
             "If it was saved, --resume times the rest."
         )
-    return said
+    return texts
 
 
 def remarks(document: Document) -> list[str]:
-    found = precision.sentence(document)
-    found += [f"Skipped: {reason}" for reason in document.skipped[:MOST_SKIPPED]]
+    texts = precision.sentence(document)
+    texts += [f"Skipped: {reason}" for reason in document.skipped[:MOST_SKIPPED]]
     if len(document.skipped) > MOST_SKIPPED:
-        found.append(f"Skipped for {len(document.skipped) - MOST_SKIPPED} more such reasons.")
-    found += [f"Left out: {reason}" for reason in document.left_out.values()]
-    found += document.notes
+        texts.append(f"Skipped for {len(document.skipped) - MOST_SKIPPED} more such reasons.")
+    texts += [f"Left out: {reason}" for reason in document.left_out.values()]
+    texts += document.notes
     if _has_layout_to_race(document):
-        found.append(TRY_BEST)
-    return found
+        texts.append(TRY_BEST)
+    return texts
 
 
 def _has_layout_to_race(document: Document) -> bool:

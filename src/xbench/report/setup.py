@@ -4,7 +4,8 @@ import textwrap
 from collections.abc import Iterable, Iterator
 from os.path import basename
 
-from xbench.analysis.grid import grouped, subject
+from xbench.analysis.arrange import subject
+from xbench.analysis.grid import distinct, grouped
 from xbench.analysis.machines import have_shared_target
 from xbench.analysis.setups import UNRECORDED, recorded, short_name, written
 from xbench.report import words
@@ -27,14 +28,14 @@ def heading(document: Document) -> list[str]:
     """What a time covers, what ran it, and the settings that are unusual or that differ."""
     if not have_shared_target(document):
         return [_covers(document), *_targets(document)]
-    parts = document.parts.items()
-    return [_covers(document), *(f"{name}: {x}" for name, part in parts for x in _targets(part))]
+    lines = [f"{name}: {line}" for name, part in document.parts.items() for line in _targets(part)]
+    return [_covers(document), *lines]
 
 
 def _covers(document: Document) -> str:
     displays = [result.display for result in document.cases]
     units = list(dict.fromkeys(display.unit for display in displays if display.unit))
-    depths = {r.depth for r, own in zip(document.cases, displays, strict=True) if not own.unit}
+    depths = {result.depth for result in document.cases if not result.display.unit}
     if max(depths, default=1) > 1 and not document.layers:
         units.append(f"{max(depths)} layers" if len(depths) == 1 else "as many layers as its depth")
     elif depths and units:
@@ -55,24 +56,36 @@ def legend(document: Document) -> list[str]:
 
 
 def legend_of(targets: Iterable[RecordedTarget]) -> list[str]:
+    return _legend_lines(_legend_entries(targets))
+
+
+def _legend_entries(targets: Iterable[RecordedTarget]) -> Iterator[tuple[str, str]]:
     """What the columns run, such as their set-up and code, where their labels do not give it."""
-    columns, lines = {target.label: target for target in targets}.values(), []
+    columns = {target.label: target for target in targets}.values()
     params = dict.fromkeys(param for target in columns for param in target.params.items())
     for name, text in sorted(params, key=lambda param: param[0] != "setup"):
-        own = [target for target in columns if target.params.get(name) == text]
-        if _all_labels_give(own, basename(text) if name == "model" else text, text):
+        having = [target for target in columns if target.params.get(name) == text]
+        if _all_labels_show(having, basename(text) if name == "model" else text, text):
             continue
-        others = {target.own_label for target in columns if target not in own}
-        key = short_name(name, text, columns)
-        if not _all_labels_give(own, key):
-            names = [*dict.fromkeys(x.label if x.own_label in others else x.own_label for x in own)]
-            key = f"{name} of {words.listed(names, most=len(names))}" if others else name
+        others = {target.own_label for target in columns if target not in having}
+        if _all_labels_show(having, short := short_name(name, text, columns)):
+            yield short, text
+        elif others:
+            labels = distinct(x.label if x.own_label in others else x.own_label for x in having)
+            yield f"{name} of {words.listed(labels, most=None)}", text
+        else:
+            yield name, text
+
+
+def _legend_lines(entries: Iterable[tuple[str, str]]) -> list[str]:
+    lines = []
+    for key, text in entries:
         block = textwrap.indent(text.expandtabs(4), "    ").split("\n")
         lines += [f"{key}:", *block] if len(block) > 1 else [f"{key}: {text}"]
     return list(map(words.printable, lines))
 
 
-def _all_labels_give(targets: list[RecordedTarget], *forms: str) -> bool:
+def _all_labels_show(targets: list[RecordedTarget], *forms: str) -> bool:
     return all(any(f" {form}:" in f" {x.label}:" for form in forms) for x in targets)
 
 
@@ -85,12 +98,12 @@ def _targets(document: Document) -> list[str]:
     if held := max(target.held_cores for target in targets):
         place += f", as other programs held {words.counted(held, 'core')}"
     versions, warnings = [], []
-    for framework, own in grouped(targets, lambda target: target.framework).items():
-        pythons = {(x.version, ".".join(x.python.split(".")[:2])): None for x in own}
-        if len({python for _, python in pythons}) == 1:
-            versions += [f"{framework} {version}" for version, _ in pythons]
+    for framework, alike in grouped(targets, lambda target: target.framework).items():
+        pairs = distinct((x.version, ".".join(x.python.split(".")[:2])) for x in alike)
+        if len({python for _, python in pairs}) == 1:
+            versions += [f"{framework} {version}" for version, _ in pairs]
         else:
-            versions += [f"{framework} {version} on Python {python}" for version, python in pythons]
+            versions += [f"{framework} {version} on Python {python}" for version, python in pairs]
             warnings.append(
                 f"{framework} runs on different versions of Python here, which changes times too."
             )
@@ -108,8 +121,8 @@ def _settings(document: Document) -> Iterator[str]:
             if _is_notable(name, target, document) and f"{name}={written(value)}" not in label:
                 text = f"{value} weights" if name == "weights" else f"{name} {written(value)}"
                 labels.setdefault(text, []).append(label)
-    for text, own in labels.items():
-        yield f"{text} in {words.listed(own)}" if len(own) < len(targets) else text
+    for text, having in labels.items():
+        yield f"{text} in {words.listed(having)}" if len(having) < len(targets) else text
 
 
 def _is_notable(name: str, target: RecordedTarget, document: Document) -> bool:
@@ -132,11 +145,11 @@ def details(document: Document) -> list[str]:
     machines = [target.machine or document.machine for target in document.targets]
     lines = [f"Machine: {', '.join([m.cpu, f'{m.cores} cores', *m.gpus, m.os])}" for m in machines]
     for target in document.targets:
-        own = ", ".join(f"{name}={written(value)}" for name, value in recorded(target).items())
+        settings = ", ".join(f"{name}={written(value)}" for name, value in recorded(target).items())
         packages = "".join(f", {name} {version}" for name, version in target.packages.items())
         lines.append(
             f"{target.own_label}: {target.framework} {target.version}, Python {target.python}, "
-            f"NumPy {target.numpy}{packages}; {own}"
+            f"NumPy {target.numpy}{packages}; {settings}"
         )
     lines += [_method(document), f"xbench {document.xbench}, started {document.started}"]
     return list(dict.fromkeys(lines))
@@ -151,9 +164,9 @@ def _method(document: Document) -> str:
         for part in parts
         for check in (result.display.check for result in part.cases)
     )
-    said = [f"Method: results were {', or '.join(checks or ['not checked'])}."]
+    texts = [f"Method: results were {', or '.join(checks or ['not checked'])}."]
     if used:
-        said.append(f"A time is {', or '.join(ESTIMATORS[name] for name in used)}.")
+        texts.append(f"A time is {', or '.join(ESTIMATORS[name] for name in used)}.")
     if pieces := sum(cell.piece_layers is not None for _, cell in document.cells()):
-        said.append(f"In {words.counted(pieces, 'slow cell')}, a sample was a part of a run.")
-    return " ".join(said)
+        texts.append(f"In {words.counted(pieces, 'slow cell')}, a sample was a part of a run.")
+    return " ".join(texts)

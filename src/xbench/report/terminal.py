@@ -1,7 +1,7 @@
 """A report as lines for a terminal. A table that is too wide is split; no number is ever cut."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import rich.table
 from rich.cells import cell_len
@@ -32,28 +32,32 @@ def lines(report: Report, width: int) -> Iterator[Line]:
     report = report.fitted(width)
     sections = [[Line(part, "bold red") for x in report.alerts for part in wrapped(x, width)]]
     for number, table in enumerate(report.tables):
-        sections += _table(table, None if number else report, width)
-    sections += (_paragraphs(x, width) for x in (report.footnotes, report.remarks, report.summary))
+        if number == 0:
+            sections += _table(table, width, report.setup, report.legend)
+        else:
+            sections += _table(table, width)
+    for texts in (list(map(str, report.footnotes)), report.remarks, report.summary):
+        sections.append(_paragraphs(texts, width))
     for table in report.closing:
-        sections += _table(table, None, width)
-    for number, section in enumerate(filter(None, sections)):
+        sections += _table(table, width)
+    for number, section in enumerate(section for section in sections if section):
         if number > 0:
             yield Line()
         yield from section
 
 
-def _table(table: Table, opens: Report | None, width: int) -> Iterator[list[Line]]:
-    """The first table of a report also has its set-up and its legend."""
+def _table(
+    table: Table, width: int, setup: Sequence[str] = (), legend: Sequence[str] = ()
+) -> Iterator[list[Line]]:
     heading = [Line(part, "bold") for part in wrapped(table.heading, width)]
-    setup, legend = (opens.setup, opens.legend) if opens else ([], [])
-    yield heading + [Line(part) for text in setup for part in wrapped(text, width)]
+    yield heading + _paragraphs(setup, width)
     yield [Line(text) for text in legend]
     for block in table.blocks(width, may_wrap=True):
         yield list(_block_lines(table, block, width))
     yield _paragraphs(table.remarks, width)
 
 
-def _paragraphs(texts: list[str], width: int) -> list[Line]:
+def _paragraphs(texts: Sequence[str], width: int) -> list[Line]:
     return [Line(part) for text in texts for part in wrapped(text, width)]
 
 
@@ -76,7 +80,7 @@ def _column_widths(table: Table, block: list[int], width: int) -> dict[int, int]
 
 def _column(table: Table, index: int, texts: list[str], room: int) -> tuple[Padding, list[Line]]:
     """A column's title and its cells, given their aligned texts."""
-    column, cells = table.columns[index], [row[index] for row in table.rows + table.totals]
+    column, cells = table.columns[index], table.cells(index)
     title = Line(_broken(column.title, TITLE_BREAK, room))
     title.justify = "left" if column.left else "right"
     inset = 0
@@ -94,8 +98,10 @@ def _column(table: Table, index: int, texts: list[str], room: int) -> tuple[Padd
 
 
 def _block_lines(table: Table, block: list[int], width: int) -> Iterator[Line]:
-    widths, aligned = _column_widths(table, block, width), list(table.aligned())
-    layout, columns = rich.table.Table(box=None, padding=(0, GAP, 0, 0), pad_edge=False), []
+    widths = _column_widths(table, block, width)
+    aligned = list(table.aligned())
+    layout = rich.table.Table(box=None, padding=(0, GAP, 0, 0), pad_edge=False)
+    columns = []
     for index, room in widths.items():
         title, cells = _column(table, index, aligned[index], room)
         layout.add_column(title, width=room, overflow="fold")

@@ -91,22 +91,25 @@ class Table:
 
     def width(self) -> int:
         """With each row on one line."""
-        return total_width(own.title_wrapped for own in self.widths())
+        return total_width(needs.title_wrapped for needs in self.widths())
+
+    def cells(self, index: int) -> list[Text]:
+        return [row[index] for row in self.rows + self.totals]
 
     def marks_width(self, index: int) -> int:
-        marks = (row[index].marks for row in self.rows + self.totals)
-        return max((len(own) + 1 for own in marks if own), default=0)
+        return max((len(cell.marks) + 1 for cell in self.cells(index) if cell.marks), default=0)
 
     def aligned(self) -> Iterator[list[str]]:
         """Each column's texts, padded on the right so that their points and marks line up."""
         for index, column in enumerate(self.columns):
-            cells = [row[index] for row in self.rows + self.totals]
+            cells = self.cells(index)
             if column.left:
                 yield list(map(str, cells))
                 continue
             numbers = (re.fullmatch(r"-?\d+(\.\d+)?", cell.text) for cell in cells)
             decimals = {number[0]: len(number[1] or "") for number in numbers if number}
-            most, marks_width = max(decimals.values(), default=0), self.marks_width(index)
+            most = max(decimals.values(), default=0)
+            marks_width = self.marks_width(index)
             yield [
                 cell.text
                 + " " * (most - decimals.get(cell.text, most))
@@ -115,7 +118,7 @@ class Table:
             ]
 
     def widths(self) -> list[Widths]:
-        found = []
+        widths = []
         for column, texts in zip(self.columns, self.aligned(), strict=True):
             title = cell_len(column.title)
             title_word = _longest_word(TITLE_BREAK.sub(" ", column.title))
@@ -127,17 +130,17 @@ class Table:
                 label_wrapped = one_line
                 all_wrapped = max(title_word, _longest_word(" ".join(texts)))
             roomy = max(one_line, min(title, TITLE_ROOM))
-            found.append(Widths(max(one_line, title), roomy, one_line, label_wrapped, all_wrapped))
-        return found
+            widths.append(Widths(max(one_line, title), roomy, one_line, label_wrapped, all_wrapped))
+        return widths
 
-    def blocks(self, width: int, may_wrap: bool = False) -> list[list[int]]:
+    def blocks(self, width: int, *, may_wrap: bool = False) -> list[list[int]]:
         """The columns of each part, where the table is too wide. Every part repeats the keys.
 
         With `may_wrap`, a row takes several lines if that saves a part.
         """
         widths = self.widths()
-        blocks = self._split([own.label_wrapped for own in widths], width)
-        wrapped = self._split([own.all_wrapped for own in widths], width)
+        blocks = self._split([needs.label_wrapped for needs in widths], width)
+        wrapped = self._split([needs.all_wrapped for needs in widths], width)
         return wrapped if may_wrap and len(wrapped) < len(blocks) else blocks
 
     def _split(self, needs: list[int], width: int) -> list[list[int]]:
@@ -153,7 +156,15 @@ class Table:
             if blocks[-1] != keys and total_width(needs[n] for n in blocks[-1] + unit) > width:
                 blocks.append(keys.copy())
             blocks[-1] += unit
-        return list(filter(None, blocks))
+        return [block for block in blocks if block]
+
+
+class Footnote(NamedTuple):
+    text: str
+    number: int | None = None  # none if it explains a word of the table, and so needs no mark
+
+    def __str__(self) -> str:
+        return f"[{self.number}] {self.text}" if self.number else self.text
 
 
 @dataclass
@@ -168,29 +179,29 @@ class Report:
     details: list[str] = field(default_factory=list)  # versions and hardware, for a bug report
     command: str = ""
     mark_above: float = inf  # a time with a larger spread is shown with its interval
-    footnotes: list[str] = field(default_factory=list)
+    footnotes: list[Footnote] = field(default_factory=list)
     _numbers: dict[str, int] = field(default_factory=dict)  # of the notes that have a mark
 
     def fitted(self, width: int) -> Report:
         tables = [table.fitted(width) for table in self.tables]
         return replace(self, tables=tables, closing=[x.fitted(width) for x in self.closing])
 
-    def marks(self, notes: list[str], beside: str = "") -> str:
-        """The footnote marks for these notes. One that explains the word `beside` needs none."""
-        numbers = set()
+    def marks(self, notes: list[str]) -> str:
+        """The marks for these notes. Each new note becomes a footnote."""
         for note in notes:
-            if note.startswith(f"{beside}:"):
-                if note not in self.footnotes:
-                    self.footnotes.append(note)
-                continue
             if note not in self._numbers:
-                self.footnotes.append(self.quoted(note))
-            numbers.add(self._numbers[note])
+                self.footnotes.append(self._numbered(note))
+        numbers = {self._numbers[note] for note in notes}
         return "".join(f"[{number}]" for number in sorted(numbers))
+
+    def add_unmarked(self, note: str) -> None:
+        if Footnote(note) not in self.footnotes:
+            self.footnotes.append(Footnote(note))
 
     def quoted(self, note: str) -> str:
         """A note with its mark, to stand outside the footnotes. The second time, the mark alone."""
-        if note in self._numbers:
-            return f"[{self._numbers[note]}]"
+        return self.marks([note]) if note in self._numbers else str(self._numbered(note))
+
+    def _numbered(self, note: str) -> Footnote:
         self._numbers[note] = len(self._numbers) + 1
-        return f"[{self._numbers[note]}] {note}"
+        return Footnote(note, self._numbers[note])

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from xbench.analysis.compare import OTHER_ALLOCATOR
 from xbench.analysis.grid import Grid, GridRow
 from xbench.report import words
 from xbench.report.text_table import Report, TableColumn, Text
@@ -25,29 +26,32 @@ def side_by_side(
     titles: list[str], rows: list[GridRow], report: Report, extras: Sequence[Extra] = ()
 ) -> tuple[list[TableColumn], list[list[Text]]]:
     """Each column's time, followed by its extras and its ratio. Returns the columns and rows."""
-    found: list[tuple[TableColumn, list[Text]]] = []
+    columns: list[tuple[TableColumn, list[Text]]] = []
     baseline = titles[0] if re.fullmatch(SHORT_LABEL, titles[0]) else "baseline"
     for column, title in enumerate(titles):
         marks, texts = times(rows, column, report)
-        found.append((TableColumn(f"{title} ms {marks}".rstrip()), texts))
+        columns.append((TableColumn(f"{title} ms {marks}".rstrip()), texts))
         for extra in extras:
             numbers = [extra.number(row, column) for row in rows]
             texts = [Text() if x is None else Text(extra.written(x), number=x) for x in numbers]
-            found.append((TableColumn(extra.title, attached=True, optional=True), texts))
+            columns.append((TableColumn(extra.title, attached=True, optional=True), texts))
         if column > 0:
             texts = [_ratio(row, column, report) for row in rows]
-            found.append((TableColumn(f"vs {baseline}", left=True, attached=True), texts))
-    found = [(column, texts) for column, texts in found if any(text.text for text in texts)]
-    by_row = zip(*(texts for _, texts in found), strict=True)
-    return [column for column, _ in found], list(map(list, by_row))
+            columns.append((TableColumn(f"vs {baseline}", left=True, attached=True), texts))
+    filled = [(column, texts) for column, texts in columns if any(text.text for text in texts)]
+    by_row = zip(*(texts for _, texts in filled), strict=True)
+    return [column for column, _ in filled], list(map(list, by_row))
 
 
 def times(rows: list[GridRow], column: int, report: Report) -> tuple[str, list[Text]]:
     """The marks of the notes that every time in a column has, and each time with its own marks."""
-    cells = [own.cell if (own := row.measurements[column]) else None for row in rows]
+    cells = [row.cell(column) for row in rows]
     notes = [cell.time_notes for cell in cells if cell and cell.time_ms]
-    shared = [x for x in notes[0] if all(x in own for own in notes)] if len(notes) > 1 else []
-    shared_marks, texts = report.marks(shared), []
+    shared = []
+    if len(notes) > 1:
+        shared = [note for note in notes[0] if all(note in others for others in notes)]
+    shared_marks = report.marks(shared)
+    texts = []
     for cell in cells:
         if cell is None:
             texts.append(Text("-", report.marks([ABSENT])))
@@ -62,10 +66,10 @@ def times(rows: list[GridRow], column: int, report: Report) -> tuple[str, list[T
     return shared_marks, texts
 
 
-def marks_by_row(grid: Grid, column: int, report: Report) -> dict[int, str]:
-    """What the table puts beside each time of a column, by the id of its row."""
+def marks_by_row(grid: Grid, column: int, report: Report) -> dict[GridRow, str]:
+    """What the table puts beside each time of a column."""
     _, texts = times(grid.rows, column, report)
-    return {id(row): text.marks for row, text in zip(grid.rows, texts, strict=True)}
+    return {row: text.marks for row, text in zip(grid.rows, texts, strict=True)}
 
 
 def time(interval: Interval, report: Report, marks: str = "") -> Text:
@@ -79,7 +83,14 @@ def ratio(interval: Interval, verdict: str, marks: str = "") -> Text:
 
 
 def _ratio(row: GridRow, column: int, report: Report) -> Text:
-    own, shown = row.measurements[column], words.shown_ratio(row, column)
-    if own and shown and (verdict := own.cell.verdict):
-        return ratio(shown, verdict, report.marks(own.cell.ratio_notes, beside=verdict))
-    return Text("no winner", tone="unclear") if row.undecided and row.time(column) else Text()
+    cell = row.cell(column)
+    shown = words.shown_ratio(row, column)
+    if not (cell and cell.verdict and shown):
+        return Text("no winner", tone="unclear") if row.undecided and row.time(column) else Text()
+    marks = ""
+    for note in cell.ratio_notes:
+        if note == OTHER_ALLOCATOR:
+            marks = report.marks([note])
+        else:  # a measured ratio's only note explains the word "unclear"
+            report.add_unmarked(note)
+    return ratio(shown, cell.verdict, marks)

@@ -39,15 +39,20 @@ def wrapped(text: str, width: int, indent: str = "    ") -> list[str]:
     return lines
 
 
+def separated(*texts: str) -> str:
+    """The texts that are not empty, with separators between them."""
+    return SEPARATOR.join(text for text in texts if text)
+
+
 def counted(count: int, noun: str) -> str:
     return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
-def listed(texts: list[str], most: int = 6) -> str:
+def listed(texts: list[str], most: int | None = 6) -> str:
     """'a, b and c', or 'a, b and 5 more'."""
-    if len(texts) > most:
+    if most and len(texts) > most:
         texts = [*texts[: most - 1], f"{len(texts) - most + 1} more"]
-    return " and ".join(filter(None, [", ".join(texts[:-1]), *texts[-1:]]))
+    return f"{', '.join(texts[:-1])} and {texts[-1]}" if len(texts) > 1 else "".join(texts)
 
 
 def digits(number: float, count: int = 3) -> str:
@@ -83,7 +88,7 @@ def as_divided(ratio: Interval, time: Interval | None, baseline: Interval | None
 def shown_ratio(row: GridRow, column: int) -> Interval | None:
     """A cell's ratio as every table and sentence gives it."""
     ratio = row.ratio(column)
-    return ratio and as_divided(ratio, row.time(column), row.time(0))
+    return as_divided(ratio, row.time(column), row.time(0)) if ratio else None
 
 
 def factor(ratio: Interval) -> str:
@@ -135,11 +140,11 @@ def value(name: str, given: Value | None, display: Display) -> str:
 
 
 def phrases(axes: Axes, display: Display) -> list[str]:
-    found = []
+    texts = []
     for name, given in axes.items():
         text = value(name, given, display)
-        found.append(text if name in (TARGET, *display.bare) else f"{title(name)} {text}")
-    return found
+        texts.append(text if name in (TARGET, *display.bare) else f"{title(name)} {text}")
+    return texts
 
 
 def notable(axes: Axes, display: Display, names: Container[str] | None = None) -> list[str]:
@@ -154,4 +159,6 @@ def named(row: GridRow, names: list[str]) -> str:
 
 
 def layer_name(row: GridRow) -> str:
-    return (row.layer and row.layer.name) or f"{row.display.name} {row.display.shape}".strip()
+    if row.layer and row.layer.name:
+        return row.layer.name
+    return f"{row.display.name} {row.display.shape}".strip()
