@@ -11,7 +11,10 @@ from onnx import parser
 from support import QUICK, refusal, xbench
 
 import xbench as api
+from xbench.backends.base import Kernel
 from xbench.backends.torch_trace import passes
+from xbench.measure.placing import placed
+from xbench.protocol.messages import Profiled
 from xbench.results import files
 
 RUNTIMES = ["torch", "onnxruntime", "openvino"]
@@ -137,6 +140,16 @@ def test_a_files_parts_come_from_its_nodes_names_or_else_their_types(name, part)
     onnx.save(model, "model.onnx")
     rows = api.run("model", "model.onnx", profile=True, threads=1, max_time="1ms", device="cpu")
     assert [largest(rows, runtime)["part"] for runtime in RUNTIMES[1:]] == [part, part]
+
+
+def test_an_unknown_node_is_not_taken_for_an_omitted_output():
+    model = parser.parse_model(GRAPH)
+    model.graph.node[0].op_type = "Dropout"
+    model.graph.node[0].output.append("")  # its mask
+    onnx.save(model, "model.onnx")
+    kernels = [Kernel("Sigmoid", 1, nodes=("y",)), Kernel("Convert", 1, nodes=("the runtime's",))]
+    calls = [kernel.calls for kernel in placed(Profiled(kernels), "model.onnx")]
+    assert calls == [[("", "Sigmoid#1")], []]
 
 
 def test_a_profiler_that_is_absent_or_fails_costs_only_its_own_profile():

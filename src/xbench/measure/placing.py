@@ -109,7 +109,7 @@ def _linked_nodes(graph: GraphProto) -> dict[str, Node]:
         inputs = [source for source in sources if not source.is_size]
         is_size = proto.op_type in ("Shape", "Size") or bool(sources and not inputs)
         node = Node(proto.op_type, position, [] if is_size else inputs, is_size)
-        by_output |= dict.fromkeys(proto.output, node)
+        by_output |= {name: node for name in proto.output if name}  # an omitted one has no name
         for source in sources:
             source.readers.append(node)
     return by_output
