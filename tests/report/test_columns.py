@@ -8,7 +8,9 @@ from documents import assert_golden, coded, document, joined, saved, show, table
 from markdown_it import MarkdownIt
 from support import xbench
 
+from xbench.analysis.compare import compare
 from xbench.analysis.setups import obstacles_to_resuming
+from xbench.report.changes import comparison_report
 from xbench.report.tables import build_report
 from xbench.results.document import Method
 
@@ -92,6 +94,36 @@ def test_one_code_is_compared_with_another_under_a_remark():
     found, remarks = compared(one("x**3", ms=2), one("x*x*x"))
     assert found == [("x*x*x", "faster")]
     assert remarks.index("x**3") < remarks.index("x*x*x")
+
+
+def from_hub(name, revision, kernel=7):
+    made = document({kernel: (1,)}, ["torch"])
+    made.targets[0].params = {"model": name, "revision": revision * 40}
+    return made
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "legend"),
+    [
+        (one("x"), one("x"), ["code: x"]),
+        (one("x", setup="y"), one("-x", setup="y"), ["setup: y", "old code: x", "new code: -x"]),
+        (
+            from_hub("hf:o/a", "1"),
+            from_hub("hf:o/b", "1", kernel=9),
+            [f"revision: {'1' * 40}", "old model: hf:o/a", "new model: hf:o/b"],
+        ),
+    ],
+)
+def test_a_comparisons_legend_gives_what_each_file_ran(old, new, legend):
+    assert comparison_report(compare(old, new), ("a", "b")).legend == legend
+
+
+def test_a_revision_is_in_a_label_only_where_nothing_else_tells_two_columns_apart():
+    models = joined(a=from_hub("hf:o/a", "1"), b=from_hub("hf:o/b", "2"))
+    assert [target.label for target in models.targets] == ["a torch: hf:o/a", "b torch: hf:o/b"]
+    revisions = joined(a=from_hub("hf:o/a", "1"), b=from_hub("hf:o/a", "2"))
+    assert [x.label for x in revisions.targets] == ["a torch: revision 1", "b torch: revision 2"]
+    assert build_report(revisions).legend[-2:] == [f"revision {n}: {n * 40}" for n in "12"]
 
 
 def test_resume_refuses_other_code():

@@ -43,6 +43,9 @@ class RunComparison:
     differences: list[str]  # between the set-ups
     lost_targets: list[str]  # those of the old run that the new one lacks
     gate: Gate | None
+    old_targets: list[RecordedTarget]
+    new_targets: list[RecordedTarget]
+    code_changed: bool  # some column is held against one of another code or model
 
 
 def across_runs(old: Measurement, new: Measurement, *, one_machine: bool) -> RatioAcrossRuns | None:
@@ -78,7 +81,10 @@ def compare(old: Document, new: Document, threshold: float | None = None) -> Run
     differences += [text for pair in pairs for text in setups.target_changes(*pair)]
     lost_targets = [x.label for x in old.targets if x.label not in old_labels.values()]
     gate = None if threshold is None else _gate(changes, threshold)
-    return RunComparison(changes, differences, lost_targets, gate)
+    code_changed = any(before.params != after.params for before, after in pairs)
+    return RunComparison(
+        changes, differences, lost_targets, gate, old.targets, new.targets, code_changed
+    )
 
 
 def _has_one_code_each(document: Document) -> bool:

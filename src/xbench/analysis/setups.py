@@ -85,14 +85,24 @@ def labelled_alike(documents: list[Document]) -> list[Document]:
     if len(labels) == len(works) == len({(target.label, work(target)) for target in targets}):
         return documents
 
-    def label(target: RecordedTarget) -> str:
-        parts = [target.own_label]
-        for name, text in reversed(target.params.items()):
-            if any(other.params.get(name) != text for other in targets):
-                parts.append(short_name(name, text, targets))
-        return ": ".join(parts)
+    return [d.relabelled({t.label: _label(t, targets) for t in d.targets}) for d in documents]
 
-    return [d.relabelled({t.label: label(t) for t in d.targets}) for d in documents]
+
+def _label(target: RecordedTarget, targets: list[RecordedTarget]) -> str:
+    """Its own label, with the parameters that tell it from the other targets."""
+    # Another model always has another revision, so that is named only where nothing else differs.
+    same_model = [
+        other
+        for other in targets
+        if other.own_label == target.own_label
+        and other.params.get("model") == target.params.get("model")
+    ]
+    parts = [target.own_label]
+    for name, text in reversed(target.params.items()):
+        rivals = same_model if name == "revision" else targets
+        if any(other.params.get(name) != text for other in rivals):
+            parts.append(short_name(name, text, targets))
+    return ": ".join(parts)
 
 
 def target_changes(old: RecordedTarget, new: RecordedTarget) -> list[str]:

@@ -25,7 +25,10 @@ COLUMNS = [
 def comparison_report(comparison: RunComparison, names: tuple[str, str]) -> Report:
     report = Report([f"old: {names[0]}{words.SEPARATOR}new: {names[1]}"])
     changes = comparison.changes
-    report.legend = setup.legend_of(change.target for change in changes)
+    if comparison.code_changed:
+        report.legend = setup.legend_of_change(comparison.old_targets, comparison.new_targets)
+    else:
+        report.legend = setup.legend_of(change.target for change in changes)
     report.mark_above = precision.mark_above(x for c in changes for x in (c.old, c.new) if x)
     unclear = [
         change.target for change in changes if change.verdict == "unclear" and change.comparable

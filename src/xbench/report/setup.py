@@ -51,12 +51,24 @@ def _covers(document: Document) -> str:
 
 
 def legend(document: Document) -> list[str]:
+    revisions = {target.params.get("revision") for target in document.targets}
+    if subject(document) and len(revisions) == 1:  # the title names the model
+        return []
     parts = document.parts.values() if have_shared_target(document) else [document]
-    return [] if subject(document) else legend_of(x for part in parts for x in part.targets)
+    return legend_of(target for part in parts for target in part.targets)
 
 
 def legend_of(targets: Iterable[RecordedTarget]) -> list[str]:
     return _legend_lines(_legend_entries(targets))
+
+
+def legend_of_change(old: list[RecordedTarget], new: list[RecordedTarget]) -> list[str]:
+    """What both runs ran, and then what only the old and only the new one did."""
+    before, after = list(_legend_entries(old)), list(_legend_entries(new))
+    entries = [entry for entry in before if entry in after]
+    entries += [(f"old {key}", text) for key, text in before if (key, text) not in after]
+    entries += [(f"new {key}", text) for key, text in after if (key, text) not in before]
+    return _legend_lines(entries)
 
 
 def _legend_entries(targets: Iterable[RecordedTarget]) -> Iterator[tuple[str, str]]:

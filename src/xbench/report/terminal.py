@@ -80,7 +80,8 @@ def _column_widths(table: Table, block: list[int], width: int) -> dict[int, int]
 
 def _column(table: Table, index: int, texts: list[str], room: int) -> tuple[Padding, list[Line]]:
     """A column's title and its cells, given their aligned texts."""
-    column, cells = table.columns[index], table.cells(index)
+    column = table.columns[index]
+    cells = table.cells(index)
     title = Line(_broken(column.title, TITLE_BREAK, room))
     title.justify = "left" if column.left else "right"
     inset = 0
