@@ -93,7 +93,7 @@ def coded(columns, ms=1, setup="", check="baseline", **fields):
         result.operator, result.params = "expr", {"n": n, "dtype": "float32"}
         result.display = Display("code", "expr", "", bare=["dtype"], unit="one run", check=check)
     for target, (name, code) in zip(made.targets, columns.values(), strict=True):
-        target.backend, target.name = name, name * (name != target.label)
+        target.backend, target.name = name, "" if name == target.label else name
         target.params = {"code": code} | ({"setup": setup} if setup else {})
     return made
 
@@ -123,10 +123,8 @@ def swept(times, labels=("torch", "megengine"), **fields):
     ]
     made = model(layers, labels, **fields)
     for number, kernel in enumerate(kernel for kernel in times for _ in range(2)):
-        made.layers[number].variant, made.layers[number].swept = (
-            f"kernel {kernel}",
-            {"kernel": kernel},
-        )
+        made.layers[number].variant = f"kernel {kernel}"
+        made.layers[number].swept = {"kernel": kernel}
         made.cases[number].params |= {"kernel": kernel, "resolution": 56 >> number % 2}
         made.cases[number].display.shape = f"64@{56 >> number % 2} k{kernel}"
     return made

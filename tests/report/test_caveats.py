@@ -124,14 +124,8 @@ def test_a_timing_gate_holds_only_real_comparisons():
     for made in (document({}), document({7: (1,)}, ["torch"]), document({7: ("unsupported", 1)})):
         assert against_baseline(made, 0.1).cells == []
     gate = against_baseline(versus([(0, 3, 8), (0, 7, 8), (1, 7, 9), (1, 3, 9)]), 0.1)
-    assert (len(gate.cells), gate.uncompared, gate.fails(False), gate.fails(True)) == (
-        1,
-        1,
-        False,
-        True,
-    )
+    assert (len(gate.cells), gate.uncompared) == (1, 1)
+    assert (gate.fails(on_unclear=False), gate.fails(on_unclear=True)) == (False, True)
     layers = [Layer("conv", 1, 0), Layer("relu", 1, 1)]
-    assert (
-        len(against_baseline(versus([(0, 3, 8), (0, 7, 8), (1, 0, 8)], layers=layers), 0.1).cells)
-        == 1
-    )
+    listed = versus([(0, 3, 8), (0, 7, 8), (1, 0, 8)], layers=layers)
+    assert len(against_baseline(listed, 0.1).cells) == 1
