@@ -32,9 +32,10 @@ MAY_IMPORT = {
         *("errors", "ops", "plan", "results", "analysis", "runtime", "protocol"),
         "harness.tolerance",
     ],
+    "prepare": ["errors", "ops", "plan", "importers", "runtime", "protocol"],
     "commands": [
         *("errors", "ops", "plan", "importers", "envs", "results", "analysis", "runtime"),
-        *("measure", "report", "protocol", *ADAPTER_DATA),
+        *("prepare", "measure", "report", "protocol", *ADAPTER_DATA),
     ],
     "api": [
         *("errors", "commands", "ops", "plan", "importers", "results", "analysis"),

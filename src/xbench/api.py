@@ -57,10 +57,12 @@ def run(
     `run("expr", "x + 1", input="x=1M")`. Write `pass_` for --pass, and `with_` for --with.
     With `profile=True`, there is a record for each part of each cell.
     """
-    names, user = [os.fspath(name) for name in (what, *others)], _Logged()
+    names = [os.fspath(name) for name in (what, *others)]
+    user = _Logged()
     is_command = names[0] in (("expr", "model") if others else OPERATORS)
     name, *arguments = names if is_command else ["run", *names]
-    given, known = {}, options_of(name)
+    given = {}
+    known = options_of(name)
     for keyword, value in options.items():
         if (option := keyword.rstrip("_")) not in known:
             raise UsageError(f"{names[0]} has no option '{keyword}'. {suggest(keyword, known)}")

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from support import DATA, FAULTY, QUICK, ROOT, refusal, shell, xbench
 
 from xbench.errors import UsageError
-from xbench.results import files
+from xbench.results import destinations, files
 from xbench.results.document import Cell
 from xbench.results.journal import Journal
 from xbench.results.privacy import without_home
@@ -161,13 +161,13 @@ def test_a_replaced_file_keeps_its_mode():
 @pytest.mark.parametrize("option", ["", "--force", "--resume"])
 def test_a_second_run_cannot_save_to_a_file_that_a_live_run_has(option):
     os.symlink("results.json", "link.json")
-    with files.reserved("results.json", "--save", may_exist=False):
+    with destinations.reserved("results.json", "--save", may_exist=False):
         assert "another xbench is saving to it" in refusal(f"{ADD} --save results.json {option}")
         before = Path(saved("results.json", document(TIMES))).read_bytes()
         why = "another xbench is saving to it" if option else "it exists"
         assert why in refusal(f"{ADD} --save link.json {option}")
         assert Path("results.json").read_bytes() == before
-    with files.reserved("results.json", "--save", may_exist=True):
+    with destinations.reserved("results.json", "--save", may_exist=True):
         pass
     assert sorted(os.listdir()) == ["link.json", "results.json"]
 

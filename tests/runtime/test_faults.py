@@ -153,7 +153,7 @@ def test_a_case_that_cannot_fit_is_refused_and_the_others_run():
 
 
 def test_a_case_that_will_take_minutes_says_so_early(monkeypatch):
-    monkeypatch.setattr("xbench.measure.cells.LONG_STEP", 0)
+    monkeypatch.setattr("xbench.measure.rounds.LONG_STEP", 0)
     outcome = xbench(f"{ADD} --depth 2 -b {FAULTY}:env.FAULT=hang --timeout 0.5")
     assert "minutes" in outcome.err and "--depth 1" in outcome.err
 

@@ -136,7 +136,7 @@ def test_more_threads_take_whole_cores_first_and_leave_other_targets_where_they_
 def test_cores_that_other_programs_hold_are_left_to_them(on):
     on("big.LITTLE")
     threads, cores, watched = chosen(free=[4, 6, 7])
-    assert (threads.threads, threads.cut, cores, watched) == (3, 1, [[7, 6, 4]], [4, 6, 7])
+    assert (threads.threads, threads.lost_threads, cores, watched) == (3, 1, [[7, 6, 4]], [4, 6, 7])
 
 
 @pytest.mark.parametrize(

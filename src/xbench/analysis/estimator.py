@@ -61,7 +61,8 @@ def time_of(rounds: Iterable[Sequence[float]]) -> Interval:
     best = sorted(map(min, rounds))[:CONFIRMING]
     distance = log(best[-1] / best[0]) + (UNKNOWN if len(best) < CONFIRMING else 0)
     # However slow the other rounds were, they are no evidence of a far faster speed.
-    below, above = hypot(min(distance, UNKNOWN), DRIFT), hypot(distance, DRIFT)
+    below = hypot(min(distance, UNKNOWN), DRIFT)
+    above = hypot(distance, DRIFT)
     return Interval(best[0], best[0] / exp(below), best[0] * exp(above))
 
 

@@ -17,7 +17,7 @@ from xbench.report.markdown import markdown
 from xbench.report.records import Record, main_records, missing_profiles, total_records
 from xbench.report.tables import build_report
 from xbench.report.text_table import Report
-from xbench.results import files
+from xbench.results import destinations, files
 from xbench.results.document import Document
 
 FORMATS = ("table", "csv", "json", "markdown", "benchstat")
@@ -65,14 +65,14 @@ def check_plot(path: str | None) -> None:
         return
     if not path.lower().endswith((".png", ".svg")):
         raise UsageError(f"--plot {path}: the name must end in .png or .svg")
-    files.check_writable(path, "--plot", may_exist=True)
+    destinations.check_writable(path, "--plot", may_exist=True)
 
 
 def write_plot(document: Document, path: str | None) -> None:
     if path and document.cases:
         from xbench.report.plots import picture  # matplotlib is slow to import
 
-        files.write_whole(path, picture(document, path[-3:].lower()))
+        destinations.write_whole(path, picture(document, path[-3:].lower()))
 
 
 def print_document(document: Document, form: str, totals: bool = False) -> None:

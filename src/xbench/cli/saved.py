@@ -13,7 +13,7 @@ from xbench.cli.help import Command, SectionedOption
 from xbench.errors import UsageError
 from xbench.report.changes import comparison_report, conclusions
 from xbench.report.records import change_records
-from xbench.results import files
+from xbench.results import destinations, files
 
 JOINING = (
     "Files from one sweep join by rows. Files from different machines, or that hold the same "
@@ -65,7 +65,7 @@ def command(name: str) -> click.Command:
 def _show(paths: tuple[str, ...], form: str, totals: bool, plot: str | None) -> None:
     output.check_plot(plot)
     if plot:
-        files.check_distinct(plot, "--plot", paths, "one of the results files")
+        destinations.check_distinct(plot, "--plot", paths, "one of the results files")
     document = read_joined(paths)
     if totals:
         output.check_totals(form, has_layers=bool(document.layers))
@@ -81,12 +81,12 @@ def _show(paths: tuple[str, ...], form: str, totals: bool, plot: str | None) -> 
 def _report(paths: tuple[str, ...], page: str) -> None:
     from xbench.report.page import page as render  # matplotlib is slow to import
 
-    files.check_writable(page, "--output", may_exist=True)
+    destinations.check_writable(page, "--output", may_exist=True)
     document = read_joined(paths)
-    files.check_distinct(page, "--output", paths, "one of the results files")
+    destinations.check_distinct(page, "--output", paths, "one of the results files")
     if os.path.exists(page) and not page.lower().endswith((".html", ".htm")):
         raise UsageError(f"--output {page}: it exists, and is no .html file; choose another name")
-    files.write_whole(page, render(document).encode(errors="backslashreplace"))
+    destinations.write_whole(page, render(document).encode(errors="backslashreplace"))
     say(f"Wrote {page}")
 
 

@@ -19,7 +19,7 @@ from xbench.envs.store import Environment, cache_folder
 from xbench.errors import UsageError, XbenchError
 from xbench.plan.columns import Column
 from xbench.report import words
-from xbench.results import files
+from xbench.results import destinations, files
 from xbench.results.document import Document, Interval, Result
 
 EXAMPLE = "-b onnxruntime==1.18.0,onnxruntime==1.22.0"
@@ -68,7 +68,8 @@ class Bisection:
         lister = releases.on_index if self._may_install else releases.installed
         with user.waiting(f"Listing the releases of {backend}"):
             between = lister(backend, old, new)
-        self._releases, steps = [old, *between, new], ceil(log2(len(between) + 1))
+        self._releases = [old, *between, new]
+        steps = ceil(log2(len(between) + 1))
         lacking = {version for version in self._releases if self._lacking(version)}
         builds = len(lacking & {old, new}) + min(steps, len(lacking - {old, new}))
         found = words.counted(len(between), "release" if self._may_install else "installed release")
@@ -97,7 +98,7 @@ class Bisection:
         finally:
             self._remove_unneeded()
         if save:
-            files.write_whole(save, files.encode(self.document))
+            destinations.write_whole(save, files.encode(self.document))
         return self.document
 
     def _bisect(self, user: User) -> Document:
@@ -107,7 +108,8 @@ class Bisection:
         target = replace(self._column.target, settings=self._column.target.settings | pinned)
         self._column = replace(self._column, target=target)
         followed = _most_changed(document)
-        case, overall = _case(document, followed), self._change(document, followed.group)
+        case = _case(document, followed)
+        overall = self._change(document, followed.group)
         if not overall.is_clear:
             answer = f"Nothing to bisect in {case}. {overall}."
             if overall.verdict != "same":
@@ -238,7 +240,8 @@ def _most_changed(document: Document) -> Result:
 
 def _case(document: Document, result: Result) -> str:
     """By its name and shape, and by whatever else tells it from the others."""
-    row, cases = GridRow.of(result), document.cases
+    row = GridRow.of(result)
+    cases = document.cases
     varying = [n for n in row.display.beside if len({case.params.get(n) for case in cases}) > 1]
     choice = f"which changed most of {len(cases)} cases" if len(cases) > 1 else ""
     return ", ".join(filter(None, [words.layer_name(row), words.named(row, varying), choice]))

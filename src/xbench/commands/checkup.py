@@ -20,8 +20,9 @@ from xbench.plan.targets import parse_targets
 from xbench.protocol.messages import TimeByEvents
 from xbench.runtime import machine
 from xbench.runtime.connection import Fault
+from xbench.runtime.live import LiveTarget
 from xbench.runtime.placement import default_threads
-from xbench.runtime.pool import LiveTarget, NoSuchDevice
+from xbench.runtime.pool import NoSuchDevice
 
 SUITE = "quick"  # one case of each family
 # Two matrix products, both far longer than a sync. The second is eight times the work.
@@ -32,16 +33,17 @@ Finding = tuple[Literal["ok", "note", "broken"], str]
 
 
 def on_machine() -> Iterator[Finding]:
-    found, limit = machine.describe(), machine.cpu_limit()
-    yield "ok", f"xbench {__version__} on {found.os}"
-    yield "ok", f"{found.cpu}: {found.cores} CPUs, {default_threads()} threads by default"
+    hardware = machine.describe()
+    limit = machine.cpu_limit()
+    yield "ok", f"xbench {__version__} on {hardware.os}"
+    yield "ok", f"{hardware.cpu}: {hardware.cores} CPUs, {default_threads()} threads by default"
     yield "ok", f"{machine.free_memory() / 1e9:.1f} GB of memory is free"
-    if limit is not None and limit < found.cores:
+    if limit is not None and limit < hardware.cores:
         yield "note", f"a cgroup allows {limit:g} CPUs; keep --threads at or below that"
     if (load := psutil.cpu_percent(interval=0.3)) > 20:
         yield "note", f"the processors are {load:.0f}% busy; stop other work for narrower intervals"
-    if found.gpus:
-        yield "ok", f"GPUs: {', '.join(found.gpus)}"
+    if hardware.gpus:
+        yield "ok", f"GPUs: {', '.join(hardware.gpus)}"
     else:
         yield "note", "NVIDIA's driver shows no GPU, so --device auto runs on the CPU"
     yield "ok", f"environments go in {cache_folder()}; XBENCH_CACHE_DIR changes that"
@@ -65,8 +67,9 @@ def on_backend(spec: str, device: str | None, user: User) -> Iterator[Finding]:
             python = f"Python {live.loaded.python}, {home}"
             yield "ok", f"{target.label} {live.loaded.version} runs on {where} ({python})"
             yield from (("note", note) for note in pool.notes)
-            for level, text in _on_device(spec, live, user) if device else ():
-                yield level, f"{target.label}: {text}"
+            if device:
+                for level, text in _on_device(spec, live, user):
+                    yield level, f"{target.label}: {text}"
     except XbenchError as error:
         yield "note" if isinstance(error, NoSuchDevice) else "broken", str(error)
 

@@ -7,20 +7,19 @@ from functools import cache
 from pathlib import Path
 
 from xbench import __version__
-from xbench.commands import preparing
-from xbench.commands.preparing import Prepared
-from xbench.commands.workers import LiveColumn
 from xbench.ops.case import Case
 from xbench.ops.dtypes import HALVES
 from xbench.plan.columns import Column
 from xbench.plan.options import Options
 from xbench.plan.plan import Group, Plan
 from xbench.plan.request import Request
+from xbench.prepare.models import Prepared, notes_on
 from xbench.protocol.work import Row
 from xbench.results.document import Document, Layer, Machine, Method, RecordedTarget
 from xbench.results.privacy import shown_value
 from xbench.runtime import instructions
-from xbench.runtime.pool import LiveTarget, WorkerPool
+from xbench.runtime.live import LiveColumn, LiveTarget
+from xbench.runtime.pool import WorkerPool
 
 BLOCK = 1 << 20
 
@@ -36,14 +35,17 @@ def new_document(
     hardware: Machine,
 ) -> Document:
     """`groups` are those of the plan that this run will time."""
-    rows, digest = [row for group in groups.values() for row in group], cache(_digest)
+    rows = [row for group in groups.values() for row in group]
+    digest = cache(_digest)
     targets = []
     for column, live in columns:
-        files = [live.target.backend, *live.loaded.files] if live.target.is_file else []
-        files += models[column.model].files if column.model else []
-        targets.append(_recorded(column, live, pool.placement.cut))
-        targets[-1].file_digest = " ".join(map(digest, dict.fromkeys(files))) or None
-    notes = [*pool.notes, *preparing.notes(models), *_on_halves(rows, pool.targets)]
+        read = [live.target.backend, *live.loaded.files] if live.target.is_file else []
+        if column.model:
+            read += models[column.model].files
+        target = _recorded(column, live, pool.placement.lost_threads)
+        target.file_digest = " ".join(map(digest, dict.fromkeys(read))) or None
+        targets.append(target)
+    notes = [*pool.notes, *notes_on(models), *_on_halves(rows, pool.targets)]
     return Document(
         xbench=__version__,
         command=list(request.command),
@@ -106,10 +108,9 @@ def _digest(path: str) -> str:
 def _on_halves(rows: list[Row], targets: list[LiveTarget]) -> Iterator[str]:
     """A CPU that lacks the instructions converts each value, which can take eight times as long."""
     on_cpu = [live for live in targets if live.device == "cpu"]
-    used = {
-        dtype for row in rows for dtype in (row.dtypes if isinstance(row, Case) else [row.dtype])
-    }
-    used |= {live.settings.get("autocast", "") for live in on_cpu}
+    used = {live.settings.get("autocast", "") for live in on_cpu}
+    for row in rows:
+        used.update(row.dtypes if isinstance(row, Case) else [row.dtype])
     lacking = [dtype for dtype in HALVES if dtype in used and instructions.lacks(dtype)]
     if on_cpu and lacking:
         yield (

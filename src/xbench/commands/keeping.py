@@ -14,7 +14,7 @@ from xbench.measure.scheduler import CannotKeep
 from xbench.ops.case import Case
 from xbench.plan.request import OutputFiles
 from xbench.protocol.work import ModelWork
-from xbench.results import files
+from xbench.results import destinations
 from xbench.results.privacy import Privacy
 
 LONGEST_NAME = 150
@@ -27,7 +27,7 @@ def check(outputs: OutputFiles, read: Iterable[str]) -> None:
         raise UsageError(f"--keep {folder}: that is no folder; name one")
     places = [place for path in read for place in (Path(path).absolute(), Path(path).resolve())]
     holders = [str(place.parent) for place in places]
-    files.check_distinct(folder, "--keep", holders, "where an input of this run lies")
+    destinations.check_distinct(folder, "--keep", holders, "where an input of this run lies")
     nearest = next(filter(Path.exists, [Path(folder), *Path(folder).absolute().parents]))
     if not (nearest.is_dir() and os.access(nearest, os.R_OK | os.W_OK | os.X_OK)):
         raise UsageError(f"--keep {folder}: cannot write in {nearest}; choose another folder")
@@ -81,7 +81,8 @@ class Keeper:
         self._graphs.add(model.graph.path)
         if Path(model.graph.path).is_relative_to(self._run_folder):
             name = self._name(re.sub(r"\.(py|onnx)\b", "", Path(model.name).name), cell)
-            graph, path = onnx.load(model.graph.path), os.path.join(scratch, f"{name}.onnx")
+            graph = onnx.load(model.graph.path)
+            path = os.path.join(scratch, f"{name}.onnx")
             onnx.save(graph, path, save_as_external_data=True, location=f"{name}.onnx.data")
             if model.graph.values_file:
                 shutil.copyfile(model.graph.values_file, Path(scratch, f"{name}.inputs.npz"))
@@ -91,7 +92,9 @@ class Keeper:
         for file in scratch.iterdir():
             path = folder / file.name
             others = [self._outputs.save, self._outputs.plot]
-            files.check_distinct(str(path), "--keep", others, "also another output of this run")
+            destinations.check_distinct(
+                str(path), "--keep", others, "also another output of this run"
+            )
             if self._outputs.force:
                 path.unlink(missing_ok=True)  # so that nothing is written through a link
             with file.open("rb") as source, path.open("xb") as copy:

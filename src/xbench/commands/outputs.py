@@ -9,39 +9,44 @@ from xbench.importers.sources import path_of
 from xbench.plan.options import Options
 from xbench.plan.request import Expressions, Models, OutputFiles, Request, Sources
 from xbench.plan.targets import Target
-from xbench.results import files
+from xbench.results import destinations
 from xbench.results.document import FORMAT
 
 SNIFFED_BYTES = 1 << 16
 
 
-def check(request: Request, targets: list[Target]) -> None:
+def check(request: Request, options: Options, targets: list[Target]) -> None:
     """Call this before any of the user's code is run."""
     outputs, subject = request.outputs, request.subject
-    check_profile(request, request.options)
+    _check_profile(request, options)
     if outputs.resume and outputs.save is None:
         raise UsageError("--resume needs --save FILE, the file to go on with")
     if outputs.save:
-        files.check_distinct(outputs.save, "--save", [outputs.plot], "also the plot")
+        destinations.check_distinct(outputs.save, "--save", [outputs.plot], "also the plot")
     names = subject.names if isinstance(subject, Sources | Models) else []
     read = [*map(path_of, names), *(target.backend for target in targets if target.is_file)]
     read = list(filter(os.path.isfile, read))
     refuse_to_replace(outputs, read + [target.python for target in targets if target.python])
     if outputs.save is not None:
-        files.check_writable(outputs.save, "--save", may_exist=outputs.force or outputs.resume)
+        destinations.check_writable(
+            outputs.save, "--save", may_exist=outputs.force or outputs.resume
+        )
     keeping.refuse_if_in_use(outputs)
     if not (outputs.keep or any(os.path.exists(path) for _, path in _written(outputs))):
         return
-    for model in (path for path in read if path.lower().endswith(".onnx")):
-        from xbench.importers.onnx.file import external_files  # onnx is slow to import
+    for path in read:
+        if path.lower().endswith(".onnx"):
+            from xbench.importers.onnx.file import external_files  # onnx is slow to import
 
-        refuse_to_replace(outputs, external_files(model, model))
+            refuse_to_replace(outputs, external_files(path, path))
     codes = [Path(path).read_text(errors="replace") for path in read if path.endswith(".py")]
-    codes += [*subject.codes, *subject.setups] if isinstance(subject, Expressions) else []
-    _refuse_what_code_may_read(outputs, codes)
+    if isinstance(subject, Expressions):
+        codes += [*subject.codes, *subject.setups]
+    if codes:
+        _refuse_what_code_may_read(outputs, codes)
 
 
-def check_profile(request: Request, options: Options) -> None:
+def _check_profile(request: Request, options: Options) -> None:
     if not options.profile and request.outputs.keep is None:
         return
     option = "--profile" if options.profile else "--keep"
@@ -57,7 +62,7 @@ def check_profile(request: Request, options: Options) -> None:
 def refuse_to_replace(outputs: OutputFiles, read: list[str]) -> None:
     keeping.check(outputs, read)
     for option, path in _written(outputs):
-        files.check_distinct(path, option, read, "also an input of this run")
+        destinations.check_distinct(path, option, read, "also an input of this run")
 
 
 def _written(outputs: OutputFiles) -> list[tuple[str, str]]:
@@ -69,7 +74,7 @@ def _refuse_what_code_may_read(outputs: OutputFiles, codes: list[str]) -> None:
     """Only running it would tell what code reads. So a file that it names is spared, and so is
     any that does not look like an output.
     """
-    for option, path in _written(outputs) if codes else ():
+    for option, path in _written(outputs):
         if not os.path.exists(path) or _holds_results(path):
             continue
         is_named = any(os.path.basename(path) in code for code in codes)

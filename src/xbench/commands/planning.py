@@ -1,31 +1,35 @@
 """From a request to a job. All input is checked here, before anything is timed."""
 
+from __future__ import annotations
+
 import os
-from collections.abc import Iterable
-from contextlib import closing
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from xbench.commands import outputs
-from xbench.commands.builder import BuilderClient, building_target
 from xbench.commands.job import Job
-from xbench.commands.preparing import OnnxFeeds, PlannedModels
-from xbench.commands.workers import User, catalogue, untimed_pool
+from xbench.commands.workers import User, catalogue, untimed_builder
 from xbench.envs import additions
 from xbench.errors import UsageError
 from xbench.importers import hub
 from xbench.importers.model_names import NamedModel, OnnxModel, find_model
 from xbench.importers.models import check_dims
 from xbench.importers.sources import read_sources
-from xbench.plan.columns import GRAPH_RUNTIMES, Column, plain_columns
+from xbench.plan.columns import GRAPH_RUNTIMES, plain_columns
 from xbench.plan.expressions import expression_columns, expression_plan
 from xbench.plan.groups import plan_of_sweeps, unused_options
 from xbench.plan.models import ModelChoice, model_columns, model_plan
 from xbench.plan.request import Expressions, Models, Request, Sources
 from xbench.plan.sweeps import Source, Sweep
-from xbench.plan.targets import plan_targets
+from xbench.plan.targets import Target, plan_targets
+from xbench.prepare.models import OnnxFeeds, PlannedModels
 from xbench.protocol.work import HubModel, ModelRow, PythonModel
 from xbench.report.records import FIELDS
 from xbench.runtime import machine
+
+if TYPE_CHECKING:
+    from xbench.importers.onnx.whole import OnnxFile
 
 
 def job_of(request: Request, user: User) -> Job:
@@ -43,8 +47,7 @@ def job_of(request: Request, user: User) -> Job:
             job = _expressions_job(request, expressions)
         case Models() as models:
             job = _models_job(request, models)
-    outputs.check(request, job.targets)
-    outputs.check_profile(request, job.options)  # a suite may have asked for one
+    outputs.check(request, job.options, job.targets)
     if len(job.columns) == 1 and not job.options.case_axis:
         if axis := job.options.versus:
             raise UsageError(f"--versus {axis} needs two or more values; list them with --{axis}")
@@ -55,18 +58,9 @@ def job_of(request: Request, user: User) -> Job:
     return job
 
 
-def _with_packages(
-    columns: list[Column], requirements: tuple[str, ...], but_for: tuple[str, ...] = ()
-) -> list[Column]:
-    """Each target gets the packages, but for those of the named backends. Its own come last."""
-    return [
-        column
-        if (target := column.target).backend in but_for
-        else replace(
-            column, target=replace(target, requirements=requirements + target.requirements)
-        )
-        for column in columns
-    ]
+def _with_packages(target: Target, requirements: tuple[str, ...]) -> Target:
+    """The target's own come last."""
+    return replace(target, requirements=requirements + target.requirements)
 
 
 def _sweeps_job(
@@ -80,27 +74,26 @@ def _sweeps_job(
     # With a CPU among the devices the defaults are a CPU's: a GPU's would take minutes.
     plan = plan_of_sweeps(sweeps, listings, options.case_axis, cuda=not devices & {"cpu", "auto"})
     may_find_gpu = "auto" in devices and "cpu" not in devices and machine.may_have_gpu()
-    gpu_plan = (
-        plan_of_sweeps(sweeps, listings, options.case_axis, cuda=True) if may_find_gpu else plan
-    )
+    gpu_plan = None
+    if may_find_gpu:
+        gpu_plan = plan_of_sweeps(sweeps, listings, options.case_axis, cuda=True)
     notices = [notice for source in sources for notice in source.notices]
     notices += unused_options(given, sweeps, plan)
-    columns = _with_packages(plain_columns(targets), request.requirements)
+    columns = plain_columns([_with_packages(target, request.requirements) for target in targets])
     return Job(request, options, columns, plan, gpu_plan, notices)
 
 
 def _read(request: Request, sources: Sources, user: User) -> list[Source]:
-    options, targets = request.options, plan_targets(request.options, catalogue())
-    outputs.check(request, targets)
-    models = {name: model for name in sources.names if (model := find_model(name))}
+    targets = plan_targets(request.options, catalogue())
+    outputs.check(request, request.options, targets)
+    models = {}
+    for name in sources.names:
+        if model := find_model(name):
+            models[name] = model
     _refuse_to_replace_folders(request, models.values())
     requirements = _requirements(request, models.values())
-    targets = [x.target for x in _with_packages(plain_columns(targets), requirements)]
-    target = building_target(targets, requirements, exports=False)
-    with (
-        untimed_pool(user, may_install=not options.no_install) as pool,
-        closing(BuilderClient(pool, target, options.timeout)) as builder,
-    ):
+    targets = [_with_packages(target, requirements) for target in targets]
+    with untimed_builder(targets, requirements, request.options, user) as builder:
         return read_sources(sources, models, catalogue(), builder.record)
 
 
@@ -117,39 +110,53 @@ def _requirements(request: Request, models: Iterable[NamedModel]) -> tuple[str, 
 def _expressions_job(request: Request, asked: Expressions) -> Job:
     columns = expression_columns(asked, request.options, catalogue())
     plan = expression_plan(asked, request.options, columns, reserved=FIELDS)
-    return Job(request, request.options, _with_packages(columns, request.requirements), plan)
+    columns = [replace(x, target=_with_packages(x.target, request.requirements)) for x in columns]
+    return Job(request, request.options, columns, plan)
 
 
 def _models_job(request: Request, asked: Models) -> Job:
-    from xbench.importers.onnx.whole import OnnxFile, share_vocabulary  # onnx is slow to import
-
-    listed = list(map(_model, asked.names))
-    models = list({model.name: model for model in listed}.values())
+    named = list(map(_model, asked.names))  # a model that is named twice gets two columns
+    models = list({model.name: model for model in named}.values())
     _refuse_to_replace_folders(request, models)
-    sources = [model for model in models if not isinstance(model, OnnxModel)]
-    graphs = [OnnxFile(model.path, model.name) for model in models if isinstance(model, OnnxModel)]
-    if asked.inputs and not graphs:
+    on_torch = [model for model in models if not isinstance(model, OnnxModel)]
+    onnx_files = _onnx_files(models)
+    if asked.inputs and not onnx_files:
         raise UsageError("--input is for an ONNX file; size a torch model's inputs with --dim")
     if asked.lets and not any(isinstance(model, PythonModel) for model in models):
         raise UsageError("--let is for a .py file's build(); size other models with --dim")
-    if not sources:
-        free = [name for graph in graphs for name in graph.axes.free]
-        check_dims(asked.sizes.dims, free, ", ".join(graph.name for graph in graphs))
-    columns = model_columns(list(map(_choice, listed)), request.options, catalogue())
-    plan = model_plan(asked, request.options, len(columns) > 1, reserved=FIELDS)
-    # Packages are for the code that builds a model, which a graph runtime never runs.
+    if not on_torch:
+        free = [name for file in onnx_files for name in file.axes.free]
+        check_dims(asked.sizes.dims, free, ", ".join(file.name for file in onnx_files))
+
     requirements = _requirements(request, models)
-    columns = _with_packages(columns, requirements, GRAPH_RUNTIMES if sources else ())
+    columns = []
+    for column in model_columns(list(map(_choice, named)), request.options, catalogue()):
+        # Packages are for the code that builds a model, which a graph runtime never runs.
+        if on_torch and column.target.backend in GRAPH_RUNTIMES:
+            columns.append(column)
+        else:
+            columns.append(replace(column, target=_with_packages(column.target, requirements)))
+    plan = model_plan(asked, request.options, has_rivals=len(columns) > 1, reserved=FIELDS)
     rows = [row for group in plan.groups for row in group if isinstance(row, ModelRow)]
-    share_vocabulary(graphs)
-    fed = []
-    for graph in graphs:
-        others = {name for other in graphs for name in other.input_dtypes} - {*graph.input_dtypes}
-        own = [text for text in asked.inputs if text.partition("=")[0].strip() not in others]
-        fed.append(OnnxFeeds(graph, {x: graph.feeds(x.batch, dict(x.dims), own) for x in rows}))
-    return Job(
-        request, request.options, columns, plan, models=PlannedModels(sources, fed, requirements)
-    )
+    planned = PlannedModels(on_torch, list(_feeds(onnx_files, rows, asked.inputs)), requirements)
+    return Job(request, request.options, columns, plan, models=planned)
+
+
+def _onnx_files(models: list[NamedModel]) -> list[OnnxFile]:
+    from xbench.importers.onnx.whole import OnnxFile, share_vocabulary  # onnx is slow to import
+
+    files = [OnnxFile(model.path, model.name) for model in models if isinstance(model, OnnxModel)]
+    share_vocabulary(files)
+    return files
+
+
+def _feeds(files: list[OnnxFile], rows: list[ModelRow], inputs: list[str]) -> Iterator[OnnxFeeds]:
+    """Each file gets the --input options, but for those that name only another file's input."""
+    every_name = {name for file in files for name in file.input_dtypes}
+    for file in files:
+        foreign = every_name - file.input_dtypes.keys()
+        texts = [text for text in inputs if text.partition("=")[0].strip() not in foreign]
+        yield OnnxFeeds(file, {row: file.feeds(row.batch, dict(row.dims), texts) for row in rows})
 
 
 def _model(name: str) -> NamedModel:

@@ -24,7 +24,7 @@ def hold_against_baseline(cells: list[WindowCell], window: Window) -> None:
     row = cells[0].row
     if isinstance(row, Case):
         return
-    firsts: dict[str, WindowCell] = {}  # by their model
+    firsts: dict[str, WindowCell] = {}  # the first sound cell of each model
     is_view = {}
     for cell in cells:
         if cell.fault or not cell.outputs_file.exists():
@@ -46,29 +46,30 @@ def hold_against_baseline(cells: list[WindowCell], window: Window) -> None:
 
 
 def _judge(cell: WindowCell, ours: Outputs, baseline: WindowCell, window: Window) -> None:
-    theirs, label = Outputs.load(baseline.outputs_file), baseline.column.label
+    theirs = Outputs.load(baseline.outputs_file)
+    label = baseline.column.label
     if theirs.unchecked or theirs.is_blank:
         why = BLANK if ours.is_blank else f"{label} has no result to compare with"
         cell.notes.append(f"{why}, {UNCHECKED}")
         return
-    found = difference(ours, theirs)
-    if found and (names := _given_otherwise(ours, theirs)):
+    mismatch = difference(ours, theirs)
+    if mismatch and (names := _given_otherwise(ours, theirs)):
         cell.notes.append(f"{label} was given other values for {names[0]}, {UNCHECKED}")
         return
-    if found and isinstance(cell.row, ExpressionRow) and not theirs.rounding:
+    if mismatch and isinstance(cell.row, ExpressionRow) and not theirs.rounding:
         window.measure_rounding(baseline)
         theirs = Outputs.load(baseline.outputs_file)
-        found = difference(ours, theirs)
-    if found and hangs_on_rounding(theirs):
+        mismatch = difference(ours, theirs)
+    if mismatch and hangs_on_rounding(theirs):
         cell.notes.append(f"rounding alone changes much of the result of {label}, {UNCHECKED}")
         return
-    if ours.model_name != theirs.model_name or (ours.drift > LOOSE_DRIFT and not found):
+    if ours.model_name != theirs.model_name or (ours.drift > LOOSE_DRIFT and not mismatch):
         if how_far := _how_far(ours, theirs):
             cell.notes.append(f"its outputs differ from those of {label} {how_far}")
-    elif found:
+    elif mismatch:
         cell.fault = Fault(
             "wrong",
-            f"its result differs from that of {label} {found}. Either side may be at fault; "
+            f"its result differs from that of {label} {mismatch}. Either side may be at fault; "
             "--no-check times it anyway",
         )
     else:

@@ -42,8 +42,8 @@ def _winner(default: WindowCell, estimates: dict[WindowCell, Estimate]) -> Windo
     if default in estimates:
         contenders = [
             cell
-            for cell, found in estimates.items()
-            if stats.verdict(estimator.ratio(found, estimates[default])) == "faster"
+            for cell, estimate in estimates.items()
+            if stats.verdict(estimator.ratio(estimate, estimates[default])) == "faster"
         ]
     else:  # if other programs only kept it from getting a time, nothing has beaten it
         contenders = list(estimates) if default.fault else []

@@ -56,8 +56,9 @@ def window_length(budgets: Sequence[float], memory: Sequence[float]) -> int:
     `memory` has each group's share of what a window may hold.
     """
     windows = max(ceil(sum(budgets) / WINDOW_BUDGET), ceil(len(budgets) / WINDOW_GROUPS))
-    totals = zip(accumulate(budgets), budgets, accumulate(memory), strict=True)
-    fitting = [
-        total - own / 2 <= sum(budgets) / windows and held <= 1 for total, own, held in totals
-    ]
-    return max(1, [*fitting, False].index(False))
+    even_budget = sum(budgets) / windows
+    totals = zip(accumulate(budgets), accumulate(memory), strict=True)
+    for length, (seconds, held) in enumerate(totals):
+        if seconds - budgets[length] / 2 > even_budget or held > 1:
+            return max(1, length)
+    return len(budgets)

@@ -11,10 +11,12 @@ from xbench.protocol.messages import Explain, MeasureLimits
 from xbench.results.document import Cell, Limits
 from xbench.runtime import machine
 from xbench.runtime.connection import Fault
-from xbench.runtime.pool import LiveTarget
+from xbench.runtime.live import LiveTarget
 
 
 def explained(cell: Cell, sampled: WindowCell, options: Options) -> Cell:
+    if not cell.time_ms:
+        return cell
     request = Explain(sampled.work, options.seed)
     try:
         found = sampled.live.ask(request, options.timeout, **sampled.changes)

@@ -8,7 +8,7 @@ from xbench.analysis.stats import MARGIN
 from xbench.measure.cells import WindowCell
 from xbench.results.document import Note
 from xbench.runtime import machine
-from xbench.runtime.pool import LiveTarget
+from xbench.runtime.live import LiveTarget
 
 NEAR_FLOOR = 0.2
 
@@ -80,7 +80,8 @@ def _on_runs(cell: WindowCell, estimate: Estimate) -> Iterator[str]:
 
 
 def _on_cores(cell: WindowCell) -> Iterator[str]:
-    threads, limit = cell.live.threads, machine.cpu_limit()
+    threads = cell.live.threads
+    limit = machine.cpu_limit()
     if limit is not None and limit < threads:
         remedy = "lower --threads, or raise the limit" if threads > 1 else "raise the limit"
         count = "1 thread" if threads == 1 else f"{threads} threads"

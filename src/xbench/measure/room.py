@@ -12,7 +12,7 @@ from xbench.ops.case import Case
 from xbench.protocol.work import ModelWork
 from xbench.runtime import machine
 from xbench.runtime.connection import Fault
-from xbench.runtime.pool import LiveTarget
+from xbench.runtime.live import LiveTarget
 
 CONTEXT_BYTES = 500e6  # what a process takes on a card before any tensor
 WINDOW_SHARE, WINDOW_HOST_BYTES = 0.25, 2 << 30  # frameworks need room for their workspaces
@@ -60,7 +60,8 @@ class Room:
     def _needs(self, group: WindowGroup) -> Counter[str]:
         needs: Counter[str] = Counter()
         for cell in group.cells:
-            live, is_cold = cell.live, cell.live.settings.get("cache") == "cold"
+            live = cell.live
+            is_cold = cell.live.settings.get("cache") == "cold"
             copies_to_cycle = 2 * machine.cache_bytes(live.device) if is_cold else 0
             needs[HOST] += kinds.needed_bytes(cell.work, on_card=False) + copies_to_cycle
             if live.card and live.card.uuid in self.free:

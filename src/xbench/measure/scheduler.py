@@ -14,10 +14,10 @@ from xbench.measure.explain import explained
 from xbench.measure.outcome import results_of
 from xbench.measure.room import Room
 from xbench.measure.window import Window
-from xbench.results.document import Profile, Result
+from xbench.results.document import Result
+from xbench.runtime.live import LiveTarget
 from xbench.runtime.lock import CoreLock
 from xbench.runtime.placement import CROWDED
-from xbench.runtime.pool import LiveTarget
 
 LOOKAHEAD = 4 * budget.WINDOW_GROUPS  # groups among which windows are evened out
 CROWDED_SECONDS = 3.0
@@ -51,7 +51,6 @@ class Scheduler:
             done = len(groups) - len(waiting)
             self.progress(done, len(groups))
             with self.lock.turn(cards, cores), closing(Window(self.context, threads)) as window:
-                self._look_around()
                 self._fill(window, waiting[:LOOKAHEAD])
                 del waiting[: len(window.groups)]
                 self._measure_window(window, done, len(groups))
@@ -61,38 +60,43 @@ class Scheduler:
                     "tried. Run again when the machine is idle"
                 )
 
-    def _look_around(self) -> None:
-        """Call this while none of xbench's own processes holds memory, or a card."""
-        self._room = Room.now(self.targets)
-        self._cautions = {
-            live: notes.on_company(live, self.targets, self.lock.overlapped)
-            for live in self.targets
-        }
-
     def _fill(self, window: Window, waiting: list[WindowGroup]) -> None:
         """Checks groups and adds them, while the window's time and memory allow."""
-        options = self.context.options
-        budgets = [budget.group_seconds(options.max_time, group.ratios) for group in waiting]
-        length = budget.window_length(budgets, list(map(self._room.window_share, waiting)))
+        # These two must see none of xbench's own processes in memory, or on a card.
+        room = Room.now(self.targets)
+        cautions = {
+            x: notes.on_company(x, self.targets, self.lock.overlapped) for x in self.targets
+        }
+
+        max_time = self.context.options.max_time
+        budgets = [budget.group_seconds(max_time, group.ratios) for group in waiting]
+        length = budget.window_length(budgets, list(map(room.window_share, waiting)))
         allowed = budget.WINDOW_CHECKING * (2 if self._starts_slowly else 1)
         for group in waiting[:length]:
             began = window.spent
-            if not any(cell.calibration for cell in group.cells):
-                self._room.refuse_hopeless(group)
-                for row in group.rows if options.best else ():
-                    window.close()  # the race needs their memory, and perhaps their card
-                    row[:] = [with_best_settings(cell, self.context) for cell in row]
-            window.check(group)
-            for row in group.rows:
-                hold_against_baseline(row, window)
+            self._check(group, window, room)
             if window.groups and window.spent - began > allowed:
                 return  # a slow case goes first in the next window, so that these are saved soon
+            for cell in group.cells:
+                cell.cautions = cautions[cell.live]
             window.groups.append(group)
             if window.spent > allowed:
                 return
 
+    def _check(self, group: WindowGroup, window: Window, room: Room) -> None:
+        is_new = not any(cell.calibration for cell in group.cells)  # else the last window left it
+        if is_new:
+            room.refuse_hopeless(group)
+        if is_new and self.context.options.best:
+            window.close()  # the races need its processes' memory, and perhaps their card
+            for row in group.rows:
+                row[:] = [with_best_settings(cell, self.context) for cell in row]
+        window.check(group)
+        for row in group.rows:
+            hold_against_baseline(row, window)
+
     def _measure_window(self, window: Window, done: int, total: int) -> None:
-        options, undelivered = self.context.options, list(window.groups)
+        options = self.context.options
         ratios = [group.ratios for group in window.groups]
         slow_start = self._starts_slowly or any(cell.keeps_process for cell in window.cells)
         seconds = budget.window_seconds(options.max_time, ratios, slow_start)
@@ -103,7 +107,7 @@ class Scheduler:
             if untimed and window.spent > CROWDED_SECONDS:
                 self.context.notice(CROWDED)
 
-        self._profiles: dict[WindowCell, Profile] = {}
+        undelivered = list(window.groups)
         try:
             window.run(seconds, after_round)
             self._profile(window)
@@ -122,22 +126,20 @@ class Scheduler:
         if self.profile_stem is None:
             return
         estimates = window.estimates()
-        for cell in (cell for group in window.groups for cell in group.cells):
-            with self.profile_stem(cell) as stem:  # a cell with no time may have a graph to keep
-                if cell in estimates:
-                    self._profiles[cell] = window.profile(cell, estimates[cell].time.value, stem)
+        for group in window.groups:
+            for cell in group.cells:
+                with self.profile_stem(cell) as stem:  # one with no time may have a graph to keep
+                    if cell in estimates:
+                        cell.profile = window.profile(cell, estimates[cell].time.value, stem)
 
     def _results(self, window: Window, group: WindowGroup, explain: bool) -> list[Result]:
-        results = results_of(group, window, self.context.options.best)
-        for result, row in zip(results, group.rows, strict=True):
-            for at, (cell, sampled) in enumerate(zip(result.cells, row, strict=True)):
-                if sampled.fault and sampled.fault.trace:
-                    self.context.notice(f"{cell.target} failed:\n{sampled.fault.trace}")
-                if cell.time_ms:
-                    cell = cell.with_notes(cell.all_notes() + self._cautions[sampled.live])
-                if cell.time_ms and explain:
-                    cell = explained(cell, sampled, self.context.options)
-                if self.context.options.profile:
-                    cell.profile = self._profiles.get(sampled)
-                result.cells[at] = cell
+        for cell in group.cells:
+            if cell.fault and cell.fault.trace:
+                self.context.notice(f"{cell.column.label} failed:\n{cell.fault.trace}")
+        options = self.context.options
+        results = results_of(group, window, options)
+        if explain:
+            for result, row in zip(results, group.rows, strict=True):
+                pairs = zip(result.cells, row, strict=True)
+                result.cells = [explained(cell, sampled, options) for cell, sampled in pairs]
         return results

@@ -9,8 +9,9 @@ from typing import NamedTuple
 from xbench.analysis import estimator, stats
 from xbench.analysis.estimator import CONFIRMING, UNDISTURBED, Estimate
 from xbench.measure import budget, speed
-from xbench.measure.cells import Context, RoundProcesses, WindowCell, WindowGroup
+from xbench.measure.cells import Context, WindowCell, WindowGroup
 from xbench.measure.placing import placed
+from xbench.measure.rounds import RoundProcesses
 from xbench.protocol.messages import Samples, TakeProfile
 from xbench.protocol.work import ModelWork
 from xbench.results.document import Profile
@@ -22,7 +23,7 @@ Comparison = list[WindowCell]  # a baseline, and then the cells that are set aga
 PIECES_TO_JUDGE = 12  # samples, before a cell's pieces are believed to stall
 
 
-class _Made(NamedTuple):
+class _RawVisit(NamedTuple):
     """A visit, before it is known how much of it other programs took."""
 
     cell: WindowCell
@@ -38,9 +39,12 @@ class Window:
         self.readings: list[Reading] = []  # of the reference workloads, after each visit
         self._threads = threads
         self._earlier_times = context.host.best_times()
-        self._host, self._processes = context.host, RoundProcesses(context)
-        self._precision, self._random = context.options.precision, Random(context.options.seed)
-        self._began, self._turns = context.host.clock.now(), count()
+        self._host = context.host
+        self._processes = RoundProcesses(context)
+        self._precision = context.options.precision
+        self._random = Random(context.options.seed)
+        self._began = context.host.clock.now()
+        self._turns = count()
 
     @property
     def spent(self) -> float:
@@ -52,8 +56,11 @@ class Window:
 
     def estimates(self) -> dict[WindowCell, Estimate]:
         """Of the cells that have a time."""
-        own = {cell: found for cell in self.cells if (found := cell.estimate())}
-        return dict(zip(own, estimator.with_host_noise(list(own.values())), strict=True))
+        alone = {}
+        for cell in self.cells:
+            if estimate := cell.estimate():
+                alone[cell] = estimate
+        return dict(zip(alone, estimator.with_host_noise(list(alone.values())), strict=True))
 
     def slowness(self) -> float:
         return speed.slowness(self._times(), self._earlier_times)
@@ -115,10 +122,12 @@ class Window:
         estimates = self.estimates()
 
         def is_settled(cells: Comparison) -> bool:
-            found = [estimates[cell] for cell in cells if cell in estimates]
-            if len(found) < len(cells) or max(own.disagreement for own in found) > self._precision:
+            if not all(cell in estimates for cell in cells):
                 return False
-            ratios = (estimator.ratio(own, found[0]) for own in found[1:])
+            if any(estimates[cell].disagreement > self._precision for cell in cells):
+                return False
+            baseline, *rivals = (estimates[cell] for cell in cells)
+            ratios = (estimator.ratio(rival, baseline) for rival in rivals)
             return "unclear" not in map(stats.verdict, ratios)
 
         return [cells for cells in self._comparisons() if not is_settled(cells)]
@@ -137,8 +146,10 @@ class Window:
 
     def _sample(self, batch: list[WindowCell], round_: int, seconds: float) -> None:
         """Every comparison gets a turn, and then the unsettled ones share the time that is left."""
-        until, length = self.spent + seconds, budget.visit_seconds(seconds, len(batch))
-        turns, later = self._comparisons(), self._unsettled() or self._comparisons()
+        until = self.spent + seconds
+        length = budget.visit_seconds(seconds, len(batch))
+        turns = self._comparisons()
+        later = self._unsettled() or self._comparisons()
         while True:
             began = self.spent
             self._take_turns([[c for c in cells if c in batch] for cells in turns], round_, length)
@@ -148,35 +159,38 @@ class Window:
 
     def _take_turns(self, turns: list[Comparison], round_: int, seconds: float) -> None:
         neighbours = self._host.watch_neighbours(self._processes.pids)
-        made: list[_Made] = []
+        visits: list[_RawVisit] = []
         while any(cell.fault is None for cell in chain(*turns)):
             for cells in self._random.sample(turns, len(turns)):
                 turn = next(self._turns)
                 for cell in self._random.sample(cells, len(cells)):
                     began = self.spent
                     if samples := self._visit(cell, seconds):
-                        made.append(_Made(cell, turn, samples, max(self.spent - began, 1e-6)))
+                        visits.append(_RawVisit(cell, turn, samples, max(self.spent - began, 1e-6)))
                     self.readings.append(self._host.read_references(self._threads))
-            if neighbours.can_tell() or all(x.samples.waited <= UNDISTURBED for x in made):
+            if neighbours.can_tell() or all(x.samples.waited <= UNDISTURBED for x in visits):
                 break
         # A framework's threads also wait for each other, which is part of its time. So a visit
         # lost at most what other programs took.
-        taken = neighbours.seconds()
-        for cell, turn, samples, took in made:
-            cell.add(round_, turn, samples, most_lost=taken / took)
+        taken_by_others = neighbours.seconds()
+        for cell, turn, samples, took in visits:
+            cell.add(round_, turn, samples, most_lost=taken_by_others / took)
 
     def _visit(self, cell: WindowCell, seconds: float) -> Samples | None:
         pauses = self._host.clock.pauses
         # Uneven lengths keep a kernel's own rhythm from falling in step with the visits.
-        length, fewest = seconds * self._random.uniform(0.7, 1.3), self._random.choice((2, 2, 3))
+        length = seconds * self._random.uniform(0.7, 1.3)
+        fewest = self._random.choice((2, 2, 3))
         samples = None if cell.fault else self._processes.sample(cell, length, fewest)
         return samples if self._host.clock.pauses == pauses else None  # Ctrl-Z spoils a visit
 
 
 def _stop_splitting_if_it_stalls(cell: WindowCell) -> None:
     """Scaling up the fastest piece would leave out the slow calls that every whole run has."""
-    split = cell.calibration and cell.calibration.piece_layers
-    found = cell.estimate() if split else None
-    if found and found.stalls and sum(len(v.ms) for v in found.undisturbed) >= PIECES_TO_JUDGE:
+    is_split = cell.calibration and cell.calibration.piece_layers
+    estimate = cell.estimate() if is_split else None
+    if not (estimate and estimate.stalls):
+        return
+    if sum(len(visit.ms) for visit in estimate.undisturbed) >= PIECES_TO_JUDGE:
         cell.may_split, cell.calibration = False, None
         cell.discard_samples()

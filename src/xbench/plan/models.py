@@ -26,16 +26,18 @@ class ModelChoice(NamedTuple):
 def model_columns(
     models: list[ModelChoice], options: Options, catalogue: Catalogue
 ) -> list[Column]:
-    onnx, names = [x.name for x in models if x.is_onnx], {x.name for x in models}
+    names = {model.name for model in models}
+    onnx = [model.name for model in models if model.is_onnx]
     default = "onnxruntime,openvino" if names == set(onnx) else "torch,onnxruntime"
     targets = plan_targets(options, catalogue, default)
-    label = os.path.basename if len(set(map(os.path.basename, names))) == len(names) else str
+    file_names_differ = len(set(map(os.path.basename, names))) == len(names)
+    labels = {name: os.path.basename(name) if file_names_differ else name for name in names}
 
     def columns(target: Target) -> list[Column]:
-        own = [x for x in models if not (x.is_onnx and target.backend == "torch")]
-        if not own or target.backend in ("jax", "numpy", "megengine"):
+        runnable = [x for x in models if not (x.is_onnx and target.backend == "torch")]
+        if not runnable or target.backend in ("jax", "numpy", "megengine"):
             raise UsageError(f"{target.backend} cannot run {models[0].name}; use -b {default}")
-        return [Column(label(x.name), target, model=x.name, revision=x.revision) for x in own]
+        return [Column(labels[x.name], target, model=x.name, revision=x.revision) for x in runnable]
 
     if onnx and all(target.backend == "torch" for target in targets):
         raise UsageError(f"torch cannot run {onnx[0]}; add onnxruntime or openvino to -b")
@@ -57,7 +59,8 @@ def model_plan(
     axes |= asked.lets | {"dtype": asked.dtypes, "pass": asked.passes}
 
     def row(chosen: dict[str, Any]) -> ModelRow:
-        dtype, backward = chosen.pop("dtype", ""), chosen.pop("pass", "") == "backward"
+        dtype = chosen.pop("dtype", "")
+        backward = chosen.pop("pass", "") == "backward"
         return ModelRow(
             axes=tuple(chosen.items()),
             batch=chosen["batch"] if sizes.batches else None,

@@ -25,6 +25,9 @@ OWN_OPTIONS = {
     "model": ["batch", "dim", "let", "input", "dtype", "pass", "no_check"],
 }
 REPEATED = ("input", "let", "setup", "with")  # their values cannot be joined by commas
+BEFORE_NAME = r",(?=[^,]*=)"  # a comma that starts another NAME=VALUES
+# As in uv, a comma starts another requirement unless it stands in a version range or extras.
+BEFORE_REQUIREMENT = r",(?=\s*\w)(?![^[]*])"
 MOST_SIZES = 100  # a model is built again at each
 WHOLE = Param("let", "count", None, "", minimum=-(2**63))
 MODEL_DTYPE = replace(DTYPE, words=(*EPSILON, "int8"))
@@ -114,31 +117,11 @@ def parse_request(
 ) -> Request:
     """`given` has each use of each option of the command `name`."""
     texts = {key: ",".join(uses) for key, uses in given.items() if uses and key not in REPEATED}
-    inputs, lets = list(given.get("input", ())), given.get("let", ())
-
-    def values(param: Param) -> list[Any]:
-        with naming(flag(param.name), texts.get(param.name)):
-            return syntax.parse(param, texts[param.name]) if param.name in texts else []
-
-    with naming("--no-check", texts.get("no_check")):
-        check = not syntax.switch(texts.get("no_check", "off"))
-    subject: Sweep | Sources | Expressions | Models
-    if name == "expr":
-        setups = list(given.get("setup", ()))
-        subject = Expressions([*arguments], setups, inputs, _lets(lets), values(ANY_DTYPE), check)
-    elif name in OWN_OPTIONS:
-        sizes = Sizes(values(BATCH), _dims(texts.get("dim")))
-        if name == "run":
-            overrides = {key: text for key, text in texts.items() if key not in OPTIONS}
-            subject = Sources([*arguments], overrides, sizes)
-        else:
-            dtypes, passes = values(MODEL_DTYPE), values(PASS)
-            subject = Models([*arguments], sizes, inputs, _lets(lets), dtypes, passes, check)
-    else:
-        subject = Sweep(name, parse_given(name, texts))
-    # As in uv, a comma starts another requirement unless it stands in a version range or extras.
+    subject = _subject(name, list(arguments), texts, given)
     requirements = [
-        x.strip() for text in given.get("with", ()) for x in re.split(r",(?=\s*\w)(?![^[]*])", text)
+        requirement.strip()
+        for text in given.get("with", ())
+        for requirement in re.split(BEFORE_REQUIREMENT, text)
     ]
     return Request(
         subject,
@@ -151,11 +134,38 @@ def parse_request(
     )
 
 
+def _subject(
+    name: str, arguments: list[str], texts: dict[str, str], given: Mapping[str, Sequence[str]]
+) -> Sweep | Sources | Expressions | Models:
+    """`texts` has the options whose uses join into one list, and `given` the others too."""
+
+    def values(param: Param) -> list[Any]:
+        with naming(flag(param.name), texts.get(param.name)):
+            return syntax.parse(param, texts[param.name]) if param.name in texts else []
+
+    if name not in OWN_OPTIONS:
+        return Sweep(name, parse_given(name, texts))
+    if name == "run":
+        overrides = {key: text for key, text in texts.items() if key not in OPTIONS}
+        return Sources(arguments, overrides, Sizes(values(BATCH), _dims(texts.get("dim"))))
+    with naming("--no-check", texts.get("no_check")):
+        check = not syntax.switch(texts.get("no_check", "off"))
+    inputs = list(given.get("input", ()))
+    lets = _lets(given.get("let", ()))
+    if name == "expr":
+        setups = list(given.get("setup", ()))
+        return Expressions(arguments, setups, inputs, lets, values(ANY_DTYPE), check)
+    sizes = Sizes(values(BATCH), _dims(texts.get("dim")))
+    return Models(arguments, sizes, inputs, lets, values(MODEL_DTYPE), values(PASS), check)
+
+
 def _dims(text: str | None) -> dict[str, list[int]]:
     """--dim len=64,128,past=8 has two names."""
-    dims = {}
+    dims: dict[str, list[int]] = {}
+    if text is None:
+        return dims
     with naming("--dim", text):
-        for item in [] if text is None else re.split(r",(?=[^,]*=)", text):
+        for item in re.split(BEFORE_NAME, text):
             name, _, sizes = (part.strip() for part in item.rpartition("="))
             if not name or name in dims:
                 raise BadValue("write NAME=N once for each name, such as len=128")
@@ -173,7 +183,7 @@ def _lets(texts: Sequence[str]) -> dict[str, list[Any]]:
     axes: dict[str, list[Any]] = {}
     for text in texts:
         with naming("--let", text):
-            for item in re.split(r",(?=[^,]*=)", text):
+            for item in re.split(BEFORE_NAME, text):
                 name, _, values = (part.strip() for part in item.partition("="))
                 if not (name.isidentifier() and values) or keyword.iskeyword(name):
                     raise BadValue("write NAME=VALUES, such as n=1K..64K:x4")

@@ -346,7 +346,9 @@ class Document(Struct, kw_only=True):
 
     def cells(self) -> Iterator[tuple[Result, Cell]]:
         """In the sweep's order, which a resumed file's cases need not be in."""
-        return ((r, cell) for group in self.groups().values() for r in group for cell in r.cells)
+        for result in chain.from_iterable(self.groups().values()):
+            for cell in result.cells:
+                yield result, cell
 
     @property
     def is_profiled(self) -> bool:

@@ -6,8 +6,9 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from xbench.errors import XbenchError
+from xbench.results.destinations import write_whole
 from xbench.results.document import Document, Result
-from xbench.results.files import FINISHED, TAIL, UNFINISHED, encode, line_of, write_whole
+from xbench.results.files import FINISHED, TAIL, UNFINISHED, encode, line_of
 
 
 class Journal:
@@ -19,7 +20,8 @@ class Journal:
             data = encode(replace(document, complete=False))
             write_whole(path, data)
             self._descriptor = os.open(path, os.O_RDWR)
-            self._flag_at, self._end = data.index(UNFINISHED), len(data) - len(TAIL)
+            self._flag_at = data.index(UNFINISHED)
+            self._end = len(data) - len(TAIL)
 
     def add(self, group: list[Result]) -> None:
         is_first = not self._document.cases
@@ -29,10 +31,12 @@ class Journal:
 
     def _append(self, line: bytes) -> None:
         try:
-            data, at = line + TAIL, self._end
+            data = line + TAIL
+            at = self._end
             while data:
                 written = os.pwrite(self._descriptor, data, at)
-                data, at = data[written:], at + written
+                data = data[written:]
+                at = at + written
         except OSError as error:
             with suppress(OSError):
                 os.ftruncate(self._descriptor, self._end)

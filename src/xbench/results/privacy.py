@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Iterable, Mapping
 from functools import cache
+from itertools import chain
 from typing import Any, TypeVar
 
 import msgspec
@@ -63,7 +64,7 @@ class Privacy:
 
     def __init__(self, variables: Iterable[Mapping[str, str]] = ()) -> None:
         self._masks: dict[str, str] = {}
-        for name, value in (item for each in variables for item in each.items()):
+        for name, value in chain.from_iterable(each.items() for each in variables):
             if (shown := shown_value(name, value)) == value:
                 continue
             for spelling in (value, value.replace(",", "\\,")):  # -b has its commas escaped

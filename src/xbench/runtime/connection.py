@@ -28,7 +28,9 @@ class Clock:
         self._last = monotonic()
 
     def now(self) -> float:
-        gap, self._last = monotonic() - self._last, monotonic()
+        now = monotonic()
+        gap = now - self._last
+        self._last = now
         if gap > PAUSE:
             self.pauses += 1
         else:

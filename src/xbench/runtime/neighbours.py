@@ -30,14 +30,16 @@ def _idle_seconds() -> dict[int, float]:
 class Neighbours:
     def __init__(self, own: Iterable[int]) -> None:
         self._own = [os.getpid(), *own]
-        self._start, self._before = time.monotonic(), self._accounted()
+        self._start = time.monotonic()
+        self._before = self._accounted()
 
     def can_tell(self) -> bool:
         return time.monotonic() - self._start >= SHORTEST
 
     def seconds(self) -> float:
         """The least CPU time that other programs have taken so far. Infinite if unknown."""
-        wall, now = time.monotonic() - self._start, self._accounted()
+        wall = time.monotonic() - self._start
+        now = self._accounted()
         if now is None or self._before is None:
             return inf
         cores = len(machine.cores())
@@ -57,9 +59,11 @@ def free_cores(wanted: int) -> list[int] | None:
 
     A program that pauses holds no core: its bursts are waited out.
     """
-    most_free, first = 0, _idle_seconds()
+    most_free = 0
+    first = _idle_seconds()
     for _ in range(round(WATCH / GLANCE)):
-        before, start = _idle_seconds(), time.monotonic()
+        before = _idle_seconds()
+        start = time.monotonic()
         time.sleep(GLANCE)
         idle = sum(_idle_seconds().values()) - sum(before.values())
         most_free = max(most_free, round(idle / (time.monotonic() - start)))

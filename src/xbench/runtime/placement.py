@@ -24,7 +24,7 @@ CROWDED = "Other programs keep taking the cores, so there may be no honest time 
 
 class Placement(NamedTuple):
     threads: int  # for the targets that name no count
-    cut: int = 0  # how far that is below the usual count, because other programs held cores
+    lost_threads: int = 0  # how far that is below the usual count, as other programs held cores
     held_cores: tuple[int, ...] = ()  # the cores that those programs hold now
     cpus: Sequence[Cpu] = ()  # the CPUs that are left for the targets
 
@@ -41,30 +41,48 @@ def placed(
     host: Host, targets: list[Target], resumed: Document | None, notice: Callable[[str], None]
 ) -> Iterator[Placement]:
     """Until the block ends, xbench runs on its targets' cores, to watch only those."""
-    usual, allowed = default_threads(), machine.cores()
-    unnamed = [without_home(t.label) for t in targets if "threads" not in t.settings]
-    earlier = [t for t in resumed.targets if t.own_label in unnamed] if resumed else []
-    threads = max((int(t.settings["threads"]) for t in earlier), default=usual)
-    cut = max((t.held_cores for t in earlier), default=0)
-    free = None
-    if unnamed and (cut or not resumed):
-        free = _free_on_own_socket(host, usual)
-    if free == []:
-        notice(CROWDED)
-    elif free and not resumed:
-        threads, cut = len(free), usual - len(free)
-        count = "1 thread" if threads == 1 else f"{threads} threads"
-        notice(
-            f"Other programs keep {cut} of the {usual} cores busy, so the default is "
-            f"{count}. To choose the count, give --threads."
-        )
-    if not free or len(free) < max(target.settings.get("threads", threads) for target in targets):
-        free = allowed
-    held = tuple(core for core in allowed if core not in free)
-    placement = Placement(threads, cut, held, [c for c in machine.cpus() if c.number in free])
+    threads, lost_threads, free = _thread_count(host, targets, resumed, notice)
+    most_threads = max(target.settings.get("threads", threads) for target in targets)
+    if not free or len(free) < most_threads:
+        free = machine.cores()
+    held = tuple(core for core in machine.cores() if core not in free)
+    free_cpus = [cpu for cpu in machine.cpus() if cpu.number in free]
+    placement = Placement(threads, lost_threads, held, free_cpus)
     used = {core for target in targets for core in placement.cores_for(target.settings)}
     with _running_on(sorted(used)):
         yield placement
+
+
+def _thread_count(
+    host: Host, targets: list[Target], resumed: Document | None, notice: Callable[[str], None]
+) -> tuple[int, int, list[int] | None]:
+    """The default count, the threads that other programs cost it, and the cores that they leave.
+
+    A resumed run keeps the count that it began with.
+    """
+    usual = default_threads()
+    unnamed = [without_home(x.label) for x in targets if "threads" not in x.settings]
+    if not unnamed:
+        return usual, 0, None
+    threads, lost = usual, 0
+    if resumed:
+        earlier = [target for target in resumed.targets if target.own_label in unnamed]
+        threads = max((int(target.settings["threads"]) for target in earlier), default=usual)
+        lost = max((target.held_cores for target in earlier), default=0)
+        if not lost:
+            return threads, 0, None
+    free = _free_on_own_socket(host, usual)
+    if free == []:
+        notice(CROWDED)
+    elif free and not resumed:
+        threads = len(free)
+        lost = usual - threads
+        count = "1 thread" if threads == 1 else f"{threads} threads"
+        notice(
+            f"Other programs keep {lost} of the {usual} cores busy, so the default is "
+            f"{count}. To choose the count, give --threads."
+        )
+    return threads, lost, free
 
 
 def _free_on_own_socket(host: Host, wanted: int) -> list[int] | None:
@@ -108,7 +126,8 @@ def cores_for(threads: int, cpus: Sequence[Cpu]) -> list[int]:
 
     They are at least two, since a framework may compute on another thread than the caller's.
     """
-    best, cores = preferred(cpus), _one_of_each_core(cpus)
+    best = preferred(cpus)
+    cores = _one_of_each_core(cpus)
     tiers = (best, _fast(cores), cores, cpus)
     # Within a tier the last comes first, as CPU 0 tends to serve the interrupts.
     ranked = dict.fromkeys(cpu.number for tier in tiers for cpu in reversed(tier))

@@ -3,8 +3,8 @@
 import os
 import sys
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass, field
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory, mkdtemp
 from typing import Any
@@ -13,17 +13,15 @@ from xbench.analysis.setups import written
 from xbench.envs import additions, pythons
 from xbench.envs.build import User, common_python, needed, provide
 from xbench.envs.recipes import RECIPES
-from xbench.envs.store import Environment, cache_folder
+from xbench.envs.store import cache_folder
 from xbench.errors import UsageError, XbenchError
 from xbench.plan.targets import Target, accepted
-from xbench.protocol.messages import Describe, Load, Loaded, Reply, WorkerRequest
-from xbench.results.document import Limits
+from xbench.protocol.messages import Describe, Load
 from xbench.runtime import machine
-from xbench.runtime.cards import Card
 from xbench.runtime.connection import Fault
 from xbench.runtime.host import Host
+from xbench.runtime.live import LiveTarget
 from xbench.runtime.placement import Placement
-from xbench.runtime.processes import LOAD_TIMEOUT, Process, Worker
 
 TORCH_FOR_DRIVER = (
     " For a build that suits the driver, give -b torch:python=cuda after: uv venv cuda && "
@@ -33,50 +31,6 @@ TORCH_FOR_DRIVER = (
 
 class NoSuchDevice(XbenchError):
     """The backend works, but not on the device that was asked for."""
-
-
-@dataclass(eq=False)
-class LiveTarget:
-    """A target whose worker has been started."""
-
-    target: Target
-    worker: Worker
-    environment: Environment | None
-    threads: int
-    device: str = "cpu"
-    card: Card | None = None
-    packages: dict[str, str] = field(default_factory=dict)  # the version of each that was asked for
-    gpu: str | None = None  # its name
-    in_effect: dict[str, Any] = field(default_factory=dict)  # every setting
-    limits: Limits | None = None  # with --explain
-
-    @property
-    def loaded(self) -> Loaded:
-        return self.worker.loaded()
-
-    @property
-    def starts_slowly(self) -> bool:
-        """Each fresh process pays for a context on the card, or for the framework's import."""
-        return self.device != "cpu" or self.loaded.starts_by_exec
-
-    @property
-    def exclusive_card(self) -> str | None:
-        """Which card it is on, if that allows only one process at a time."""
-        return self.card.uuid if self.card and self.card.exclusive else None
-
-    @property
-    def settings(self) -> dict[str, Any]:
-        return self.target.settings | {"device": self.device, "threads": self.threads}
-
-    def fork(self, timeout: float = LOAD_TIMEOUT, **changes: Any) -> Process:
-        return self.worker.fork(self.settings | changes, timeout)
-
-    def ask(
-        self, request: WorkerRequest[Reply], timeout: float = LOAD_TIMEOUT, **changes: Any
-    ) -> Reply:
-        """One request, in a fresh process of its own."""
-        with closing(self.fork(timeout, **changes)) as process:
-            return process.ask(request)
 
 
 @dataclass
@@ -98,7 +52,8 @@ class WorkerPool:
         self.folder = Path(self._cleanup.enter_context(folder))
 
     def start(self, targets: list[Target]) -> None:
-        launched, loaded, minors = [], [], self._common_pythons(targets)
+        minors = self._common_pythons(targets)
+        launched, loaded = [], []
         for target in targets:
             with self._unless_optional(target):
                 launched.append(self._launch(target, target.backend, minors.get(target.backend)))
@@ -185,20 +140,26 @@ class WorkerPool:
     def _choose_devices(self, targets: list[LiveTarget]) -> None:
         """`auto` is CUDA only if every such target can use it."""
         undecided = [t for t in targets if t.target.settings.get("device", "auto") == "auto"]
-        auto = "cuda:0" if machine.may_have_gpu() else "cpu"
-        for live in undecided if auto != "cpu" else ():
-            try:
-                live.ask(Describe(), device="cuda:0")
-            except Fault as fault:
-                cause = f"{live.target.label} cannot use CUDA: {fault.note}"
-                auto, note = "cpu", f"Timed on the CPU, as {cause}.{_other_build(live)}"
-                self.notes.append(note)
-                self.user.notice(note)
+        auto = "cpu"
+        if machine.may_have_gpu():
+            able = [self._can_use_cuda(live) for live in undecided]  # each that cannot says why
+            auto = "cuda:0" if all(able) else "cpu"
         for live in targets:
             live.device = auto if live in undecided else live.target.settings["device"]
 
+    def _can_use_cuda(self, live: LiveTarget) -> bool:
+        try:
+            live.ask(Describe(), device="cuda:0")
+        except Fault as fault:
+            cause = f"{live.target.label} cannot use CUDA: {fault.note}"
+            self.notes.append(f"Timed on the CPU, as {cause}.{_other_build(live)}")
+            self.user.notice(self.notes[-1])
+            return False
+        return True
+
     def _describe(self, live: LiveTarget) -> None:
-        description, target = live.ask(Describe()), live.target
+        description = live.ask(Describe())
+        target = live.target
         live.gpu = description.gpu
         live.card = self.host.find_card(live.device, live.gpu, target.env)
         live.in_effect = description.settings | {"allocator": live.loaded.allocator}

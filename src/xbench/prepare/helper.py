@@ -1,4 +1,4 @@
-"""The xbench side of a worker in which users' models are built, exported or recorded."""
+"""The xbench side of a worker that times nothing: it builds, exports, records or quantises."""
 
 from dataclasses import replace
 
@@ -9,13 +9,14 @@ from xbench.protocol.messages import Build, Built, RecordCalls, Reply, WorkerReq
 from xbench.protocol.work import ModelRow, PythonModel, TorchModel
 from xbench.runtime import machine
 from xbench.runtime.connection import Fault
-from xbench.runtime.pool import LiveTarget, WorkerPool
+from xbench.runtime.live import LiveTarget
+from xbench.runtime.pool import WorkerPool
 from xbench.runtime.processes import Process
 
 COPIES = 3  # of a model's weights and inputs, that building and exporting it hold at once
 
 
-class BuilderClient:
+class Helper:
     """It starts at its first request. Its process holds the model that was built last."""
 
     def __init__(self, pool: WorkerPool, target: Target, timeout: float) -> None:
@@ -34,23 +35,29 @@ class BuilderClient:
             return self._process.ask(request)
 
     def build(
-        self, torch_model: TorchModel, row: ModelRow, weights_file: str = "", call: bool = False
+        self, model: TorchModel, row: ModelRow, weights_file: str = "", call: bool = False
     ) -> Built:
-        if isinstance(
-            torch_model, PythonModel
-        ):  # the modules that an earlier build imported have state
-            self.close()
-        request = Build(torch_model, row, machine.free_memory() // COPIES, weights_file, call)
-        return self.ask(request, f"Building {torch_model.name}")
+        """Raises Fault."""
+        if isinstance(model, PythonModel):
+            self.close()  # the modules that an earlier build imported have state
+        request = Build(model, row, most_bytes(), weights_file, call)
+        return self.ask(request, f"Building {model.name}")
 
-    def record(self, torch_model: TorchModel, row: ModelRow) -> tuple[Built, Recording]:
+    def axes(self, model: TorchModel, row: ModelRow) -> list[str]:
+        """The names that --dim may have, which only a built model can tell."""
         try:
-            built = self.build(torch_model, row)
+            return self.build(model, row).axes
+        except Fault as fault:
+            raise as_error(fault, model) from None
+
+    def record(self, model: TorchModel, row: ModelRow) -> tuple[Built, Recording]:
+        try:
+            built = self.build(model, row)
             if built.inputs is None:
                 raise Fault("unsupported", too_large(built))
-            return built, self.ask(RecordCalls(torch_model.name), f"Running {torch_model.name}")
+            return built, self.ask(RecordCalls(model.name), f"Running {model.name}")
         except Fault as fault:
-            raise as_error(fault, torch_model) from None
+            raise as_error(fault, model) from None
 
     def close(self) -> None:
         if self._process:
@@ -60,15 +67,28 @@ class BuilderClient:
 
 def building_target(targets: list[Target], requirements: tuple[str, ...], exports: bool) -> Target:
     """The first torch target, or else xbench's own torch. A release's environment cannot export."""
-    for target in targets:
-        if target.backend == "torch" and not (exports and target.version):
+    on_torch = [target for target in targets if target.backend == "torch"]
+    for target in on_torch:
+        if not (exports and target.version):
             return target
-    threads = {name: x for name, x in targets[0].settings.items() if name == "threads"}
-    own = Target("torch", "the torch that builds the model", settings=threads)
-    like = next((target for target in targets if target.backend == "torch"), None)
-    if like:
-        return replace(own, env=like.env, requirements=like.requirements)
-    return replace(own, requirements=requirements)
+    threads = {name: value for name, value in targets[0].settings.items() if name == "threads"}
+    own_torch = Target("torch", "the torch that builds the model", settings=threads)
+    if on_torch:
+        return replace(own_torch, env=on_torch[0].env, requirements=on_torch[0].requirements)
+    return replace(own_torch, requirements=requirements)
+
+
+def quantising_target(targets: list[Target]) -> Target:
+    """The default ONNX Runtime, as an older release may lack the quantiser."""
+    for target in targets:
+        if target.backend == "onnxruntime" and not (target.version or target.python):
+            return target
+    return Target("onnxruntime", "the ONNX Runtime that quantises")
+
+
+def most_bytes() -> int:
+    """Of a model's weights and inputs, for it to be run before it is timed."""
+    return machine.free_memory() // COPIES
 
 
 def too_large(built: Built) -> str:
@@ -78,7 +98,7 @@ def too_large(built: Built) -> str:
     )
 
 
-def as_error(fault: Fault, torch_model: TorchModel) -> XbenchError:
+def as_error(fault: Fault, model: TorchModel) -> XbenchError:
     if fault.is_misuse:
         return UsageError(fault.note)
-    return XbenchError(f"{torch_model.name} could not be built: {fault.note}")
+    return XbenchError(f"{model.name} could not be built: {fault.note}")
