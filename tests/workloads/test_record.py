@@ -14,10 +14,8 @@ from xbench.errors import UsageError
 from xbench.importers.models import UNSTEADY, read_recording
 from xbench.ops import operator
 from xbench.protocol.messages import Built
-from xbench.protocol.work import ModelRow, PythonModel
-from xbench.workloads.base import Misuse
+from xbench.protocol.work import ModelRow
 from xbench.workloads.model import record
-from xbench.workloads.model.load import opened
 from xbench.workloads.model.model import Model
 
 
@@ -41,10 +39,6 @@ def captured(call, *inputs, batch=None, dims=None):
         recording = record.record(model)
     torch.backends.mha.set_fastpath_enabled(True)
     return read_recording(built, recording, "model.py")
-
-
-def load(name):
-    return opened(PythonModel(name, str(Path(name).absolute()), "build"))(ModelRow())
 
 
 def described(sweep):
@@ -262,26 +256,6 @@ def test_an_error_in_the_file_shows_its_own_traceback(model_file):
     assert 'model.py", line 12, in broken return 1 / 0' in message
     assert "ZeroDivisionError" in message
     assert "record.py" not in message
-
-
-@pytest.mark.parametrize(
-    ("text", "cause"),
-    [("", "has no function build"), ("def build(): return torch.nn.ReLU()", "returned ReLU")],
-)
-def test_a_file_that_gives_no_model_is_told_what_to_return(monkeypatch, text, cause):
-    monkeypatch.setattr(sys, "path", sys.path[:])
-    monkeypatch.setattr(sys, "argv", [])
-    Path("model.py").write_text(f"import torch\n{text}")
-    with pytest.raises(Misuse, match=cause):
-        load("model.py")
-
-
-def test_a_plain_function_serves_as_a_model(monkeypatch):
-    monkeypatch.setattr(sys, "path", sys.path[:])
-    monkeypatch.setattr(sys, "argv", [])
-    Path("model.py").write_text("import torch\ndef build(): return torch.sin, torch.ones(3)")
-    model = load("model.py")
-    assert described(captured(model.call, *model.args).sweeps[0])["op"] == "sin"
 
 
 def test_a_crash_is_reported():

@@ -21,8 +21,8 @@ ALLOCATORS = {
     "keep": {M_TRIM_THRESHOLD: -1, M_MMAP_MAX: 0, M_ARENA_MAX: 1},
     "system": {},
 }
-PLUG = 1 << 20
-MOST_FRAMES = 32  # of a few hundred bytes each, so they span some pages
+PLUG = 1 << 20  # the size of the blocks that fill holes in the heap
+MOST_FRAMES = 32  # that shift the stack; at a few hundred bytes each, they span some pages
 
 
 def _call(name: str, *arguments: int) -> int | None:
@@ -33,13 +33,13 @@ def _address(name: str, size: int) -> int:
     return int(ctypes.CFUNCTYPE(ctypes.c_size_t, ctypes.c_size_t)((name, _libc))(size))
 
 
-def die_with_parent(enabled: bool = True) -> None:
+def die_with_parent(*, enabled: bool = True) -> None:
     """A suspended process cannot notice that its parent died; the kernel can."""
     _call("prctl", PR_SET_PDEATHSIG, signal.SIGKILL if enabled else 0, 0, 0, 0)
 
 
 def set_allocator(name: str) -> str:
-    """Returns the one that is in effect."""
+    """Returns the name of the allocator that is then in effect."""
     took_effect = all(_call("mallopt", *option) for option in ALLOCATORS[name].items())
     return name if took_effect else "system"
 

@@ -23,29 +23,28 @@ def difference(ours: Outputs, theirs: Outputs) -> str | None:
     if len(ours.arrays) != len(theirs.arrays):
         return f"in the count of values, {len(ours.arrays)} against {len(theirs.arrays)}"
     for number in range(len(ours.arrays)):
-        if found := _difference(ours, theirs, number):
-            return f"in value {number + 1}, {found}" if len(ours.arrays) > 1 else found
+        if where := _difference(ours, theirs, number):
+            return f"in value {number + 1}, {where}" if len(ours.arrays) > 1 else where
     return None
 
 
 def add_rounding(outputs: Outputs, nudged: list[Outputs], epsilon: float) -> None:
     """`nudged` are results for inputs that were each moved by about `epsilon` of their size."""
     shapes = [array.shape for array in outputs.arrays]
-    if any([array.shape for array in each.arrays] != shapes for each in nudged):
+    if any([array.shape for array in result.arrays] != shapes for result in nudged):
         return
     margin = MOVES_ALLOWED if epsilon <= EPSILON["float32"] else MOVES_ALLOWED_IN_16_BITS
     for number, array in enumerate(outputs.arrays):
-        moved = [each.arrays[number] for each in nudged]
+        moved = [result.arrays[number] for result in nudged]
         rounding = margin * max(_usual_move(other, array) for other in moved)
-        own_epsilon = _epsilon(outputs, outputs, number)
+        own_epsilon = _epsilon(outputs, number)
+        tipped = max(int(_beyond(other, array, own_epsilon, rounding).sum()) for other in moved)
         outputs.rounding.append(rounding)
-        outputs.tipped.append(
-            max(int(_beyond(other, array, own_epsilon, rounding).sum()) for other in moved)
-        )
+        outputs.tipped.append(tipped)
 
 
 def hangs_on_rounding(outputs: Outputs) -> bool:
-    """Whether rounding alone changes so much of them that no difference proves anything."""
+    """Whether rounding alone changes so much of an output that no difference proves anything."""
     pairs = zip(outputs.tipped, outputs.arrays, strict=False)
     return any(tipped > MOST_TIPPED * array.size for tipped, array in pairs)
 
@@ -63,8 +62,9 @@ def distance(actual: Array, wanted: Array) -> float:
         return float(np.nan_to_num(np.linalg.norm(errors) / size, nan=inf)) if errors.any() else 0
 
 
-def _epsilon(ours: Outputs, theirs: Outputs, number: int) -> float:
-    dtypes = [ours.dtypes[number], theirs.dtypes[number], *ours.computed_in, *theirs.computed_in]
+def _epsilon(outputs: Outputs, number: int) -> float:
+    """The epsilon of the coarsest dtype that reached one array."""
+    dtypes = [outputs.dtypes[number], *outputs.computed_in]
     return max(EPSILONS.get(dtype, EPSILON["float64"]) for dtype in dtypes)
 
 
@@ -74,7 +74,7 @@ def _difference(ours: Outputs, theirs: Outputs, number: int) -> str | None:
         return f"in shape, {actual.shape} against {wanted.shape}"
     if np.array_equal(actual, wanted):
         return None
-    epsilon = _epsilon(ours, theirs, number)
+    epsilon = max(_epsilon(ours, number), _epsilon(theirs, number))
     rounding, tipped = (theirs.rounding[number], theirs.tipped[number]) if theirs.tipped else (0, 0)
     wrong = _beyond(actual, wanted, epsilon, rounding)
     if wanted.dtype.kind in "iu":  # perhaps the indices of another output's values, as from topk
@@ -102,20 +102,23 @@ def _beyond(actual: Array, wanted: Array, epsilon: float, rounding: float) -> Ar
 
     Floats may differ in the last half of their digits, as frameworks sum in different orders.
     """
-    ours, theirs = actual.reshape(-1), wanted.reshape(-1)
-    if not _are_floats(ours, theirs):
-        return np.asarray(ours != theirs)
-    wide, relative = np.result_type(ours, theirs, np.float64), epsilon**0.5
-    close = np.empty(ours.size, bool)
+    actual, wanted = actual.reshape(-1), wanted.reshape(-1)
+    if not _are_floats(actual, wanted):
+        return np.asarray(actual != wanted)
+    wide = np.result_type(actual, wanted, np.float64)
+    relative = epsilon**0.5
+    close = np.empty(actual.size, bool)
     with np.errstate(all="ignore"):
-        floor = relative * _typical_size(theirs) + rounding
-        for block in (slice(at, at + BLOCK) for at in range(0, ours.size, BLOCK)):
-            pair = ours[block].astype(wide), theirs[block].astype(wide)
-            close[block] = np.isclose(*pair, relative, floor, equal_nan=True)
+        absolute = relative * _typical_size(wanted) + rounding
+        for start in range(0, actual.size, BLOCK):
+            block = slice(start, start + BLOCK)
+            pair = actual[block].astype(wide), wanted[block].astype(wide)
+            close[block] = np.isclose(*pair, relative, absolute, equal_nan=True)
     return ~close
 
 
 def _sample(values: Array) -> Array:
+    """Evenly spaced values. The step is odd, so that it does not follow one column."""
     return values.reshape(-1)[:: max(1, values.size // BLOCK) | 1].astype(complex)
 
 

@@ -6,12 +6,22 @@ import sysconfig
 import traceback
 from collections.abc import Iterable
 from functools import cache
+from importlib import util
 from pathlib import Path
+from types import ModuleType
 
 PACKAGE = Path(__file__).parents[1]
 CODE, SETUP = "<code>", "<setup>"  # the file names of an expression's parts in a traceback
 # The modules whose package has another name.
 PACKAGES = {"sklearn": "scikit-learn", "PIL": "pillow", "cv2": "opencv-python", "yaml": "pyyaml"}
+
+
+def run_file(module_name: str, path: str) -> ModuleType:
+    spec = util.spec_from_file_location(module_name, path)
+    assert spec and spec.loader
+    module = sys.modules[module_name] = util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
 
 
 def users_files(opened: Iterable[str] = (), near: str = "") -> list[str]:
@@ -42,9 +52,10 @@ def _module_files() -> list[str]:
 
 @cache
 def is_users(file: str) -> bool:
-    """As opposed to a file of Python, of xbench or of an installed package."""
-    path, standard = Path(file), sysconfig.get_path("stdlib")
-    others = (str(PACKAGE), standard, os.environ["XBENCH_CACHE_DIR"], "/proc", "/sys")
+    """Whether a file belongs to neither Python, xbench nor an installed package."""
+    path = Path(file)
+    standard_library = sysconfig.get_path("stdlib")
+    others = (str(PACKAGE), standard_library, os.environ["XBENCH_CACHE_DIR"], "/proc", "/sys")
     if not path.is_absolute() or any(path.is_relative_to(folder) for folder in others):
         return False
     return {"site-packages", "dist-packages", "__pycache__"}.isdisjoint(path.parts)

@@ -2,7 +2,6 @@
 
 from contextlib import suppress
 
-import msgspec
 from msgspec.structs import replace
 
 from xbench.measure.cells import WindowCell
@@ -32,7 +31,7 @@ def measure_limits(targets: list[LiveTarget]) -> None:
     for key, live in zip(keys, targets, strict=True):
         if known.get(key) is None:
             with suppress(Fault):
-                found = live.ask(MeasureLimits(machine.cache_bytes(live.device)))
-                known[key] = msgspec.convert(found, Limits) if found else None
+                limits = live.ask(MeasureLimits(machine.cache_bytes(live.device)))
+                known[key] = Limits(**vars(limits)) if limits else None
     for key, live in zip(keys, targets, strict=True):
         live.limits = known.get(key)

@@ -2,16 +2,39 @@
 
 from xbench.ops import operator
 from xbench.ops.case import Case
-from xbench.protocol.work import ExpressionRow, ExpressionWork, ModelWork, PythonModel, Row, Work
+from xbench.protocol.work import (
+    ExpressionRow,
+    ExpressionWork,
+    ModelRow,
+    ModelWork,
+    PythonModel,
+    Row,
+    Work,
+)
 from xbench.results.document import Display, Result
 
 
 def bare_result(group: int, row: Row) -> Result:
     if not isinstance(row, Case):
-        return Result(group, row.operator, row.written(), [], display=Display(**row.display()))
+        return Result(group, row.operator, row.written(), [], display=_display(row))
     definition = operator(row.operator)
     display = Display(**definition.display(row))
     return Result(group, row.operator, definition.written(row), [], row.implied, display=display)
+
+
+def _display(row: ExpressionRow | ModelRow) -> Display:
+    if isinstance(row, ExpressionRow):
+        axes = row.lets
+        display = Display("expression", "expr", shape="", unit="one run of the code")
+        display.bare = ["input", "dtype"]
+    else:
+        axes = row.axes
+        unit = "one training step (forward and backward)" if row.backward else "one forward pass"
+        display = Display("model", "model", shape="", unit=unit, neutral={"pass": "forward"})
+        display.bare = ["input", "dtype", "pass"]
+    display.beside = display.naming = [name for name, _ in axes]
+    display.check = "baseline" if row.check else "none"
+    return display
 
 
 def shares_process(work: Work) -> bool:

@@ -9,7 +9,7 @@ class TensorInfo:
     shape: tuple[int, ...]
     dtype: str
     weight: bool = False
-    transposed: bool = False  # its last two axes, in memory
+    transposed: bool = False  # its last two axes are swapped in memory
     channels_last: bool = False
 
 
@@ -24,7 +24,7 @@ class TorchCall:
 @dataclass(frozen=True)
 class RecordedCall:
     call: TorchCall
-    module: str  # that made it
+    module: str  # the path of the module that made the call
     ns: int
 
 

@@ -25,7 +25,9 @@ def _tagged(value: Any) -> Any:
         return {"$tuple": list(map(_tagged, value))}
     if isinstance(value, dict):
         return {key: _tagged(item) for key, item in value.items()}
-    return list(map(_tagged, value)) if isinstance(value, list) else value
+    if isinstance(value, list):
+        return list(map(_tagged, value))
+    return value
 
 
 def _untagged(value: dict[str, Any]) -> Any:
@@ -38,7 +40,7 @@ def _untagged(value: dict[str, Any]) -> Any:
 class Channel:
     def __init__(self, connection: socket.socket) -> None:
         self.connection = connection
-        self.descriptors: list[int] = []  # those that came with the last message
+        self.descriptors: list[int] = []  # the last file descriptors that came with a message
         self._partial = b""
 
     def send(self, message: object, descriptors: Sequence[int] = ()) -> None:

@@ -43,8 +43,8 @@ class Loaded:
     numpy: str
     honours: dict[str, dict[str, Any]]  # the backend's optional settings
     allocator: str
-    sees_waiting: bool
-    model_format: str | None = None  # as Backend has these two
+    sees_waiting: bool  # the system tells how long a thread waits for a core
+    model_format: str | None = None  # of the whole models that it runs: "torch" or "onnx"
     newest_opset: int | None = None
     files: list[str] = field(default_factory=list)  # the user's own, which the backend imports
     starts_by_exec: bool = False  # its fresh processes import the framework anew
@@ -190,7 +190,15 @@ class TimeByEvents(WorkerRequest[float | None]):
 
 
 @dataclass(frozen=True)
-class MeasureLimits(WorkerRequest[dict[str, Any] | None]):
+class DeviceLimits:
+    gflops: dict[str, float]  # by dtype
+    memory_gbps: float
+    cache_gbps: float | None
+    cache_bytes: int
+
+
+@dataclass(frozen=True)
+class MeasureLimits(WorkerRequest[DeviceLimits | None]):
     cache_bytes: int
 
 

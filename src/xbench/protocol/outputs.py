@@ -13,16 +13,17 @@ from xbench.ops.values import Array
 
 @dataclass
 class Outputs:
-    arrays: list[Array]
-    dtypes: list[str]  # the framework's, as NumPy has no bfloat16; empty for a Python number
-    computed_in: list[str]  # further dtypes whose rounding reached them
+    arrays: list[Array] = field(default_factory=list)
+    # Each array's dtype in the framework, as NumPy has no bfloat16; empty for a Python number.
+    dtypes: list[str] = field(default_factory=list)
+    computed_in: list[str] = field(default_factory=list)  # other dtypes whose rounding reached them
     unchecked: str = ""  # why they cannot be compared, such as "its result is random"
     model_name: str = ""  # between different models, a difference is not judged
     # A few values of each tensor that the code was given, to tell whether two columns got the same.
     given: dict[str, list[float]] = field(default_factory=dict)
-    unused: list[str] = field(default_factory=list)  # those of them that the code cannot reach
-    is_view: bool = False
-    drift: float = 0  # the distance that rounding may add up to, where they are a deep network's
+    unused: list[str] = field(default_factory=list)  # names in `given` that the code cannot reach
+    is_view: bool = False  # of an input
+    drift: float = 0  # the relative L2 distance that rounding may add up to in a deep network
     # For each array, once rounding has been measured: the error that it explains in any element,
     # and how many elements it tips over a step, such as that of a round() or a sort.
     rounding: list[float] = field(default_factory=list)

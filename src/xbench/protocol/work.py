@@ -28,11 +28,7 @@ class ExpressionRow:
 
     def written(self) -> dict[str, Any]:
         """Its parameters, as results hold them."""
-        return _written(self.lets) | _given(input=self.inputs_text, dtype=self.dtype)
-
-    def display(self) -> dict[str, Any]:
-        """The fields of the document's Display."""
-        return _display("expression", "expr", self.lets, "one run of the code", self.check)
+        return _written(self.lets) | _non_empty(input=self.inputs_text, dtype=self.dtype)
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,13 +45,8 @@ class ModelRow:
     check: bool = False
 
     def written(self) -> dict[str, Any]:
-        given = _given(input=self.inputs_text, dtype=self.dtype)
+        given = _non_empty(input=self.inputs_text, dtype=self.dtype)
         return _written(self.axes) | given | {"pass": "backward" if self.backward else "forward"}
-
-    def display(self) -> dict[str, Any]:
-        unit = "one training step (forward and backward)" if self.backward else "one forward pass"
-        display = _display("model", "model", self.axes, unit, self.check)
-        return display | {"bare": ["input", "dtype", "pass"], "neutral": {"pass": "forward"}}
 
 
 def _written(axes: Named) -> dict[str, Any]:
@@ -68,22 +59,8 @@ def _written(axes: Named) -> dict[str, Any]:
     return {name: written(value) for name, value in axes}
 
 
-def _given(**texts: str) -> dict[str, str]:
+def _non_empty(**texts: str) -> dict[str, str]:
     return {name: text for name, text in texts.items() if text}
-
-
-def _display(family: str, name: str, axes: Named, unit: str, check: bool) -> dict[str, Any]:
-    names = [axis for axis, _ in axes]
-    return {
-        "family": family,
-        "name": name,
-        "shape": "",
-        "beside": names,
-        "naming": names,
-        "bare": ["input", "dtype"],
-        "unit": unit,
-        "check": "baseline" if check else "none",
-    }
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,8 @@ def main() -> None:
     sys.modules["xbench"] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(sys.modules["xbench"])
     server = importlib.import_module("xbench.worker.server")
-    (server.serve_by_exec if "round" in sys.argv[2:] else server.serve)(int(sys.argv[1]))
+    serve = server.serve_by_exec if "round" in sys.argv[2:] else server.serve
+    serve(int(sys.argv[1]))  # the descriptor of its socket
 
 
 if __name__ == "__main__":

@@ -11,11 +11,11 @@ def failure(error: BaseException, module: str) -> Failure:
     """`module` is where the backend is defined. Only a user's own backend gets a traceback."""
     note = summary(error.__cause__ or error)  # MegEngine wraps what went wrong asynchronously
     frames = traceback.extract_tb(error.__traceback__)
-    if typed := [frame.line for frame in frames if frame.filename in (CODE, SETUP) and frame.line]:
-        note = f"{note.removesuffix('.')}, in `{typed[-1][:200]}`"
-    trace = None if module.startswith("xbench.backends.") else users_traceback(error)
-    if remedy := import_remedy(error):
-        note = f"{note}; {remedy}" if typed else note
-        trace = trace and f"{trace}; {remedy}"
+    typed_lines = [x.line for x in frames if x.filename in (CODE, SETUP) and x.line]
+    remedy = import_remedy(error)
+    ending = f"; {remedy}" if remedy else ""
+    if typed_lines:
+        note = f"{note.removesuffix('.')}, in `{typed_lines[-1][:200]}`{ending}"
+    trace = None if module.startswith("xbench.backends.") else users_traceback(error) + ending
     missing = error.name if isinstance(error, ModuleNotFoundError) else None
     return Failure("failed", note, trace, missing)

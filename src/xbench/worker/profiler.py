@@ -34,25 +34,31 @@ def profile(workload: ComparedWorkload, request: TakeProfile) -> Profiled:
         # The overhead is the smaller of two upper bounds: a pass's gaps, which the profiler adds
         # to, and what the kernels leave of the cell's time, which a slow spell adds to.
         pairs = zip(reversed(walls_ms), reversed(passes), strict=False)  # warm-ups have no pass
-        gap_ms = min((ms - sum(kernel.ms for kernel in own) for ms, own in pairs), default=0)
-        if (rest_ms := min(gap_ms, request.ms - sum(kernel.ms for kernel in kernels))) > 0:
-            kernels.append(Kernel("outside its kernels", float(rest_ms), kind="overhead"))
+        gap_ms = min((wall_ms - _total_ms(one_pass) for wall_ms, one_pass in pairs), default=0)
+        overhead_ms = min(gap_ms, request.ms - _total_ms(kernels))
+        if overhead_ms > 0:
+            kernels.append(Kernel("outside its kernels", float(overhead_ms), kind="overhead"))
     return Profiled(kernels)
+
+
+def _total_ms(kernels: list[Kernel]) -> float:
+    return sum(kernel.ms for kernel in kernels)
 
 
 def _typical(passes: list[list[Kernel]]) -> list[Kernel]:
     """Each kernel with the lower quartile of its times, as other programs only ever add to one."""
+    # By the kernel without its time, and by which of its calls in a pass this is.
     times: dict[tuple[Kernel, int], list[float]] = defaultdict(list)
     for kernels in passes:
-        seen: Counter[Kernel] = Counter()
+        calls: Counter[Kernel] = Counter()
         for kernel in kernels:
-            same = replace(kernel, ms=0, nodes=tuple(kernel.nodes))
-            seen[same] += 1
-            times[same, seen[same]].append(float(kernel.ms))
-    found = []
-    for (kernel, _), own in times.items():
-        in_each_pass = sorted(own + [0.0] * (len(passes) - len(own)))
-        ms = max(0.0, in_each_pass[len(passes) // 4])
-        if ms or len(own) == len(passes):  # a kernel too short to time still tells what was fused
-            found.append(replace(kernel, ms=ms))
-    return found if any(kernel.ms for kernel in found) else []
+            untimed = replace(kernel, ms=0, nodes=tuple(kernel.nodes))
+            calls[untimed] += 1
+            times[untimed, calls[untimed]].append(float(kernel.ms))
+    typical = []
+    for (kernel, _), kernel_times in times.items():
+        absences = len(passes) - len(kernel_times)
+        ms = max(0.0, sorted(kernel_times + [0.0] * absences)[len(passes) // 4])
+        if ms or not absences:  # a kernel too short to time still tells what was fused
+            typical.append(replace(kernel, ms=ms))
+    return typical if _total_ms(typical) else []

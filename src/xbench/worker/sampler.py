@@ -51,7 +51,8 @@ class Sampler:
     ) -> None:
         self.workload = workload
         self._run, self._warm_run = workload.runs(calibration, cache_bytes)
-        self._sync, self._restore = workload.sync, workload.restore or (lambda: None)
+        self._sync = workload.sync
+        self._restore = workload.restore or (lambda: None)
         self._block = block and not calibration.lazy
         self._layers = calibration.piece_layers or workload.depth
         self._restore_ns = timed(self._restore)[0] if workload.restore else 0
@@ -62,7 +63,7 @@ class Sampler:
         self._fastest_ns = self._mean_ns = calibration.run_ms * 1e6 * self._layers / workload.depth
         self._refill_ns = min(workload.bytes, cache_bytes) / REFILL_BYTES_PER_NS
         self._retakes = MOST_RETAKES
-        self._check_debt_ns = 0.0
+        self._check_debt_ns = 0.0  # spent on checks, beyond their share of the sampling time
 
     def warm_up(self) -> None:
         if self.workload.backend.settings.allocator == "settled":
@@ -93,15 +94,19 @@ class Sampler:
         wanted = round(seconds * 1e9 / (reading_ns * readings))
         costs: list[_Cost] = []
         start = now_ns()
-        last = False
+        is_last = False
         self._heap_end = max(self._heap_end, system.heap_end())
-        while not (last and len(samples) >= fewest):
+        while not (is_last and len(samples) >= fewest):
             enough = len(samples) + 1 >= wanted or now_ns() - start > OVERRUN * seconds * 1e9
-            last = enough and len(samples) + 1 >= fewest
-            before, began, self._cost_before = threads.usage(), now_ns(), _Cost.so_far()
-            times = self._readings(runs_per_reading, readings, last and self._check_debt_ns <= 0)
-            cost, wall_ns = _Cost.so_far() - self._cost_before, now_ns() - began
-            waited = waiting_share(before, threads.usage(), wall_ns, len(threads.cores))
+            is_last = enough and len(samples) + 1 >= fewest
+            check = is_last and self._check_debt_ns <= 0
+            usage_before = threads.usage()
+            began = now_ns()
+            self._cost_before = _Cost.so_far()
+            times = self._readings(runs_per_reading, readings, check)
+            cost = _Cost.so_far() - self._cost_before
+            wall_ns = now_ns() - began
+            waited = waiting_share(usage_before, threads.usage(), wall_ns, len(threads.cores))
             if self._heap_grew() and self._retakes > 0:  # it grows by fits, and then settles
                 sample_ns = sum(times) * runs_per_reading
                 self._retakes -= max(1, int(MOST_RETAKES * sample_ns / RETAKE_NS))
@@ -132,6 +137,7 @@ class Sampler:
         return runs, int(SAMPLE_NS / (runs * self._fastest_ns + self._restore_ns)) | 1
 
     def _readings(self, runs: int, count: int, check: bool) -> list[float]:
+        """Each reading's ns for one run. With `check`, the very last result is verified."""
         run, sync, block, times = self._run, self._sync, self._block, []
         for left in reversed(range(count)):
             if self.workload.restore:
@@ -142,14 +148,15 @@ class Sampler:
         return times
 
     def _heap_grew(self) -> bool:
-        before, self._heap_end = self._heap_end, max(self._heap_end, system.heap_end())
+        before = self._heap_end
+        self._heap_end = max(before, system.heap_end())
         return self._heap_end - before > HARMLESS_GROWTH
 
     def _check(self, result: Tensor) -> None:
         self._check_debt_ns += timed(self._unaccounted, lambda: self.workload.verify(result))[0]
 
     def _unaccounted(self, work: Callable[[], None]) -> None:
-        """Its page faults, and the heap that it takes, are not the cell's."""
+        """Does work whose page faults, and the heap that it takes, are not the cell's."""
         before = _Cost.so_far()
         work()
         self._cost_before -= before - _Cost.so_far()

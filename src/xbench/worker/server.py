@@ -36,21 +36,22 @@ def serve(descriptor: int) -> None:
     os.set_inheritable(descriptor, False)
     faulthandler.enable()
     channel = Channel(socket.socket(fileno=descriptor))
-    load, running = channel.receive(), set[int]()
+    load = channel.receive()
     try:
         backend, loaded = _load(load)
     except BaseException as error:
         channel.send(failure(error, load.backend))
         os.killpg(0, signal.SIGKILL)
+    running: set[int] = set()
     with suppress(EOFError, ConnectionError):
         channel.send(loaded)
         # From here it always listens, so it can end its whole group when xbench is gone.
-        system.die_with_parent(False)
+        system.die_with_parent(enabled=False)
         while True:
             request = channel.receive()
             if isinstance(request, End):
                 running.remove(request.pid)
-                channel.send(_end(request))
+                channel.send(_kill(request.pid))
                 continue
             pid = (
                 _exec(request, channel, load) if BY_EXEC else _fork(request, channel, backend, load)
@@ -60,7 +61,7 @@ def serve(descriptor: int) -> None:
                 os.close(passed)
             channel.send(pid)
     for pid in running:  # or it could write to the folder meanwhile
-        _end(End(pid))
+        _kill(pid)
     shutil.rmtree(load.run_folder, ignore_errors=True)
     os.killpg(0, signal.SIGKILL)
 
@@ -70,12 +71,13 @@ def _load(request: Load) -> tuple[type[Backend], Loaded]:
     sys.path[:] = dict.fromkeys([*request.first_path, *sys.path, *request.last_path])
     for folder in request.first_path:
         site.addsitedir(folder)  # for the added packages' .pth files
-    allocator = system.set_allocator(Settings(**request.settings).allocator)
+    settings = Settings(**request.settings)
+    allocator = system.set_allocator(settings.allocator)
     telemetry.switch_off()
     _import_numpy()
     from xbench.worker import adapters, session  # noqa: F401  (so that no round imports it)
 
-    backend = adapters.load(request.backend, request.settings, request.backward)
+    backend = adapters.load(request.backend, settings, backward=request.backward)
     gc.collect()
     gc.freeze()
     return backend, Loaded(
@@ -136,6 +138,7 @@ def _exec(request: Fork, parent: Channel, load: Load) -> int:
 
 
 def serve_by_exec(descriptor: int) -> None:
+    """The main function of a process that `_exec` starts."""
     system.die_with_parent()
     faulthandler.enable()
     with socket.socket(fileno=descriptor) as connection:
@@ -161,6 +164,7 @@ def _serve_round(descriptor: int, backend: type[Backend], load: Load, request: F
     system.on_shifted_stack(answer_requests)
 
 
-def _end(request: End) -> int:
-    os.kill(request.pid, signal.SIGKILL)
-    return os.waitstatus_to_exitcode(os.waitpid(request.pid, 0)[1])
+def _kill(pid: int) -> int:
+    """Returns the exit code."""
+    os.kill(pid, signal.SIGKILL)
+    return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])

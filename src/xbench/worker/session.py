@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from functools import cached_property
 from statistics import median
 from typing import TYPE_CHECKING, Any
 
@@ -23,6 +22,7 @@ from xbench.protocol.messages import (
     MeasureLimits,
     MeasureRounding,
     OutputShapes,
+    Profiled,
     Quantise,
     RecordCalls,
     Sample,
@@ -36,7 +36,7 @@ from xbench.worker import limits, profiler
 from xbench.worker.faults import failure
 from xbench.worker.sampler import Sampler
 from xbench.worker.threads import Threads
-from xbench.workloads.base import Misuse, Wrong
+from xbench.workloads.base import Misuse, Workload, Wrong
 from xbench.workloads.compared import ComparedWorkload
 from xbench.workloads.kinds import alternatives, workload_of
 from xbench.workloads.model.base import ModelWorkload
@@ -56,79 +56,87 @@ class Session:
     def __init__(
         self, backend_class: type[Backend], settings: dict[str, Any], threads: Threads | None = None
     ) -> None:
-        self._backend_class, self._settings = backend_class, Settings(**settings)
+        self._backend_class = backend_class
+        self._settings = Settings(**settings)
         self._samplers: dict[int, Sampler] = {}
         self._backend: Backend | None = None  # the instance that worked last
+        self._builder: Builder | None = None
         self._threads = threads or Threads()
 
     def answer(self, request: WorkerRequest[Any]) -> object:
+        """The request's own reply, or a Failure."""
         try:
-            if isinstance(request, Sample):
-                return self._sample(request)
-            self._threads.unpin(always=True)  # new threads would inherit a single core
-            if isinstance(request, MeasureRounding):
-                self._turn_to_cell(request.cell).workload.measure_rounding(request.outputs_file)
-                return None
-            if isinstance(request, Quantise):  # with no backend, whose thread pool forbids others
-                from xbench.workloads.model.quantise import quantise
-
-                return quantise(request)
-            if isinstance(request, TakeProfile):
-                workload = self._turn_to_cell(request.cell).workload
-                assert isinstance(workload, ComparedWorkload)
-                del self._samplers[request.cell]  # the next cell's profile needs the memory
-                return profiler.profile(workload, request)
-            return self._with_new_backend(request)
-        except Misuse as error:
-            return Failure("failed", str(error), is_misuse=True)
-        except Unsupported as error:
-            return Failure("unsupported", str(error))
-        except Wrong as error:
-            return Failure("wrong", str(error))
+            if not isinstance(request, Sample):
+                self._threads.unpin(always=True)  # new threads would inherit a single core
+            return self._reply(request)
         except BaseException as error:
-            reason = self._backend and isinstance(error, Exception) and self._backend.refusal(error)
-            if reason:
-                return Failure("unsupported", reason)
-            return failure(error, self._backend_class.__module__)
+            return self._failure(error)
         finally:
             if self._backend and self._is_placed(self._backend):
                 self._threads.pin(self._backend.lead_thread, self._settings.threads)
 
-    def _sample(self, request: Sample) -> Samples:
-        sampler = self._turn_to_cell(request.cell)
-        sampler.warm_up()
-        self._threads.unpin()
-        return sampler.sample(request.seconds, request.fewest, self._threads)
+    def _reply(self, request: WorkerRequest[Any]) -> object:
+        match request:
+            case Sample():
+                return self._sample(request)
+            case Start():
+                return self._start(request)
+            case MeasureRounding():
+                self._turn_to_cell(request.cell).workload.measure_rounding(request.outputs_file)
+                return None
+            case TakeProfile():
+                return self._profile(request)
+            case Describe():
+                return self._describe()
+            case Alternatives():
+                return alternatives(self._new_backend(), request.work)
+            case Explain():
+                return _explain(self._new_workload(request))
+            case TimeByEvents():
+                return _time_by_events(self._new_workload(request))
+            case OutputShapes():
+                return _output_shapes(self._new_workload(request))
+            case MeasureLimits():
+                return limits.measure(self._new_backend(), request.cache_bytes)
+            case Build():
+                return self._model_builder().build(request)
+            case Export():
+                return self._model_builder().export(request)
+            case RecordCalls():
+                return self._model_builder().record(request)
+            case Quantise():  # with no backend, whose thread pool forbids others
+                from xbench.workloads.model.quantise import quantise
 
-    def _with_new_backend(self, request: WorkerRequest[Any]) -> object:
+                return quantise(request)
+        raise TypeError(request)
+
+    def _failure(self, error: BaseException) -> Failure:
+        match error:
+            case Misuse():
+                return Failure("failed", str(error), is_misuse=True)
+            case Unsupported():
+                return Failure("unsupported", str(error))
+            case Wrong():
+                return Failure("wrong", str(error))
+            case Exception() if self._backend and (reason := self._backend.refusal(error)):
+                return Failure("unsupported", reason)
+        return failure(error, self._backend_class.__module__)
+
+    def _new_backend(self) -> Backend:
         kind = self._settings.device.partition(":")[0]
         if kind not in self._backend_class.devices:
             raise Unsupported(f"this backend has no {kind.upper()} support")
-        backend = self._turn_to(self._backend_class(self._settings))
-        match request:
-            case Start():
-                return self._start(backend, request)
-            case Describe():
-                return self._describe(backend)
-            case Alternatives():
-                return alternatives(backend, request.work)
-            case Explain():
-                return _explain(backend, request)
-            case TimeByEvents():
-                return _time_by_events(backend, request)
-            case MeasureLimits():
-                return limits.measure(backend, request.cache_bytes)
-            case OutputShapes():
-                return _output_shapes(backend, request)
-            case Build() | Export() | RecordCalls():
-                return self._builder.answer(request)
-        raise TypeError(request)
+        return self._turn_to(self._backend_class(self._settings))
 
-    @cached_property
-    def _builder(self) -> Builder:
+    def _new_workload(self, request: Explain | TimeByEvents | OutputShapes) -> Workload:
+        return workload_of(self._new_backend(), request.work, request.seed)
+
+    def _model_builder(self) -> Builder:
         from xbench.workloads.model.builder import Builder  # it imports torch
 
-        return Builder()
+        self._new_backend()  # which gives torch the target's settings
+        self._builder = self._builder or Builder()
+        return self._builder
 
     def _turn_to_cell(self, cell: int) -> Sampler:
         self._turn_to(self._samplers[cell].workload.backend)
@@ -144,7 +152,8 @@ class Session:
         wanted = self._settings.placement == "apart" and self._settings.gpu is None
         return wanted and backend.placeable and self._threads.can_place(self._settings.threads)
 
-    def _start(self, backend: Backend, request: Start) -> Calibration:
+    def _start(self, request: Start) -> Calibration:
+        backend = self._new_backend()
         self._samplers.pop(request.cell, None)  # its tensors, if it starts again in this process
         if self._threads.shares_held_cores(backend.lead_thread):
             backend.notes.append(SHARED_HELPERS)
@@ -158,32 +167,43 @@ class Session:
         )
         return calibration
 
-    def _describe(self, backend: Backend) -> Description:
+    def _sample(self, request: Sample) -> Samples:
+        sampler = self._turn_to_cell(request.cell)
+        sampler.warm_up()
+        self._threads.unpin()
+        return sampler.sample(request.seconds, request.fewest, self._threads)
+
+    def _profile(self, request: TakeProfile) -> Profiled:
+        workload = self._turn_to_cell(request.cell).workload
+        assert isinstance(workload, ComparedWorkload)
+        del self._samplers[request.cell]  # the next cell's profile needs the memory
+        return profiler.profile(workload, request)
+
+    def _describe(self) -> Description:
+        backend = self._new_backend()
         gpu = None if self._settings.gpu is None else backend.gpu_name()
         placement = "apart" if self._is_placed(backend) else "system"
         return Description(gpu, backend.recorded() | {"placement": placement})
 
 
-def _explain(backend: Backend, request: Explain) -> Explanation:
-    workload = workload_of(backend, request.work, request.seed)
+def _explain(workload: Workload) -> Explanation:
     peak = system.PeakMemory()
     run = workload.make_run(min(workload.depth, 3))
     workload.sync(run())
     peak_bytes = peak.bytes()
-    if backend.settings.gpu is not None:
-        peak_bytes = backend.gpu_peak_bytes(run)  # the first call's includes autotuning
+    if workload.backend.settings.gpu is not None:
+        peak_bytes = workload.backend.gpu_peak_bytes(run)  # the first call's includes autotuning
     return Explanation(workload.kernel(run), peak_bytes)
 
 
-def _output_shapes(backend: Backend, request: OutputShapes) -> list[tuple[int, ...]]:
-    workload = workload_of(backend, request.work, request.seed)
+def _output_shapes(workload: Workload) -> list[tuple[int, ...]]:
     assert isinstance(workload, ModelWorkload)
     return [array.shape for array, _ in workload.arrays(workload.run())]
 
 
-def _time_by_events(backend: Backend, request: TimeByEvents) -> float | None:
-    workload = workload_of(backend, request.work, request.seed)
+def _time_by_events(workload: Workload) -> float | None:
     run = workload.make_run(workload.depth)
     workload.sync(run())
-    times = [ms for _ in range(15) if (ms := backend.event_ms(run))]
+    readings = [workload.backend.event_ms(run) for _ in range(15)]
+    times = [ms for ms in readings if ms]
     return median(times) if times else None

@@ -21,8 +21,9 @@ def waiting_share(before: Usage, after: Usage, wall_ns: int, cores: int) -> floa
 
     Threads that outnumber the cores also wait for each other, which is not counted.
     """
-    both = before.keys() & after.keys()
-    ran, waited = (sum(after[t][n] - before[t][n] for t in both) for n in (0, 1))
+    threads = before.keys() & after.keys()
+    ran = sum(after[thread][0] - before[thread][0] for thread in threads)
+    waited = sum(after[thread][1] - before[thread][1] for thread in threads)
     return max(0, min(waited, cores * wall_ns - ran)) / max(wall_ns, 1)
 
 
@@ -33,9 +34,11 @@ class Threads:
 
     def __init__(self, cores: Sequence[int] = (), held_cores: Sequence[int] = ()) -> None:
         """The first of `cores` is the lead's. Other programs keep `held_cores` busy."""
-        self.cores, self._lead_core, self._held = set(cores), set(cores[:1]), set(held_cores)
+        self.cores = set(cores)
+        self._lead_core = set(cores[:1])
+        self._held = set(held_cores)
         self._helpers: set[int] = set()  # threads put on the held cores; their waits do not count
-        self._files: dict[int, int] = {}
+        self._files: dict[int, int] = {}  # each thread's open schedstat
         self._names: dict[int, str] = {}
         self._pinned = self._stay_pinned = False
 
@@ -50,14 +53,14 @@ class Threads:
 
     def usage(self) -> Usage:
         self._find_new()
-        found = {}
+        usage = {}
         for thread in self._files.keys() - self._helpers:
             with suppress(OSError):  # it has ended
                 # The thread's CPU clock, by the id that pthread_getcpuclockid would give. It is
                 # exact, whereas the run time in schedstat lags by up to a tick.
                 ran = time.clock_gettime_ns(~thread << 3 | 6)
-                found[thread] = (ran, int(os.pread(self._files[thread], 128, 0).split()[1]))
-        return found
+                usage[thread] = (ran, int(os.pread(self._files[thread], 128, 0).split()[1]))
+        return usage
 
     def pin(self, lead_name: str | None, threads: int) -> None:
         """Call this before the process is suspended. On waking, its threads would otherwise be
@@ -67,16 +70,20 @@ class Threads:
             return
         self._find_new()
         named = [t for t, name in self._names.items() if lead_name and name.startswith(lead_name)]
-        lead, own = max(named, default=os.getpid()), self._lead_core
+        lead = max(named, default=os.getpid())
+        self._pinned = True
         # A framework with a compute thread of its own has more busy threads than cores, since the
         # caller is busy too. It stays pinned while it runs.
-        self._pinned, self._stay_pinned = True, bool(named)
+        self._stay_pinned = bool(named)
         self._helpers = self._names.keys() - named if named and self._held else set()
+        other_cores = self.cores - self._lead_core or self._lead_core
         for thread in self._names:
-            others = self._held if thread in self._helpers else self.cores - own
-            set_affinity(thread, own if thread == lead else others or own)
+            if thread == lead:
+                set_affinity(thread, self._lead_core)
+            else:
+                set_affinity(thread, self._held if thread in self._helpers else other_cores)
 
-    def unpin(self, always: bool = False) -> None:
+    def unpin(self, *, always: bool = False) -> None:
         """Once awake, threads that have a core each stay on it."""
         if self._pinned and (always or not self._stay_pinned):
             self._pinned = False

@@ -20,7 +20,7 @@ class Workload(ABC):
     """One case on one backend, inside a worker's process: inputs, a callable and a check."""
 
     depth = 1  # the layers in a run, where a run can be sampled in pieces
-    bytes = 0  # that one of them touches, which the warm-up brings into the cache
+    bytes = 0  # that one layer touches, which the warm-up brings into the cache
     restore: Callable[[], None] | None = None  # puts the inputs back, before each run
 
     def __init__(self, backend: Backend, seed: int) -> None:

@@ -11,6 +11,7 @@ from xbench.protocol.messages import Calibration, Start
 from xbench.protocol.outputs import Outputs
 from xbench.workloads.base import Workload
 from xbench.workloads.nested import KeyPath, Undo
+from xbench.workloads.trials import framework_is_lazy
 
 # Calls in a row that give a rough time and expose a random result, as far as the time allows.
 MOST_REPEATS, REPEATS_NS = 8, 50e6
@@ -24,8 +25,10 @@ class ComparedWorkload(Workload):
     def __init__(self, backend: Backend, seed: int, is_checked: bool) -> None:
         """`is_checked` is false with --no-check or a single column."""
         super().__init__(backend, seed)
-        self._is_checked, self._was_called = is_checked, False
-        self._began_ns, self._as_asked = now_ns(), backend.in_effect()
+        self._is_checked = is_checked
+        self._was_called = False
+        self._began_ns = now_ns()
+        self._settings_asked = backend.in_effect()
 
     @abstractmethod
     def first_call(self) -> tuple[int, Tensor]:
@@ -36,7 +39,7 @@ class ComparedWorkload(Workload):
         """Copies of the result's values."""
 
     def first_outputs(self, result: Tensor) -> Outputs:
-        """The ones that are held against the baseline's."""
+        """The outputs that are held against the baseline's."""
         return self.outputs(result)
 
     def load_for_profile(self) -> Run:
@@ -46,6 +49,8 @@ class ComparedWorkload(Workload):
         return {}
 
     def call(self, run: Run) -> tuple[int, Tensor]:
+        """One synced run from restored inputs: its nanoseconds and its result."""
+
         def synced() -> Tensor:
             self.sync(result := run())
             return result
@@ -65,33 +70,39 @@ class ComparedWorkload(Workload):
         self.restore = restore if changes else None
 
     def changed_settings(self) -> list[str]:
-        """Those that the user's code has set to something else than the target asks for."""
-        return [
-            f"{name} to {'on' if value is True else 'off' if value is False else value}"
-            for name, value in self.backend.in_effect().items()
-            if value != self._as_asked[name]
-        ]
+        """The settings that the user's code has changed from what the target asks for."""
+        changed = []
+        for name, value in self.backend.in_effect().items():
+            if value != self._settings_asked[name]:
+                if isinstance(value, bool):
+                    value = "on" if value else "off"
+                changed.append(f"{name} to {value}")
+        return changed
 
     def check_devices(self, devices: Iterable[str | None]) -> None:
         """Takes the device of each tensor of the result, or None where that is unknown."""
-        own = self.backend.settings.device
+        target = self.backend.settings.device
         for device in dict.fromkeys(devices):
-            if device == "cpu" and own != "cpu":
+            if device == "cpu" and target != "cpu":
                 self.backend.notes.append(
-                    f"its result is on the CPU, so its work may not have run on {own}"
+                    f"its result is on the CPU, so its work may not have run on {target}"
                 )
-            elif device not in (own, None):  # which no sync would wait for
+            elif device not in (target, None):  # which no sync would wait for
                 raise Unsupported(
-                    f"its result is on {device}, and the target on {own}; choose that with --device"
+                    f"its result is on {device}, and the target on {target}; "
+                    "choose that with --device"
                 )
 
     def check(self, request: Start) -> Calibration:
         self._was_called = True
         first_call_ns, result = self.first_call()
-        ready_ns, notes = now_ns() - self._began_ns, self.backend.notes
-        outputs, run = self.first_outputs(result), self.make_run(1)
+        ready_ns = now_ns() - self._began_ns
+        outputs = self.first_outputs(result)
+        run = self.make_run(1)
         self.backend.after_first_call()
-        notes += [f"it sets {text}, whatever the heading says" for text in self.changed_settings()]
+        for change in self.changed_settings():
+            self.backend.notes.append(f"it sets {change}, whatever the heading says")
+
         run_times: list[int] = []
         until = now_ns() + REPEATS_NS
         while not run_times or (len(run_times) < MOST_REPEATS and now_ns() < until):
@@ -104,17 +115,19 @@ class ComparedWorkload(Workload):
         if not self._is_checked:
             outputs.arrays = []
         outputs.save(request.outputs_file)
-        lazy = request.block and self._is_lazy(run)
+
+        fastest_ns = min(run_times)
+        lazy = request.block and framework_is_lazy(run, self.sync, lambda: self.call(run)[0])
         block = request.block and not lazy
-        count = 100 if block or min(run_times) < SHORT_RUN_NS else 5
+        count = 100 if block or fastest_ns < SHORT_RUN_NS else 5
         floor_ns = min(run_ns(lambda: result, self.sync, count, block) for _ in range(3))
         return Calibration(
             first_call_ms=first_call_ns / 1e6,
-            run_ms=min(run_times) / 1e6,
+            run_ms=fastest_ns / 1e6,
             floor_ms=floor_ns / 1e6,
-            notes=list(dict.fromkeys(notes)),
+            notes=list(dict.fromkeys(self.backend.notes)),
             lazy=lazy,
-            keep_process=ready_ns - min(run_times) > SLOW_START_NS,
+            keep_process=ready_ns - fastest_ns > SLOW_START_NS,
         )
 
     def runs(self, calibration: Calibration, cache_bytes: int) -> tuple[Run, Run]:
@@ -125,14 +138,3 @@ class ComparedWorkload(Workload):
     def _note_if_unsteady(self, first: Outputs, result: Tensor) -> None:
         if self._is_checked and not first.unchecked and difference(self.outputs(result), first):
             first.unchecked = UNSTEADY
-
-    def _is_lazy(self, run: Run) -> bool:
-        """Whether a result is computed only when it is itself synced."""
-
-        def trial() -> bool:
-            earlier = run()
-            call_ns = self.call(run)[0]
-            forcing_ns, idle_ns = (timed(self.sync, earlier)[0] for _ in range(2))
-            return forcing_ns > 2 * idle_ns + call_ns / 4
-
-        return sum(trial() for _ in range(3)) > 1

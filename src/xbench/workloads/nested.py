@@ -8,7 +8,7 @@ from operator import is_
 from typing import Any, NamedTuple, Protocol
 
 KeyPath = tuple[Any, ...]  # the keys that lead to a value
-Parts = Iterable[tuple[Any, Any]] | None  # each key with its value; None if it is no container
+Parts = Iterable[tuple[Any, Any]] | None  # a container's keys and values; None for a leaf
 Undo = Callable[[], object]
 
 SCALARS = {bool, int, float, complex, str}
@@ -27,7 +27,7 @@ def dotted(path: KeyPath) -> str:
 
 
 def data_parts(value: Any) -> Parts:
-    """Of a tuple, list, dict, dataclass or JAX pytree. A list of scalars is a leaf."""
+    """The parts of a tuple, list, dict, dataclass or JAX pytree. A list of scalars is a leaf."""
     if isinstance(value, Mapping):
         return value.items()
     if isinstance(value, list) and value and set(map(type, value)) <= SCALARS:
@@ -44,7 +44,7 @@ def data_parts(value: Any) -> Parts:
 
 
 def walk(
-    root: Any, parts_of: Callable[[Any], Parts] = data_parts, once: bool = False
+    root: Any, parts_of: Callable[[Any], Parts] = data_parts, *, once: bool = False
 ) -> Iterator[Node]:
     """Parents come before their children. With `once`, a shared container is entered only once."""
     entered: dict[int, Any] = {}
@@ -60,13 +60,18 @@ def walk(
             waiting += reversed([((*path, key), part) for key, part in parts])
 
 
+def leaves(root: Any, parts_of: Callable[[Any], Parts]) -> list[Any]:
+    """In order, and without None."""
+    return [node.value for node in walk(root, parts_of) if node.is_leaf and node.value is not None]
+
+
 def is_lazy(result: Any) -> bool:
     """Whether it is or holds a generator, a map or another iterator, whose work is yet to come."""
     return any(isinstance(node.value, Iterator) for node in walk(result))
 
 
 def drained(result: Any) -> Any:
-    """With each iterator run to its end. Its containers become lists and dicts."""
+    """The result with each iterator run to its end. Its containers become lists and dicts."""
     if isinstance(result, Iterator):
         return [drained(item) for item in result]
     if hasattr(result, "shape") or (parts := data_parts(result)) is None:
@@ -92,7 +97,7 @@ class Snapshot:
 
     def __init__(self, nodes: Iterable[Node], access: TensorAccess) -> None:
         self._access = access
-        self._saved: list[tuple[KeyPath, Any, Any]] = []
+        self._saved: list[tuple[KeyPath, Any, Any]] = []  # each value's path, itself and a copy
         for path, value, _ in nodes:
             if isinstance(value, dict):
                 self._saved.append((path, value, dict(value)))

@@ -3,6 +3,7 @@
 import ast
 import linecache
 import re
+from types import FunctionType
 from typing import Any
 
 from xbench.harness.timer import Run
@@ -19,37 +20,44 @@ def run_setup(text: str, scope: dict[str, Any]) -> None:
     exec(compile(_parsed(text, SETUP), SETUP, "exec", dont_inherit=True), scope)
 
 
-def as_function(text: str, scope: dict[str, Any], drain: bool = False) -> Run:
-    """It reads the scope's names as they are at each call, and rebinds none of them.
+def as_function(text: str, scope: dict[str, Any], *, drain: bool) -> Run:
+    """The function reads the scope's names as they are at each call, and rebinds none of them.
 
-    It returns the value of the last expression, or what the last statement assigns to. With
-    `drain`, it first runs any iterator in that to its end.
+    With `drain`, it runs any iterator in its result to the end.
     """
-    body = _parsed(text, CODE).body
-    module = ast.parse("def code(): pass")
-    function: Any = module.body[0]
-    if body and isinstance(last := body[-1], ast.Expr):
-        body[-1] = ast.copy_location(ast.Return(_without_wait(last.value)), last)
-    elif body and (target := _assigned(body[-1])):
-        body += ast.parse(f"return {ast.unparse(target)}").body
-    if drain and body and isinstance(last := body[-1], ast.Return) and last.value:
+    body = _returning_result(_parsed(text, CODE).body)
+    if drain and isinstance(last := body[-1], ast.Return) and last.value:
         last.value = ast.Call(ast.Name("__drained__", ast.Load()), [last.value], [])
         ast.fix_missing_locations(last)
         scope["__drained__"] = drained
-    function.body = body or function.body
-    defined: dict[str, Any] = {}
-
-    def define() -> Any:
-        exec(compile(module, CODE, "exec", dont_inherit=True), scope, defined)
-        return defined["code"]
-
-    own = define().__code__
     # Python takes a name that is assigned for a local one, so `x = x + 1` must first fetch x.
-    for name in {*own.co_varnames, *own.co_cellvars} & scope.keys():
-        function.body[:0] = ast.parse(f"{name} = __scope__['{name}']").body
+    draft = _function(body, scope).__code__
+    for name in {*draft.co_varnames, *draft.co_cellvars} & scope.keys():
+        body = ast.parse(f"{name} = __scope__['{name}']").body + body
     scope["__scope__"] = scope
-    run: Run = define()
-    return run
+    return _function(body, scope)
+
+
+def _returning_result(body: list[ast.stmt]) -> list[ast.stmt]:
+    """The result is the value of the last expression, or what the last statement assigns to."""
+    match body:
+        case []:
+            return ast.parse("pass").body
+        case [*earlier, ast.Expr() as last]:
+            return [*earlier, ast.copy_location(ast.Return(_without_wait(last.value)), last)]
+        case [*_, ast.Assign(targets=[target, *_]) | ast.AugAssign(target=target)]:
+            while isinstance(target, ast.Subscript):  # x[i] = 0 gives x
+                target = target.value
+            return body + ast.parse(f"return {ast.unparse(target)}").body
+    return body
+
+
+def _function(body: list[ast.stmt], scope: dict[str, Any]) -> FunctionType:
+    module: Any = ast.parse("def code(): pass")
+    module.body[0].body = body
+    defined: dict[str, FunctionType] = {}
+    exec(compile(module, CODE, "exec", dont_inherit=True), scope, defined)
+    return defined["code"]
 
 
 def asks_for_gradients(*texts: str) -> bool:
@@ -67,12 +75,3 @@ def _without_wait(result: ast.expr) -> ast.expr:
         case ast.Call(func=ast.Attribute(value=array, attr="block_until_ready"), args=[]):
             return array
     return result
-
-
-def _assigned(statement: ast.stmt) -> ast.expr | None:
-    match statement:
-        case ast.Assign(targets=[target, *_]) | ast.AugAssign(target=target):
-            while isinstance(target, ast.Subscript):  # x[i] = 0 gives x
-                target = target.value
-            return target
-    return None

@@ -10,12 +10,13 @@ from xbench.backends.base import Backend, Tensor
 from xbench.harness.timer import Sync
 from xbench.ops.case import Spec
 from xbench.ops.values import Array
-from xbench.workloads.nested import Parts, data_parts, walk
+from xbench.workloads import nested
+from xbench.workloads.nested import Parts, data_parts
 
 
 def leaves(result: Any) -> list[Any]:
     """Its tensors, numbers and other values, in the same order in every framework."""
-    return [x.value for x in walk(result, _parts) if x.is_leaf and x.value is not None]
+    return nested.leaves(result, _parts)
 
 
 def _parts(value: Any) -> Parts:
@@ -36,6 +37,7 @@ class Reader:
 
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
+        # A tensor to sync where a result has none.
         self.token = backend.upload(np.zeros(1, "float32"), Spec("token", (1,), "float32"))
 
     def is_tensor(self, value: Any) -> bool:
@@ -75,13 +77,13 @@ class Reader:
 
     def sync_for(self, result: Any) -> Sync:
         """The cheapest wait for every tensor of a result like this one."""
-        sync, token, found = self._backend.sync, self.token, leaves(result)
+        sync, token = self._backend.sync, self.token
 
         def each(result: Any) -> None:
             for tensor in result:
                 sync(tensor)
 
-        def nested(result: Any) -> None:
+        def each_leaf(result: Any) -> None:
             sync(token)
             for leaf in leaves(result):
                 if self.is_tensor(leaf):
@@ -91,10 +93,11 @@ class Reader:
 
         if self.is_tensor(result):
             return sync
-        if found and isinstance(result, tuple | list) and all(map(self.is_tensor, result)):
+        values = leaves(result)
+        if values and isinstance(result, tuple | list) and all(map(self.is_tensor, result)):
             return each
-        if any(self.is_tensor(leaf) or self.is_foreign(leaf) for leaf in found):
-            return nested
+        if any(self.is_tensor(value) or self.is_foreign(value) for value in values):
+            return each_leaf
         return lambda _: sync(token)  # the code may have queued work that it does not return
 
 

@@ -2,7 +2,8 @@
 
 import random
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from types import ModuleType
 from typing import Any
@@ -23,26 +24,28 @@ FINGERPRINT = 16  # values of each tensor that the set-up made
 
 
 class Scope:
-    """It is also the TensorAccess for a snapshot of its values."""
+    """The code's global names. A scope is also the TensorAccess for a snapshot of its values."""
 
     def __init__(self, backend: Backend, work: ExpressionWork, seed: int) -> None:
-        self._backend, self._row, self._code, self._seed = backend, work.row, work.code, seed
-        self.dtypes = [each.dtype for each in work.row.inputs]
+        self._backend, self._seed = backend, seed
+        self._row, self._code = work.row, work.code
+        self.dtypes = [x.dtype for x in work.row.inputs]
         if work.row.dtype:
             self.dtypes.append(work.row.dtype)
         backend.require(*self.dtypes)
         backend.prepare(seed, self.dtypes)
         self.reader = Reader(backend)
-        self._given = self._usual_names() | {x.name: self._uploaded(x) for x in work.row.inputs}
-        self.names = dict(self._given)
+        self.names = self._usual_names() | {x.name: self._uploaded(x) for x in work.row.inputs}
+        self._before_setup = dict(self.names)
         self._run_setup()
 
     def _usual_names(self) -> dict[str, Any]:
         """A backend's own file lends its names too, so that the code can call its kernel."""
         backend, row = self._backend, self._row
-        file = sys.modules[type(backend).__module__]
-        own = {} if file.__name__.startswith("xbench.") else vars(file)
-        names = {name: value for name, value in own.items() if not name.startswith("_")}
+        module = sys.modules[type(backend).__module__]
+        names = {}
+        if not module.__name__.startswith("xbench."):
+            names = {name: x for name, x in vars(module).items() if not name.startswith("_")}
         names |= {"np": np, "device": backend.settings.device, "dtype": row.dtype}
         names |= backend.names(row.dtype or "float32")
         return {"__name__": "__setup__", **names, **dict(row.lets)}
@@ -72,8 +75,34 @@ class Scope:
 
     def nodes(self) -> list[Node]:
         """Its inputs and what the set-up made, with all that their containers hold."""
-        own = {x.name: self.names[x.name] for x in self._row.inputs} | self._made()
-        return [node for node in walk(own, once=True) if node.path]
+        inputs = {x.name: self.names[x.name] for x in self._row.inputs}
+        return [node for node in walk(inputs | self._setup_names(), once=True) if node.path]
+
+    def copies(self) -> list[tuple[Node, Array]]:
+        """Each of its tensors, with a copy of the values."""
+        pairs = [(node, self.copy(node.value)) for node in self.nodes()]
+        return [(node, copy) for node, copy in pairs if copy is not None]
+
+    @contextmanager
+    def tensors_changed(self, change: Callable[[Array, str], Array]) -> Iterator[bool]:
+        """Gives each tensor new values for a while. `change` takes the old values and the dtype.
+
+        Yields whether any name had to be bound to a new tensor.
+        """
+        names_before = dict(self.names)
+        copies = self.copies()
+
+        def put_all(change: Callable[[Array, str], Array]) -> None:
+            for node, copy in copies:
+                with suppress(ValueError, RuntimeError, TypeError):  # read-only, or a broadcast
+                    self.put(node.path, node.value, change(copy, self.reader.dtype(node.value)))
+
+        put_all(change)
+        try:
+            yield any(self.names[name] is not value for name, value in names_before.items())
+        finally:
+            put_all(lambda array, _: array)
+            self.names |= names_before
 
     def copy(self, value: Any) -> Array | None:
         is_tensor = self.reader.is_tensor(value) or isinstance(value, np.ndarray)
@@ -84,7 +113,7 @@ class Scope:
         return now is None or same(now, copy)
 
     def put(self, path: KeyPath, tensor: Tensor, copy: Array) -> None:
-        """In the tensor's own memory if it can be, as the set-up may hold views of it."""
+        """Writes to the tensor's own memory if it can, as the set-up may hold views of it."""
         name, *deeper = path
         spec = replace(self.reader.spec(name, tensor), shape=copy.shape)
         same_shape = getattr(tensor, "shape", copy.shape) == copy.shape
@@ -96,35 +125,40 @@ class Scope:
             self.names[name] = self._backend.upload(copy, spec)
             self._backend.sync(self.names[name])
 
-    def _made(self) -> dict[str, Any]:
+    def _setup_names(self) -> dict[str, Any]:
+        """What the set-up defined, but for its imports."""
         return {
             name: value
             for name, value in self.names.items()
-            if value is not self._given.get(name) and not isinstance(value, ModuleType)
-            if not name.startswith("__")
+            if value is not self._before_setup.get(name)
+            and not isinstance(value, ModuleType)
+            and not name.startswith("__")
         }
 
     def unused(self) -> list[str]:
         """The set-up's names that the code cannot reach. A function may reach any of them."""
-        made, named = self._made(), names_in(self._code.text)
-        calls = any(callable(made[name]) for name in named & made.keys())
-        return [] if calls else sorted(made.keys() - named)
+        defined = self._setup_names()
+        used = names_in(self._code.text) & defined.keys()
+        if any(callable(defined[name]) for name in used):
+            return []
+        return sorted(defined.keys() - used)
 
-    def made_by_setup(self) -> Iterator[tuple[str, Any]]:
-        """Its tensors and numbers, a module's parameters among them."""
-        for name, value in self._made().items():
-            has_parameters = hasattr(value, "parameters") and not isinstance(value, type)
-            held = list(value.parameters()) if has_parameters and callable(value) else value
-            yield from ((name, leaf) for leaf in leaves(held))
+    def setup_values(self) -> Iterator[tuple[str, Any]]:
+        """The set-up's tensors and numbers, a module's parameters among them."""
+        for name, value in self._setup_names().items():
+            if callable(value) and hasattr(value, "parameters") and not isinstance(value, type):
+                value = list(value.parameters())
+            for leaf in leaves(value):
+                yield name, leaf
 
     def fingerprints(self) -> dict[str, list[float]]:
-        """A few values of each, which tell whether two set-ups drew the same numbers."""
-        prints: dict[str, list[float]] = {}
-        for name, value in self.made_by_setup():
+        """A few values under each name, which tell whether two set-ups drew the same numbers."""
+        samples: dict[str, list[float]] = {}
+        for name, value in self.setup_values():
             if (array := self.reader.array(value)) is not None:
                 spaced = array.reshape(-1)[:: max(1, array.size // FINGERPRINT)]
-                prints.setdefault(name, []).extend(spaced.real.astype(float).tolist())
-        return prints
+                samples.setdefault(name, []).extend(spaced.real.astype(float).tolist())
+        return samples
 
 
 def same(one: Array, other: Array) -> bool:

@@ -1,8 +1,10 @@
 """What a model's two workloads share: its outputs, and what its start costs."""
 
 from abc import abstractmethod
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property
+from itertools import chain
 
 from xbench.backends.base import Backend, Tensor
 from xbench.harness import system
@@ -23,7 +25,7 @@ class ModelWorkload(ComparedWorkload):
         super().__init__(backend, seed, work.row.check)
         self.row, self.prepared = work.row, work.model
         self.dtypes: list[str] = []  # that it computes in
-        self.given = {"the weights": [0.0]}  # as Outputs has it
+        self._given: dict[str, list[float]] = {}
         self.costs_ms: dict[str, float] = {}
         self._peak_bytes: int | None = None
 
@@ -36,7 +38,7 @@ class ModelWorkload(ComparedWorkload):
 
     @cached_property
     def run(self) -> Run:
-        """It is loaded only now, so that the weights count in the peak memory."""
+        """The model is loaded only now, so that its weights count in the peak memory."""
         load_ns, run = timed(self.load)
         self.costs_ms["load"] = load_ns / 1e6
         return run
@@ -53,26 +55,29 @@ class ModelWorkload(ComparedWorkload):
     def load_and_call(self) -> tuple[int, Tensor]:
         return self.call(self.run)
 
-    def note_inputs(self, arrays: list[Array]) -> None:
+    def note_given(self, name: str, arrays: Iterable[Array]) -> None:
+        """Keeps the first values of tensors that another column may not share, in a fixed order."""
         heads = sorted(x.flat[:8].astype(float).tolist() for x in arrays if x.dtype != object)
-        self.given["the inputs"] = [0, *(value for head in heads for value in head)]
+        if values := list(chain(*heads)):
+            self._given[name] = values
 
     def outputs(self, result: Tensor) -> Outputs:
-        found, dtypes = self.arrays(result), [*self.dtypes, *self.backend.rounds_to()]
+        typed_arrays = self.arrays(result)
+        computed_in = [*self.dtypes, *self.backend.rounds_to()]
         return Outputs(
-            [array for array, _ in found],
-            [dtype for _, dtype in found],
-            dtypes,
-            unchecked="" if found else "its result holds no tensor",
+            arrays=[array for array, _ in typed_arrays],
+            dtypes=[dtype for _, dtype in typed_arrays],
+            computed_in=computed_in,
+            unchecked="" if typed_arrays else "its result holds no tensor",
             model_name=self.prepared.name,
-            given=self.given,
-            drift=max((DRIFT.get(dtype, 0) for dtype in dtypes), default=0),
+            given=self._given,
+            drift=max((DRIFT.get(dtype, 0) for dtype in computed_in), default=0),
         )
 
     def check(self, request: Start) -> Calibration:
-        found = super().check(request)
+        calibration = super().check(request)
         if self.backend.settings.compile:
-            self.costs_ms["compile"] = max(0, found.first_call_ms - found.run_ms)
+            self.costs_ms["compile"] = max(0, calibration.first_call_ms - calibration.run_ms)
         return replace(
-            found, keep_process=True, costs_ms=self.costs_ms, peak_bytes=self._peak_bytes
+            calibration, keep_process=True, costs_ms=self.costs_ms, peak_bytes=self._peak_bytes
         )

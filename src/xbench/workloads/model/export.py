@@ -26,16 +26,19 @@ class Flattened(torch.nn.Module):
 
     def __init__(self, model: Model) -> None:
         super().__init__()
-        self.training, self.call = False, model.call
-        arguments, own = (model.args, model.kwargs), list(map(id, model.input_tensors()))
+        self.training = False
+        self.call = model.call
+        arguments = model.args, model.kwargs
+        example_ids = list(map(id, model.input_tensors()))
 
-        def bound(tensors: tuple[torch.Tensor, ...]) -> Any:
-            return copy.deepcopy(arguments, dict(zip(own, tensors, strict=True)))
+        def arguments_with(tensors: tuple[torch.Tensor, ...]) -> Any:
+            """deepcopy's memo puts each tensor in the place of its example input."""
+            return copy.deepcopy(arguments, dict(zip(example_ids, tensors, strict=True)))
 
-        self.bound = bound
+        self.arguments_with = arguments_with
 
     def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        args, kwargs = self.bound(tensors)
+        args, kwargs = self.arguments_with(tensors)
         if not (outputs := tensors_in(drained(self.call(*args, **kwargs)))):
             raise ValueError("the model returns no tensor")
         return tuple(outputs)
@@ -52,7 +55,8 @@ def export(model: Model, stem: str, newest_opset: int | None) -> Graph:
         )
     arrays: dict[str, Any] = {f"input_{n}": x for n, (x, _) in enumerate(arrays_in(tensors))}
     np.savez(f"{stem}.npz", **arrays)
-    path, opset = f"{stem}.onnx", min(OPSET, newest_opset or OPSET)
+    path = f"{stem}.onnx"
+    opset = min(OPSET, newest_opset or OPSET)
     try:
         export_ns, _ = timed(_export, model, tensors, path, list(arrays), opset)
     except Exception as error:

@@ -1,6 +1,5 @@
 """Run a user's file, and take the model that it builds."""
 
-import importlib.util
 import inspect
 import os
 import random
@@ -13,7 +12,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from xbench.harness.users_code import import_remedy, users_traceback
+from xbench.harness.users_code import import_remedy, run_file, users_traceback
 from xbench.protocol.work import HubModel, ModelRow, PythonModel, TorchModel
 from xbench.workloads.base import Misuse
 from xbench.workloads.model import pretrained
@@ -25,21 +24,19 @@ RETURNS = (
 )
 
 
-def opened(torch_model: TorchModel) -> Callable[[ModelRow], Model]:
+def model_factory(torch_model: TorchModel) -> Callable[[ModelRow], Model]:
     """Does the imports, and returns the function that builds the model for a row."""
     random.seed(0)
     np.random.seed(0)
     torch.manual_seed(0)
     if isinstance(torch_model, HubModel):
         with users_errors(torch_model.name):
-            return users_errors(torch_model.name)(pretrained.opened(torch_model))
+            factory = pretrained.model_factory(torch_model)
+        return users_errors(torch_model.name)(factory)
     sys.argv = [torch_model.path]
     sys.path.insert(0, os.path.dirname(torch_model.path))
-    spec = importlib.util.spec_from_file_location("xbench_model", torch_model.path)
-    assert spec and spec.loader
-    file = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     with users_errors(torch_model.name):
-        spec.loader.exec_module(file)
+        file = run_file("xbench_model", torch_model.path)
     if not callable(function := getattr(file, torch_model.function, None)):
         raise Misuse(
             f"{torch_model.name}: it has no function {torch_model.function}(); add one, or name "
@@ -49,7 +46,8 @@ def opened(torch_model: TorchModel) -> Callable[[ModelRow], Model]:
 
 
 def _built(torch_model: PythonModel, function: Callable[..., Any], row: ModelRow) -> Model:
-    place, lets = f"{torch_model.name}: {torch_model.function}", dict(row.lets)
+    place = f"{torch_model.name}: {torch_model.function}"
+    lets = dict(row.lets)
     try:
         inspect.signature(function).bind(**lets)
     except TypeError as error:
@@ -64,10 +62,11 @@ def _built(torch_model: PythonModel, function: Callable[..., Any], row: ModelRow
         case (call, torch.Tensor() as tensor) if callable(call):
             model = Model(call, (tensor,), {})
         case _:
-            kinds = (type(x).__name__ for x in (built if isinstance(built, tuple) else [built]))
-            raise Misuse(f"{place}() returned {', '.join(kinds)}. {RETURNS}")
+            values = built if isinstance(built, tuple) else [built]
+            kinds = ", ".join(type(value).__name__ for value in values)
+            raise Misuse(f"{place}() returned {kinds}. {RETURNS}")
     if any(map(torch.nn.parameter.is_lazy, tensors_in(call))):
-        model.set_training(False)
+        model.set_mode(training=False)
         with users_errors(torch_model.name):
             model.call_on_copies()  # a lazy module has no weights before its first call
     return model
@@ -82,4 +81,6 @@ def users_errors(name: str) -> Iterator[None]:
         raise
     except (Exception, SystemExit) as error:
         message = f"{name} failed under {sys.executable}:\n{users_traceback(error)}"
-        raise Misuse("; ".join(filter(None, [message, import_remedy(error)]))) from None
+        if remedy := import_remedy(error):
+            message += f"; {remedy}"
+        raise Misuse(message) from None

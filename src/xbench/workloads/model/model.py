@@ -35,7 +35,7 @@ class Model:
         return self.call if isinstance(self.call, torch.nn.Module) else torch.nn.Module()
 
     def modules(self) -> list[torch.nn.Module]:
-        """Those that a plain function calls too. Parents come first."""
+        """Every module, with those that a plain function calls. Parents come first."""
         return [x.value for x in reachable(self.call) if isinstance(x.value, torch.nn.Module)]
 
     def inputs(self) -> dict[str, Any]:
@@ -44,19 +44,20 @@ class Model:
         with suppress(ValueError):  # a built-in function may have no signature
             declared = inspect.signature(getattr(self.call, "forward", self.call)).parameters
             names = [name for name, x in declared.items() if x.kind <= x.POSITIONAL_OR_KEYWORD]
-        names += [f"input{at}" for at in range(len(names), len(self.args))]
+        names += [f"input{n}" for n in range(len(names), len(self.args))]
         return dict(zip(names, self.args, strict=False)) | self.kwargs
 
-    def held(self) -> dict[str, Any]:
+    def state(self) -> dict[str, Any]:
+        """All that a call can read or change."""
         return {"input": self.inputs(), "model": self.call}
 
     def input_tensors(self) -> dict[torch.Tensor, KeyPath]:
-        """Each with the first path that leads to it."""
-        found: dict[torch.Tensor, KeyPath] = {}
+        """Each tensor among its arguments, with the first path that leads to it."""
+        paths: dict[torch.Tensor, KeyPath] = {}
         for path, value, _ in reachable(self.inputs()):
             if isinstance(value, torch.Tensor):
-                found.setdefault(value, path)
-        return found
+                paths.setdefault(value, path)
+        return paths
 
     def described_inputs(self) -> list[Input]:
         tensors = self.input_tensors().items()
@@ -64,56 +65,58 @@ class Model:
 
     def tensors(self) -> dict[torch.Tensor, KeyPath]:
         """Its dense inputs and weights."""
-        return {value: path for path, value, _ in reachable(self.held()) if is_dense(value)}
+        return {value: path for path, value, _ in reachable(self.state()) if is_dense(value)}
 
     def dtypes(self) -> list[str]:
         return sorted({dtype_of(x) for x in self.tensors() if x.is_floating_point()})
 
     def axes(self) -> list[str]:
         """The names that --dim takes."""
-        names = (name for x, path in self.input_tensors().items() for name in _axes(x, path))
-        return list(dict.fromkeys([*self.named_axes, *(name for name, _ in names)]))
+        names = list(self.named_axes)
+        for x, path in self.input_tensors().items():
+            names += [name for name, _ in _axes(x, path)]
+        return list(dict.fromkeys(names))
 
     def bytes_at(self, row: ModelRow) -> int:
-        """Of its weights and inputs, once it is resized."""
+        """The size of its weights and inputs, once it is resized."""
         shapes = self._new_shapes(row)
         return sum(prod(shapes.get(x, x.shape)) * x.element_size() for x in self.tensors())
 
     def _new_shapes(self, row: ModelRow) -> dict[torch.Tensor, list[int]]:
         """The batch is axis 0 of the first input, and of each other that is as long there."""
-        tensors, dims = self.input_tensors(), dict(row.dims)
-        shapes = {x: list(x.shape) for x in tensors if x.dim()}
+        paths = self.input_tensors()
+        shapes = {x: list(x.shape) for x in paths if x.dim()}
         if row.batch:
             if not shapes:
                 raise Misuse("--batch needs an input that is a tensor")
-            own_batch = len(next(iter(shapes)))
+            example_batch = len(next(iter(shapes)))
             for shape in shapes.values():
-                shape[0] = row.batch if shape[0] == own_batch else shape[0]
+                if shape[0] == example_batch:
+                    shape[0] = row.batch
+        dims = dict(row.dims)
         for x, shape in shapes.items():
-            for name, axis in _axes(x, tensors[x]):
+            for name, axis in _axes(x, paths[x]):
                 shape[axis] = dims.get(name, shape[axis])
         return {x: shape for x, shape in shapes.items() if shape != list(x.shape)}
 
     def warnings(self, row: ModelRow) -> list[str]:
-        """What a reader must know to understand the row. Call this before `resize`."""
-        return list(filter(None, [self.remark, self._batch_warning(row)]))
+        """What a reader must know to understand the row. Call this before `fit`."""
+        warnings = [self.remark] if self.remark else []
+        lengths = {dotted(path): len(x) for x, path in self.input_tensors().items() if x.dim()}
+        if row.batch and any(length != 1 for length in lengths.values()):
+            example_batch = next(iter(lengths.values()))
+            resized = [name for name, length in lengths.items() if length == example_batch]
+            warnings.append(
+                f"--batch sets axis 0 of {', '.join(resized)}, which was {example_batch}. If the "
+                f"batch is on another axis, name that instead, as in --dim {resized[0]}:1=N."
+            )
+        return warnings
 
-    def _batch_warning(self, row: ModelRow) -> str | None:
-        """What --batch will do, where that may not be what the user means."""
-        inputs = {dotted(path): x for x, path in self.input_tensors().items() if x.dim()}
-        lengths = [len(x) for x in inputs.values()]
-        if not row.batch or set(lengths) <= {1}:
-            return None
-        resized = [name for name, x in inputs.items() if len(x) == lengths[0]]
-        return (
-            f"--batch sets axis 0 of {', '.join(resized)}, which was {lengths[0]}. If the batch is "
-            f"on another axis, name that instead, as in --dim {resized[0]}:1=N."
-        )
-
-    def resize(self, row: ModelRow) -> None:
+    def _resize(self, row: ModelRow) -> None:
         """Repeats or cuts the example inputs, in whatever holds them."""
-        shapes = self._new_shapes(row)
-        for path, value, _ in reachable(self.inputs()) if shapes else ():
+        if not (shapes := self._new_shapes(row)):
+            return
+        for path, value, _ in reachable(self.inputs()):
             if isinstance(value, torch.Tensor):
                 is_stuck = value in shapes and not (is_dense(value) and value.numel())
             else:
@@ -125,25 +128,25 @@ class Model:
                 )
         for x, shape in shapes.items():
             data = x.data
-            for axis, (own, size) in enumerate(zip(x.shape, shape, strict=True)):
-                if size != own:
-                    data = data[(slice(None),) * axis + (torch.arange(size) % own,)]
+            for axis, (old, new) in enumerate(zip(x.shape, shape, strict=True)):
+                if new != old:
+                    data = data[(slice(None),) * axis + (torch.arange(new) % old,)]
             x.data = data
 
-    def set_training(self, training: bool) -> None:
+    def set_mode(self, *, training: bool) -> None:
         for module in reversed(self.modules()):  # a parent has the last word
             try:
                 module.train(training)
             except NotImplementedError:  # an exported program keeps the mode of its export
                 module.training = training
 
-    def fit(self, row: ModelRow, device: str = "cpu", nhwc: bool = False) -> list[str]:
+    def fit(self, row: ModelRow, device: str = "cpu", *, nhwc: bool = False) -> list[str]:
         """Gives it the row's sizes, dtype and mode, and the target's device and layout.
 
         Returns the footnotes on that.
         """
-        self.resize(row)
-        self.set_training(row.backward)
+        self._resize(row)
+        self.set_mode(training=row.backward)
         notes = []
         if row.dtype and (others := sorted(set(self.dtypes()) - {row.dtype})):
             notes.append(
@@ -162,20 +165,20 @@ class Model:
                 module.flatten_parameters()
         return notes
 
-    def share_values(self, file: str) -> int:
+    def share_values(self, file: str) -> list[torch.Tensor]:
         """The first process saves its tensors, and the others take them: seeds do not reach every
-        generator, and releases initialise differently. Returns how many the file lacks.
+        generator, and releases initialise differently. Returns the tensors that the file lacks.
         """
-        own = {f"{dotted(path)} {list(x.shape)}": x for x, path in self.tensors().items()}
+        tensors = {f"{dotted(path)} {list(x.shape)}": x for x, path in self.tensors().items()}
         if not os.path.exists(file):
-            values: dict[str, Any] = {key: as_array(x) for key, x in own.items()}
+            values: dict[str, Any] = {key: as_array(x) for key, x in tensors.items()}
             np.savez(file, **values)
-            return 0
+            return []
         with np.load(file, allow_pickle=False) as saved:
-            for key in own.keys() & saved.keys():
+            for key in tensors.keys() & saved.keys():
                 with suppress(RuntimeError):  # a broadcast view cannot be written to
-                    own[key].data.copy_(torch.from_numpy(saved[key]))
-            return len(own.keys() - saved.keys())
+                    tensors[key].data.copy_(torch.from_numpy(saved[key]))
+            return [x for key, x in tensors.items() if key not in saved]
 
     def copied_arguments(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """For one call, as the model may change its arguments: a key-value cache grows."""
@@ -193,4 +196,5 @@ class Model:
 def _axes(tensor: torch.Tensor, path: KeyPath) -> Iterator[tuple[str, int]]:
     """b.past.0:1 is axis 1 of that tensor, and b:1 is axis 1 of every tensor in the argument b."""
     for length in range(1, len(path) + 1):
-        yield from ((f"{dotted(path[:length])}:{axis}", axis) for axis in range(tensor.dim()))
+        for axis in range(tensor.dim()):
+            yield f"{dotted(path[:length])}:{axis}", axis

@@ -11,7 +11,7 @@ from xbench.ops.case import Spec
 from xbench.ops.values import Array
 from xbench.protocol.work import Graph
 from xbench.workloads.model.base import ModelWorkload
-from xbench.workloads.nested import Parts, walk
+from xbench.workloads.nested import Parts, leaves
 
 
 class GraphWorkload(ModelWorkload):
@@ -19,20 +19,22 @@ class GraphWorkload(ModelWorkload):
         backend, graph, dtype = self.backend, self.prepared.graph, self.row.dtype
         if self.row.backward:
             raise Unsupported(f"{backend.framework} has no backward pass")
-        self.dtypes = [*(graph.dtypes if graph else ()), *filter(None, [dtype])]
+        self.dtypes = list(graph.dtypes) if graph else []
+        if dtype:
+            self.dtypes.append(dtype)
         backend.require(*self.dtypes)
         if graph is None:
             raise Unsupported(self.prepared.no_graph)
         if (backend.default_weights, backend.settings.weights) == ("constant", "input"):
             raise Unsupported("an ONNX file holds its weights as constants; remove weights=input")
         inputs = feed(graph, self.seed)
-        self.note_inputs(list(inputs.values()))
+        self.note_given("the inputs", inputs.values())
         if not inputs:
             backend.notes.append("it has no input, so its work may have been done while loading")
         if graph.export_ms:
             self.costs_ms["export"] = graph.export_ms
         backend.notes += graph.notes
-        cast = "" if dtype == "int8" else dtype  # which the graph already is
+        cast = "" if dtype == "int8" else dtype  # an int8 graph is quantised already
         return backend.onnx_model(graph.path, inputs, graph.dtypes, cast)
 
     def load_for_profile(self) -> Run:
@@ -40,8 +42,7 @@ class GraphWorkload(ModelWorkload):
         return self.load()
 
     def arrays(self, result: Tensor) -> list[tuple[Array, str]]:
-        nodes = walk(result, _parts)
-        return [self._array(x.value) for x in nodes if x.is_leaf and x.value is not None]
+        return list(map(self._array, leaves(result, _parts)))
 
     def _array(self, output: Any) -> tuple[Array, str]:
         if isinstance(output, self.backend.tensor_type or ()):
@@ -62,5 +63,5 @@ def feed(graph: Graph, seed: int) -> dict[str, Array]:
     """The value of each of its inputs."""
     if graph.values_file:
         with np.load(graph.values_file, allow_pickle=False) as file:
-            return {each.name: file[each.name] for each in graph.inputs}
-    return {each.name: each.values(seed) for each in graph.inputs}
+            return {x.name: file[x.name] for x in graph.inputs}
+    return {x.name: x.values(seed) for x in graph.inputs}

@@ -12,7 +12,7 @@ from xbench.protocol.work import ModelWork
 from xbench.workloads import nested
 from xbench.workloads.compared import PUT_BACK
 from xbench.workloads.model.base import ModelWorkload
-from xbench.workloads.model.load import opened
+from xbench.workloads.model.load import model_factory
 from xbench.workloads.model.tensors import arrays_in, snapshot, tensors_in
 
 
@@ -23,7 +23,8 @@ class TorchWorkload(ModelWorkload):
             raise Unsupported("torch cannot run an ONNX file")
         if work.row.dtype == "int8":
             raise Unsupported("--dtype int8 quantises an ONNX graph, which torch cannot run")
-        self._build = opened(work.model.torch_model)  # its imports are no part of the peak memory
+        # Its imports happen here, and so are no part of the peak memory.
+        self._build = model_factory(work.model.torch_model)
 
     def load(self) -> Run:
         backend = self.backend
@@ -32,10 +33,11 @@ class TorchWorkload(ModelWorkload):
             backend.notes.append(f"its file sets {' and '.join(changed)}, which was undone")
             backend.apply_settings()
         if self.prepared.weights_file:
-            self.given["the weights"] = [model.share_values(self.prepared.weights_file)]
-        backend.notes += model.fit(self.row, backend.settings.device, backend.nhwc)
+            unshared = model.share_values(self.prepared.weights_file)
+            self.note_given("the weights", [array for array, _ in arrays_in(unshared)])
+        backend.notes += model.fit(self.row, backend.settings.device, nhwc=backend.nhwc)
         self.dtypes = model.dtypes()
-        self.note_inputs([array for array, _ in arrays_in(model.input_tensors())])
+        self.note_given("the inputs", [array for array, _ in arrays_in(model.input_tensors())])
         call = backend.torch_model(model.call)
         return self._training_step(call) if self.row.backward else self._forward(call)
 
@@ -77,31 +79,34 @@ class TorchWorkload(ModelWorkload):
 
     def load_and_call(self) -> tuple[int, Tensor]:
         run = self.run
-        self._at_start = snapshot(self._model.held())
+        self._at_start = snapshot(self._model.state())
         return self.call(run)
 
     def first_call(self) -> tuple[int, Tensor]:
-        """What only the first call changes in the model is a cache or a lazy set-up, and stays."""
         first_call_ns = super().first_call()[0]
-        warm = snapshot(self._model.held())
-        self.call(self.run)
-        lasting = [path for path, _ in warm.changes()]
-        changes = {
-            path: undo
-            for path, undo in self._at_start.changes()
-            if path[0] == "input" or any(later[: len(path)] == path for later in lasting)
-        }
-        del warm, self._at_start
+        changes = self._changes_to_undo()
+        del self._at_start  # its copies are large
         self.put_back(changes, idle=None)
-        if changes and not self.row.backward:  # in which a batch norm always changes
+        if changes and not self.row.backward:  # in training, a batch norm always changes
             first_path = next(iter(changes))
-            *_, name = (key for key in first_path if str(key).isidentifier())  # not an index
+            name = [key for key in first_path if str(key).isidentifier()][-1]  # not an index
             self.backend.notes.append(
                 PUT_BACK.format(name if len(changes) == 1 else f"{name} and more")
             )
         result = self.call(self.run)[1]
         self.check_devices(map(self.backend.device_of, tensors_in(result)))
         return first_call_ns, result
+
+    def _changes_to_undo(self) -> dict[nested.KeyPath, nested.Undo]:
+        """What only the first call changes in the model is a cache or a lazy set-up, and stays."""
+        after_first_call = snapshot(self._model.state())
+        self.call(self.run)
+        changed_again = [path for path, _ in after_first_call.changes()]
+        return {
+            path: undo
+            for path, undo in self._at_start.changes()
+            if path[0] == "input" or any(later[: len(path)] == path for later in changed_again)
+        }
 
     def named_modules(self) -> dict[str, object]:
         return dict(self._model.module.named_modules())

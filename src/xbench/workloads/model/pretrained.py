@@ -21,12 +21,13 @@ SEQUENCE, IMAGE_SIDE, AUDIO_SECONDS = 128, 224, 5  # where the model does not fi
 PRETRAINING_HEADS = ("ForMaskedLM", "ForPreTraining")  # which nobody deploys
 
 
-def opened(hub_model: HubModel) -> Callable[[ModelRow], Model]:
+def model_factory(hub_model: HubModel) -> Callable[[ModelRow], Model]:
     """Does the imports, and returns the function that builds the model for a row."""
     os.environ |= {"HF_HUB_OFFLINE": "1", "TRANSFORMERS_VERBOSITY": "error"}
     # torchvision fails here beside a build of torch that is not its own, such as a CPU one. Only
     # its detection operators need this part, and neither library uses those.
-    sys.modules.setdefault(name := "torchvision._meta_registrations", ModuleType(name))
+    skipped = "torchvision._meta_registrations"
+    sys.modules.setdefault(skipped, ModuleType(skipped))
     config = _settings(hub_model, "config.json")
     if "pretrained_cfg" in config:
         return partial(_from_timm, hub_model, config, import_module("timm"))
@@ -44,14 +45,14 @@ def _remark(hub_model: HubModel, what: str) -> str:
 
 
 def _from_timm(hub_model: HubModel, config: dict[str, Any], timm: Any, row: ModelRow) -> Model:
-    name, described = config["architecture"], config["pretrained_cfg"]
-    classes = config.get("num_classes", described.get("num_classes", 0))
+    name, pretrained_cfg = config["architecture"], config["pretrained_cfg"]
+    classes = config.get("num_classes", pretrained_cfg.get("num_classes", 0))
     arguments = {"num_classes": classes} | config.get("model_args", {})
     # Not create_model, which would follow a config's links to other repositories and to pickles.
     module = timm.models.model_entrypoint(name)(pretrained=False, **arguments)
     weights = Path(hub_model.path).with_name("model.safetensors")
     module.load_state_dict(import_module("safetensors.torch").load_file(weights))
-    channels, height, width = described["input_size"]
+    channels, height, width = pretrained_cfg["input_size"]
     image = _image(channels, height, width, dict(row.dims))
     return Model(module, (image,), {}, ("height", "width"), _remark(hub_model, f"timm's {name}"))
 
@@ -75,7 +76,7 @@ def _class_of(hub_model: HubModel, config: dict[str, Any]) -> Any:
     return transformers.AutoModel
 
 
-def _from_transformers(hub_model: HubModel, model_class: Any, row: ModelRow) -> Model:
+def _loaded(hub_model: HubModel, model_class: Any) -> Any:
     folder = os.path.dirname(hub_model.path)
     module, loading = model_class.from_pretrained(
         folder, use_safetensors=True, trust_remote_code=False, output_loading_info=True
@@ -87,12 +88,17 @@ def _from_transformers(hub_model: HubModel, model_class: Any, row: ModelRow) -> 
             torch.nn.init.normal_(weight, std=0.02)
     if not getattr(module, "is_quantized", False):
         module.float()  # releases differ on whether they keep the dtype of the file
-    config, takes = module.config, inspect.signature(module.forward).parameters
+    return module
+
+
+def _from_transformers(hub_model: HubModel, model_class: Any, row: ModelRow) -> Model:
+    module = _loaded(hub_model, model_class)
+    takes = inspect.signature(module.forward).parameters
     inputs, axes = _main_inputs(hub_model, module, dict(row.dims))
     what = type(module).__name__
     feeds_own_decoder = what.endswith(("ForSequenceClassification", "ForQuestionAnswering"))
     if "decoder_input_ids" in takes and not feeds_own_decoder:
-        start = getattr(config, "decoder_start_token_id", None) or 0
+        start = getattr(module.config, "decoder_start_token_id", None) or 0
         inputs["decoder_input_ids"] = torch.tensor([[start]])
         what += ": the encoder and the decoder's first step, without generating"
     elif module.can_generate():
@@ -109,11 +115,11 @@ def _from_transformers(hub_model: HubModel, model_class: Any, row: ModelRow) -> 
 def _main_inputs(
     hub_model: HubModel, module: Any, dims: dict[str, int]
 ) -> tuple[dict[str, Any], tuple[str, ...]]:
-    """With the names of the axes that `dims` may set."""
-    config, preprocessor = module.config, _settings(hub_model, "preprocessor_config.json")
-    kind, text_config = module.main_input_name, getattr(config, "text_config", config)
+    """The inputs by name, and the names of the axes that `dims` may set."""
+    config, kind = module.config, module.main_input_name
+    preprocessor = _settings(hub_model, "preprocessor_config.json")
     if kind == "input_ids":
-        inputs = _tokens(hub_model, text_config, dims)
+        inputs = _tokens(hub_model, getattr(config, "text_config", config), dims)
         if module.can_generate() or not hasattr(config, "vision_config"):
             return inputs, ("sequence",)
         inputs["pixel_values"] = _pixels(config.vision_config, preprocessor, dims)  # as in CLIP
@@ -139,13 +145,14 @@ def _tokens(hub_model: HubModel, config: Any, dims: dict[str, int]) -> dict[str,
     special = [getattr(config, f"{name}_token_id", None) for name in ("eos", "bos", "pad")]
     ordinary = torch.tensor([token for token in range(config.vocab_size) if token not in special])
     tokens = ordinary[torch.randint(len(ordinary), (1, length))]
-    if isinstance(special[0], int) and special[0] < config.vocab_size:
-        tokens[0, -1] = special[0]  # a classifier may read its result there
+    end = getattr(config, "eos_token_id", None)
+    if isinstance(end, int) and end < config.vocab_size:
+        tokens[0, -1] = end  # a classifier may read its result there
     return {"input_ids": tokens, "attention_mask": torch.ones_like(tokens)}
 
 
 def _pixels(config: Any, preprocessor: dict[str, Any], dims: dict[str, int]) -> torch.Tensor:
-    """Of the size that the model's preprocessor gives."""
+    """An image of the size that the model's preprocessor gives."""
     crop = preprocessor.get("crop_size") if preprocessor.get("do_center_crop", True) else None
     size = crop or preprocessor.get("size") or getattr(config, "image_size", IMAGE_SIDE)
     if isinstance(size, dict):

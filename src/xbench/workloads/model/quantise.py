@@ -32,7 +32,8 @@ class _Example:
 
 def quantise(request: Quantise) -> Graph:
     """Statically, as the dynamic form makes OpenVINO slower than float32."""
-    graph, inputs = request.graph, feed(request.graph, request.seed)
+    graph = request.graph
+    inputs = feed(graph, request.seed)
     kinds = {node.op_type for node in onnx.load(graph.path, load_external_data=False).graph.node}
     if kinds.isdisjoint(PRODUCTS):
         raise Unsupported("it has no convolution or matrix product to quantise")
@@ -48,7 +49,7 @@ def quantise(request: Quantise) -> Graph:
             activation_type=quantization.QuantType.QUInt8,
             weight_type=quantization.QuantType.QInt8,
         )
-        exact, rounded = (_outputs(path, inputs) for path in (graph.path, request.path))
+        exact, rounded = _outputs(graph.path, inputs), _outputs(request.path, inputs)
     except Exception as error:  # its errors share no narrower base
         raise Unsupported(f"ONNX Runtime could not quantise it: {summary(error)}") from None
     farthest = max(map(distance, rounded, exact), default=0)

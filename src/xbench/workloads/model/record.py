@@ -20,35 +20,33 @@ SPELT_OUT = ("einsum", "tensordot")  # recorded as the matrix products that torc
 
 
 class Recorder(TorchDispatchMode):  # type: ignore[no-untyped-call]
-    """Makes one pass. Under inference_mode it sees linear, attention and layer_norm whole."""
+    """Records one pass. Under inference_mode it sees linear, attention and layer_norm whole."""
 
     supports_higher_order_operators = True  # torch.cond and its like
 
     def __init__(self, model: Model) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        self.calls: list[RecordedCall] = []
-        paths = {id(module): path for path, module in model.module.named_modules()}
-        stored = (*model.module.parameters(), *model.module.buffers())
-        self._weights = set(map(_memory, stored))
-        self._stack = [""]
+        self._model = model
+        self._calls: list[RecordedCall] = []
+        self._paths = {id(module): path for path, module in model.module.named_modules()}
+        self._weights = set(map(_memory, [*model.module.parameters(), *model.module.buffers()]))
+        self._stack = [""]  # the paths of the modules that are being called
 
-        def enter(module: torch.nn.Module, *_: Any) -> None:
-            self._stack.append(paths.get(id(module), self._stack[-1]))
-
-        def leave(*_: Any) -> None:
-            self._stack.pop()
-
-        args, kwargs = model.copied_arguments()
+    def one_pass(self) -> list[RecordedCall]:
+        args, kwargs = self._model.copied_arguments()
         with (
-            hooks.register_module_forward_pre_hook(enter),
-            hooks.register_module_forward_hook(leave, always_call=True),
+            hooks.register_module_forward_pre_hook(self._enter_module),
+            hooks.register_module_forward_hook(self._leave_module, always_call=True),
             self,
         ):
-            drained(model.call(*args, **kwargs))
+            drained(self._model.call(*args, **kwargs))
+        return self._calls
 
-    def shapes(self) -> list[TorchCall]:
-        """What two passes share if they do the same work."""
-        return [replace(recorded.call, arguments={}) for recorded in self.calls]
+    def _enter_module(self, module: torch.nn.Module, *_: Any) -> None:
+        self._stack.append(self._paths.get(id(module), self._stack[-1]))
+
+    def _leave_module(self, *_: Any) -> None:
+        self._stack.pop()
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if _name(func) == "cond":
@@ -73,7 +71,7 @@ class Recorder(TorchDispatchMode):  # type: ignore[no-untyped-call]
         if _does_work(func, inputs, tensors_in(result)):
             outputs = list(map(self._described, tensors_in(result)))
             call = TorchCall(_name(func), described, outputs, _as_plain_data(given))
-            self.calls.append(RecordedCall(call, self._stack[-1], call_ns))
+            self._calls.append(RecordedCall(call, self._stack[-1], call_ns))
         return result
 
     def _described(self, value: torch.Tensor) -> TensorInfo:
@@ -123,11 +121,16 @@ def record(model: Model) -> Recording:
         torch.compiler.set_stance("force_eager")
     torch.backends.mha.set_fastpath_enabled(False)
     with torch.inference_mode():
-        first, *later = (Recorder(model) for _ in range(1 + LATER_PASSES))
+        first, *later = [Recorder(model).one_pass() for _ in range(1 + LATER_PASSES)]
     # A first call may build tables that later ones reuse, so the layers are a later call's. But
     # if later calls differ too, as when the model keeps a growing cache, they are the first's.
-    is_steady = all(each.shapes() == later[0].shapes() for each in later)
+    is_steady = all(_shapes(calls) == _shapes(later[0]) for calls in later)
     passes = later if is_steady else [first]
     # Another program only ever adds time, so each operator's least is the truest.
-    repeats = zip(*(each.calls for each in passes), strict=True)
-    return Recording([min(same, key=lambda call: call.ns) for same in repeats], is_steady)
+    fastest = [min(repeats, key=lambda call: call.ns) for repeats in zip(*passes, strict=True)]
+    return Recording(fastest, is_steady)
+
+
+def _shapes(calls: list[RecordedCall]) -> list[TorchCall]:
+    """What two passes share if they do the same work."""
+    return [replace(recorded.call, arguments={}) for recorded in calls]

@@ -12,7 +12,8 @@ from xbench.harness.users_code import is_users
 from xbench.ops.values import Array
 from xbench.workloads.nested import KeyPath, Node, Parts, Snapshot, data_parts, walk
 
-NOT_THE_MODELS = ("torch", "logging", "threading")  # but for modules, their objects are skipped
+# The walk enters no object of these packages, unless it is a torch.nn.Module.
+OPAQUE_PACKAGES = ("torch", "logging", "threading")
 
 
 def reachable(root: Any) -> Iterator[Node]:
@@ -35,19 +36,23 @@ def _parts(value: Any) -> Parts:
             return [("", value.__self__)]
         case partial():
             return enumerate((value.func, value.args, value.keywords))
-    is_own = type(value).__module__.partition(".")[0] not in NOT_THE_MODELS
-    if hasattr(value, "__dict__") and (is_own or isinstance(value, torch.nn.Module)):
+    is_opaque = type(value).__module__.partition(".")[0] in OPAQUE_PACKAGES
+    if isinstance(value, torch.nn.Module) or (hasattr(value, "__dict__") and not is_opaque):
         return [("", vars(value))]
     return data_parts(value)
 
 
 def _globals_named_by(function: FunctionType) -> Iterator[tuple[str, Any]]:
-    """If it is the user's own: `net`, and also `lib.net` where lib is the user's module."""
-    code = function.__code__
-    for name in code.co_names if is_users(code.co_filename) else ():
-        yield name, (value := function.__globals__.get(name))
+    """Only for the user's own function: `net`, and also `lib.net` where lib is their module."""
+    if not is_users(function.__code__.co_filename):
+        return
+    names = function.__code__.co_names
+    for name in names:
+        value = function.__globals__.get(name)
+        yield name, value
         if isinstance(value, ModuleType) and is_users(vars(value).get("__file__") or ""):
-            yield from ((f"{name}.{key}", vars(value).get(key)) for key in code.co_names)
+            for attribute in names:
+                yield f"{name}.{attribute}", vars(value).get(attribute)
 
 
 def tensors_in(value: Any) -> list[torch.Tensor]:
@@ -74,9 +79,9 @@ def as_array(tensor: torch.Tensor) -> Array:
 
 def arrays_in(value: Any) -> list[tuple[Array, str]]:
     """A copy of each tensor, with its dtype. A complex number is a pair, as in an export."""
-    found = [x.resolve_conj() for x in tensors_in(value)]
-    found = [torch.view_as_real(x) if x.is_complex() else x for x in found]
-    return [(as_array(x).copy(), dtype_of(x)) for x in found]
+    tensors = [x.resolve_conj() for x in tensors_in(value)]
+    reals = [torch.view_as_real(x) if x.is_complex() else x for x in tensors]
+    return [(as_array(x).copy(), dtype_of(x)) for x in reals]
 
 
 def snapshot(root: Any) -> Snapshot:

@@ -3,8 +3,8 @@
 The values are check.py's business. A kernel can give right values and still fail here.
 """
 
-from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from math import inf
 
 import numpy as np
@@ -16,6 +16,7 @@ from xbench.ops.dtypes import EPSILON
 from xbench.ops.values import Array
 from xbench.workloads.base import Wrong
 from xbench.workloads.operator.cell import LoadedCell
+from xbench.workloads.trials import MOST_TRIALS, framework_is_lazy, shown_repeatedly
 
 UNFINISHED = "the result was not ready when sync() returned; make sync() wait for all the work"
 REMEMBERED = "the op remembers its result, and does not compute it on every call"
@@ -24,19 +25,7 @@ STALE = (
     "something about the weights alone, add :weights=constant"
 )
 VIEW = "it returns a view of the {}, so nothing is written for that output"
-
-# Some of the evidence is a time, which noise can fake once. So trials go on until one answer leads.
-LEAD_TO_ACCUSE, MOST_TRIALS = 8, 24
 NOISE_NS = 25_000
-
-
-def _shown_repeatedly(trial: Callable[[], bool]) -> bool:
-    lead = 0
-    for _ in range(MOST_TRIALS):
-        lead += 1 if trial() else -1
-        if lead < 0 or lead == LEAD_TO_ACCUSE:
-            break
-    return lead == LEAD_TO_ACCUSE
 
 
 def agree(cell: LoadedCell, outputs: list[Array], expected: list[Array]) -> bool:
@@ -55,42 +44,50 @@ def agree(cell: LoadedCell, outputs: list[Array], expected: list[Array]) -> bool
 
 def require_real_work(cell: LoadedCell, expected: list[Array]) -> None:
     """`expected` holds one layer's checked outputs for the timed inputs."""
-    if _shown_repeatedly(lambda: _download_waits(cell, expected)):
+    if shown_repeatedly(lambda: _download_waits(cell, expected)):
         raise Wrong(UNFINISHED)
     if not cell.repeatable:
         return
-    if not cell.specs:
-        spoilt = cell.backend.overwrite(cell.call([]), expected[0] + 1, cell.output_specs[0])
-        if spoilt and not agree(cell, cell.download(cell.call([])), expected):
-            raise Wrong(REMEMBERED)
-        return
-    _require_new_values_to_count(cell, expected)
-    if _second_call_is_free(cell):
+    if cell.specs:
+        _require_new_values_to_count(cell, expected)
+        is_remembered = _second_call_is_free(cell)
+    else:
+        is_remembered = _returns_spoilt_output(cell, expected)
+    if is_remembered:
         raise Wrong(REMEMBERED)
+
+
+def _returns_spoilt_output(cell: LoadedCell, expected: list[Array]) -> bool:
+    """An op without operands, such as a fill, must write its output anew on each call."""
+    is_spoilt = cell.backend.overwrite(cell.call([]), expected[0] + 1, cell.output_specs[0])
+    return is_spoilt and not agree(cell, cell.download(cell.call([])), expected)
 
 
 def _download_waits(cell: LoadedCell, expected: list[Array]) -> bool:
     """Whether a result takes far longer to read than to make, and than an upload of it does."""
     call_ns, result = timed(cell.call, cell.spare_operands())
-    read_ns, plain_ns = timed(cell.download, result)[0], 0
+    read_ns = timed(cell.download, result)[0]
+    plain_ns = 0
     for array, spec in zip(expected, cell.output_specs, strict=True):
         # No operand is a mask or an index, so a backend need not be able to upload one.
         if spec.dtype == "bool" or spec.role == "index":
             dtype = "uint8" if spec.dtype == "bool" else "int32"
-            array, spec = array.astype(dtype), replace(spec, dtype=dtype, role="data")
+            array = array.astype(dtype)
+            spec = replace(spec, dtype=dtype, role="data")
         plain_ns += timed(cell.backend.download, cell.upload_one(array, spec), spec)[0]
     # Each output may take a round trip to the device's thread, as the call's own sync does.
     return read_ns > 3 * plain_ns + (1 + len(expected)) * call_ns + NOISE_NS
 
 
 def _changing(cell: LoadedCell) -> list[int]:
-    """The operands of which a layer may remember nothing."""
+    """The indices of the operands of which a layer may remember nothing."""
     constant = cell.backend.settings.weights == "constant"
     return [n for n, spec in enumerate(cell.specs) if not (constant and spec.weight)]
 
 
 def _new_operands(cell: LoadedCell) -> tuple[list[Array], list[Tensor]]:
-    arrays, operands = cell.definition.inputs(cell.case, cell.rng), list(cell.operands)
+    arrays = cell.definition.inputs(cell.case, cell.rng)
+    operands = list(cell.operands)
     for n in _changing(cell):
         operands[n] = cell.upload_one(arrays[n], cell.specs[n])
     return arrays, operands
@@ -138,21 +135,15 @@ def _second_call_is_free(cell: LoadedCell) -> bool:
         _, operands = _new_operands(cell)
         if trial:  # or page faults and cold caches could slow the first call
             cell.call(cell.operands)
-        first_ns, second_ns = (
-            min(ns, timed(cell.call, operands)[0]) for ns in (first_ns, second_ns)
-        )
+        first_ns = min(first_ns, timed(cell.call, operands)[0])
+        second_ns = min(second_ns, timed(cell.call, operands)[0])
         if first_ns <= 4 * second_ns + 4 * NOISE_NS:
             return False
     return True
 
 
 def is_lazy(cell: LoadedCell) -> bool:
-    """Whether a result is computed only when it is itself synced."""
-
-    def trial() -> bool:
-        earlier = cell.layer(*cell.operands)
-        call_ns = timed(cell.call, cell.operands)[0]
-        forcing_ns, idle_ns = (timed(cell.backend.sync, earlier)[0] for _ in range(2))
-        return forcing_ns > 2 * idle_ns + call_ns / 4
-
-    return not cell.in_place and _shown_repeatedly(trial)
+    if cell.in_place:
+        return False
+    run = partial(cell.layer, *cell.operands)
+    return framework_is_lazy(run, cell.backend.sync, lambda: timed(cell.call, cell.operands)[0])

@@ -15,8 +15,10 @@ from xbench.ops.values import Array
 
 class LoadedCell:
     def __init__(self, backend: Backend, case: Case, seed: int) -> None:
-        self.backend, self.case, self.definition = backend, case, operator(case.operator)
-        self.depth, self.in_place = self.definition.depth(case), self.definition.in_place(case)
+        self.backend, self.case = backend, case
+        self.definition = operator(case.operator)
+        self.depth = self.definition.depth(case)
+        self.in_place = self.definition.in_place(case)
         self.specs = self.definition.operands(case)
         self.output_specs = self.definition.outputs(case)
         # Whether the same operands always give the same outputs.
@@ -31,7 +33,7 @@ class LoadedCell:
 
     @cached_property
     def operands(self) -> list[Tensor]:
-        """The ones that are timed, each at an address drawn anew in every process."""
+        """The operands that are timed, each at an address drawn anew in every process."""
         operands = []
         for array, spec in zip(self.inputs, self.specs, strict=True):
             system.shift_heap(spec.bytes)
@@ -41,7 +43,7 @@ class LoadedCell:
         return operands
 
     def upload(self, arrays: list[Array]) -> list[Tensor]:
-        return [self.upload_one(*pair) for pair in zip(arrays, self.specs, strict=True)]
+        return [self.upload_one(x, spec) for x, spec in zip(arrays, self.specs, strict=True)]
 
     def upload_one(self, array: Array, spec: Spec) -> Tensor:
         if spec.role == "host":
@@ -69,7 +71,7 @@ class LoadedCell:
         return layers > (1 if self.case.backward else self.definition.chain(self.case))
 
     def make_run(
-        self, layers: int, lazy: bool = False, operands: list[Tensor] | None = None
+        self, layers: int, *, lazy: bool = False, operands: list[Tensor] | None = None
     ) -> Run:
         """A lazy framework would skip each layer that feeds no other, so those are synced."""
         layer = self.layer  # first, as it may decline what upload cannot do
@@ -82,7 +84,8 @@ class LoadedCell:
         if layers == 1 and not self.in_place:
             return partial(layer, *operands)
         first, *rest = operands
-        chain, backward = self.definition.chain(self.case), self.case.backward
+        chain = self.definition.chain(self.case)
+        backward = self.case.backward
         lengths = [min(chain, layers - done) for done in range(0, layers, chain)]
 
         def chained() -> Tensor:

@@ -18,22 +18,23 @@ SAME_DRAWS = 8  # so many in a row do not come again by chance, even in bfloat16
 
 def probes(cell: LoadedCell) -> None:
     """One layer, on inputs that are made to expose faults."""
-    sets = cell.definition.probes(cell.case, cell.rng)
+    probe_sets = cell.definition.probes(cell.case, cell.rng)
     if not cell.backend.softmax_starts_at_zero:
-        sets = chain(sets, cell.definition.negative_probes(cell.case, cell.rng))
-    for given in sets:
-        inputs = given + cell.inputs[len(given) :]
+        probe_sets = chain(probe_sets, cell.definition.negative_probes(cell.case, cell.rng))
+    for probe in probe_sets:
+        inputs = probe + cell.inputs[len(probe) :]  # a probe may give only the first operands
         operands = cell.upload(inputs)
         with system.scribbled_memory():
             result = cell.call(operands)
-        _effects(cell, operands, inputs, result, outputs(cell, inputs, result)[0])
+        _effects(cell, operands, inputs, result, output=outputs(cell, inputs, result)[0])
     if cell.definition.is_random(cell.case):
         _randomness(cell)
 
 
 def run(cell: LoadedCell, layers: int) -> list[Array]:
     """Copies of a run's outputs, after checking its last layer on the input that reached it."""
-    inputs, remaining = list(cell.inputs), layers
+    inputs = list(cell.inputs)
+    remaining = layers
 
     def watched(*operands: Tensor) -> Tensor:
         nonlocal remaining
@@ -49,19 +50,20 @@ def run(cell: LoadedCell, layers: int) -> list[Array]:
 
 def outputs(cell: LoadedCell, inputs: list[Array], result: Tensor) -> list[Array]:
     """Shape, dtype and values of everything that one layer returned for these inputs."""
-    tensors, specs = list(result) if cell.case.backward else [result], cell.output_specs
+    tensors = list(result) if cell.case.backward else [result]
+    specs = cell.output_specs
     if len(tensors) != len(specs):
         names = ", ".join(spec.name for spec in specs)
         raise Wrong(f"the layer returned {len(tensors)} tensors, and not: {names}")
     tf32 = cell.backend.settings.tf32 and cell.backend.settings.gpu is not None
-    arrays = [_download(cell, *pair) for pair in zip(tensors, specs, strict=True)]
+    arrays = [_download(cell, tensor, spec) for tensor, spec in zip(tensors, specs, strict=True)]
     for spec, array in zip(specs, arrays, strict=True):
         comparison = OutputCheck(spec, array, TF32_ERROR if tf32 and spec.dtype == "float32" else 0)
         with np.errstate(all="ignore"):  # a wrong output may hold anything
-            for part in cell.definition.reference(cell.case, inputs, spec, array):
-                comparison.add(part)
+            for region in cell.definition.reference(cell.case, inputs, spec, array):
+                comparison.add(region)
         if fault := comparison.fault():
-            raise Wrong(", as ".join(filter(None, (fault, cell.backend.inexact))))
+            raise Wrong(f"{fault}, as {cell.backend.inexact}" if cell.backend.inexact else fault)
         cell.drift = max(cell.drift, comparison.drift.share)
     return arrays
 
@@ -74,15 +76,15 @@ def _download(cell: LoadedCell, tensor: Tensor, spec: Spec) -> Array:
         raise Wrong(f"the {spec.name} is {dtype}, not {spec.dtype}")
     array = np.asarray(cell.backend.download(tensor, spec))
     if array.shape != spec.shape:
-        found, wanted = (by(shape) or "()" for shape in (array.shape, spec.shape))
-        raise Wrong(f"the {spec.name} has shape {found}, not {wanted}")
+        actual, wanted = by(array.shape) or "()", by(spec.shape) or "()"
+        raise Wrong(f"the {spec.name} has shape {actual}, not {wanted}")
     if any(n > 1 and step == 0 for n, step in zip(spec.shape, array.strides, strict=True)):
         raise Wrong(f"the {spec.name} is a broadcast view, so it was never written")
     return np.asarray(array, order="C")
 
 
 def _effects(
-    cell: LoadedCell, operands: list[Tensor], inputs: list[Array], result: Tensor, made: Array
+    cell: LoadedCell, operands: list[Tensor], inputs: list[Array], result: Tensor, output: Array
 ) -> None:
     """In-place work changed its operand, a copy is a copy, and nothing else was touched."""
 
@@ -91,7 +93,7 @@ def _effects(
 
     for spec, operand, values in zip(cell.specs, operands, inputs, strict=True):
         if cell.in_place and spec is cell.specs[0]:
-            if not cell.backend.consumed(operand) and not holds(operand, spec, made):
+            if not cell.backend.consumed(operand) and not holds(operand, spec, output):
                 raise Wrong("the op made a new tensor, and did not work in place")
         elif spec.role == "host":
             operand[...] = operand == 0

@@ -33,9 +33,10 @@ class OperatorWorkload(Workload):
     def __init__(self, backend: Backend, case: Case, seed: int) -> None:
         super().__init__(backend, seed)
         self.case = case
-        self.cell = cell = LoadedCell(backend, case, seed)
-        self.depth, self.bytes = cell.depth, cell.definition.bytes(case)
-        self._expected: list[Array] = []
+        self.cell = LoadedCell(backend, case, seed)
+        self.depth = self.cell.depth
+        self.bytes = self.cell.definition.bytes(case)
+        self._expected: list[Array] = []  # the checked outputs of a timed run
 
     def make_run(self, layers: int) -> Run:
         return self.cell.make_run(layers)
@@ -49,7 +50,7 @@ class OperatorWorkload(Workload):
         audit.require_real_work(cell, expected)
         layer_ns = self._streak(expected)
         lazy = (block or cell.drops_results(self.depth)) and audit.is_lazy(cell)
-        floor_ns = self._floor_ns(block and not lazy)
+        floor_ns = self._floor_ns(block=block and not lazy)
         piece = self._piece_layers(layer_ns, floor_ns, lazy) if request.may_split else None
         layers = piece or self.depth
         checked = check.run(cell, layers) if layers > 1 else expected
@@ -78,16 +79,17 @@ class OperatorWorkload(Workload):
 
     def _streak(self, expected: list[Array]) -> int:
         """Finds a fault that comes on every n-th call. Returns the fastest call's time."""
-        cell, until = self.cell, now_ns() + STREAK_NS
+        cell = self.cell
+        until = now_ns() + STREAK_NS
         times: list[int] = []
         while not times or (len(times) < STREAK_CALLS and now_ns() < until):
             call_ns, result = timed(cell.call, cell.spare_operands())
             times.append(call_ns)
             if not cell.definition.is_random(self.case):
-                self._require(cell.download(result), expected)
+                self._require_same(cell.download(result), expected)
         return min(times)
 
-    def _require(self, outputs: list[Array], expected: list[Array]) -> None:
+    def _require_same(self, outputs: list[Array], expected: list[Array]) -> None:
         if not audit.agree(self.cell, outputs, expected):
             raise Wrong(UNSTEADY)
 
@@ -98,7 +100,8 @@ class OperatorWorkload(Workload):
 
     def _piece_layers(self, layer_ns: float, floor_ns: float, lazy: bool) -> int | None:
         """How many layers make a piece, where pieces add up to the time of a whole run."""
-        cell, layers = self.cell, ceil(max(PIECE_NS, PIECE_SYNCS * floor_ns) / layer_ns)
+        cell = self.cell
+        layers = ceil(max(PIECE_NS, PIECE_SYNCS * floor_ns) / layer_ns)
         if 2 * layers > self.depth or cell.in_place or self.backend.settings.cache == "cold":
             return None
         # Where a call returns only once its work is done, layers in a row cannot overlap.
@@ -107,7 +110,7 @@ class OperatorWorkload(Workload):
             return layers
 
         def ns_per_layer(count: int) -> float:
-            return run_ns(cell.make_run(count, lazy), self.sync) / count
+            return run_ns(cell.make_run(count, lazy=lazy), self.sync) / count
 
         # Noise only adds time, so one piece that keeps up shows that splitting costs nothing.
         allowed = (1 + PIECE_ERROR) * ns_per_layer(min(3 * layers, self.depth))
@@ -115,20 +118,25 @@ class OperatorWorkload(Workload):
 
     def runs(self, calibration: Calibration, cache_bytes: int) -> tuple[Run, Run]:
         cell, lazy = self.cell, calibration.lazy
-        self._layers, self._checksum = calibration.piece_layers or self.depth, calibration.checksum
-        run = cell.make_run(self._layers, lazy)
+        self._layers = calibration.piece_layers or self.depth
+        self._checksum = calibration.checksum
+        run = cell.make_run(self._layers, lazy=lazy)
         if self.backend.settings.cache == "cold":
             run = self._cold_run(lazy, cache_bytes)
         elif not cell.in_place and self._layers > 2:
-            return run, cell.make_run(2, lazy)
+            return run, cell.make_run(2, lazy=lazy)
         return run, run
 
     def _cold_run(self, lazy: bool, cache_bytes: int) -> Run:
-        cell, size = self.cell, sum(spec.bytes for spec in self.cell.specs)
+        """It takes turns with enough copies of the operands to fill the cache twice."""
+        cell = self.cell
+        size = sum(spec.bytes for spec in cell.specs)
         if size * MOST_COPIES < 2 * cache_bytes:
             raise Unsupported("cache=cold needs larger operands to rotate through the cache")
-        copies = range(2 * cache_bytes // size + 2)
-        runs = [cell.make_run(self._layers, lazy, cell.upload(cell.inputs)) for _ in copies]
+        runs = [
+            cell.make_run(self._layers, lazy=lazy, operands=cell.upload(cell.inputs))
+            for _ in range(2 * cache_bytes // size + 2)
+        ]
         if self.backend.settings.weights == "constant":  # each set is packed at its first call
             for run in runs:
                 self.sync(run())
@@ -142,12 +150,12 @@ class OperatorWorkload(Workload):
         elif not cell.repeatable:
             check.outputs(cell, cell.inputs, result)
         elif self._expected:
-            self._require(cell.download(result), self._expected)
+            self._require_same(cell.download(result), self._expected)
         else:  # only the checksum has come from the first process
             outputs = [np.array(array) for array in cell.download(result)]
             same = _checksum(outputs) == self._checksum
             self._expected = outputs if same else check.run(cell, self._layers)
-            self._require(outputs, self._expected)
+            self._require_same(outputs, self._expected)
 
     def kernel(self, run: Run) -> str | None:
         return self.backend.kernel(self.case, run, self.cell.operands)
