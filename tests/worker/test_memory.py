@@ -16,14 +16,15 @@ def pays_page_faults(command):
 
 
 def test_a_large_result_pays_unless_memory_is_kept_or_the_code_has_its_own():
-    codes = "'x.abs()' 'torch.abs(x, out=y)' -s 'y = torch.empty_like(x)' --input x=9M"
-    paid = pays_page_faults(f"expr {codes} -b torch,torch:allocator=keep --no-check")
+    codes = "'x.abs()' 'torch.abs(x, out=y)'"
+    setup = "x = torch.ones(9 << 20); y = torch.empty_like(x)"
+    paid = pays_page_faults(f"expr {codes} -s '{setup}' -b torch,torch:allocator=keep --no-check")
     assert paid == [True, False, False, False]
 
 
 def test_room_that_earlier_work_left_in_the_heap_spares_it_nothing():
     setup = "blocks = [bytearray(1 << 20) for _ in range(80)]; last = blocks.pop(); del blocks"
-    assert pays_page_faults(f"expr 'x.abs()' -s '{setup}' --input x=9M") == [True]
+    assert pays_page_faults(f"expr 'np.ones(36 << 20, bool)' -s '{setup}' -b numpy") == [True]
 
 
 def test_a_cell_pays_the_same_beside_others_in_its_process():

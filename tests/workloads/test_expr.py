@@ -2,6 +2,7 @@
 
 import json
 import shlex
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -14,8 +15,6 @@ from xbench.measure.agreement import UNCHECKED
 from xbench.protocol.inputs import Input
 from xbench.protocol.outputs import Outputs
 
-PYTHON_FRAMEWORKS = ("torch", "megengine", "jax", "numpy")
-
 
 def timed(*codes, options="-b numpy"):
     return xbench(f"expr {options} {QUICK} --format csv -- {shlex.join(codes)}")
@@ -27,6 +26,58 @@ def statuses(outcome):
 
 def noted(outcome, words):
     return [words in note for note in outcome.column("note")]
+
+
+# A framework takes seconds to start, so the tests of single cells share one command on each.
+SHARED_COMMANDS = {
+    "torch": (
+        "-b torch:threads=2 --input x=8x4 -s 'm = nn.Linear(4, 4)'",
+        {
+            "copy": "x + 1",
+            "view": "x.T",
+            "in place": "assert x.min() < 0; x.abs_()",
+            "no gradients": "assert not m(x).requires_grad",
+            "gradients": "torch.autograd.grad(m(x).sum(), m.weight)",
+            "elsewhere": "x.to('meta') + 1",
+            "setting": "torch.set_num_threads(1); x + 1",
+            "numpy threads": "from xbench.backends import blas; assert blas.threads() == 2",
+        },
+    ),
+    "megengine": (
+        "-b megengine --input x=8x4",
+        {
+            "copy": "x + 0",
+            "view": "x.transpose(1, 0)",
+            "in place": "assert float(x.min()) < 0; x[...] = F.abs(x)",
+            "random": "mge.random.normal(size=(8, 4))",
+        },
+    ),
+    "jax": (
+        "-b jax:label=jit,jax:compile=off:label=eager --input x=8x4 --input i=8:int64:0..3 "
+        "-s 'w = dict(a=jnp.ones(4))'",
+        {
+            "traced": "assert all(isinstance(a, jax.core.Tracer) for a in (x, w['a'])); "
+            "(x * w['a']).block_until_ready()",
+            "masked": "x[x > 0]",
+            "from the set-up": "assert w['a'].dtype == 'float32'; w['a'][i]",
+            "from the code": "jit: jnp.ones(4)[i]",
+            "transposed": "jit: x.T",
+        },
+    ),
+}
+
+
+@cache
+def shared_outcome(framework):
+    options, codes = SHARED_COMMANDS[framework]
+    return timed(*codes.values(), options=f"{options} --no-check")
+
+
+def cells(framework, name, words=""):
+    """Each target's status for a code of a shared command, and whether its note has the words."""
+    code = SHARED_COMMANDS[framework][1][name].removeprefix("jit: ")
+    rows = [row for row in shared_outcome(framework).rows if row["code"] == code]
+    return [(row["status"], words in row["note"]) if words else row["status"] for row in rows]
 
 
 @pytest.mark.parametrize(
@@ -99,15 +150,16 @@ def test_inputs_follow_the_seed_and_fill_their_range():
     assert Input("z", (9,), "complex64").values(0).imag.all()
 
 
-@pytest.mark.parametrize("framework", PYTHON_FRAMEWORKS[:-1])
-def test_each_framework_gets_numpys_inputs_or_declines_the_dtype(framework):
-    options = f"-b numpy,{framework} --input x=3x5 --dtype f32,f64,int8,int16,i64,bool,complex64"
+@pytest.mark.parametrize(
+    ("targets", "lacking"),
+    [("numpy,torch,jax", ()), ("numpy,megengine", ("float64", "int64", "complex64"))],
+)
+def test_each_framework_gets_numpys_inputs_or_declines_the_dtype(targets, lacking):
+    options = f"-b {targets} --input x=3x5 --dtype f32,f64,int8,int16,i64,bool,complex64"
     rows = timed("x", options=options).rows
-    lacking = {"float64", "int64", "complex64"} if framework == "megengine" else set()
-    assert {row["dtype"]: row["status"] for row in rows if row["status"] != "ok"} == dict.fromkeys(
-        lacking, "unsupported"
-    )
-    assert len(rows) == 14
+    declined = {row["dtype"]: row["status"] for row in rows if row["status"] != "ok"}
+    assert declined == dict.fromkeys(lacking, "unsupported")
+    assert len(rows) == 7 * len(targets.split(","))
 
 
 def test_results_must_agree_with_the_baselines():
@@ -153,15 +205,18 @@ def test_another_dtype_and_a_view_get_footnotes():
     )
 
 
-def test_a_view_is_told_from_a_copy_and_from_a_random_result_in_megengine():
-    codes = ("x.transpose(1, 0)", "x + 0", "mge.random.normal(size=(8, 4))")
-    outcome = timed(*codes, options="-b megengine --input x=8x4 --no-check")
-    assert noted(outcome, "view") == [True, False, False]
+@pytest.mark.parametrize("framework", ["torch", "megengine"])
+def test_a_view_is_told_from_a_copy(framework):
+    assert cells(framework, "view", "view") == [("ok", True)]
+    assert cells(framework, "copy", "view") == [("ok", False)]
 
 
-def test_a_view_in_torch_is_set_against_a_copy_in_jax():
-    outcome = timed("x.T", options="-b jax,torch --input x=8x4")
-    assert (statuses(outcome), noted(outcome, "view")) == (["ok"] * 2, [False, True])
+def test_a_random_result_is_no_view_in_megengine():
+    assert cells("megengine", "random", "view") == [("ok", False)]
+
+
+def test_a_transpose_is_no_view_in_jax():
+    assert cells("jax", "transposed", "view") == [("ok", False)]
 
 
 def test_what_cannot_be_compared_is_timed_unchecked():
@@ -170,38 +225,38 @@ def test_what_cannot_be_compared_is_timed_unchecked():
     assert (statuses(outcome), noted(outcome, UNCHECKED)) == (["ok"] * 5, [False] + [True] * 4)
 
 
-@pytest.mark.parametrize("codes", [("x + b", "x"), ("x", "x + b"), ("x + b", "x + c")])
+@pytest.mark.parametrize("codes", [("x + b", "x", "x + c"), ("x", "x + b", "x + c")])
 def test_a_code_that_leaves_out_a_tensor_of_the_set_up_is_wrong(codes):
     outcome = timed(*codes, options="-b numpy --input x=8 -s 'b = np.ones(8); c = 2 * b'")
-    assert statuses(outcome) == ["ok", "wrong"]
+    assert statuses(outcome) == ["ok", "wrong", "wrong"]
+
+
+OWN_DRAWS = (
+    "-b numpy:label=a,numpy:label=b -s 'a: w = np.random.randn(8)' -s 'b: w = np.random.rand(8)'"
+)
 
 
 def test_an_unused_tensor_that_differs_excuses_nothing():
-    setups = "-s 'numpy: w = np.random.randn(8)' -s 'torch: w = torch.randn(8)'"
-    outcome = timed("numpy: x", "torch: x + 1", options=f"--input x=8 {setups}")
+    outcome = timed("a: x", "b: x + 1", options=f"--input x=8 {OWN_DRAWS}")
     assert statuses(outcome) == ["ok", "wrong"]
 
 
-def test_a_set_up_that_draws_is_compared_only_within_a_framework():
-    setups = "-s 'numpy: w = np.random.randn(8)' -s 'torch: w = torch.randn(8)'"
-    outcome = timed("w * 2", "w * 3", options=f"-b numpy,torch {setups}")
-    assert statuses(outcome)[:3] == ["ok", "wrong", "ok"]
-    assert noted(outcome, UNCHECKED)[2]
+def test_results_are_compared_only_where_the_set_ups_drew_the_same():
+    outcome = timed("w * 2", "a: w * 3", options=OWN_DRAWS)
+    assert statuses(outcome) == ["ok", "wrong", "ok"]
+    assert noted(outcome, UNCHECKED) == [False, False, True]
 
 
-@pytest.mark.parametrize(
-    ("framework", "change"),
-    [
-        ("numpy", "x.sort()"),
-        ("torch", "x.copy_(x.sort()[0])"),
-        ("megengine", "x[...] = F.sort(x)[0]"),
-    ],
-)
-def test_an_input_that_the_code_changes_is_put_back_before_each_run(framework, change):
-    code = f"assert float(x[0]) > float(x.min()); {change}"
-    options = f"-b numpy:label=a,{framework}:label=b --input x=64"
-    outcome = timed("a: np.sort(x)", f"b: {code}", options=options)
-    assert (statuses(outcome)[-1], noted(outcome, "put back")[-1]) == ("ok", True)
+def test_code_that_returns_nothing_is_checked_by_the_input_that_it_changes():
+    codes = ["np.sort(x)", "assert x[0] > x.min(); x.sort()", "x.partition(3)"]
+    outcome = timed(*codes, options="-b numpy --input x=4K")
+    assert statuses(outcome) == ["ok", "ok", "wrong"]
+    assert noted(outcome, "put back")[:2] == [False, True]
+
+
+@pytest.mark.parametrize("framework", ["torch", "megengine"])
+def test_an_input_that_the_code_changes_is_put_back_before_each_run(framework):
+    assert cells(framework, "in place", "put back") == [("ok", True)]
 
 
 def test_a_name_that_the_code_rebinds_starts_afresh():
@@ -210,18 +265,12 @@ def test_a_name_that_the_code_rebinds_starts_afresh():
 
 
 def test_gradients_are_recorded_only_when_asked_for():
-    codes = ["assert not m(x).requires_grad", "torch.autograd.grad(m(x).sum(), m.weight)"]
-    outcome = timed(*codes, options="--input x=2x4 -s 'm = nn.Linear(4, 4)' --no-check")
-    assert statuses(outcome) == ["ok", "ok"]
+    assert cells("torch", "no gradients") == cells("torch", "gradients") == ["ok"]
 
 
 def test_jax_jits_the_code_with_the_arrays_as_arguments():
-    traced = "assert all(isinstance(a, jax.core.Tracer) for a in (x, w['a']))"
-    traced += "; (x * w['a']).block_until_ready()"
-    options = "-b jax,jax:compile=off --input x=8 -s 'w = dict(a=jnp.ones(8))' --no-check"
-    outcome = timed(traced, "x[x > 0]", options=options)
-    assert statuses(outcome) == ["ok", "unsupported", "failed", "ok"]
-    assert noted(outcome, "jax:compile=off")[1]
+    assert cells("jax", "traced") == ["ok", "failed"]
+    assert cells("jax", "masked", "jax:compile=off") == [("unsupported", True), ("ok", False)]
 
 
 def test_every_tensor_of_the_result_is_synced():
@@ -238,6 +287,20 @@ def test_every_tensor_of_the_result_is_synced():
     results = ["queued(x)", "queued(x), queued(x)", "{'a': queued(x), 'b': [queued(x), 1]}"]
     codes = [f"assert not made; {result}" for result in results]
     assert statuses(timed(*codes, options="-b lazy.py --input x=8 --no-check")) == ["ok"] * 3
+
+
+def test_a_block_of_runs_is_not_synced_just_once_on_a_lazy_framework():
+    Path("lazy.py").write_text(
+        "import time\n"
+        "from xbench.backends.numpy import NumpyBackend\n"
+        "class Lazy(NumpyBackend):\n"
+        "    def sync(self, result):\n"
+        "        if result.flags.writeable:\n"
+        "            time.sleep(0.001)\n"
+        "        result.flags.writeable = False\n"
+    )
+    [row] = timed("x + 1", options="-b lazy.py --input x=8 --sync block").rows
+    assert float(row["time_ms"]) >= 1  # a sleep is never shorter
 
 
 def test_a_fault_in_the_code_costs_one_cell():
@@ -321,7 +384,7 @@ def test_a_result_that_hangs_on_rounding_does_not_pass_for_checked():
 
 
 def test_rounding_is_measured_on_jax_which_has_its_inputs_compiled_in():
-    outcome = timed("xp.linalg.inv(x) @ x", options="-b jax,torch --input x=256x256")
+    outcome = timed("xp.linalg.inv(x) @ x", options="-b jax,numpy --input x=256x256")
     assert (statuses(outcome), noted(outcome, UNCHECKED)) == (["ok"] * 2, [False] * 2)
 
 
@@ -341,15 +404,14 @@ def test_only_the_indices_of_tied_values_may_differ():
     assert "first at [0]" in difference(outputs([1, 5, 2, 4]), outputs([5, 1, 2, 4]))
 
 
-@pytest.mark.parametrize("target", ["numpy", "jax", "torch:compile=on"])
-def test_an_iterator_is_drained_inside_the_timer(target):
+def test_an_iterator_is_drained_inside_the_timer():
     codes = [
-        "[x + 1, x + 2]",
+        "numpy: [x + 1, x + 2]",
         "(x + n for n in (1, 2))",
         "{0: x + 1, 1: map(lambda n: x + n, [2])}",
     ]
-    outcome = timed(*codes, options=f"-b {target} --input x=8")
-    assert (statuses(outcome), noted(outcome, UNCHECKED)) == (["ok"] * 3, [False] * 3)
+    outcome = timed(*codes, options="-b numpy,jax,torch:compile=on --input x=8")
+    assert (statuses(outcome), noted(outcome, UNCHECKED)) == (["ok"] * 7, [False] * 7)
 
 
 def test_a_generators_time_is_that_of_its_work():
@@ -374,10 +436,8 @@ def test_jax_keys_and_pytrees_are_waited_for_and_checked():
 
 
 def test_an_int64_input_leaves_a_jax_set_up_in_float32():
-    options = "-b torch,jax,jax:compile=off --input i=8:int64:0..3 -s 'w = xp.ones(4)'"
-    outcome = timed("w[i]", options=options)
-    assert (statuses(outcome), noted(outcome, "float64")) == (["ok"] * 3, [False] * 3)
-    assert noted(timed("jnp.ones(4)[i]", options="-b jax --input i=8:int64:0..3"), "float64")[0]
+    assert cells("jax", "from the set-up", "float64") == [("ok", False)] * 2
+    assert cells("jax", "from the code", "float64") == [("ok", True)]
 
 
 def test_literal_inputs_and_float_lets_keep_their_values():
@@ -388,8 +448,7 @@ def test_literal_inputs_and_float_lets_keep_their_values():
 
 
 def test_a_result_on_another_device_gets_no_time():
-    outcome = timed("x + 1", "x.to('meta') + 1", options="--input x=8 --no-check")
-    assert (statuses(outcome), noted(outcome, "meta")) == (["ok", "unsupported"], [False, True])
+    assert cells("torch", "elsewhere", "meta") == [("unsupported", True)]
 
 
 def test_a_set_up_makes_its_tensors_on_the_targets_device():
@@ -411,15 +470,14 @@ def test_a_set_up_makes_its_tensors_on_the_targets_device():
 
 
 def test_a_setting_that_the_code_changes_is_told():
-    outcome = timed("x + 1", "torch.set_num_threads(2); x + 1", options="--input x=8")
-    assert noted(outcome, "threads to 2") == [False, True]
+    assert cells("torch", "setting", "threads to 1") == [("ok", True)]
+    assert cells("torch", "copy", "threads to") == [("ok", False)]
 
 
 def test_numpy_has_the_headings_threads_on_any_backend():
-    code = "from xbench.backends import blas; assert blas.threads() == 2; 1"
-    assert statuses(timed(code, options="-b torch:threads=2")) == ["ok"]
+    assert cells("torch", "numpy threads") == ["ok"]
 
 
 def test_autocast_computes_in_its_dtype_and_passes_the_check():
-    outcome = timed("x @ x", options="-b torch,torch:autocast=bfloat16 --input x=32x32")
+    outcome = timed("x @ x", options="-b numpy,torch:autocast=bfloat16 --input x=32x32")
     assert (statuses(outcome), noted(outcome, "gives bfloat16")) == (["ok"] * 2, [False, True])

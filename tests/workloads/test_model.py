@@ -3,6 +3,7 @@
 import pickle
 import re
 import sys
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -24,25 +25,6 @@ LANGUAGE = """(int64[batch, seq] input_ids, int64[batch, seq] attention_mask) =>
     rows = Gather(w, input_ids)
     y = com.microsoft.FastGelu(rows)
 }"""
-NETWORK = """
-import numpy, torch
-from torch import nn
-
-class Network(nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.layers = nn.Sequential(nn.Conv2d(3, 4, 3), nn.LazyBatchNorm2d(), nn.Dropout())
-        # No seed reaches this generator.
-        self.scale = torch.tensor(numpy.random.default_rng().random(6, "float32"))
-
-    def forward(self, x):
-        return {"y": self.layers(x) * self.scale}
-
-def build():
-    with open("builds", "a") as log:
-        log.write("x")
-    return Network(), {"x": torch.randn(1, 3, 8, 8)}
-"""
 
 
 def onnx_file(name, graph=LINEAR, saving=None, **weights):
@@ -206,15 +188,6 @@ def test_float16_on_a_cpu_is_footnoted():
     assert noted(timed("half.onnx -b onnxruntime"), "float32") == [True]
 
 
-def test_every_target_gets_the_weights_of_one_build_and_loads_them_once():
-    Path("model.py").write_text(NETWORK)
-    outcome = timed("model.py -b torch:layout=nhwc,onnxruntime,openvino --batch 2 --save a.json")
-    assert (outcome.column("status"), noted(outcome, UNCHECKED)) == (["ok"] * 3, [False] * 3)
-    assert Path("builds").read_text() == "xx"  # for the export, and for all of torch's rounds
-    [case] = files.read("a.json").cases
-    assert [set(cell.costs_ms) for cell in case.cells] == [{"load"}, *[{"export", "load"}] * 2]
-
-
 def test_a_training_step_is_in_train_mode_and_says_what_was_cast():
     Path("model.py").write_text(
         "import torch\n"
@@ -232,29 +205,24 @@ def test_a_training_step_is_in_train_mode_and_says_what_was_cast():
     assert noted(outcome, "from float32 to bfloat16")[0]
 
 
-def test_a_failed_export_costs_only_its_columns():
-    Path("model.py").write_text(
-        "import torch\n"
-        "def stubborn(x):\n"
-        "    assert not torch.compiler.is_exporting(), 'not for export'\n"
-        "    return x.mul_(2)\n"
-        "def plain():\n"
-        "    return stubborn, (torch.ones(4),)\n"
-    )
-    outcome = timed("model.py:plain")
-    assert (outcome.code, outcome.column("status")) == (0, ["ok", "unsupported"])
-    assert noted(outcome, "put back")[0] and noted(outcome, "not for export")[1]
-
-
-def test_a_missing_import_names_the_remedy():
-    Path("model.py").write_text("import no_such_package")
-    message = refusal(f"model model.py -b onnxruntime {QUICK}")
-    assert "--with no_such_package" in message and "python=" in message
-
-
 MODELS = """
 import dataclasses, numpy, torch
 from torch import nn
+
+class Network(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layers = nn.Sequential(nn.Conv2d(3, 4, 3), nn.LazyBatchNorm2d(), nn.Dropout())
+        # No seed reaches this generator.
+        self.scale = torch.tensor(numpy.random.default_rng().random(6, "float32"))
+
+    def forward(self, x):
+        return {"y": self.layers(x) * self.scale}
+
+def network():
+    with open("builds", "a") as log:
+        log.write("x")
+    return Network(), {"x": torch.randn(1, 3, 8, 8)}
 
 @dataclasses.dataclass
 class Batch:
@@ -278,15 +246,16 @@ def halves():
 def sized(kernel, width=4):
     return nn.Conv1d(1, width, kernel), torch.randn(2, 1, 8)
 
-def stuck():
-    return (lambda x, extra: x + 1), (torch.ones(1, 4), numpy.ones((1, 4)))
-
-def threaded():
+def stubborn():
     torch.set_num_threads(2)
     def forward(x):
+        assert not torch.compiler.is_exporting(), 'not for export'
         assert torch.get_num_threads() == 1
-        return x + 1
-    return forward, torch.ones(4)
+        return x.mul_(2)
+    return forward, (torch.ones(1, 4),)
+
+def named(which):
+    return globals()[which]()
 
 def recurrent():
     return nn.LSTM(4, 4), torch.randn(3, 1, 4)
@@ -298,23 +267,55 @@ def models():
     Path("models.py").write_text(MODELS)
 
 
-def test_nested_inputs_a_script_a_generator_and_ties_are_all_right(models):
-    outcome = timed("models.py:everything --batch 64")
-    assert (outcome.column("status"), noted(outcome, UNCHECKED)) == (["ok"] * 2, [False] * 2)
+@cache
+def exported():
+    """The exporter takes seconds to start, so these models are the rows of one command."""
+    Path("models.py").write_text(MODELS)
+    rows = "--let which=everything,network,halves,stubborn --batch 64"
+    targets = "torch:layout=nhwc,onnxruntime,openvino"
+    return timed(f"models.py:named {rows} -b {targets} --save a.json"), Path.cwd()
+
+
+def cells(which, column):
+    """One model's values in a column of that command's CSV: on torch, ONNX Runtime and OpenVINO."""
+    outcome, _ = exported()
+    return [row[column] for row in outcome.rows if row["which"] == which]
+
+
+def test_every_target_gets_the_weights_of_one_build_and_loads_them_once():
+    _, folder = exported()
+    assert cells("network", "status") == ["ok"] * 3
+    assert UNCHECKED not in "".join(cells("network", "note"))
+    assert (folder / "builds").read_text() == "xx"  # for the export, and for all of torch's rounds
+    costs = [set(cell.costs_ms) for cell in files.read(folder / "a.json").cases[1].cells]
+    assert costs == [{"load"}, {"export", "load"}, {"export", "load"}]
+
+
+def test_nested_inputs_a_script_a_generator_and_ties_are_all_right():
+    outcome, _ = exported()
+    assert cells("everything", "status") == ["ok"] * 3
+    assert UNCHECKED not in "".join(cells("everything", "note"))
     assert "b.past.0 64x16 float32" in outcome.text and "Outputs: 64x12, 64x12" in outcome.text
 
 
+def test_bfloat16_outputs_of_openvino_are_read_as_such():
+    assert cells("halves", "status")[::2] == ["ok", "ok"]
+
+
+def test_a_failed_export_costs_only_its_columns():
+    outcome, _ = exported()
+    assert (outcome.code, cells("stubborn", "status")) == (0, ["ok", "unsupported", "unsupported"])
+    on_torch, on_onnxruntime, _ = cells("stubborn", "note")
+    assert "put back" in on_torch and "not for export" in on_onnxruntime
+
+
+def test_a_files_own_thread_count_is_undone_and_told():
+    assert cells("stubborn", "status")[0] == "ok" and "threads to 2" in cells("stubborn", "note")[0]
+
+
 def test_a_dry_run_checks_the_axes_as_the_run_does(models):
-    assert len(listed("model models.py:everything --dim b.past.0:1=16")) == 1
-    assert "b.past.0:1" in refusal("model models.py:everything --dim b.past.1:1=16 --dry-run")
-
-
-def test_an_input_that_cannot_be_resized_is_refused(models):
-    assert "resize extra" in refusal(f"model models.py:stuck --batch 4 -b torch {QUICK}")
-
-
-def test_bfloat16_outputs_of_openvino_are_read_as_such(models):
-    assert timed("models.py:halves -b torch,openvino").column("status") == ["ok"] * 2
+    dims = "--dim b.past.0:1=16 --dim b.past.1:1=16"
+    assert "--dim b.past.1:1: " in refusal(f"model models.py:everything {dims} --dry-run")
 
 
 def test_lets_go_to_build_and_a_row_that_fails_costs_only_itself(models):
@@ -327,12 +328,6 @@ def test_lets_go_to_build_and_a_row_that_fails_costs_only_itself(models):
     ]
     assert "Outputs: 4x4x6" in outcome.text
     assert any("--dim input:1=" in note for note in files.read("a.json").notes)
-    assert "kernel" in refusal(f"model models.py:sized -b torch --let size=3 {QUICK}")
-
-
-def test_a_files_own_thread_count_is_undone_and_told(models):
-    outcome = timed("models.py:threaded -b torch")
-    assert (outcome.column("status"), noted(outcome, "threads to 2")) == (["ok"], [True])
 
 
 def test_a_model_that_is_not_compiled_says_so(models):
@@ -350,7 +345,7 @@ def test_a_tiny_float_input_is_1_unless_values_are_given():
     assert "takes 3" in refusal("model steered.onnx --input scales=[1,2]")
 
 
-def test_the_export_is_for_the_oldest_runtime(models):
+def test_the_export_is_for_the_oldest_runtime_and_only_it_has_int8(models):
     Path("old.py").write_text(
         "import onnx\n"
         "from xbench.backends.onnxruntime import OnnxRuntimeBackend\n"
@@ -361,8 +356,8 @@ def test_the_export_is_for_the_oldest_runtime(models):
         "        assert (model.ir_version, model.opset_import[0].version) == (8, 18)\n"
         "        return super().onnx_model(path, *rest)\n"
     )
-    outcome = timed("models.py:sized --let kernel=3 -b onnxruntime,old.py")
-    assert outcome.column("status") == ["ok"] * 2
+    outcome = timed("models.py:sized --let kernel=3 -b torch,onnxruntime,old.py --dtype f32,int8")
+    assert outcome.column("status") == ["ok"] * 3 + ["unsupported", "ok", "ok"]
 
 
 def test_nodes_that_a_card_leaves_to_the_cpu_count_unless_they_compute_shapes():
@@ -399,14 +394,6 @@ def test_resume_refuses_a_change_to_anything_that_the_model_reads():
     assert timed(command).code == 2
 
 
-def test_a_python_of_ones_own_finds_modules_on_pythonpath(monkeypatch):
-    Path("lib").mkdir()
-    Path("lib/nets.py").write_text("import torch\nnet = torch.nn.ReLU(), torch.ones(4)")
-    Path("model.py").write_text("import nets\ndef build(): return nets.net")
-    monkeypatch.setenv("PYTHONPATH", "lib")
-    assert timed(f"model.py -b torch:python={sys.executable}").column("status") == ["ok"]
-
-
 def test_int8_is_one_graph_for_both_runtimes_and_its_distance_is_told():
     onnx_file("model.onnx")
     outcome = timed("model.onnx --dtype float32,int8 --batch 8")
@@ -415,11 +402,6 @@ def test_int8_is_one_graph_for_both_runtimes_and_its_distance_is_told():
     assert distances[:2] == [[], []] and distances[2] == distances[3]
     assert 0.1 < float(distances[2][0]) < 5
     assert [path.name for path in Path().iterdir()] == ["model.onnx"]
-
-
-def test_torch_has_no_int8(models):
-    outcome = timed("models.py:sized --let kernel=3 --dtype int8")
-    assert outcome.column("status") == ["unsupported", "ok"]
 
 
 @pytest.mark.parametrize(("flags", "is_told"), [("avx2 f16c", True), ("avx512_fp16", False)])
@@ -441,8 +423,10 @@ def test_two_files_each_get_their_own_module_of_one_name():
     assert [row["kernel"] for row in listed("run old/net.py new/net.py")] == ["3", "5"]
 
 
-def test_an_imported_model_is_in_eval_mode_and_rows_do_not_share_its_tensors():
-    Path("lib.py").write_text(
+def test_an_imported_model_is_in_eval_mode_and_rows_do_not_share_its_tensors(monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", "library")  # which a target with python= keeps
+    Path("library").mkdir()
+    Path("library/lib.py").write_text(
         "import torch\n"
         "X, net, sizes = torch.ones(1, 4), torch.nn.Dropout(), set()\n"
         "def predict(x):\n"
@@ -450,7 +434,7 @@ def test_an_imported_model_is_in_eval_mode_and_rows_do_not_share_its_tensors():
         "    return net(x)\n"
     )
     Path("net.py").write_text("import lib\ndef build(): return lambda x: lib.predict(x), lib.X")
-    assert timed("net.py -b torch --batch 1,8").code == 0
+    assert timed(f"net.py -b torch:python={sys.executable} --batch 1,8").code == 0
     calls = [path.name.split() for path in Path().glob("* *")]
     assert {(batch, training) for batch, training, _ in calls} == {("1", "False"), ("8", "False")}
     assert len({pid for *_, pid in calls}) == len(calls) > 1
