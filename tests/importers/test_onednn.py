@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 import torch
 from lists import SHAPES, brief, fields, left_out, run
-from support import listed, refusal, shell
+from support import listed, planned, refusal, shell
 
 from xbench.importers import text
 
@@ -39,6 +39,22 @@ def test_benchdnn_shapes():
 )
 def test_benchdnn_options_are_followed(options, expected):
     assert brief(options + CONV, "batch dtype bias") == expected
+
+
+@pytest.mark.parametrize(
+    ("options", "totals"),
+    [
+        ("--dir=FWD_B,FWD_I", ["dir fwd_b", "dir fwd_i"]),
+        ("--alg=max,avg_p", ["alg max", "alg avg_p"]),
+        ("--mb=0,2", ["mb 0", "mb 2"]),
+        ("--stag=abx,axb", ["stag abx"]),
+    ],
+)
+def test_each_values_total_has_the_layers_that_it_does_not_change(options, totals):
+    run(f'{options}\nmb4{CONV}n"conv"\nic4ih10kh2n"pool"\n')
+    layers = planned("run", "layers.csv").plan.layers
+    expected = [(name, total) for name in ("conv", "pool") for total in totals]
+    assert [(layer.name, layer.variant) for layer in layers] == expected
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 import re
 from itertools import product
 from math import inf, prod
+from typing import NamedTuple
 
 from xbench.errors import UsageError
 from xbench.importers.collector import LayerCollector, first_few
@@ -58,7 +59,31 @@ def read_benchdnn(text: str, name: str) -> Source:
         notices.append(f"Ignored, as they do not change the work: {first_few(reader.ignored)}.")
     if reader.guessed_pool:
         notices.append(GUESSED)
+    _add_problems(reader.layers, reader.problems)
     return reader.layers.source(notices)
+
+
+class Problem(NamedTuple):
+    """A descriptor, at one value of each option."""
+
+    work: LayerWork
+    layer: ListedLayer
+    variant: dict[str, str]  # the options that have several values
+    is_repeat: bool  # of the descriptor's work at earlier values
+
+
+def _add_problems(layers: LayerCollector, problems: list[Problem]) -> None:
+    """A value that changes no layer's work, such as a memory format, gets no total.
+
+    Any other value's total has every layer, including those that the value does not change.
+    """
+    with_total: set[tuple[str, str]] = set()
+    for problem in problems:
+        if not problem.is_repeat:
+            with_total.update(problem.variant.items())
+    for problem in problems:
+        if with_total.issuperset(problem.variant.items()):
+            layers.add(problem.work, problem.layer).variant = problem.variant
 
 
 class Reader:
@@ -69,7 +94,8 @@ class Reader:
         self.unfollowed: dict[str, None] = {}  # options that change the work in some other way
         self.ignored: list[str] = []
         self.guessed_pool = False
-        self.problems = 0
+        self.problems: list[Problem] = []
+        self._combinations = 0
 
     def option(self, word: str, line: int) -> None:
         name, has_value, text = word[2:].lower().partition("=")
@@ -106,8 +132,8 @@ class Reader:
             self.guessed_pool = True
         place = f"{self.layers.name}, line {line}"
         layer = ListedLayer(label["name"] or "", int(label["count"] or 1), place)
-        self.problems += prod(map(len, self.options.values()))
-        refuse_if_many(self.problems, self.layers.name)
+        self._combinations += prod(map(len, self.options.values()))
+        refuse_if_many(self._combinations, self.layers.name)
         swept = [name for name, values in self.options.items() if len(values) > 1]
         seen = []
         for values in product(*self.options.values()):
@@ -119,10 +145,9 @@ class Reader:
             except LeftOut as why:
                 self.layers.leave_out(DRIVERS[driver], why, layer.count, line)
                 continue
-            if work not in seen:  # a list of memory formats gives one case
-                seen.append(work)
-                sweep = self.layers.add(work, layer)
-                sweep.variant = {name: chosen[name] for name in swept}
+            variant = {name: chosen[name] for name in swept}
+            self.problems.append(Problem(work, layer, variant, is_repeat=work in seen))
+            seen.append(work)
 
 
 def _work(descriptor: Descriptor, driver: str, options: dict[str, str]) -> LayerWork:
