@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import pytest
 from hypothesis import strategies as st
 from support import listed, planned, xbench
 
@@ -13,6 +14,12 @@ g16ic16oc16ih8iw6oh8ow6kh3kw5dh1dw0n"mix*4"  # padding follows from the output
 PIECES = st.binary(max_size=4) | st.sampled_from(
     [piece.encode() for piece in [*'0,;"\n-x.[]=', "", "1e99", "9" * 30, "..", "same", "\ufeff"]]
 )
+
+
+@pytest.fixture(autouse=True)
+def no_plug_ins(monkeypatch):
+    """Searching the installed packages for backends takes most of a dry run's time."""
+    monkeypatch.setattr("xbench.backends.registered", dict)
 
 
 def run(data):
@@ -30,8 +37,9 @@ def suite(text):
 
 
 def brief(text, names, options=""):
+    """The named fields of each of a list's cases, without the empty ones."""
     rows = listed(f"{run(text)} {options}")
-    return [" ".join(filter(None, map(row.get, names.split()))) for row in rows]
+    return [" ".join(row[name] for name in names.split() if row.get(name)) for row in rows]
 
 
 def left_out(text):
@@ -41,7 +49,7 @@ def left_out(text):
     return listing.left_out
 
 
-def said(text):
+def notices(text):
     outcome = xbench(f"{run(text)} --dry-run --format csv")
     assert outcome.code == 0, outcome.err
     return " ".join(outcome.err.split())

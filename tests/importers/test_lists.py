@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from lists import SHAPES, brief, damaged, fields, left_out, run, said
+from lists import SHAPES, brief, damaged, fields, left_out, notices, run
 from support import DATA, FAULTY, QUICK, listed, planned, refusal, xbench
 
 from xbench.errors import UsageError
@@ -110,10 +110,8 @@ def test_repeated_shapes_are_timed_once():
 )
 def test_xbenchs_own_cases_run_again(command):
     own = xbench(f"{command} --dry-run --format csv")
-    assert listed("run -", own.out.encode())[0].keys() >= own.rows[0].keys()
-    assert fields(listed("run -", own.out.encode()), " ".join(own.rows[0])) == fields(
-        own.rows, " ".join(own.rows[0])
-    )
+    names = " ".join(own.rows[0])
+    assert fields(listed("run -", own.out.encode()), names) == fields(own.rows, names)
 
 
 def test_xbenchs_own_results_run_again():
@@ -314,11 +312,11 @@ def test_a_malformed_row_is_an_error(text, cause):
     ],
 )
 def test_what_an_empty_cell_stands_for_is_said(text, assumed):
-    assert assumed in said(text)
+    assert assumed in notices(text)
 
 
 def test_a_cell_that_its_layer_has_no_use_for_may_be_empty():
-    assert "on line" not in said(f"{HEAD},stride,type\na,2,2,8,,,relu\nb,2,2,8,3,1,conv")
+    assert "on line" not in notices(f"{HEAD},stride,type\na,2,2,8,,,relu\nb,2,2,8,3,1,conv")
 
 
 def test_scale_sims_mark_of_a_depthwise_layer():

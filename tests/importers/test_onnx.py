@@ -1,5 +1,6 @@
 """ONNX models as layer lists."""
 
+import os
 from contextlib import suppress
 from pathlib import Path
 
@@ -235,13 +236,13 @@ def test_attention_is_read_unless_it_has_a_mask():
     assert "1 Attention (with a mask" in outcome.text
 
 
-@pytest.mark.parametrize(("size", "cause"), [(3e9, "over 2 GB"), (1.5e9, "memory")])
-def test_a_huge_file_is_refused_under_a_memory_cap(size, cause):
-    with open("model.onnx", "wb") as file:
-        file.write(exported())
-        file.truncate(int(size))
-    outcome = shell("ulimit -v 1000000; xbench run model.onnx", OPENBLAS_NUM_THREADS="1")
-    assert (outcome.code, cause in outcome.text) == (2, True), outcome
+def test_a_huge_file_is_refused():
+    command = run(exported())
+    os.truncate("model.onnx", 3_000_000_000)
+    assert "over 2 GB" in refusal(command)
+    os.truncate("model.onnx", 1_500_000_000)
+    outcome = shell(f"ulimit -v 1000000; xbench {command}", OPENBLAS_NUM_THREADS="1")
+    assert (outcome.code, "memory" in outcome.text) == (2, True), outcome
 
 
 def test_weights_in_other_files_are_not_read():

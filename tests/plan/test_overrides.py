@@ -99,10 +99,10 @@ def test_dtype_reaches_both_operands_and_no_index():
 
 
 def test_what_an_override_does_to_a_total_is_said():
-    said = xbench("run resnet-50 --resolution 64 --dry-run").text
-    assert "it does not scale the network" in said
-    said = xbench(f"{run(MODEL)} --op mul --dry-run").text
-    assert "covers 1 of the 6 layers" in said
+    text = xbench("run resnet-50 --resolution 64 --dry-run").text
+    assert "it does not scale the network" in text
+    text = xbench(f"{run(MODEL)} --op mul --dry-run").text
+    assert "covers 1 of the 6 layers" in text
 
 
 @pytest.mark.parametrize(

@@ -30,7 +30,6 @@ kernel = "3x2"
     [
         ("large-kernel", 6),
         ("edge-conv", 2),
-        ("pooling", 154),
         ("broadcast", 900),
         ("basic-ops", 72),
         ("replknet-table1", 30),

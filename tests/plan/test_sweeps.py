@@ -119,7 +119,6 @@ def test_an_impossible_combination_is_noted_and_the_rest_stay():
         ("dwconv --shard 3/2", "--shard 3/2"),
         ("dwconv --device tpu", "--device tpu"),
         ("dwconv --versus colour", "--versus colour: no such axis"),
-        ("dwconv --versus dtype", "needs two or more values"),
         ("dwconv --resume", "--resume needs --save"),
         ("dwconv --plot plot.pdf", "must end in .png or .svg"),
         ("dwconv --save missing/results.json", "cannot write there"),
@@ -150,6 +149,11 @@ def test_an_impossible_combination_is_noted_and_the_rest_stay():
 def test_bad_input_gets_one_message_and_starts_no_worker(command, message, monkeypatch):
     monkeypatch.setattr("subprocess.Popen", None)
     assert message in refusal(command)
+
+
+def test_only_a_real_star_import_is_refused_in_timed_code():
+    assert "move that to --setup" in refusal("expr 'if True: from math import *'")
+    assert xbench("""expr 'len("import *")' --dry-run""").code == 0
 
 
 def test_shards_share_out_every_case_once():

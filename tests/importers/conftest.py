@@ -1,0 +1,1 @@
+from lists import no_plug_ins  # noqa: F401
