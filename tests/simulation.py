@@ -135,7 +135,7 @@ class Machine:
 
     def command(self, line):
         with (
-            patch("xbench.commands.job.Host", lambda: self),
+            patch("xbench.commands.execution.Host", lambda: self),
             patch("xbench.commands.workers.Host", lambda: self),
             patch("xbench.harness.timer.perf_counter_ns", self.read_clock),
             patch("xbench.worker.sampler.process_time_ns", lambda: self.ns),

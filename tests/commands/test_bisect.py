@@ -12,7 +12,7 @@ from support import QUICK, refusal, xbench
 
 import xbench as library
 from xbench.commands import bisection
-from xbench.commands.job import Job
+from xbench.commands.execution import Execution
 from xbench.envs import build, releases
 from xbench.envs.store import Environment, environments
 from xbench.errors import XbenchError
@@ -60,7 +60,7 @@ class World:
         factors = (self.factors.get(key, 1) for v in so_far for key in (v, (v, size)))
         return self.statuses.get(version) or size * prod(factors)
 
-    def run(self, job, user):
+    def run(self, job):
         made = documents.document({}, [t.label for t in job.targets], command=job.request.command)
         for number, (case,) in job.groups().items():
             result = bare_result(number, case)
@@ -99,7 +99,7 @@ def world(tmp_path, monkeypatch):
     monkeypatch.setattr(releases, "on_index", lambda *_: VERSIONS[1:-1])
     monkeypatch.setattr(bisection, "build", made.build)
     monkeypatch.setattr(bisection, "common_python", lambda *_: None)
-    monkeypatch.setattr(Job, "run", lambda job, user: made.run(job, user))
+    monkeypatch.setattr(Execution, "run", lambda execution: made.run(execution.job))
     made.factors["1.10.0"] = 2
     return made
 
@@ -213,7 +213,7 @@ def test_a_sweep_follows_the_case_that_changed_most(world):
 def test_a_network_follows_the_layer_that_changed_its_total_most(world):
     world.factors, run = {("1.6.0", 1): 5, ("1.11.0", 2): 1.5}, world.run
     layers = [Layer("once", 1, 0), Layer("often", 10, 1)]
-    world.run = lambda job, user: replace(run(job, user), layers=layers)
+    world.run = lambda job: replace(run(job), layers=layers)
     outcome = xbench(f"create --op ones --size 1,2 {ENDS} --bisect --format csv")
     assert outcome.column("target")[:2] == ["numpy==1.10.0", "numpy==1.11.0"]
 
@@ -320,8 +320,8 @@ def test_what_cannot_be_bisected_is_refused(world, options, said):
 def test_a_job_times_every_case_on_two_releases_and_one_on_three(monkeypatch):
     monkeypatch.setattr(build, "has_here", lambda name, version: True)
     monkeypatch.setattr(releases, "on_index", lambda *_: ["2"])
-    runs, run = [], Job.run
-    monkeypatch.setattr(Job, "run", lambda job, user: runs.append(run(job, user)) or runs[-1])
+    runs, run = [], Execution.run
+    monkeypatch.setattr(Execution, "run", lambda self: runs.append(run(self)) or runs[-1])
     old, new = Framework(0.01), Framework(0.02)
     outcome = Machine([old, new, new, old, new, old, new]).command(
         "elementwise --op add --size 100,200 -b numpy==1,numpy==3 --device cpu --max-time 0.2 "
@@ -336,19 +336,19 @@ def test_an_expression_keeps_its_code_on_every_release(monkeypatch):
     """Real workers. Every release is the installed NumPy, so only the times are made up."""
     monkeypatch.setattr(build, "has_here", lambda name, version: True)
     monkeypatch.setattr(releases, "on_index", lambda *_: ["2"])
-    run = Job.run
+    run = Execution.run
 
-    def with_known_times(job, user):
-        made = run(job, user)
+    def with_known_times(execution):
+        made = run(execution)
         [result] = made.cases
         assert {cell.status for cell in result.cells} == {"ok"}
         result.cells = []
-        for target in job.targets:
+        for target in execution.job.targets:
             time, baseline = 1 + (target.version == "3"), next(iter(result.cells), None)
             result.cells.append(documents.cell(target.label, time, baseline, 0.005))
         return made
 
-    monkeypatch.setattr(Job, "run", with_known_times)
+    monkeypatch.setattr(Execution, "run", with_known_times)
     command = f"expr 'x + 1' --input x=8 -b numpy==1,numpy==3 {QUICK} --bisect --format csv"
     rows = xbench(command).rows
     assert [(r["target"], r["code"]) for r in rows] == [

@@ -122,7 +122,7 @@ def test_ctrl_c_during_explain_keeps_the_sampled_cases(monkeypatch):
         raise KeyboardInterrupt
 
     monkeypatch.setattr("xbench.measure.scheduler.explained", interrupt)
-    monkeypatch.setattr("xbench.commands.job.measure_limits", lambda targets: None)
+    monkeypatch.setattr("xbench.commands.execution.measure_limits", lambda targets: None)
     outcome = Machine([Framework()]).run("--size 10,20 --explain --max-time 0.1 --format csv")
     assert (outcome.code, outcome.column("status")) == (130, ["ok", "ok"])
 

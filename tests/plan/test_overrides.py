@@ -11,7 +11,7 @@ from lists import brief, fields, run, suite
 from support import FAULTY, QUICK, ROOT, listed, planned, refusal, xbench
 
 import xbench as library
-from xbench.commands.job import Job
+from xbench.commands.execution import Execution
 from xbench.ops import operator
 
 WINDOWS = "type,channels,out_channels,groups,resolution,kernel,stride,padding\n"
@@ -177,15 +177,15 @@ def test_the_example_designs_are_read():
 
 
 def test_from_python_a_tuple_is_a_list_and_a_notice_says_so(caplog, monkeypatch):
-    def untimed(job, *_):
+    def untimed(execution):
         return SimpleNamespace(
-            shapes=[x.params["shape"] for x in job.rows()],
+            shapes=[x.params["shape"] for x in execution.job.rows()],
             notes=[],
             conclusion=[],
             is_profiled=False,
         )
 
-    monkeypatch.setattr(Job, "run", untimed)
+    monkeypatch.setattr(Execution, "run", untimed)
     monkeypatch.setattr("xbench.api.main_records", lambda document: document.shapes)
     with caplog.at_level(logging.WARNING, "xbench"):
         assert library.run("softmax", shape="8x512") == [(8, 512)]

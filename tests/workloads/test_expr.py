@@ -111,7 +111,7 @@ def cells(framework, name, words=""):
     ],
 )
 def test_bad_input_is_refused_before_a_framework_loads(arguments, cause, monkeypatch):
-    monkeypatch.setattr("xbench.commands.job.Job.run", None)
+    monkeypatch.setattr("xbench.commands.execution.Execution.run", None)
     assert cause in refusal(f"expr {arguments}")
 
 

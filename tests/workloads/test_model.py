@@ -74,7 +74,7 @@ def noted(outcome, words):
     ],
 )
 def test_bad_input_is_refused_before_any_code_runs(arguments, cause, monkeypatch):
-    monkeypatch.setattr("xbench.commands.job.Job.run", None)
+    monkeypatch.setattr("xbench.commands.execution.Execution.run", None)
     onnx_file("language.onnx", LANGUAGE)
     onnx_file("cached.onnx", LANGUAGE.replace("seq] attention", "past] attention"))
     onnx_file("fixed.onnx", LINEAR.replace("batch", "1"))

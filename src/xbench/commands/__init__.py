@@ -1,5 +1,5 @@
 """What the command line and the Python API both run.
 
-run.py takes a request through planning.py to a job.py, which prepares and measures it.
-bisection.py and checkup.py are series of jobs.
+run.py has planning.py turn a request into a Job, and execution.py prepare and measure that.
+bisection.py and checkup.py are series of executions.
 """

@@ -10,6 +10,7 @@ from packaging.version import Version
 
 from xbench.analysis import stats
 from xbench.analysis.grid import GridRow
+from xbench.commands.execution import Execution
 from xbench.commands.job import Job
 from xbench.commands.workers import User
 from xbench.envs import releases
@@ -47,12 +48,15 @@ class Change(NamedTuple):
 
 
 class Bisection:
-    """It is run as a Job is. Making one checks the input, and installs nothing."""
+    """It is run as an Execution is. Making one checks the input, and installs nothing."""
 
-    def __init__(self, job: Job) -> None:
-        self._job, self._column = job, job.columns[0]
-        self._backend, self._may_install = self._column.target.backend, not job.options.no_install
-        self._releases = _ends(job)  # those still in question, oldest first
+    def __init__(self, job: Job, user: User) -> None:
+        self._job = job
+        self._user = user
+        self._column = job.columns[0]  # the pattern for each release's column
+        self._backend = self._column.target.backend
+        self._may_install = not job.options.no_install
+        self._releases = _ends(job)  # the versions still in question, oldest first
         self._skipped: list[str] = []
         self._elsewhere: list[Change] = []  # clear changes in the halves that were not followed
         self._built: list[Environment] = []  # only these are ever removed
@@ -62,11 +66,11 @@ class Bisection:
     def _range(self) -> tuple[str, str]:
         return self._releases[0], self._releases[-1]
 
-    def announce(self, user: User) -> int:
+    def announce(self) -> int:
         """Lists the range's releases, and returns how many environments they may need."""
         (old, new), backend = self._range, self._backend
         lister = releases.on_index if self._may_install else releases.installed
-        with user.waiting(f"Listing the releases of {backend}"):
+        with self._user.waiting(f"Listing the releases of {backend}"):
             between = lister(backend, old, new)
         self._releases = [old, *between, new]
         steps = ceil(log2(len(between) + 1))
@@ -75,34 +79,34 @@ class Bisection:
         found = words.counted(len(between), "release" if self._may_install else "installed release")
         if between:
             found += f" ({', '.join(between)}), so up to {words.counted(steps, 'step')}"
-        user.notice(f"Between {backend} {old} and {new}: {found}.")
+        self._user.notice(f"Between {backend} {old} and {new}: {found}.")
         if builds:
-            user.notice(
+            self._user.notice(
                 f"This may build {words.counted(builds, 'environment')} of {RECIPES[backend].size} "
                 f"each in {cache_folder() / 'envs'}, and one more for each release that is "
                 "skipped. It holds at most 3 at a time, and keeps only those of the answer."
             )
         return builds
 
-    def run(self, user: User, save: str | None = None, resume: bool = False) -> Document:
+    def run(self) -> Document:
         whole = self._range
-        if self.announce(user) and not user.confirm("Go on?"):
+        if self.announce() and not self._user.confirm("Go on?"):
             raise XbenchError("nothing was built. --no-install searches only installed releases")
         try:
-            self.document = self._bisect(user)
+            self.document = self._bisect()
         except (KeyboardInterrupt, XbenchError):
             if self._range != whole:
                 narrowed = ",".join(self._at(v).label.replace(",", "\\,") for v in self._range)
-                user.notice(f"To go on from the range that was reached, bisect -b {narrowed}")
+                self._user.notice(f"To go on from the range that was reached, bisect -b {narrowed}")
             raise
         finally:
             self._remove_unneeded()
-        if save:
+        if save := self._job.request.outputs.save:
             destinations.write_whole(save, files.encode(self.document))
         return self.document
 
-    def _bisect(self, user: User) -> Document:
-        document = self._time(self._range, user)
+    def _bisect(self) -> Document:
+        document = self._time(self._range)
         # Both default to what is available, which must not change between the steps.
         pinned = {name: document.targets[0].settings[name] for name in ("device", "threads")}
         target = replace(self._column.target, settings=self._column.target.settings | pinned)
@@ -117,24 +121,24 @@ class Bisection:
             document.conclusion = [answer]
             return document
         steps = [f"Bisecting {case}. {overall}."]
-        user.notice(steps[0])
+        self._user.notice(steps[0])
         while len(self._releases) > 2:
-            steps.append(self._step(len(steps), overall, followed.group, user))
-            user.notice(steps[-1])
+            steps.append(self._step(len(steps), overall, followed.group))
+            self._user.notice(steps[-1])
             self._remove_unneeded()
         if len(steps) > 1:  # a run of its own, which the choice of halves cannot have inflated
-            document = self._time(self._range, user)
+            document = self._time(self._range)
         last = self._change(document, followed.group)
         document.notes += map(self._job.privacy.text, steps)
         document.conclusion = list(self._answer(document, overall, last))
         return document
 
-    def _step(self, number: int, overall: Change, group: int, user: User) -> str:
+    def _step(self, number: int, overall: Change, group: int) -> str:
         """Keeps the half in which the time moved further in the direction that it moved overall."""
         at = len(self._releases) // 2
         (old, new), middle = self._range, self._releases[at]
         try:  # as the baseline, the middle is paired with both ends
-            document = self._time((middle, old, new), user, group)
+            document = self._time((middle, old, new), group)
         except XbenchError as error:
             return self._skip(middle, str(error).strip().splitlines()[-1])
         [(own, before, after)] = (result.cells for result in document.cases)
@@ -188,19 +192,20 @@ class Bisection:
             "--bisect needs a time from both ends; the footnotes say why one has none"
         )
 
-    def _time(self, versions: Sequence[str], user: User, group: int | None = None) -> Document:
+    def _time(self, versions: Sequence[str], group: int | None = None) -> Document:
         """Every case or one, as if the user had named these releases."""
         minor = common_python([(self._backend, x) for x in versions], self._may_install)
         for environment in filter(None, (self._lacking(version, minor) for version in versions)):
             if not environment.marker.exists():  # a damaged one is rebuilt, and stays the user's
                 self._built.append(environment)
-            build(environment, user)
+            build(environment, self._user)
         job, options = self._job, self._job.options
         if group is not None or len(job.plan.groups) == 1:
             options = replace(options, max_time=options.max_time or ONE_CASE_SECONDS)
         options = replace(options, explain=options.explain and group is None)
         columns = [self._at(version) for version in versions]
-        return replace(job, options=options, columns=columns, only=group).run(user)
+        job = replace(job, options=options, columns=columns, only_group=group)
+        return Execution(job, self._user).run()
 
     def _lacking(self, version: str, minor: str | None = None) -> Environment | None:
         """The environment to build for a release. With --no-install, the run says what it lacks."""

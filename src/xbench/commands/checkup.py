@@ -8,6 +8,7 @@ from typing import Literal
 import psutil
 
 from xbench import __version__
+from xbench.commands.execution import Execution
 from xbench.commands.planning import job_of
 from xbench.commands.workers import User, catalogue, untimed_pool
 from xbench.envs.build import needed
@@ -77,14 +78,15 @@ def on_backend(spec: str, device: str | None, user: User) -> Iterator[Finding]:
 def _on_device(spec: str, live: LiveTarget, user: User) -> Iterator[Finding]:
     device = live.device
     given = {"backend": [spec], "device": [device], "no_install": ["on"]}
-    outputs = job_of(parse_request("run", [SUITE], given | {"max_time": ["1ms"]}), user).run(user)
+    suite_job = job_of(parse_request("run", [SUITE], given | {"max_time": ["1ms"]}), user)
+    suite = Execution(suite_job, user).run()
     sizes = {"size": [CPU_SIZES if device == "cpu" else CARD_SIZES], "max_time": ["1"]}
     job = job_of(parse_request("matmul", [], given | sizes), user)
-    products = job.run(user)
-    for result, cell in (*outputs.cells(), *products.cells()):
+    products = Execution(job, user).run()
+    for result, cell in (*suite.cells(), *products.cells()):
         if cell.status not in ("ok", "unsupported"):
             yield "broken", f"{result.operator} is {cell.status}: {cell.notes[0]}"
-    count = Counter(cell.status for _, cell in outputs.cells())
+    count = Counter(cell.status for _, cell in suite.cells())
     right = f"outputs are right in {count['ok']} of {count.total()} cases"
     yield "ok" if count["ok"] else "note", f"{right}; {count['unsupported']} unsupported"
     times = [cell.time_ms.value for _, cell in products.cells() if cell.time_ms]

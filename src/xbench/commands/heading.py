@@ -1,54 +1,44 @@
 """A job's document before any case is timed: what will run, where, and with what caveats."""
 
 import hashlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from datetime import datetime, timezone
 from functools import cache
 from pathlib import Path
 
 from xbench import __version__
+from xbench.commands.job import Job
 from xbench.ops.case import Case
 from xbench.ops.dtypes import HALVES
 from xbench.plan.columns import Column
-from xbench.plan.options import Options
-from xbench.plan.plan import Group, Plan
-from xbench.plan.request import Request
-from xbench.prepare.models import Prepared, notes_on
+from xbench.plan.plan import Plan
+from xbench.prepare.models import Preparations, notes_on
 from xbench.protocol.work import Row
 from xbench.results.document import Document, Layer, Machine, Method, RecordedTarget
 from xbench.results.privacy import shown_value
 from xbench.runtime import instructions
-from xbench.runtime.live import LiveColumn, LiveTarget
+from xbench.runtime.live import LiveTarget
 from xbench.runtime.pool import WorkerPool
 
 BLOCK = 1 << 20
 
 
-def new_document(
-    request: Request,
-    options: Options,
-    plan: Plan,
-    groups: Mapping[int, Group],
-    pool: WorkerPool,
-    columns: list[LiveColumn],
-    models: Mapping[str, Prepared],
-    hardware: Machine,
-) -> Document:
-    """`groups` are those of the plan that this run will time."""
-    rows = [row for group in groups.values() for row in group]
-    digest = cache(_digest)
+def new_document(job: Job, pool: WorkerPool, models: Preparations, hardware: Machine) -> Document:
+    options, plan = job.options, job.plan
+    digest = cache(_digest)  # columns share a model's files, which can be large
     targets = []
-    for column, live in columns:
+    for column in job.columns:
+        live = pool.by_label[column.target.label]
         read = [live.target.backend, *live.loaded.files] if live.target.is_file else []
         if column.model:
             read += models[column.model].files
         target = _recorded(column, live, pool.placement.lost_threads)
         target.file_digest = " ".join(map(digest, dict.fromkeys(read))) or None
         targets.append(target)
-    notes = [*pool.notes, *notes_on(models), *_on_halves(rows, pool.targets)]
+    notes = [*pool.notes, *notes_on(models), *_on_halves(job.rows(), pool.targets)]
     return Document(
         xbench=__version__,
-        command=list(request.command),
+        command=list(job.request.command),
         started=datetime.now(timezone.utc).isoformat(timespec="seconds"),
         machine=hardware,
         method=Method(
@@ -63,7 +53,7 @@ def new_document(
         ),
         plan=plan.digest(),
         shard=options.shard,
-        planned=len(groups),
+        planned=len(job.groups()),
         targets=targets,
         left_out=pool.left_out,
         layers=layers_of(plan),
@@ -77,7 +67,7 @@ def layers_of(plan: Plan) -> list[Layer]:
     return [Layer(x.name, x.count, x.group, x.variant, x.listing, x.swept) for x in plan.layers]
 
 
-def _recorded(column: Column, live: LiveTarget, held_cores: int) -> RecordedTarget:
+def _recorded(column: Column, live: LiveTarget, lost_threads: int) -> RecordedTarget:
     target, loaded = live.target, live.loaded
     return RecordedTarget(
         label=column.label,
@@ -93,7 +83,7 @@ def _recorded(column: Column, live: LiveTarget, held_cores: int) -> RecordedTarg
         env={name: shown_value(name, value) for name, value in target.env.items()},
         gpu="CUDA" if live.gpu == "" else live.gpu,  # the backend cannot name it
         limits=live.limits,
-        held_cores=0 if "threads" in target.settings else held_cores,
+        held_cores=0 if "threads" in target.settings else lost_threads,
     )
 
 

@@ -4,12 +4,14 @@ from collections.abc import Callable
 from contextlib import nullcontext
 
 from xbench.commands.bisection import Bisection
+from xbench.commands.execution import Execution
 from xbench.commands.job import Job
 from xbench.commands.planning import job_of
 from xbench.commands.workers import User, untimed_builder
 from xbench.errors import XbenchError
 from xbench.importers.models import check_dims
 from xbench.plan.request import Request
+from xbench.protocol.work import ModelRow
 from xbench.results import destinations
 from xbench.results.document import Document
 
@@ -25,7 +27,7 @@ def run(
     """
     job = job_of(request, user)
     outputs = request.outputs
-    runner = Bisection(job) if request.bisect else job
+    runner = Bisection(job, user) if request.bisect else Execution(job, user, outputs.save)
     on_plan(job)
     for notice in job.notices:
         user.notice(notice)
@@ -34,7 +36,7 @@ def run(
         destinations.reserved(outputs.save, "--save", may_exist) if outputs.save else nullcontext()
     ):
         try:
-            return runner.run(user, outputs.save, outputs.resume)
+            return runner.run()
         except (KeyboardInterrupt, XbenchError) as error:
             if runner.document and runner.document.cases:
                 on_unfinished(runner.document)
@@ -47,8 +49,8 @@ def dry_run(request: Request, user: User) -> Job:
     """The job, after every check that needs no timing."""
     job = job_of(request, user)
     if request.bisect:
-        Bisection(job).announce(user)
-    rows = job.model_rows()
+        Bisection(job, user).announce()
+    rows = [row for row in job.rows() if isinstance(row, ModelRow)]
     models = job.models
     if rows and rows[0].dims and models.torch:
         with untimed_builder(job.targets, models.requirements, job.options, user) as builder:

@@ -9,7 +9,6 @@ from xbench.protocol.messages import Build, Built, RecordCalls, Reply, WorkerReq
 from xbench.protocol.work import ModelRow, PythonModel, TorchModel
 from xbench.runtime import machine
 from xbench.runtime.connection import Fault
-from xbench.runtime.live import LiveTarget
 from xbench.runtime.pool import WorkerPool
 from xbench.runtime.processes import Process
 
@@ -21,8 +20,7 @@ class Helper:
 
     def __init__(self, pool: WorkerPool, target: Target, timeout: float) -> None:
         self._pool, self._target, self._timeout = pool, target, timeout
-        running = (live for live in pool.targets if live.target.label == target.label)
-        self._live: LiveTarget | None = next(running, None)
+        self._live = pool.by_label.get(target.label)
         self._process: Process | None = None
 
     def ask(self, request: WorkerRequest[Reply], doing: str) -> Reply:

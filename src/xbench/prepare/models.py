@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 from itertools import product
@@ -13,8 +13,9 @@ from typing import TYPE_CHECKING
 
 from xbench.importers import hub
 from xbench.importers.models import check_dims
-from xbench.ops.case import by
+from xbench.ops.case import Case, by
 from xbench.ops.dtypes import ITEM_BYTES
+from xbench.plan.columns import Column
 from xbench.plan.options import Options
 from xbench.prepare.helper import (
     Helper,
@@ -27,16 +28,20 @@ from xbench.prepare.helper import (
 from xbench.protocol.inputs import Input
 from xbench.protocol.messages import Export, OutputShapes, Quantise
 from xbench.protocol.work import (
+    ExpressionRow,
+    ExpressionWork,
     Graph,
     ModelRow,
     ModelWork,
     PreparedModel,
     PythonModel,
+    Row,
     TorchModel,
+    Work,
 )
 from xbench.runtime import instructions
 from xbench.runtime.connection import Fault
-from xbench.runtime.live import LiveColumn, LiveTarget
+from xbench.runtime.live import LiveTarget
 from xbench.runtime.pool import WorkerPool
 
 if TYPE_CHECKING:  # onnx is slow to import
@@ -68,7 +73,7 @@ class PlannedModels:
 
 
 @dataclass
-class Prepared:
+class Preparation:
     """One model, at every row."""
 
     files: list[str]  # that it is read from, its own first
@@ -77,36 +82,52 @@ class Prepared:
     signature: str = ""  # its first row's inputs and outputs, in words
 
 
+Preparations = dict[str, Preparation]  # by each model's name
+
+
 def prepare(
     planned: PlannedModels,
-    rows: list[ModelRow],
-    columns: list[LiveColumn],
+    all_rows: list[Row],
+    columns: list[Column],
     pool: WorkerPool,
     options: Options,
-) -> dict[str, Prepared]:
-    """Each model, by its name."""
+) -> Preparations:
+    """Operators and expressions need no preparing, so for them this starts nothing."""
 
     def runners(name: str) -> list[LiveTarget]:
-        return [live for column, live in columns if column.model == name]
+        return [pool.by_label[column.target.label] for column in columns if column.model == name]
 
-    prepared = {}
+    models: Preparations = {}
+    rows = [row for row in all_rows if isinstance(row, ModelRow)]
     targets = [live.target for live in pool.targets]
     exports = any(live.loaded.model_format == "onnx" for live in pool.targets)
     builder = Helper(pool, building_target(targets, planned.requirements, exports), options.timeout)
     with closing(builder):
         for model in planned.torch:
             builds = _TorchBuilds(model, builder, runners(model.name), pool.folder, planned)
-            prepared[model.name] = builds.at(rows)
+            models[model.name] = builds.for_rows(rows)
     for feeds in planned.onnx:
-        prepared[feeds.file.name] = _opened(feeds, rows, runners(feeds.file.name), options)
+        models[feeds.file.name] = _opened(feeds, rows, runners(feeds.file.name), options)
     with closing(Helper(pool, quantising_target(targets), options.timeout)) as quantiser:
-        for each, row in product(prepared.values(), rows):
+        for preparation, row in product(models.values(), rows):
             if row.dtype == "int8":
-                each.rows[row] = _quantised(each.rows[row], quantiser, pool.folder, options.seed)
-    return prepared
+                in_float = preparation.rows[row]
+                preparation.rows[row] = _quantised(in_float, quantiser, pool.folder, options.seed)
+    return models
 
 
-def notes_on(models: Mapping[str, Prepared]) -> Iterator[str]:
+def work_of(row: Row, column: Column, models: Preparations) -> Work:
+    """What the worker of a cell is given."""
+    if isinstance(row, Case):
+        return row
+    if isinstance(row, ExpressionRow):
+        assert column.code
+        return ExpressionWork(row, column.code)
+    assert column.model
+    return ModelWork(row, models[column.model].rows[row])
+
+
+def notes_on(models: Preparations) -> Iterator[str]:
     signatures_differ = len({model.signature for model in models.values()}) > 1
     for name, model in models.items():
         if model.signature:
@@ -117,10 +138,10 @@ def notes_on(models: Mapping[str, Prepared]) -> Iterator[str]:
 
 def _opened(
     feeds: OnnxFeeds, rows: list[ModelRow], runners: list[LiveTarget], options: Options
-) -> Prepared:
+) -> Preparation:
     """An ONNX file needs no building. The first runner calls it once, to learn its outputs."""
     file = feeds.file
-    prepared = Prepared(file.files, warnings=file.notices)
+    prepared = Preparation(file.files, warnings=file.notices)
     for row in rows:
         inputs = feeds.inputs[row]
         size = file.bytes + 2 * sum(prod(x.shape) * ITEM_BYTES.get(x.dtype, 8) for x in inputs)
@@ -155,11 +176,11 @@ class _TorchBuilds:
             1, len(self._runtimes)
         )
         self._weights_files: dict[str, str] = {}  # one for each choice of --let values
-        self._prepared = Prepared(
+        self._prepared = Preparation(
             [model.path] if isinstance(model, PythonModel) else hub.files_of(model)
         )
 
-    def at(self, rows: list[ModelRow]) -> Prepared:
+    def for_rows(self, rows: list[ModelRow]) -> Preparation:
         """A row that cannot be built costs only its own cells, unless none can be."""
         builds: dict[str, PreparedModel] = {}  # by the size and dtype that each was built at
         faults = []

@@ -2,10 +2,9 @@
 
 from contextlib import closing
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 from xbench.envs.store import Environment
-from xbench.plan.columns import Column
 from xbench.plan.targets import Target
 from xbench.protocol.messages import Loaded, Reply, WorkerRequest
 from xbench.results.document import Limits
@@ -53,8 +52,3 @@ class LiveTarget:
         """One request, in a fresh process of its own."""
         with closing(self.fork(timeout, **changes)) as process:
             return process.ask(request)
-
-
-class LiveColumn(NamedTuple):
-    column: Column
-    live: LiveTarget

@@ -43,13 +43,17 @@ class WorkerPool:
     backward: bool = False
 
     def __post_init__(self) -> None:
-        self.targets: list[LiveTarget] = []
-        self.left_out: dict[str, str] = {}
+        self.by_label: dict[str, LiveTarget] = {}  # the targets that run
+        self.left_out: dict[str, str] = {}  # why each of the others does not
         self.notes: list[str] = []
         self._cleanup = ExitStack()
         # If xbench is killed, its workers remove this.
         folder = TemporaryDirectory(prefix="xbench-", ignore_cleanup_errors=True)
         self.folder = Path(self._cleanup.enter_context(folder))
+
+    @property
+    def targets(self) -> list[LiveTarget]:
+        return list(self.by_label.values())
 
     def start(self, targets: list[Target]) -> None:
         minors = self._common_pythons(targets)
@@ -64,7 +68,7 @@ class WorkerPool:
         for live in loaded:
             with self._unless_optional(live.target, live):
                 self._describe(live)
-                self.targets.append(live)
+                self.by_label[live.target.label] = live
 
     def start_helper(self, target: Target) -> LiveTarget:
         """A worker on the CPU that prepares something, and is not timed."""
