@@ -11,7 +11,7 @@ from xbench.ops import operator, pool
 from xbench.ops.case import Case
 from xbench.ops.dtypes import HALVES
 from xbench.ops.elementwise import compute_dtype
-from xbench.ops.norm import EPSILON, is_per_channel
+from xbench.ops.norm import NORM_EPSILON, is_per_channel
 
 LONG_NAMES = {"sub": "subtract", "mul": "multiply", "div": "divide", "eq": "equal", "gt": "greater"}
 ATTENTION = "two matrix products and a softmax"
@@ -124,7 +124,7 @@ def norm(backend: Backend, case: Case, mean: Layer, rsqrt: Layer, nhwc: bool = F
         # In two passes: E[x²] - E[x]² loses its digits where the mean is large.
         if case.op != "rms":
             x = x - mean(x, axis)
-        return x * rsqrt(mean(x * x, axis) + EPSILON)
+        return x * rsqrt(mean(x * x, axis) + NORM_EPSILON)
 
     def layer_norm(x: Tensor, weight: Tensor, bias: Tensor = None) -> Tensor:
         y = standardize(x, len(case.shape) - 1) * weight
@@ -141,7 +141,7 @@ def norm(backend: Backend, case: Case, mean: Layer, rsqrt: Layer, nhwc: bool = F
 
     def batch_norm(x: Tensor, *weights: Tensor) -> Tensor:
         weight, bias, centre, variance = (each.reshape(lengths) for each in weights)
-        return (x - centre) * (weight * rsqrt(variance + EPSILON)) + bias
+        return (x - centre) * (weight * rsqrt(variance + NORM_EPSILON)) + bias
 
     layers: dict[str, Layer] = {"group": group_norm, "batch": batch_norm}
     return layers.get(case.op, layer_norm)

@@ -18,7 +18,7 @@ from xbench.backends import BUILT_IN, compose
 from xbench.backends.base import Backend, Layer, Settings, Tensor, Unsupported
 from xbench.backends.errors import summary
 from xbench.backends.weights import Weights
-from xbench.ops import conv, elementwise, operator, pool
+from xbench.ops import conv, elementwise, functions, operator, pool
 from xbench.ops.case import Case, Spec
 from xbench.ops.dtypes import is_float
 from xbench.ops.reduce import reduced_axis
@@ -32,8 +32,8 @@ ELEMENTWISE: compose.Functions = {
     "int-div": lambda x, y: jax.lax.div(*jnp.broadcast_arrays(x, y)),  # // would round down
     "cast": lambda x: x,
     "add-inplace": jnp.add,
-    "add-alpha": lambda x, y: x + elementwise.ALPHA * y,
-    "add-scalar": lambda x: x + elementwise.SCALAR,
+    "add-alpha": lambda x, y: x + functions.ALPHA * y,
+    "add-scalar": lambda x: x + functions.SCALAR,
 }
 MISSING_KERNEL = r"(UNIMPLEMENTED: |Algorithm not supported|Can't lower one or more integer conv).*"
 DONATED = "its input is donated to a jitted call, as += would make a new array"

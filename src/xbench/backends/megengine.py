@@ -31,7 +31,7 @@ from xbench.ops import conv, elementwise, operator, pool
 from xbench.ops.case import Case, Spec
 from xbench.ops.dtypes import HALVES, is_float
 from xbench.ops.functions import ALPHA, SCALAR
-from xbench.ops.norm import EPSILON
+from xbench.ops.norm import NORM_EPSILON
 from xbench.ops.reduce import reduced_axis
 from xbench.ops.values import Array
 
@@ -312,10 +312,10 @@ class MegEngineBackend(Backend):
             return compose.norm(self, case, mean, lambda x: functional.pow(x, -0.5))
         shape, last, groups = case.shape, case.shape[-1:], case.params.get("groups")
         layers: dict[str, Layer] = {
-            "layer": lambda x, w, b: functional.layer_norm(x, last, True, w, b, EPSILON),
-            "group": lambda x, w, b: functional.group_norm(x, groups, True, w, b, EPSILON),
+            "layer": lambda x, w, b: functional.layer_norm(x, last, True, w, b, NORM_EPSILON),
+            "group": lambda x, w, b: functional.group_norm(x, groups, True, w, b, NORM_EPSILON),
             "batch": lambda x, w, b, mean, variance: functional.batch_norm(
-                x, mean, variance, w, b, eps=EPSILON
+                x, mean, variance, w, b, eps=NORM_EPSILON
             ),
         }
         layer = layers[case.op]

@@ -8,7 +8,7 @@ import numpy as np
 
 from xbench.backends import BUILT_IN, blas, compose
 from xbench.backends.base import Backend, Layer, Settings, Tensor, Unsupported
-from xbench.ops import elementwise
+from xbench.ops import elementwise, functions
 from xbench.ops.case import Case, Spec
 from xbench.ops.reduce import reduced_axis
 from xbench.ops.values import Array
@@ -16,9 +16,9 @@ from xbench.ops.values import Array
 ELEMENTWISE: compose.Functions = {
     "relu": lambda x: np.maximum(x, 0),
     "add-inplace": lambda x, y: np.add(x, y, out=x),
-    "add-scalar": lambda x: x + elementwise.SCALAR,
+    "add-scalar": lambda x: x + functions.SCALAR,
     "cube": lambda x: x**3,
-    "add-alpha": ("a multiplication and an addition", lambda x, y: x + elementwise.ALPHA * y),
+    "add-alpha": ("a multiplication and an addition", lambda x, y: x + functions.ALPHA * y),
     "sigmoid": ("exp and arithmetic", lambda x: 1 / (1 + np.exp(-x))),
     "silu": ("exp and arithmetic", lambda x: x / (1 + np.exp(-x))),
     "gelu-tanh": (

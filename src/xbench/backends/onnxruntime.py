@@ -29,10 +29,10 @@ from xbench.backends import BUILT_IN, compose, onnxruntime_trace
 from xbench.backends.base import Backend, Kernel, Layer, Profiling, Settings, Tensor, Unsupported
 from xbench.backends.errors import reason
 from xbench.backends.weights import Weights
-from xbench.ops import conv, elementwise, operator, pool
+from xbench.ops import conv, elementwise, functions, operator, pool
 from xbench.ops.case import Case, Spec
 from xbench.ops.dtypes import is_float
-from xbench.ops.norm import EPSILON
+from xbench.ops.norm import NORM_EPSILON
 from xbench.ops.reduce import reduced_axis
 from xbench.ops.values import Array
 
@@ -137,8 +137,8 @@ def _model(fed: list[Spec], constants: dict[str, Array], output: Node, dtype: st
 
 FORMULA = "gelu's formula, which ONNX Runtime fuses where it can"
 ELEMENTWISE: compose.Functions = {
-    "add-scalar": lambda x: x + elementwise.SCALAR,
-    "add-alpha": ("a multiplication and an addition", lambda x, y: x + y * elementwise.ALPHA),
+    "add-scalar": lambda x: x + functions.SCALAR,
+    "add-alpha": ("a multiplication and an addition", lambda x, y: x + y * functions.ALPHA),
     "silu": (
         "a sigmoid and a multiplication, which ONNX Runtime fuses",
         lambda x: x * node("Sigmoid", x),
@@ -383,7 +383,7 @@ class OnnxRuntimeBackend(Backend):
             weight, bias = (each.reshape(compose.weight_shape(case)) for each in weights)
             neutral = (constant([value] * case.groups, case.dtype) for value in (1, 0))
             x = x.reshape((case.shape[0], case.groups, -1))
-            x = node("InstanceNormalization", x, *neutral, epsilon=EPSILON)
+            x = node("InstanceNormalization", x, *neutral, epsilon=NORM_EPSILON)
             return x.reshape(case.shape) * weight + bias
 
         def rsqrt(x: Node) -> Node:
@@ -396,7 +396,7 @@ class OnnxRuntimeBackend(Backend):
         if case.op == "group":
             self.composed("an instance norm, a scale and a shift, as torch exports it")
             return self._layer(case, group_norm)
-        return self._layer(case, partial(node, NORMS[case.op], epsilon=EPSILON))
+        return self._layer(case, partial(node, NORMS[case.op], epsilon=NORM_EPSILON))
 
     def softmax(self, case: Case) -> Layer:
         return self._layer(case, partial(node, "Softmax", axis=case.axis))

@@ -20,10 +20,10 @@ from xbench.backends import BUILT_IN, compose
 from xbench.backends.base import Backend, Kernel, Layer, Profiling, Settings, Tensor, Unsupported
 from xbench.backends.errors import SOURCE_PLACE, reason
 from xbench.backends.weights import Weights
-from xbench.ops import conv, elementwise, operator, pool, values
+from xbench.ops import conv, elementwise, functions, operator, pool, values
 from xbench.ops.case import Case, Spec
 from xbench.ops.dtypes import HALVES
-from xbench.ops.norm import EPSILON
+from xbench.ops.norm import NORM_EPSILON
 from xbench.ops.reduce import reduced_axis
 from xbench.ops.values import Array
 
@@ -100,9 +100,9 @@ ELEMENTWISE: compose.Functions = {
     "add-inplace": nodes.add,
     "add-alpha": (
         "a multiplication and an addition",
-        lambda x, y: nodes.add(x, nodes.multiply(y, _like(elementwise.ALPHA, y))),
+        lambda x, y: nodes.add(x, nodes.multiply(y, _like(functions.ALPHA, y))),
     ),
-    "add-scalar": lambda x: nodes.add(x, _like(elementwise.SCALAR, x)),
+    "add-scalar": lambda x: nodes.add(x, _like(functions.SCALAR, x)),
     "square": lambda x: nodes.multiply(x, x),
     "cube": ("two multiplications", lambda x: nodes.multiply(nodes.multiply(x, x), x)),
     "int-div": _truncating_division,
@@ -379,22 +379,22 @@ class OpenVinoBackend(Backend):
 
     def norm(self, case: Case) -> Layer:
         def layer_norm(x: Node, weight: Node, bias: Node) -> Node:
-            x = nodes.mvn(x, constant([-1]), True, EPSILON, "inside_sqrt")
+            x = nodes.mvn(x, constant([-1]), True, NORM_EPSILON, "inside_sqrt")
             return nodes.add(nodes.multiply(x, weight), bias)
 
         def rms_norm(x: Node, weight: Node) -> Node:
-            two, minus_one, epsilon = (constant(n, case.dtype) for n in (2, -1, EPSILON))
+            two, minus_one, epsilon = (constant(n, case.dtype) for n in (2, -1, NORM_EPSILON))
             mean = nodes.reduce_mean(nodes.power(x, two), constant([-1]), keep_dims=True)
             scale = nodes.power(nodes.sqrt(nodes.add(mean, epsilon)), minus_one)
             return nodes.multiply(weight, nodes.multiply(x, scale))
 
         def group_norm(x: Node, weight: Node, bias: Node) -> Node:
             x = x if len(case.shape) > 2 else reshape(x, (*case.shape, 1))
-            y = nodes.group_normalization(x, weight, bias, case.groups, EPSILON)
+            y = nodes.group_normalization(x, weight, bias, case.groups, NORM_EPSILON)
             return y if len(case.shape) > 2 else reshape(y, case.shape)
 
         def batch_norm(x: Node, *weights: Node) -> Node:
-            return nodes.batch_norm_inference(x, *weights, EPSILON)
+            return nodes.batch_norm_inference(x, *weights, NORM_EPSILON)
 
         if case.op in ("layer", "rms"):
             self.composed(f"{compose.NORMS[case.op]}, which OpenVINO fuses where it can")

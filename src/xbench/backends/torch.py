@@ -21,10 +21,10 @@ from torch.nn import functional
 
 from xbench.backends import BUILT_IN, compose, torch_trace
 from xbench.backends.base import Backend, Kernel, Layer, Profiling, Settings, Tensor, Unsupported
-from xbench.ops import conv, elementwise, pool
+from xbench.ops import conv, functions, pool
 from xbench.ops.case import Case, Spec
 from xbench.ops.dtypes import HALVES
-from xbench.ops.norm import EPSILON
+from xbench.ops.norm import NORM_EPSILON
 from xbench.ops.reduce import reduced_axis
 from xbench.ops.values import Array
 
@@ -57,8 +57,8 @@ ELEMENTWISE: compose.Functions = {
     "cube": lambda x: torch.pow(x, 3),
     "int-div": partial(torch.div, rounding_mode="trunc"),
     "add-inplace": torch.Tensor.add_,
-    "add-alpha": lambda x, y: torch.add(x, y, alpha=elementwise.ALPHA),
-    "add-scalar": lambda x: torch.add(x, elementwise.SCALAR),
+    "add-alpha": lambda x, y: torch.add(x, y, alpha=functions.ALPHA),
+    "add-scalar": lambda x: torch.add(x, functions.SCALAR),
 }
 
 
@@ -339,17 +339,17 @@ class TorchBackend(Backend):
     def norm(self, case: Case) -> Layer:
         last = case.shape[-1:]
         if case.op == "layer":
-            return lambda x, w, b: functional.layer_norm(x, last, w, b, EPSILON)
+            return lambda x, w, b: functional.layer_norm(x, last, w, b, NORM_EPSILON)
         if case.op == "group":
             groups = case.groups  # the functional form refuses a group of one value
-            return lambda x, w, b: torch.group_norm(x, groups, w, b, EPSILON)
+            return lambda x, w, b: torch.group_norm(x, groups, w, b, NORM_EPSILON)
         if case.op == "batch":
             return lambda x, w, b, mean, variance: functional.batch_norm(
-                x, mean, variance, w, b, eps=EPSILON
+                x, mean, variance, w, b, eps=NORM_EPSILON
             )
         if not hasattr(functional, "rms_norm"):
             raise Unsupported("torch has rms_norm from version 2.4")
-        return lambda x, w: functional.rms_norm(x, last, w, EPSILON)
+        return lambda x, w: functional.rms_norm(x, last, w, NORM_EPSILON)
 
     def softmax(self, case: Case) -> Layer:
         return partial(torch.softmax, dim=case.axis)

@@ -23,10 +23,9 @@ class Operator(ABC):
     params: ClassVar[tuple[Param, ...]]  # in the order that rows are swept, slowest first
     examples: ClassVar[tuple[str, str]]  # options, for the command's help
     family: ClassVar[str]  # what a model's time is summed by
-    title: ClassVar[str] = "{}"  # a layer is called by its op, or else by the operator's name
+    title: ClassVar[str] = "{}"  # a layer's name; {} is its op, or else the operator's name
     floats_only: ClassVar[bool] = False
     bandwidth_bound: ClassVar[bool] = False  # its table shows GB/s
-    shares_process: ClassVar[bool] = True  # with the other cells of its target
     layout_matters: ClassVar[bool] = False  # its table points to --best
     # Parameters that only stand for others, and are not part of a case.
     shorthands: ClassVar[tuple[str, ...]] = ()
@@ -46,14 +45,18 @@ class Operator(ABC):
 
         A value that names another parameter follows it, and a size gets a length for each axis.
         """
-        params, implied = dict(chosen), {}
+        params = dict(chosen)
+        implied = {}
         for param in self.params:
-            name, value = param.name, params.get(param.name)
-            if name != "op" and (leader := str(value).replace("-", "_")) in params:
-                params[name], implied[name] = params[leader], "= " + leader.replace("_", " ")
+            value = params.get(param.name)
+            leader = str(value).replace("-", "_")
+            if leader in params and param.name != "op":
+                params[param.name] = params[leader]
+                implied[param.name] = "= " + leader.replace("_", " ")
             elif param.kind == "size" and isinstance(value, tuple):
-                params[name] = per_axis(name, value, params.get("dims", 2))
-        axis, rank = params.get("axis"), len(params.get("shape", ()))
+                params[param.name] = per_axis(param.name, value, params.get("dims", 2))
+        axis = params.get("axis")
+        rank = len(params.get("shape", ()))
         if isinstance(axis, int) and not -rank <= axis < rank:
             shape = by(params["shape"])
             raise Impossible(f"--shape {shape} has no --axis {axis}; give -1, or 0 to {rank - 1}")
@@ -95,10 +98,12 @@ class Operator(ABC):
         return operands
 
     def outputs(self, case: Case) -> list[Spec]:
-        operands = self.forward_operands(case) if case.backward else []
-        differentiated = [spec for spec in operands if spec.differentiable]
-        gradients = [replace(spec, name=f"{spec.name} gradient") for spec in differentiated]
-        return [self.result(case), *gradients]
+        outputs = [self.result(case)]
+        if case.backward:
+            for spec in self.forward_operands(case):
+                if spec.differentiable:
+                    outputs.append(replace(spec, name=f"{spec.name} gradient"))
+        return outputs
 
     def bytes(self, case: Case) -> int:
         """Every operand read once and every output written once."""
@@ -114,7 +119,8 @@ class Operator(ABC):
 
     def chain(self, case: Case) -> int:
         """How many layers in a row feed each other before the input is taken again."""
-        result, operands = self.result(case), self.operands(case)
+        result = self.result(case)
+        operands = self.operands(case)
         if operands and (operands[0].shape, operands[0].dtype) == (result.shape, result.dtype):
             return self.depth(case)
         return 1
@@ -176,8 +182,10 @@ class Operator(ABC):
 
     def shrinking_options(self, case: Case, memory: bool) -> str:
         """Advice for a case that takes too long or, with `memory`, too much memory."""
-        for name in ("batch",) if memory else ("batch", "depth"):
-            if case.params.get(name, 1) > 1:
-                return f"{flag(name)} 1"
-        extents = [flag(x) for x in self.written(case) if x in EXTENTS and case.params[x] != 1]
-        return f"a smaller {' or '.join(extents) or 'shape'}"
+        if case.params.get("batch", 1) > 1:
+            return "--batch 1"
+        if self.depth(case) > 1 and not memory:
+            return "--depth 1"
+        extents = [name for name in self.written(case) if name in EXTENTS]
+        flags = [flag(name) for name in extents if case.params[name] != 1]
+        return f"a smaller {' or '.join(flags) or 'shape'}"

@@ -37,8 +37,8 @@ class Param:
         """The value as results hold it: a square size is 7, any other '51x5'."""
         if not isinstance(value, tuple):
             return value
-        square = len(set(value)) == 1 if self.kind == "size" else len(value) == 1
-        return value[0] if square else by(value)
+        is_square = self.kind == "size" and len(set(value)) == 1
+        return value[0] if is_square or len(value) == 1 else by(value)
 
 
 DTYPE = Param("dtype", "dtype", "float32", "Element type.", DTYPES)
@@ -114,6 +114,7 @@ def flag(name: str) -> str:
 
 
 def by(lengths: tuple[int, ...]) -> str:
+    """A shape as the command line spells it: '8x512'."""
     return "x".join(map(str, lengths))
 
 

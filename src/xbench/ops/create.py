@@ -48,6 +48,6 @@ class Create(Operator):
 
     def reference(self, case: Case, inputs: list[Array], output: Spec, actual: Array) -> Regions:
         centre, radius = {"ones": (1, 0), "rand": (0.5, 0.5)}.get(case.op, (0, 0))
-        for some in slices(case.size, 1):
-            expected = exactly(inputs[0][some]) if inputs else np.array(centre)
-            yield Region(output.shape, (some,), expected, slack=radius)
+        for chunk in slices(case.size, 1):
+            expected = exactly(inputs[0][chunk]) if inputs else np.array(centre)
+            yield Region(output.shape, (chunk,), expected, slack=radius)

@@ -10,18 +10,16 @@ from typing import Any
 import numpy as np
 from numpy.random import RandomState
 
-from xbench.ops import functions, values
+from xbench.ops import values
 from xbench.ops.base import Operator
 from xbench.ops.case import BATCH, DEPTH, DTYPE, PASS, Case, Impossible, Param, Spec, by, flag
 from xbench.ops.dtypes import DTYPES, HALVES, is_float, promote, reach
-from xbench.ops.functions import FUNCTIONS, Sized
+from xbench.ops.functions import FUNCTIONS, UNARY
 from xbench.ops.params import CHANNELS, RESOLUTION, SHAPE, op_param
-from xbench.ops.reference import Region, Regions, exactly, summed
+from xbench.ops.reference import Region, Regions, Sized, exactly, summed
 from xbench.ops.values import BLOCK, Array, Probes
 
-ALPHA, SCALAR = functions.ALPHA, functions.SCALAR
 OPS = tuple(FUNCTIONS)
-UNARY = tuple(functions.UNARY)
 COMPARISONS = ("eq", "gt")
 UNDER_ONE = 1 - 2.0**-30  # a truncated value can be off by all but a whole step
 
@@ -73,7 +71,8 @@ def _cast_target(source: str, target: str) -> str:
 
 def _spec(case: Case, name: str, shape: tuple[int, ...], dtype: str) -> Spec:
     """A layout applies only if both operands are images, of four axes or of five."""
-    image = {len(each) for each in _shapes(case)} in ({4}, {5})
+    first, second = _shapes(case)
+    image = len(first) == len(second) and len(first) in (4, 5)
     return Spec(name, shape, dtype, image=image, differentiable=is_float(dtype))
 
 
@@ -150,9 +149,13 @@ class Elementwise(Operator):
         if params["op"] in UNARY:
             params.pop("other_shape", None)
         case = super().resolve(params)
-        if case.op in UNARY and (how := params.get("broadcast", "none")) != "none":
-            raise Impossible(f"--op {case.op} has one operand, so --broadcast {how} does not apply")
-        first, result = self.operands(case)[0], self.result(case)
+        broadcast = params.get("broadcast", "none")
+        if case.op in UNARY and broadcast != "none":
+            raise Impossible(
+                f"--op {case.op} has one operand, so --broadcast {broadcast} does not apply"
+            )
+        first = self.operands(case)[0]
+        result = self.result(case)
         if self.in_place(case) and (first.shape, first.dtype) != (result.shape, result.dtype):
             raise Impossible(
                 f"--op add-inplace cannot store a {by(result.shape)} {result.dtype} result in a "
@@ -162,16 +165,18 @@ class Elementwise(Operator):
 
     def forward_operands(self, case: Case) -> list[Spec]:
         first, second = _shapes(case)
-        others = [] if case.op in UNARY else [_spec(case, "other", second, case.other_dtype)]
-        return [_spec(case, "input", first, case.dtype), *others]
+        operands = [_spec(case, "input", first, case.dtype)]
+        if case.op not in UNARY:
+            operands.append(_spec(case, "other", second, case.other_dtype))
+        return operands
 
     def result(self, case: Case) -> Spec:
         dtype = "bool" if case.op in COMPARISONS else compute_dtype(case)
         return _spec(case, "output", _broadcast(*_shapes(case)), dtype)
 
     def flops(self, case: Case) -> int:
-        each = 2 if case.op in ("add-alpha", "cube") else 1
-        return self.result(case).size * each * (len(self.outputs(case)) if case.backward else 1)
+        per_element = 2 if case.op in ("add-alpha", "cube") else 1
+        return self.result(case).size * per_element * len(self.outputs(case))
 
     def undefined(self, case: Case) -> str | None:
         if FUNCTIONS[case.op].approximated and not is_float(case.dtype):
@@ -199,7 +204,8 @@ class Elementwise(Operator):
         return self._in_domain(case, arrays)
 
     def probes(self, case: Case, rng: RandomState) -> Probes:
-        specs, function = self.forward_operands(case), FUNCTIONS[case.op]
+        specs = self.forward_operands(case)
+        function = FUNCTIONS[case.op]
         if case.op in COMPARISONS:
             if case.dtype == case.other_dtype:
                 yield [values.tied(spec, rng) for spec in specs]
@@ -207,14 +213,15 @@ class Elementwise(Operator):
                 yield [values.constant(specs[0], 2), values.constant(specs[1], other)]
             return
         result = self.result(case)
-        # Two bits are left for a sum's carry, as signed overflow has no right answer.
-        bits = reach(result.dtype) - (2 if len(specs) > 1 and result.dtype != "uint8" else 0)
-        if result.dtype != "uint8":
-            bits //= function.degree + (1 if case.backward else 0)
+        bits = reach(result.dtype)
+        if result.dtype != "uint8":  # which wraps, whereas signed overflow has no right answer
+            if len(specs) > 1:
+                bits -= 2  # room for a sum's carry
+            bits //= function.degree + 1 if case.backward else function.degree
         if case.op == "exp" and case.backward:  # an output that overflows spoils its gradient
             bits = min(bits, int(log2(reach(result.dtype) * log(2))))
         zeros = not (case.backward or function.positive or case.op in ("div", "int-div"))
-        arrays = [values.wide(spec, rng, min(bits, function.bits), zeros) for spec in specs]
+        arrays = [values.wide(spec, rng, min(bits, function.bits), zeros=zeros) for spec in specs]
         yield self._in_domain(case, arrays)
         if len(specs) == 1 and case.dtype != "uint8" and not function.positive:
             # With both signs, every element is once on the side where a relu is not 0.
@@ -226,53 +233,57 @@ class Elementwise(Operator):
         return arrays
 
     def reference(self, case: Case, inputs: list[Array], output: Spec, actual: Array) -> Regions:
-        function, shape = FUNCTIONS[case.op], self.result(case).shape
+        function = FUNCTIONS[case.op]
+        shape = self.result(case).shape
         # Libraries approximate a function to a few units in float32's last place.
         roundings = 2.0
         if function.approximated:
             roundings = 4.0 if output.dtype in HALVES else 16.0
         if output.name != "output":
             evaluate = partial(function.gradient, 0 if output.name == "input gradient" else 1)
-            regions = _pieces(
-                evaluate, inputs, shape, 4 if output.dtype in HALVES else 2 * roundings
-            )
+            roundings = 4.0 if output.dtype in HALVES else 2 * roundings
+            regions = _by_chunks(evaluate, inputs, shape, roundings)
             return regions if output.size == prod(shape) else _unbroadcast(regions, shape, output)
         operands = inputs[: len(self.forward_operands(case))]
         if case.op == "cast":  # to either neighbour, with a footnote unless that is the nearer one
-            regions = _pieces(_cast, operands, shape, UNDER_ONE)
+            regions = _by_chunks(_cast, operands, shape, UNDER_ONE)
             return (replace(region, notable=0.51) for region in regions)
-        return _pieces(function.output, operands, shape, roundings)
+        return _by_chunks(function.output, operands, shape, roundings)
 
 
 def _cast(x: Array) -> Sized:
     """The size is the power of two below, so that one rounding is one step of the dtype."""
     fraction, exponent = np.frexp(x)
-    return x, np.ldexp(0.5 * (fraction != 0), exponent)
+    return x, np.ldexp(np.where(fraction == 0, 0, 0.5), exponent)
 
 
-def _pieces(
+def _by_chunks(
     evaluate: Callable[..., Sized], arrays: list[Array], shape: tuple[int, ...], roundings: float
 ) -> Regions:
-    """Inputs repeat a block of values, so one piece's answer usually serves for the next."""
+    """Inputs repeat a block of values, so one chunk's answer usually serves for the next."""
     operands = [np.broadcast_to(array, shape) for array in arrays]
-    known: list[Array] = []
+    evaluated: list[Array] = []
     start = 0
-    for found in np.nditer(operands, ["external_loop", "buffered"], order="C", buffersize=BLOCK):
-        pieces = [np.array(piece) for piece in (found if len(operands) > 1 else [found])]
-        if not (known and all(map(np.array_equal, pieces, known))):
-            known = pieces
-            region = Region((prod(shape),), (), *evaluate(*map(exactly, pieces)), roundings)
-        yield replace(region, at=(slice(start, start + len(pieces[0])),))
-        start += len(pieces[0])
+    for buffers in np.nditer(operands, ["external_loop", "buffered"], order="C", buffersize=BLOCK):
+        if len(operands) == 1:  # nditer then gives no tuple
+            chunks = [np.array(buffers)]
+        else:
+            chunks = [np.array(buffer) for buffer in buffers]
+        if not (evaluated and all(map(np.array_equal, chunks, evaluated))):
+            evaluated = chunks
+            expected, size = evaluate(*map(exactly, chunks))
+        stop = start + len(chunks[0])
+        yield Region((prod(shape),), (slice(start, stop),), expected, size, roundings)
+        start = stop
 
 
-def _unbroadcast(pieces: Regions, shape: tuple[int, ...], output: Spec) -> Regions:
+def _unbroadcast(regions: Regions, shape: tuple[int, ...], output: Spec) -> Regions:
     """An element that was used many times collects the gradient of each use."""
     owners = np.broadcast_to(np.arange(output.size).reshape(output.shape), shape)
     total, squares = np.zeros(output.size), np.zeros(output.size)
-    for piece in pieces:
-        owner = owners.flat[piece.at[0]]
-        np.add.at(total, owner, piece.expected)
-        np.add.at(squares, owner, np.square(piece.size))
-    region = summed(total, squares, prod(shape) // output.size, output.dtype)
-    yield replace(region, roundings=piece.roundings)
+    for region in regions:
+        owner = owners.flat[region.at[0]]
+        np.add.at(total, owner, region.expected)
+        np.add.at(squares, owner, np.square(region.size))
+    sums = summed(total, squares, prod(shape) // output.size, output.dtype)
+    yield replace(sums, roundings=region.roundings)

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from xbench.ops.reference import Sized
 from xbench.ops.values import Array
 
 ALPHA = 3  # add-alpha is x + ALPHA * y
@@ -15,8 +16,6 @@ SCALAR = 1  # add-scalar is x + SCALAR
 CUBIC = 0.044715  # in gelu-tanh
 # gelu and silu halve a small value, and float16 has 14 halvings below 1 before it turns subnormal.
 HALVINGS = 8
-
-Sized = tuple[Array, Array]  # values, and the sizes that their errors are measured against
 
 
 @dataclass(frozen=True)
@@ -32,14 +31,16 @@ class Function:
 
     def output(self, *operands: Array) -> Sized:
         value = self.value(*operands)
-        return value, np.abs(value) + (self.scale(*operands) if self.scale else 0.0)
+        scale = self.scale(*operands) if self.scale else 0.0
+        return value, np.abs(value) + scale
 
     def gradient(self, operand: int, *arrays: Array) -> Sized:
         """By a complex step: f(x + ih) = f(x) + ih f'(x) for a tiny h, with nothing to cancel."""
         *operands, upstream = arrays
-        # It is negative, so that a relu's slope at 0 is 0, as the frameworks have it.
+        # The step is negative, so that a relu's slope at 0 is 0, as the frameworks have it.
         step = -(2.0**-40) * np.clip(np.abs(operands[operand]), 2.0**-600, 1)
-        moved = (x + 1j * step if n == operand else x for n, x in enumerate(operands))
+        moved = list(operands)
+        moved[operand] = operands[operand] + 1j * step
         slope = self.value(*moved).imag / step
         size = np.abs(slope)
         if self.approximated and self.scale and not self.positive:

@@ -28,18 +28,21 @@ class MatrixProduct(Operator):
     family = "matrix product"
 
     def flops(self, case: Case) -> int:
-        outputs, terms = self.result(case).size, self.operands(case)[0].shape[-1]
+        outputs = self.result(case).size
+        terms = self.operands(case)[0].shape[-1]
         return products.flops(case, outputs * terms, outputs)
 
     def inputs(self, case: Case, rng: RandomState) -> list[Array]:
         specs = self.operands(case)
-        terms = range(specs[0].shape[-1])
-        return products.inputs(specs, len(terms), rng, self.chain(case), (..., terms, terms))
+        terms = specs[0].shape[-1]
+        diagonal = (..., range(terms), range(terms))
+        return products.inputs(specs, terms, rng, self.chain(case), diagonal)
 
     def probes(self, case: Case, rng: RandomState) -> Probes:
         specs = self.operands(case)
         views = around(specs[0].shape, -1), around(specs[1].shape, -1 if _transposed(case) else -2)
-        terms, gradient_terms = views[0][1], max(self.result(case).shape[-2:])
+        terms = specs[0].shape[-1]
+        gradient_terms = max(self.result(case).shape[-2:])
         yield from products.probes(case, specs, rng, terms, gradient_terms, views)
         if case.dtype in HALVES:  # a sum that is kept in 16 bits stalls on terms of one sign
             first, second, *rest = products.inputs(specs, terms, rng)
@@ -51,7 +54,8 @@ class MatrixProduct(Operator):
             return iter([sum_over(inputs[-1], "ab->b", case.dtype)])
         arrays = (*inputs[:2], inputs[-1], actual)
         first, second, upstream, actual = (x[None] if x.ndim == 2 else x for x in arrays)
-        second = second.swapaxes(1, 2) if _transposed(case) else second
+        if _transposed(case):
+            second = second.swapaxes(1, 2)
         if output.name == "output":
             bias = inputs[2] if case.params.get("bias") else None
             return _product(first, second, bias, case.dtype, actual)
@@ -92,8 +96,11 @@ class Matmul(MatrixProduct):
         following = [name for name in SIDES if params[name] == "size"]
         if following and size is None:
             raise Impossible("--m, --n and --k are all given, so none of them can be 'size'")
-        params |= dict.fromkeys(following, size)
-        implied = dict.fromkeys(following[1:], f"= {following[0]}") if following else {}
+        implied = {}
+        for name in following:
+            params[name] = size
+            if name != following[0]:
+                implied[name] = f"= {following[0]}"
         return Case(self.name, params, implied)
 
     def forward_operands(self, case: Case) -> list[Spec]:
@@ -151,7 +158,7 @@ def _transposed(case: Case) -> bool:
 
 
 def _product(left: Array, right: Array, bias: Array | None, dtype: str, actual: Array) -> Regions:
-    if actual.shape[:2] == (1, 1):
+    if actual.shape[:2] == (1, 1):  # one row needs no checksum
         batches = rows = np.zeros(1, int)
     else:
         fold = products.folding(right.shape[2])
@@ -160,7 +167,7 @@ def _product(left: Array, right: Array, bias: Array | None, dtype: str, actual: 
             expected += bias @ fold
         batches, rows = products.suspects(np.einsum("bmn,n->bm", actual, fold), expected, dtype)
     for batch in set(batches.tolist()):
-        own = rows[batches == batch]
-        region = products.rows_of(left[batch, own], right[batch], bias, dtype)
+        batch_rows = rows[batches == batch]
+        region = products.rows_of(left[batch, batch_rows], right[batch], bias, dtype)
         roundings = 4 if dtype in HALVES else ROUNDINGS
-        yield replace(region, view=actual.shape, at=(batch, own), roundings=roundings)
+        yield replace(region, view=actual.shape, at=(batch, batch_rows), roundings=roundings)

@@ -1,5 +1,6 @@
 """Layer, RMS, group and batch normalisation, as they run at inference."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from math import gcd
 from typing import Any
@@ -25,9 +26,11 @@ from xbench.ops.reference import (
 from xbench.ops.values import Array, Probes, around
 
 OPS = ("layer", "rms", "group", "batch")
-EPSILON = 1e-5  # added to the variance, in every op and dtype
-TOKENS, IMAGE = (512, 768), (1, 64, 56, 56)
+NORM_EPSILON = 1e-5  # added to the variance, in every op and dtype
+TOKENS = (512, 768)
+IMAGE = (1, 64, 56, 56)
 USUAL_GROUPS = 32
+VARIANCE = 4  # its place among a batch norm's operands
 FLOPS_PER_ELEMENT = {"layer": 7, "rms": 4, "group": 7, "batch": 2}
 
 
@@ -107,12 +110,15 @@ class Norm(Operator):
         return self.result(case).size * FLOPS_PER_ELEMENT[case.op] * (3 if case.backward else 1)
 
     def inputs(self, case: Case, rng: RandomState) -> list[Array]:
-        specs, layers = self.operands(case), self.chain(case)
+        specs = self.operands(case)
+        layers = self.chain(case)
         arrays = super().inputs(case, rng)
         if layers > 1:
             arrays[1] = values.near_one(specs[1], rng, layers)
-        if case.op == "batch":
-            arrays[4] = np.abs(arrays[4]) if layers == 1 else values.constant(specs[4], 1)
+        if case.op == "batch" and layers > 1:
+            arrays[VARIANCE] = values.constant(specs[VARIANCE], 1)
+        elif case.op == "batch":
+            arrays[VARIANCE] = np.abs(arrays[VARIANCE])
         return arrays
 
     def probes(self, case: Case, rng: RandomState) -> Probes:
@@ -122,36 +128,49 @@ class Norm(Operator):
         # At the small end the epsilon matters, and at the large end a square overflows float16.
         scales = [2.0**-8, 1.0, 2.0 ** min(reach(case.dtype) - 5, 24)]
         if case.op == "batch":
-            arrays[4] = np.abs(values.wide(specs[4], rng, 20))
+            arrays[VARIANCE] = np.abs(values.wide(specs[VARIANCE], rng, 20))
             for scale in scales[1:]:
                 yield [values.scaled(specs[0], rng, scale), *arrays[1:]]
-                arrays[4] = np.abs(values.random(specs[4], rng))
+                arrays[VARIANCE] = np.abs(values.random(specs[VARIANCE], rng))
             return
-        rows = (images * groups, channels * pixels, 1)
-        few = values.signs(specs[0], rng, 3 / rows[1], rows)
-        yield [few, *arrays[1:]]
+        row_count, row_length = images * groups, channels * pixels
+        rows = (row_count, row_length, 1)
+        sparse = values.signs(specs[0], rng, 3 / row_length, rows)
+        yield [sparse, *arrays[1:]]
         if case.backward:
             # Random upstream gradients nearly cancel in the terms that flow through the variance
             # and the mean. The first probe adds up in the variance, and the second in the mean.
-            elsewhere = np.abs(values.signs(specs[0], rng, 3 / rows[1], rows)) * (few == 0)
-            turned = np.sign(arrays[1]).reshape(groups, channels, 1)
-            for flow in (few, elsewhere):
-                upstream = flow.reshape(images, groups, channels, pixels) * turned
-                yield [few, *arrays[1:-1], upstream.reshape(case.shape)]
-        for turn in range(1 if rows[0] > 2 else 3):  # every scale reaches some row
-            offset = arrays[0].reshape(rows) + rng.uniform(-2, 2, (rows[0], 1, 1))
-            offset *= np.resize(np.roll(scales, turn), (rows[0], 1, 1))
-            yield [values.stored(offset, case.dtype).reshape(case.shape), *arrays[1:]]
+            elsewhere = np.abs(values.signs(specs[0], rng, 3 / row_length, rows))
+            elsewhere[sparse != 0] = 0
+            weight_signs = np.sign(arrays[1]).reshape(groups, channels, 1)
+            for flow in (sparse, elsewhere):
+                upstream = flow.reshape(images, groups, channels, pixels) * weight_signs
+                yield [sparse, *arrays[1:-1], upstream.reshape(case.shape)]
+        turns = 1 if row_count >= len(scales) else len(scales)  # every scale reaches some row
+        for turn in range(turns):
+            shifted = arrays[0].reshape(rows) + rng.uniform(-2, 2, (row_count, 1, 1))
+            shifted *= np.resize(np.roll(scales, turn), (row_count, 1, 1))
+            yield [values.stored(shifted, case.dtype).reshape(case.shape), *arrays[1:]]
 
     def reference(self, case: Case, inputs: list[Array], output: Spec, actual: Array) -> Regions:
         view = _view(case)
-        named = {}
+        operands = {}
         for spec, array in zip(self.operands(case), inputs, strict=True):
             if spec.weight:
-                named[spec.name] = exactly(array).reshape(*view[1:3], 1)
+                operands[spec.name] = exactly(array).reshape(*view[1:3], 1)
             else:
-                named[spec.name] = array.reshape(view)
-        return _regions(case.op, named, output)
+                operands[spec.name] = array.reshape(view)
+        if output.name == "bias gradient":
+            return iter([sum_over(operands["upstream gradient"], "ngcp->gc", case.dtype)])
+        roundings = 6.0 if case.dtype in HALVES else 16.0
+        if are_signs(operands["input"]):  # each 0 adds the same square of the mean to the variance
+            roundings += bias_of_equal_terms(view[2] * view[3], case.dtype)
+        references = {
+            "output": _output,
+            "input gradient": _input_gradient,
+            "weight gradient": _weight_gradient,
+        }
+        return references[output.name](case, operands, roundings)
 
 
 def _view(case: Case) -> tuple[int, int, int, int]:
@@ -161,56 +180,65 @@ def _view(case: Case) -> tuple[int, int, int, int]:
     return images, groups, channels // groups, pixels
 
 
-def _regions(op: str, operands: dict[str, Array], output: Spec) -> Regions:
-    view, weight = operands["input"].shape, operands["weight"]
-    if output.name == "bias gradient":
-        yield sum_over(operands["upstream gradient"], "ngcp->gc", output.dtype)
-        return
-    roundings = 6.0 if output.dtype in HALVES else 16.0
-    if are_signs(operands["input"]):  # each 0 adds the same square of the mean to the variance
-        roundings += bias_of_equal_terms(view[2] * view[3], output.dtype)
-    total, squares = np.zeros(view[1:3]), np.zeros(view[1:3])
-    for some in slices(view[0], operands["input"][0].size):
-        x = exactly(operands["input"][some])
-        terms: Array | int = 0
+class _Standardised:
+    """Some images of the input, less their mean and over their deviation."""
+
+    def __init__(self, op: str, operands: dict[str, Array], images: slice) -> None:
+        x = exactly(operands["input"][images])
+        self.terms: Array | int = 0  # in the sums of its statistics
         if op == "batch":
             mean, variance = operands["mean"], operands["variance"]
         else:
             mean = np.zeros(1) if op == "rms" else _mean(x)
-            terms = np.count_nonzero(x, (2, 3), keepdims=True)
             variance = _mean(np.square(x - mean))
-        deviation = np.sqrt(variance + EPSILON)
-        normal = (x - mean) / deviation
+            self.terms = np.count_nonzero(x, (2, 3), keepdims=True)
+        self.deviation = np.sqrt(variance + NORM_EPSILON)
+        self.values = (x - mean) / self.deviation
         # Taking off a large mean cancels digits, and so does a variance as E[x²] - E[x]².
-        offset = np.abs(mean) / deviation
+        offset = np.abs(mean) / self.deviation
+        self.cancellation = 1 + np.square(offset)
         if op == "batch":
-            size = np.abs(normal) + offset
+            self.size = np.abs(self.values) + offset
         else:
-            loss = 1 + np.square(offset)
-            size = (np.abs(normal) + (0 if op == "rms" else 1)) * loss
-        if output.name == "output":
-            bias = operands.get("bias", 0.0)
-            size = size * np.abs(weight) + np.abs(bias)
-            yield Region(view, (some,), normal * weight + bias, size, roundings, terms)
+            self.size = (np.abs(self.values) + (0 if op == "rms" else 1)) * self.cancellation
+
+
+def _by_images(case: Case, operands: dict[str, Array]) -> Iterator[tuple[slice, _Standardised]]:
+    for images in slices(len(operands["input"]), operands["input"][0].size):
+        yield images, _Standardised(case.op, operands, images)
+
+
+def _output(case: Case, operands: dict[str, Array], roundings: float) -> Regions:
+    weight, bias = operands["weight"], operands.get("bias", 0.0)
+    for images, x in _by_images(case, operands):
+        size = x.size * np.abs(weight) + np.abs(bias)
+        yield Region(_view(case), (images,), x.values * weight + bias, size, roundings, x.terms)
+
+
+def _input_gradient(case: Case, operands: dict[str, Array], roundings: float) -> Regions:
+    for images, x in _by_images(case, operands):
+        flow = exactly(operands["upstream gradient"][images]) * operands["weight"] / x.deviation
+        if case.op == "batch":  # its statistics do not depend on the input
+            yield Region(_view(case), (images,), flow, np.abs(flow), roundings)
             continue
-        upstream = exactly(operands["upstream gradient"][some])
-        if output.name == "weight gradient":
-            total += (upstream * normal).sum(axis=(0, 3))
-            squares += np.square(upstream * size).sum(axis=(0, 3))
-            continue
-        flow = upstream * weight / deviation
-        if op == "batch":
-            yield Region(view, (some,), flow, np.abs(flow), roundings)
-            continue
-        expected = flow - normal * _mean(flow * normal)
-        if op != "rms":
+        expected = flow - x.values * _mean(flow * x.values)
+        if case.op != "rms":
             expected -= _mean(flow)
-        size = size * _mean(np.abs(flow * normal)) + (np.abs(flow) + _mean(np.abs(flow))) * loss
-        terms = np.maximum(terms, np.count_nonzero(flow, (2, 3), keepdims=True))
-        yield Region(view, (some,), expected, size, roundings, terms)
-    if output.name == "weight gradient":
-        region = summed(total, squares, view[0] * view[3] + np.max(terms), output.dtype)
-        yield replace(region, roundings=roundings)
+        size = x.size * _mean(np.abs(flow * x.values))
+        size += (np.abs(flow) + _mean(np.abs(flow))) * x.cancellation
+        terms = np.maximum(x.terms, np.count_nonzero(flow, (2, 3), keepdims=True))
+        yield Region(_view(case), (images,), expected, size, roundings, terms)
+
+
+def _weight_gradient(case: Case, operands: dict[str, Array], roundings: float) -> Regions:
+    count, groups, channels, pixels = _view(case)
+    total, squares = np.zeros((2, groups, channels))
+    for images, x in _by_images(case, operands):
+        upstream = exactly(operands["upstream gradient"][images])
+        total += (upstream * x.values).sum(axis=(0, 3))
+        squares += np.square(upstream * x.size).sum(axis=(0, 3))
+    sums = summed(total, squares, count * pixels + np.max(x.terms), case.dtype)
+    yield replace(sums, roundings=roundings)
 
 
 def _mean(array: Array) -> Any:

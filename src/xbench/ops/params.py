@@ -20,6 +20,6 @@ def op_param(default: str, text: str, words: tuple[str, ...]) -> Param:
     return Param("op", "word", default, text, words)
 
 
-def spelt(case: Case, *sizes: str) -> str:
+def as_options(case: Case, *sizes: str) -> str:
     """For a message: '--resolution 7 with --padding 1x2'."""
     return " with ".join(f"{flag(name)} {KERNEL.written(case.params[name])}" for name in sizes)

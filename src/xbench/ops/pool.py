@@ -12,8 +12,8 @@ from xbench.ops import values
 from xbench.ops.base import Operator
 from xbench.ops.case import BATCH, DEPTH, DTYPE, PASS, Case, Impossible, Param, Spec
 from xbench.ops.dtypes import SMALLEST_NORMAL, is_float, reach
-from xbench.ops.params import CHANNELS, KERNEL, PADDING, RESOLUTION, STRIDE, op_param, spelt
-from xbench.ops.reference import Region, Regions, are_signs, exactly, share_of, slices, summed
+from xbench.ops.params import CHANNELS, KERNEL, PADDING, RESOLUTION, STRIDE, as_options, op_param
+from xbench.ops.reference import Region, Regions, are_signs, exactly, nonzero_share, slices, summed
 from xbench.ops.values import Array, Probes
 
 OPS = ("max", "avg", "adaptive-max", "adaptive-avg", "fractional-max")
@@ -69,7 +69,8 @@ def sliding(case: Case) -> Sliding | None:
         return Sliding(case.kernel, case.stride, case.padding)
     kernel, stride = [], []
     for starts, stops in windows(case):
-        widths, steps = set((stops - starts).tolist()), set(np.diff(starts).tolist())
+        widths = set((stops - starts).tolist())
+        steps = set(np.diff(starts).tolist())
         if starts[0] != 0 or len(widths) > 1 or len(steps) > 1 or 0 in steps:
             return None
         kernel.append(widths.pop())
@@ -103,11 +104,12 @@ class Pool(Operator):
     title = "{} pool"
 
     def resolve(self, chosen: dict[str, Any]) -> Case:
-        family = chosen["op"].split("-")[0]
-        irrelevant = {
-            "adaptive": ("kernel", "stride", "padding"),
-            "fractional": ("stride", "padding"),
-        }.get(family, ("output_size",))
+        if chosen["op"].startswith("adaptive"):
+            irrelevant = ["kernel", "stride", "padding"]
+        elif chosen["op"] == "fractional-max":
+            irrelevant = ["stride", "padding"]
+        else:
+            irrelevant = ["output_size"]
         params = {name: value for name, value in chosen.items() if name not in irrelevant}
         if params["dims"] == "auto":
             longest = max(len(size) for size in params.values() if isinstance(size, tuple))
@@ -121,23 +123,7 @@ class Pool(Operator):
                 raise Impossible(f"--padding same needs an odd --kernel, not {kernel}")
             case.implied["padding"] = "same"
             case.params["padding"] = tuple(k // 2 for k in case.kernel)
-        if case.op == "fractional-max":
-            if case.dims == 1:
-                raise Impossible("--op fractional-max exists for --dims 2 and 3, not --dims 1")
-            axes = zip(case.resolution, case.kernel, case.output_size, strict=True)
-            if any(k + o - 1 > n for n, k, o in axes):
-                wanted = spelt(case, "kernel", "output_size")
-                raise Impossible(f"{wanted} does not fit {spelt(case, 'resolution')}")
-        elif "padding" in case.params:
-            if any(2 * p > k for p, k in zip(case.padding, case.kernel, strict=True)):
-                raise Impossible(
-                    f"{spelt(case, 'padding')} is over half of {spelt(case, 'kernel')}"
-                )
-            if min(output_size(case)) < 1:
-                image = spelt(case, "resolution", "padding")
-                raise Impossible(
-                    f"{spelt(case, 'kernel')} is larger than {image}; use a smaller kernel"
-                )
+        _check_fit(case)
         return case
 
     def forward_operands(self, case: Case) -> list[Spec]:
@@ -180,15 +166,19 @@ class Pool(Operator):
     def probes(self, case: Case, rng: RandomState) -> Probes:
         image, *upstream = self.operands(case)
         if is_max(case):
+            yield [values.tied(image, rng)]
             # A wrong window often holds the right random maximum. On a rising ramp the maximum
             # gives away where the window ends, and on a falling one where it starts.
-            yield from ([values.tied(image, rng)], [_ramp(image, True)], [_ramp(image, False)])
+            yield [_ramp(image, rising=True)]
+            yield [_ramp(image, rising=False)]
             return
         spans = windows(case)
         area = prod(int((stops - starts).max()) for starts, stops in spans)
-        share = share_of(area, case.dtype, mean=True)
+        share = nonzero_share(area, case.dtype, mean=True)
         planes = (case.batch * case.channels, prod(case.resolution), 1)
-        readers = area * prod(output_size(case)) / prod(case.resolution)  # of each pixel
+        readers = (
+            area * prod(output_size(case)) / prod(case.resolution)
+        )  # windows that hold each pixel
         flows = [values.signs(spec, rng, 8 / readers) for spec in upstream]
         yield [values.signs(image, rng, share, planes), *flows]
         large = 2.0 ** (reach(case.dtype) * 0.3)
@@ -198,24 +188,47 @@ class Pool(Operator):
         spans = windows(case)
         image, *upstream = (array.reshape(-1, *array.shape[2:]) for array in inputs)
         area = reduce(np.multiply.outer, [stops - starts for starts, stops in spans])
-        for some in slices(len(image), max(image[0].size, area.size)):
-            planes = exactly(image[some])
+        for chunk in slices(len(image), max(image[0].size, area.size)):
+            planes = exactly(image[chunk])
             if is_max(case) and output.name == "output":
-                region = Region((), (), _over(np.maximum, planes, spans))
+                region = Region((), (), _by_window(np.maximum, planes, spans))
             elif is_max(case):
-                region = _max_gradient(planes, exactly(upstream[0][some]), spans)
+                region = _max_gradient(planes, exactly(upstream[0][chunk]), spans)
             elif output.name == "output":
-                total, squares = (_over(np.add, x, spans) for x in (planes, np.square(planes)))
-                region = summed(total, squares, area.max(), case.dtype, are_signs(planes), area)
+                total, squares = (_by_window(np.add, x, spans) for x in (planes, np.square(planes)))
+                region = summed(
+                    total, squares, area.max(), case.dtype, signs=are_signs(planes), divisor=area
+                )
             else:
-                flow, readers = exactly(upstream[0][some]) / area, _readers(spans, planes.shape[1:])
-                total, squares = (_over(np.add, x, readers) for x in (flow, np.square(flow)))
-                terms = _over(np.add, (flow != 0).astype(float), readers)
+                flow = exactly(upstream[0][chunk]) / area
+                readers = _readers(spans, planes.shape[1:])
+                total, squares = (_by_window(np.add, x, readers) for x in (flow, np.square(flow)))
+                terms = _by_window(np.add, (flow != 0).astype(float), readers)
                 region = summed(total, squares, terms, case.dtype)
-            yield replace(region, view=(len(image), *output.shape[2:]), at=(some,))
+            yield replace(region, view=(len(image), *output.shape[2:]), at=(chunk,))
 
 
-def _ramp(spec: Spec, rising: bool) -> Array:
+def _check_fit(case: Case) -> None:
+    if case.op == "fractional-max":
+        if case.dims == 1:
+            raise Impossible("--op fractional-max exists for --dims 2 and 3, not --dims 1")
+        axes = zip(case.resolution, case.kernel, case.output_size, strict=True)
+        if any(k + o - 1 > n for n, k, o in axes):
+            wanted = as_options(case, "kernel", "output_size")
+            raise Impossible(f"{wanted} does not fit {as_options(case, 'resolution')}")
+    elif "padding" in case.params:
+        if any(2 * p > k for p, k in zip(case.padding, case.kernel, strict=True)):
+            raise Impossible(
+                f"{as_options(case, 'padding')} is over half of {as_options(case, 'kernel')}"
+            )
+        if min(output_size(case)) < 1:
+            image = as_options(case, "resolution", "padding")
+            raise Impossible(
+                f"{as_options(case, 'kernel')} is larger than {image}; use a smaller kernel"
+            )
+
+
+def _ramp(spec: Spec, *, rising: bool) -> Array:
     """Values at the top of the dtype's range or, if falling, at the bottom: below any padding."""
     steps = reduce(np.add.outer, [np.arange(length) for length in spec.shape[2:]])
     if is_float(spec.dtype):
@@ -224,12 +237,13 @@ def _ramp(spec: Spec, rising: bool) -> Array:
         sizes = (1 + fraction / 128) * 2.0 ** (octave - octave.max() + reach(spec.dtype))
         plane = sizes if rising else -sizes
     else:
-        limits, below = np.iinfo(spec.dtype), 250 - steps % 251
+        limits = np.iinfo(spec.dtype)
+        below = 250 - steps % 251
         plane = limits.max - below if rising else limits.min + below
     return values.repeated(plane.ravel(), spec)
 
 
-def _over(function: np.ufunc, planes: Array, spans: Spans) -> Array:
+def _by_window(function: np.ufunc, planes: Array, spans: Spans) -> Array:
     """Each window's reduction, without its padding. An empty window gives 0."""
     for axis, span in enumerate(spans, 1):
         starts, stops = np.clip(span, 0, planes.shape[axis])
@@ -250,16 +264,18 @@ def _readers(spans: Spans, lengths: tuple[int, ...]) -> Spans:
 
 
 def _max_gradient(planes: Array, flow: Array, spans: Spans) -> Region:
-    # Complex numbers are ordered by their real part first, so the other can carry an index.
+    # Complex numbers are ordered by their real part first, so the imaginary carries an index.
     index = 1j * np.arange(planes.size).reshape(planes.shape)
-    first, last = (_over(np.maximum, planes + each, spans) for each in (-index, index))
+    first = _by_window(np.maximum, planes - index, spans)
+    last = _by_window(np.maximum, planes + index, spans)
     tied = -first.imag != last.imag
-    winners, flows = last.imag[~tied].astype(int), flow[~tied]
+    winners = last.imag[~tied].astype(int)
+    flows = flow[~tied]
     total = np.bincount(winners, flows, planes.size).reshape(planes.shape)
     size = np.bincount(winners, np.abs(flows), planes.size).reshape(planes.shape)
     # Frameworks share a tie differently: one pixel gets the gradient, or all do.
     readers = _readers(spans, planes.shape[1:])
-    could_tie = planes >= _over(np.minimum, np.where(tied, last.real, np.inf), readers)
-    doubt = _over(np.add, np.abs(flow) * tied, readers) * could_tie
+    could_tie = planes >= _by_window(np.minimum, np.where(tied, last.real, np.inf), readers)
+    doubt = _by_window(np.add, np.abs(flow) * tied, readers) * could_tie
     terms = prod(int((stops - starts).max()) for starts, stops in readers)
     return Region(planes.shape, (), total, size + doubt, terms=terms, slack=doubt)

@@ -1,7 +1,7 @@
 """Reductions along one axis, or over a whole tensor."""
 
 from dataclasses import replace
-from math import log2, prod
+from math import inf, log2, prod
 
 import numpy as np
 from numpy.random import RandomState
@@ -11,7 +11,7 @@ from xbench.ops.base import Operator
 from xbench.ops.case import DEPTH, DTYPE, PASS, Case, Spec
 from xbench.ops.dtypes import HALVES, is_float, reach
 from xbench.ops.params import AXIS, SHAPE, op_param
-from xbench.ops.reference import Region, Regions, blocks, exactly, share_of, sum_over
+from xbench.ops.reference import Region, Regions, blocks, exactly, nonzero_share, sum_over
 from xbench.ops.values import Array, Probes, View, around
 
 OPS = ("sum", "mean", "max", "argmax")
@@ -62,7 +62,8 @@ class Reduce(Operator):
         return [values.scaled(first, rng, scale), *(values.random(s, rng) for s in upstream)]
 
     def probes(self, case: Case, rng: RandomState) -> Probes:
-        spec, view = self.operands(case)[0], _view(case)
+        spec = self.operands(case)[0]
+        view = _view(case)
         room = reach(case.dtype) - log2(view[1])  # bits that a term may have
         if "max" in case.op:
             yield [values.tied(spec, rng)]
@@ -70,10 +71,12 @@ class Reduce(Operator):
             lowest, above = values.stored(values.extremes(case.dtype)[:2], case.dtype)
             yield [np.where(values.peaks(view, rng), above, lowest).reshape(case.shape)]
         elif not is_float(case.dtype):
-            terms = values.wide(spec, rng, None if case.dtype == "uint8" else max(room, 1))
-            yield from ([terms], [np.abs(terms)])  # of one sign, the sum outgrows a float's digits
+            terms = values.wide(spec, rng, inf if case.dtype == "uint8" else max(room, 1))
+            yield [terms]
+            yield [np.abs(terms)]  # of one sign, the sum outgrows a float's digits
         else:
-            yield [values.signs(spec, rng, share_of(view[1], case.dtype, case.op == "mean"), view)]
+            share = nonzero_share(view[1], case.dtype, mean=case.op == "mean")
+            yield [values.signs(spec, rng, share, view)]
             # The reference squares the terms, so float64 cannot use its whole range.
             large = values.scaled(spec, rng, 2.0 ** np.clip(room, -12, 400))
             # A sum that is kept in 16 bits stalls on terms of one sign.
@@ -90,12 +93,12 @@ class Reduce(Operator):
                 yield Region((view[0], view[2]), (), exactly(getattr(array, case.op)(axis=1)))
             return
         upstream = exactly(inputs[1]).reshape(view[0], 1, view[2])
-        for at in blocks(view):
-            flow = upstream[at] / divisor
+        for block in blocks(view):
+            flow = upstream[block] / divisor
             if case.op == "max":
-                yield _max_gradient(view, at, array[at], flow, actual.reshape(view)[at])
+                yield _max_gradient(view, block, array[block], flow, actual.reshape(view)[block])
             else:
-                yield Region(view, at, flow, np.abs(flow))
+                yield Region(view, block, flow, np.abs(flow))
 
 
 def _view(case: Case) -> View:
@@ -103,13 +106,13 @@ def _view(case: Case) -> View:
 
 
 def _max_gradient(
-    view: View, at: tuple[slice, ...], rows: Array, flow: Array, found: Array
+    view: View, block: tuple[slice, ...], rows: Array, flow: Array, actual: Array
 ) -> Region:
     """Where maxima tie, one gets the gradient, or all do, or they split it."""
     tied = rows == rows.max(axis=1, keepdims=True)
-    paid = tied & (found != 0)
-    holders = np.where(paid.sum(axis=1, keepdims=True) == 1, paid, tied)
+    given = tied & (actual != 0)
+    holders = np.where(given.sum(axis=1, keepdims=True) == 1, given, tied)
     count = holders.sum(axis=1, keepdims=True)
-    split = np.abs(found).max(axis=1, keepdims=True) < 0.75 * np.abs(flow)
+    split = np.abs(actual).max(axis=1, keepdims=True) < 0.75 * np.abs(flow)
     expected = holders * flow / np.where(split, count, 1)
-    return Region(view, at, expected, np.abs(expected), terms=count)
+    return Region(view, block, expected, np.abs(expected), terms=count)

@@ -10,7 +10,6 @@ import numpy as np
 from xbench.ops.dtypes import EPSILON, HALVES, is_float
 from xbench.ops.values import Array, View
 
-ALL = slice(None)
 CHUNK = 1 << 16  # elements at a time, so that float64 temporaries stay in the cache
 
 # A sum of random signs is exact in any order while its partial sums are integers that the dtype
@@ -24,7 +23,8 @@ CLAMPED_EXP = 1e-30  # a fast exp bottoms out a little above 0
 
 @dataclass(frozen=True)
 class Region:
-    """Some elements of an output: `output.reshape(view)[at]`. The arrays broadcast to those.
+    """The elements `output.reshape(view)[at]`, and their right values. Every array here
+    broadcasts to those elements.
 
     Integers must be exact. A float may be off by `size` times its dtype's epsilon, for each of
     `roundings` steps and for a sum of `terms` terms, but by no more than `limit`.
@@ -38,11 +38,12 @@ class Region:
     terms: Array | int = 0
     limit: Array | float = inf
     slack: Array | float = 0.0  # allowed on top, where frameworks may rightly differ
-    worst: bool = False  # picked for the largest errors, and so not typical
+    worst: bool = False  # chosen for their large errors, so not typical of the output
     notable: float = inf  # an error of this many epsilons is allowed, with a footnote
 
 
 Regions = Iterator[Region]
+Sized = tuple[Array, Array]  # values, and the sizes that their errors are measured against
 
 
 def exactly(array: Array) -> Array:
@@ -78,17 +79,24 @@ def bias_of_equal_terms(terms: int, dtype: str) -> float:
     return 0 if dtype in HALVES else terms / 2
 
 
-def share_of(terms: int, dtype: str, mean: bool = False) -> float:
-    """How many of a sum's terms may be other than 0, for one missing term to show."""
-    return min(1.0, (EXACT_MEAN_TERMS if mean else EXACT_TERMS).get(dtype, terms) / terms)
+def nonzero_share(terms: int, dtype: str, *, mean: bool = False) -> float:
+    """The share of a sum's terms that may be other than 0, for one missing term to show."""
+    most_terms = EXACT_MEAN_TERMS if mean else EXACT_TERMS
+    return min(1.0, most_terms.get(dtype, terms) / terms)
 
 
 def summed(
-    total: Array, squares: Array, terms: Any, dtype: str, signs: bool = False, divisor: Any = 1
+    total: Array,
+    squares: Array,
+    terms: Array | int,
+    dtype: str,
+    *,
+    signs: bool = False,
+    divisor: Array | int = 1,
 ) -> Region:
-    """For sums, from their totals and the totals of their terms' squares.
+    """The reference for an output of sums, given each sum and the sum of its terms' squares.
 
-    The region is a whole output of the totals' shape. With `signs`, every term is -1, 0 or 1.
+    With `signs`, every term is -1, 0 or 1.
     """
     if not is_float(dtype):
         return Region(total.shape, (), total)
@@ -103,9 +111,10 @@ def summed(
 
 
 def sum_over(array: Array, subscripts: str, dtype: str, divisor: int = 1) -> Region:
-    """For the sums that an einsum such as 'abc->b' takes."""
+    """The reference for the sums that an einsum such as 'abc->b' takes."""
     axes, kept = subscripts.split("->")
     wide = np.float64 if is_float(dtype) else np.int64
     total = np.einsum(subscripts, array, dtype=wide)
     squares = np.einsum(f"{axes},{axes}->{kept}", array, array, dtype=wide)
-    return summed(total, squares, array.size // total.size, dtype, are_signs(array), divisor)
+    terms = array.size // total.size
+    return summed(total, squares, terms, dtype, signs=are_signs(array), divisor=divisor)

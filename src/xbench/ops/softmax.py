@@ -35,13 +35,15 @@ class Softmax(Operator):
         return self.result(case).size * (9 if case.backward else 5)
 
     def probes(self, case: Case, rng: RandomState) -> Probes:
-        logits, view = self.result(case), around(case.shape, case.axis)
+        logits = self.result(case)
+        view = around(case.shape, case.axis)
         rows = np.add.outer(range(view[0]), range(view[2]))[:, None]
         # A few equal logits share each row, so that one which is missed shows.
         chosen = values.signs(logits, rng, 4 / view[1], view).reshape(view) != 0
         yield _probe(case, np.take(LEVELS, rows, mode="wrap") - 2048 * ~chosen)
         noise = values.random(logits, rng, 0, 8).reshape(view)
-        for turn in range(1 if rows.max() > 1 else len(LEVELS)):  # every level reaches some row
+        turns = 1 if rows.max() > 1 else len(LEVELS)  # every level reaches some row
+        for turn in range(turns):
             yield _probe(case, np.take(LEVELS, rows + turn, mode="wrap") + noise)
         yield _probe(case, noise + LEVELS[0] * values.peaks(view, rng))
 
@@ -50,8 +52,8 @@ class Softmax(Operator):
 
     def reference(self, case: Case, inputs: list[Array], output: Spec, actual: Array) -> Regions:
         view = around(case.shape, case.axis)
-        for at in blocks(view):
-            logits = exactly(inputs[0].reshape(view)[at])
+        for block in blocks(view):
+            logits = exactly(inputs[0].reshape(view)[block])
             largest = logits.max(axis=1, keepdims=True)
             logits -= largest
             # A kernel may scale the logits before it subtracts, or subtract their log-sum-exp.
@@ -63,10 +65,10 @@ class Softmax(Operator):
             terms = np.count_nonzero(expected, axis=1, keepdims=True)
             size = expected * (1 - logits / 8)  # exp magnifies the rounding of its argument
             if output.name != "output":
-                flow = exactly(inputs[1].reshape(view)[at])
+                flow = exactly(inputs[1].reshape(view)[block])
                 size = size * np.abs(flow) + size * (size * np.abs(flow)).sum(axis=1, keepdims=True)
                 expected = expected * (flow - (expected * flow).sum(axis=1, keepdims=True))
-            yield Region(view, at, expected, size, roundings, terms, slack=CLAMPED_EXP)
+            yield Region(view, block, expected, size, roundings, terms, slack=CLAMPED_EXP)
 
 
 def _probe(case: Case, logits: Array) -> list[Array]:

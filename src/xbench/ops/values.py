@@ -1,7 +1,7 @@
 """Seeded input values: ordinary ones for timing, and awkward ones for the check's probes."""
 
 from collections.abc import Iterator
-from math import prod
+from math import inf, prod
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,7 @@ BLOCK = 262_139
 
 
 def around(shape: tuple[int, ...], axis: int) -> View:
+    """The shape as three axes, with this one in the middle."""
     axis %= len(shape)
     return prod(shape[:axis]), shape[axis], prod(shape[axis + 1 :])
 
@@ -70,13 +71,13 @@ def near_one(spec: Spec, rng: RandomState, layers: int) -> Array:
     return random(spec, rng, 2 ** (-1 / layers), 2 ** (1 / layers))
 
 
-def wide(spec: Spec, rng: RandomState, bits: float | None = None, zeros: bool = False) -> Array:
+def wide(spec: Spec, rng: RandomState, bits: float = inf, *, zeros: bool = False) -> Array:
     """Values of either sign and every magnitude up to 2^bits, by default the dtype's reach.
 
     Floats go as far down, and half of them stay within 32 of zero, where functions bend.
     """
     count = min(spec.size, BLOCK)
-    bits = reach(spec.dtype) if bits is None else min(bits, reach(spec.dtype))
+    bits = min(bits, reach(spec.dtype))
     if spec.dtype == "uint8":
         block = rng.randint(1, 2 ** (int(bits) + 1), count)
     elif is_float(spec.dtype):
@@ -126,7 +127,8 @@ def peaks(view: View, rng: RandomState) -> Array:
     """True at one place in each row. Loops miss the ends, so the first and last rows have those."""
     before, length, after = view
     places = rng.randint(0, length, (before, 1, after))
-    places.flat[-1], places.flat[0] = 0, length - 1
+    places.flat[-1] = 0
+    places.flat[0] = length - 1
     return np.asarray(np.arange(length)[:, None] == places)
 
 
