@@ -45,12 +45,12 @@ def failure(command):
 @pytest.fixture
 def index(monkeypatch):
     """A package index in a folder, with a NumPy that is an empty module."""
-    publish("numpy", "1.0+cpu")
+    publish("numpy", "3.0+cpu")
     use_index(monkeypatch)
 
 
 def test_an_environment_from_its_build_to_its_removal(cache, index):
-    environment = Environment("numpy", "1.0")
+    environment = Environment("numpy", "3.0")
     abandoned = cache / "envs" / f".{environment.folder.name}.building-killed"
     abandoned.mkdir(parents=True)
     both = shell(f"xbench env install {environment} & xbench env install {environment} && wait $!")
@@ -73,9 +73,9 @@ def test_an_environment_from_its_build_to_its_removal(cache, index):
 
 
 def test_a_dependency_that_the_recipe_leaves_out_is_not_installed(index):
-    publish("openvino", "2000.1", "numpy", "openvino-telemetry")
-    assert xbench("env install openvino==2000.1").code == 0
-    modules = Environment("openvino", "2000.1").folder.glob("lib/*/site-packages/*/__init__.py")
+    publish("openvino", "3000.1", "numpy", "openvino-telemetry")
+    assert xbench("env install openvino==3000.1").code == 0
+    modules = Environment("openvino", "3000.1").folder.glob("lib/*/site-packages/*/__init__.py")
     assert {path.parent.name for path in modules} == {"numpy", "openvino"}
 
 
@@ -92,9 +92,24 @@ def test_a_version_that_does_not_exist(cache, index):
     assert not any(path.is_dir() for path in (cache / "envs").iterdir())
 
 
-def test_a_release_too_old_for_any_python_names_the_oldest_that_is_not(index):
-    publish("numpy", "1.19.5", python="cp39")
-    assert "numpy==1.21.2" in failure("env install numpy==1.19.5")
+@pytest.mark.parametrize("command", [f"{ONES} -b", f"{ONES} --no-install -b", "env install"])
+@pytest.mark.parametrize(
+    ("release", "oldest"),
+    [
+        ("torch==2.2.2", "torch==2.3.0"),
+        ("megengine==1.12.4", "megengine==1.13.0"),
+        ("jax==0.4.17", "jax==0.4.18"),
+        ("onnxruntime==1.11.1", "onnxruntime==1.12.0"),
+        ("numpy==1.19.5", "numpy==1.21.2"),
+        ("openvino==2023.3.0", "openvino==2024.0.0"),
+    ],
+)
+def test_a_release_that_is_too_old_is_refused_before_uv_runs(
+    cache, monkeypatch, command, release, oldest
+):
+    monkeypatch.delattr("xbench.envs.uv.run")
+    assert oldest in refusal(f"{command} {release}")
+    assert not (cache / "envs").exists()
 
 
 def test_an_environment_is_ready_only_if_its_framework_imports(index):
@@ -103,10 +118,10 @@ def test_an_environment_is_ready_only_if_its_framework_imports(index):
     assert environments() == []
 
 
-def test_an_old_jax_gets_jaxlib(index):
-    publish("jaxlib", "0.4")
-    publish("jax", "0.4", "jaxlib==0.4; extra == 'cpu'", code="import jaxlib")
-    assert xbench("env install jax==0.4").code == 0
+def test_the_oldest_jax_is_installed_with_jaxlib(index):
+    publish("jaxlib", "0.4.18")
+    publish("jax", "0.4.18", "jaxlib==0.4.18; extra == 'cpu'", code="import jaxlib")
+    assert xbench("env install jax==0.4.18").code == 0
 
 
 def common(*versions, may_install=True):
@@ -114,13 +129,13 @@ def common(*versions, may_install=True):
 
 
 def test_the_common_python_is_one_that_every_version_has_a_wheel_for(index):
-    for version, tags in {"1.1": ["cp310", "cp312"], "1.2": ["cp312", "cp313"]}.items():
+    for version, tags in {"3.1": ["cp310", "cp312"], "3.2": ["cp312", "cp313"]}.items():
         for tag in tags:
             publish("numpy", version, python=tag)
-    publish("numpy", "1.3", python="cp313")
-    assert (common("1.1", "1.2"), common("1.1", "1.3")) == ("3.12", None)
-    assert common("1.0", None) == pythons.OWN_MINOR
-    assert common("1.1", "1.2", may_install=False) is None
+    publish("numpy", "3.3", python="cp313")
+    assert (common("3.1", "3.2"), common("3.1", "3.3")) == ("3.12", None)
+    assert common("3.0", None) == pythons.OWN_MINOR
+    assert common("3.1", "3.2", may_install=False) is None
 
 
 def pretend_built(environment, minor):
@@ -134,15 +149,15 @@ def pretend_built(environment, minor):
 
 def test_one_version_on_two_pythons(monkeypatch):
     monkeypatch.delattr("xbench.envs.uv.run")  # what is built needs no index
-    old = pretend_built(Environment("numpy", "1.1"), "3.10")
-    new = pretend_built(Environment("numpy", "1.2"), "3.12")
-    new_again = pretend_built(Environment("numpy", "1.2", "3.10"), "3.10")
-    assert common("1.1", "1.2") == "3.10"
-    assert build.needed("numpy", "1.1", "3.10") == old
-    assert [build.needed("numpy", "1.2", minor) for minor in ("3.10", "3.12")] == [new_again, new]
-    assert not build.needed("numpy", "1.2", "3.13").ready
+    old = pretend_built(Environment("numpy", "3.1"), "3.10")
+    new = pretend_built(Environment("numpy", "3.2"), "3.12")
+    new_again = pretend_built(Environment("numpy", "3.2", "3.10"), "3.10")
+    assert common("3.1", "3.2") == "3.10"
+    assert build.needed("numpy", "3.1", "3.10") == old
+    assert [build.needed("numpy", "3.2", minor) for minor in ("3.10", "3.12")] == [new_again, new]
+    assert not build.needed("numpy", "3.2", "3.13").ready
     assert len(xbench("env list").out.splitlines()) == 3
-    xbench("env remove numpy==1.2")
+    xbench("env remove numpy==3.2")
     assert environments() == [old]
 
 
@@ -162,7 +177,7 @@ def test_no_network(monkeypatch):
     assert "UV_DEFAULT_INDEX" in message and "error:" in message  # ours, and uv's
 
 
-@pytest.mark.parametrize("version", ["1.0", "404"])
+@pytest.mark.parametrize("version", ["3.0", "404"])
 def test_on_a_terminal_uv_shows_its_own_progress_and_errors(index, version):
     ours, theirs = pty.openpty()
     command = [PROGRAM, "env", "install", f"numpy=={version}"]
@@ -173,13 +188,13 @@ def test_on_a_terminal_uv_shows_its_own_progress_and_errors(index, version):
             while part := terminal.read(4096):
                 shown += part
     built = Environment("numpy", version).ready
-    assert (built, process.returncode) == ((True, 0) if version == "1.0" else (False, 1))
+    assert (built, process.returncode) == ((True, 0) if version == "3.0" else (False, 1))
     assert (b"Installed 1 package" if built else b"No solution found") in shown
 
 
 @pytest.mark.parametrize("name", ["numpi", "numpy:threads=1", "numpy==1.x", "kernel.py", ""])
 def test_every_name_is_checked_before_any_is_built(cache, name):
-    assert name in refusal(f"env install numpy==1.0 '{name}'")
+    assert name in refusal(f"env install numpy==3.0 '{name}'")
     assert not cache.exists()
 
 

@@ -25,7 +25,7 @@ if sys.version_info >= (3, 11):
 else:
     import tomli as tomllib
 
-FRAMEWORKS = (*RECIPES, "jaxlib")  # those that the interpreter has keep their versions
+FRAMEWORKS = (*RECIPES, "jaxlib")  # an added package may not change their versions
 BASE_FILE = "base.txt"  # in an overlay: what its interpreter had when it was built
 ASK_INTERPRETER = "import json, sys; print(json.dumps([sys.version, sys.path[1:]]))"
 
@@ -33,7 +33,7 @@ ASK_INTERPRETER = "import json, sys; print(json.dumps([sys.version, sys.path[1:]
 @dataclass(frozen=True)
 class Additions:
     folder: Path | None  # goes first on sys.path; None if the interpreter lacks nothing
-    versions: dict[str, str]  # in effect, of each package that the requirements name
+    versions: dict[str, str]  # the version in effect of each package that a requirement names
 
 
 @dataclass(frozen=True)
@@ -52,9 +52,10 @@ class _Base:
 def add(python: str, requirements: Sequence[str], user: User, may_install: bool) -> Additions:
     """Installs what the interpreter lacks into the cache, unless an earlier call has."""
     wanted = [parse_requirement(text) for text in requirements]
+    names = [requirement.name for requirement in wanted]
     base = _inspect(python)
     if all(_is_met(requirement, base.path) for requirement in wanted):
-        return Additions(None, _versions(wanted, base.path))
+        return Additions(None, _versions(names, base.path))
     overlay = Overlay(python, tuple(sorted({str(requirement) for requirement in wanted})))
     if not _is_current(overlay, base):
         get_consent(
@@ -67,8 +68,8 @@ def add(python: str, requirements: Sequence[str], user: User, may_install: bool)
         _build(overlay, base)
     folder = overlay.site_packages
     if folder is None or not any(folder.glob("*.dist-info")):
-        return Additions(None, _versions(wanted, base.path))
-    return Additions(folder, _versions(wanted, [str(folder), *base.path]))
+        return Additions(None, _versions(names, base.path))
+    return Additions(folder, _versions(names, [str(folder), *base.path]))
 
 
 def parse_requirement(text: str) -> Requirement:
@@ -143,13 +144,14 @@ def _installed(name: str, path: list[str]) -> str | None:
     return None
 
 
-def _versions(wanted: list[Requirement], path: list[str]) -> dict[str, str]:
-    found = {requirement.name: _installed(requirement.name, path) for requirement in wanted}
-    return {name: version for name, version in found.items() if version}
+def _versions(names: Sequence[str], path: list[str]) -> dict[str, str]:
+    """The version of each of these packages that is installed."""
+    versions = {name: _installed(name, path) for name in names}
+    return {name: version for name, version in versions.items() if version}
 
 
 def _is_met(requirement: Requirement, path: list[str]) -> bool:
-    """Whether that is plain without uv, which is left to judge extras and URLs."""
+    """Whether the requirement is plainly met. Extras and URLs are left for uv to judge."""
     version = _installed(requirement.name, path)
     if version is None or requirement.extras or requirement.url:
         return False
@@ -170,7 +172,7 @@ def _build(overlay: Overlay, base: _Base) -> None:
         )
     except subprocess.CalledProcessError as error:
         raise XbenchError(
-            f"cannot install {overlay} for {overlay.python}; {uv.said(error)}\n"
+            f"cannot install {overlay} for {overlay.python}; {uv.quoted(error)}\n"
             "The frameworks that it has keep their versions: -b NAME==VERSION chooses another. "
             "UV_DEFAULT_INDEX names a mirror."
         ) from None
@@ -182,11 +184,11 @@ def _install(overlay: Overlay, base: _Base, aside: Path) -> None:
     packages = site_packages(aside / "env")
     assert packages
     stand_ins = _write_stand_ins(base, packages)
-    pins = [f"{name}=={v}" for name in FRAMEWORKS if (v := _installed(name, base.path))]
+    pins = [f"{name}=={version}" for name, version in _versions(FRAMEWORKS, base.path).items()]
     (aside / "pins.txt").write_text("\n".join(pins))
     uv.install(aside, "--constraint", "pins.txt", "--", *overlay.requirements)
     for folder in stand_ins:
-        # uv has removed those of the packages that it replaced. A real one has a WHEEL file.
+        # uv has removed the stand-ins of the packages that it replaced. A real one has a WHEEL.
         if folder.exists() and not (folder / "WHEEL").exists():
             shutil.rmtree(folder)
     (aside / "env" / BASE_FILE).write_text(base.fingerprint())
@@ -204,7 +206,7 @@ def _write_stand_ins(base: _Base, packages: Path) -> list[Path]:
         folder = folders[name] = packages / f"{name}-{distribution.version}.dist-info"
         folder.mkdir()
         fields = ["Metadata-Version: 2.1", f"Name: {name}", f"Version: {distribution.version}"]
-        fields += [f"Requires-Dist: {each}" for each in distribution.requires or []]
+        fields += [f"Requires-Dist: {need}" for need in distribution.requires or []]
         extras = distribution.metadata.get_all("Provides-Extra") or []
         fields += [f"Provides-Extra: {extra}" for extra in extras]
         (folder / "METADATA").write_text("\n".join(fields))

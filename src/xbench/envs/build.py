@@ -9,8 +9,6 @@ from pathlib import Path
 from subprocess import CalledProcessError
 from typing import Protocol
 
-from packaging.version import Version
-
 from xbench.envs import uv
 from xbench.envs.pythons import OWN_MINOR, find_python, has_here
 from xbench.envs.recipes import RECIPES
@@ -43,7 +41,7 @@ def needed(
 
 
 def environment_for(framework: str, version: str, minor: str | None = None) -> Environment:
-    """One that is ready, or else the one to build."""
+    """An environment that is ready, or else the one to build."""
     for built in environments():
         is_same = (built.framework, built.version) == (framework, version)
         if is_same and built.ready and minor in (None, built.built_minor):
@@ -54,7 +52,8 @@ def environment_for(framework: str, version: str, minor: str | None = None) -> E
 def common_python(wanted: Sequence[tuple[str, str | None]], may_install: bool) -> str | None:
     """The minor version of Python on which all these versions of one framework can run.
 
-    Of several, it is the one that needs the fewest builds. The index is asked only about those.
+    Of several, it is the one that needs the fewest builds. The index is asked only about releases
+    that would have to be built.
     """
     recipe = RECIPES.get(wanted[0][0])
     if recipe is None or recipe.obstacle():
@@ -62,7 +61,9 @@ def common_python(wanted: Sequence[tuple[str, str | None]], may_install: bool) -
     to_build: dict[str, set[Environment]] = {}
     for minor in (OWN_MINOR, *recipe.pythons):
         required = [needed(framework, version, minor) for framework, version in wanted]
-        to_build[minor] = {each for each in required if each and not each.ready}
+        to_build[minor] = {
+            environment for environment in required if environment and not environment.ready
+        }
     for minor in sorted(to_build, key=lambda m: (len(to_build[m]), find_python(m) is None)):
         if not to_build[minor]:
             return minor
@@ -74,16 +75,17 @@ def common_python(wanted: Sequence[tuple[str, str | None]], may_install: bool) -
 def _all_resolve(wanted: set[Environment], minor: str) -> bool:
     with tempfile.TemporaryDirectory() as folder:
         try:
-            return all(_resolves(each, Path(folder), minor) for each in wanted)
+            return all(_resolves(environment, Path(folder), minor) for environment in wanted)
         except CalledProcessError:  # the index cannot be reached, which the build will report
             return False
 
 
 def provide(environment: Environment, user: User, may_install: bool) -> Path:
     """The environment's interpreter, built now if need be."""
+    recipe = RECIPES[environment.framework]
+    recipe.refuse_if_too_old(environment.version)
     if environment.ready:
         return environment.python
-    recipe = RECIPES[environment.framework]
     if obstacle := recipe.obstacle():
         raise XbenchError(obstacle)
     state = "is damaged" if environment.marker.exists() else "is not installed"
@@ -132,13 +134,14 @@ def build_aside(
 
 def build(environment: Environment, user: User) -> None:
     name = environment.framework
+    RECIPES[name].refuse_if_too_old(environment.version)
     try:
         build_aside(
             environment, lambda aside: _install(environment, aside, user), lambda: environment.ready
         )
     except CalledProcessError as error:
         raise XbenchError(
-            f"cannot build {environment}; {uv.said(error)}\n"
+            f"cannot build {environment}; {uv.quoted(error)}\n"
             f"`pip index versions {name}` lists the versions, UV_DEFAULT_INDEX names a mirror, and "
             f"XBENCH_CACHE_DIR another folder. Or name an interpreter: -b {name}:python=PATH"
         ) from None
@@ -146,24 +149,26 @@ def build(environment: Environment, user: User) -> None:
 
 def _install(environment: Environment, aside: Path, user: User) -> None:
     recipe = RECIPES[environment.framework]
-    minors = sorted(recipe.pythons, key=lambda minor: minor != OWN_MINOR)
-    if environment.minor:
-        minors = [environment.minor]
-    fitting = [minor for minor in minors if _resolves(environment, aside, minor)]
-    if not fitting:
-        if Version(environment.version) < Version(recipe.oldest):
-            raise XbenchError(
-                f"{environment} cannot be installed for Python 3.10 or newer, which xbench needs. "
-                f"The oldest release that works is {recipe.name}=={recipe.oldest}"
-            )
-        fitting = minors  # the install itself will say why it fails
-    installed = [python for python in map(find_python, fitting) if python]
-    python = installed[0] if installed else fitting[0]  # uv downloads a Python given by its version
+    python = _choose_python(environment, aside)
     wanted = ", ".join(recipe.requirements(environment.version))
     user.notice(f"Installing {wanted} for Python {python}")
     uv.create_venv(aside, python)
     uv.install(aside, *_write_requirements(environment, aside), "-r", "wanted.txt")
     _check_import(environment, aside / "env" / "bin" / "python")
+
+
+def _choose_python(environment: Environment, folder: Path) -> str:
+    """The path of an interpreter that the release has wheels for, or a version for uv to fetch."""
+    recipe = RECIPES[environment.framework]
+    minors = sorted(recipe.pythons, key=lambda minor: minor != OWN_MINOR)
+    if environment.minor:
+        minors = [environment.minor]
+    # If none resolves, the install itself will say why.
+    minors = [minor for minor in minors if _resolves(environment, folder, minor)] or minors
+    for minor in minors:
+        if python := find_python(minor):
+            return python
+    return minors[0]
 
 
 def _write_requirements(environment: Environment, folder: Path) -> list[str]:
@@ -184,9 +189,9 @@ def _check_import(environment: Environment, python: Path) -> None:
     """A release may not declare all that it needs, or may break on a later dependency."""
     telemetry = resources.files("xbench.backends").joinpath("telemetry.py").read_text()
     code = f"{telemetry}\nswitch_off()\nimport {environment.framework}"
-    done = subprocess.run([python, "-I", "-c", code], capture_output=True, errors="replace")
-    if done.returncode:
-        lines = done.stderr.strip().splitlines() or [f"exit code {done.returncode}"]
+    process = subprocess.run([python, "-I", "-c", code], capture_output=True, errors="replace")
+    if process.returncode:
+        lines = process.stderr.strip().splitlines() or [f"exit code {process.returncode}"]
         raise XbenchError(
             f"{environment} installs, but does not import: {lines[-1]}\nTry another release, "
             f"or name an interpreter in which it works: -b {environment.framework}:python=PATH"

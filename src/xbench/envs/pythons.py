@@ -38,16 +38,18 @@ def find_python(minor: str) -> str | None:
     """An interpreter of that version, such as '3.10': on PATH, in pyenv or in conda."""
     if minor == OWN_MINOR:
         return sys.executable
-    name, home = f"python{minor}", Path(os.path.expanduser("~"))
+    home = Path(os.path.expanduser("~"))
     folders = [Path(folder) for folder in os.get_exec_path() if os.path.isabs(folder)]
     # A shim is on PATH even when its version is not active, and then fails.
     shims = [folder for folder in folders if folder.name == "shims"]
     places = [folder for folder in folders if folder not in shims]
-    for root in (os.environ.get("PYENV_ROOT", home / ".pyenv"), *(each.parent for each in shims)):
-        places += sorted(Path(root).glob(f"versions/{minor}*/bin"), reverse=True)
+    pyenvs = [Path(os.environ.get("PYENV_ROOT", home / ".pyenv"))]
+    pyenvs += [folder.parent for folder in shims]
+    for root in pyenvs:
+        places += sorted(root.glob(f"versions/{minor}*/bin"), reverse=True)
     condas = [home / folder for folder in CONDA_HOMES]
     condas.append(Path(os.environ.get("CONDA_EXE", "/opt/conda/bin/conda")).parent.parent)
     condas.append(Path(os.environ.get("MAMBA_ROOT_PREFIX", home / "micromamba")))
     for root in condas:
         places += [root / "bin", *root.glob("envs/*/bin")]
-    return shutil.which(name, path=os.pathsep.join(map(str, places)))
+    return shutil.which(f"python{minor}", path=os.pathsep.join(map(str, places)))

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 from packaging.version import Version
 
+from xbench.errors import UsageError
+
 
 @dataclass(frozen=True)
 class Recipe:
@@ -17,13 +19,20 @@ class Recipe:
     companions: tuple[str, ...] = ()  # packages that it or its adapter needs, and does not declare
     left_out: tuple[str, ...] = ()  # dependencies that it declares, and runs without
     numpy_2_from: str = "0"  # its first release that works with NumPy 2
-    processors: tuple[str, ...] = ()  # those that it has wheels for; none means all
+    processors: tuple[str, ...] = ()  # with wheels; none means all
 
     def requirements(self, version: str) -> list[str]:
         wanted = [f"{self.name}{self.extras}=={version}"]
         if self.name != "numpy":
             wanted.append("numpy" if Version(version) >= Version(self.numpy_2_from) else "numpy<2")
         return [*wanted, *self.companions]
+
+    def refuse_if_too_old(self, version: str) -> None:
+        if Version(version) < Version(self.oldest):
+            raise UsageError(
+                f"{self.name}=={version} is older than xbench supports. Use {self.name}=="
+                f"{self.oldest} or newer, or try an install of your own: -b {self.name}:python=PATH"
+            )
 
     def obstacle(self) -> str | None:
         """Why it cannot be installed on this machine, if so."""

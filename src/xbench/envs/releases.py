@@ -20,17 +20,22 @@ REMEDY = "Check the versions, the network and UV_DEFAULT_INDEX, or add --no-inst
 
 def on_index(backend: str, old: str, new: str) -> list[str]:
     """The releases between two that have a wheel for this machine, oldest first."""
+    versions: list[str] = []
     try:
         with tempfile.TemporaryDirectory() as folder:
-            minors = RECIPES[backend].pythons
-            found = [v for minor in minors for v in _walk(Path(folder), backend, old, new, minor)]
+            for minor in RECIPES[backend].pythons:
+                versions += _walk(Path(folder), backend, old, new, minor)
     except CalledProcessError as error:
-        raise XbenchError(f"cannot list {backend}'s releases. {REMEDY} {uv.said(error)}") from None
-    if not found:
+        raise XbenchError(
+            f"cannot list {backend}'s releases. {REMEDY} {uv.quoted(error)}"
+        ) from None
+    if not versions:
         raise XbenchError(f"{backend} has no wheel for this machine from {old} to {new}. {REMEDY}")
     # Between 2.5.0+cpu and 2.7.0+cpu, the releases are the same kind of build.
-    local = Version(old).local if Version(old).local == Version(new).local else None
-    return between(old, new, [f"{version}+{local}" if local else version for version in found])
+    local = Version(old).local
+    if local and local == Version(new).local:
+        versions = [f"{version}+{local}" for version in versions]
+    return between(old, new, versions)
 
 
 def _walk(folder: Path, package: str, old: str, new: str, python: str) -> Iterator[str]:
@@ -51,15 +56,16 @@ def _walk(folder: Path, package: str, old: str, new: str, python: str) -> Iterat
 
 def installed(backend: str, old: str, new: str) -> list[str]:
     """The releases between two that need no download, oldest first."""
-    versions = [each.version for each in environments() if each.framework == backend and each.ready]
+    versions = [env.version for env in environments() if env.framework == backend and env.ready]
     with suppress(metadata.PackageNotFoundError):
         versions.append(Version(metadata.version(backend)).public)
     return between(old, new, versions)
 
 
 def between(old: str, new: str, versions: list[str]) -> list[str]:
-    releases = {_release(version): version for version in versions}
-    return [releases[each] for each in sorted(releases) if _release(old) < each < _release(new)]
+    by_release = {_release(version): version for version in versions}
+    inside = [release for release in by_release if _release(old) < release < _release(new)]
+    return [by_release[release] for release in sorted(inside)]
 
 
 def _release(version: str) -> Version:

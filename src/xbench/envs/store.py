@@ -151,17 +151,17 @@ def site_packages(venv: Path) -> Path | None:
 
 
 def environments() -> list[Environment]:
-    found = []
+    installed = []
     for marker in sorted((cache_folder() / "envs").glob(f"*-*{MARKER}")):
         name, _, minor = marker.name.removesuffix(MARKER).partition("-py")
         framework, _, version = name.partition("-")
-        found.append(Environment(framework, version, minor or None))
-    return found
+        installed.append(Environment(framework, version, minor or None))
+    return installed
 
 
 def overlays() -> list[Overlay]:
-    found = []
+    installed = []
     for marker in (cache_folder() / "added").glob(f"*{MARKER}"):
         python, *requirements = os.fsdecode(marker.read_bytes()).split("\n")
-        found.append(Overlay(python, tuple(requirements)))
-    return sorted(found, key=str)
+        installed.append(Overlay(python, tuple(requirements)))
+    return sorted(installed, key=str)

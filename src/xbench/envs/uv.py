@@ -15,9 +15,10 @@ NO_SOLUTION = 1  # uv's exit code; other errors have 2
 
 
 def run(folder: Path, *arguments: str, shown: bool = False) -> str:
-    """Its output, or CalledProcessError. `folder` is temporary, away from any project's uv.toml.
+    """Returns uv's output, or raises CalledProcessError.
 
-    If `shown`, uv draws its own progress and errors on a terminal.
+    `folder` is temporary, away from any project's uv.toml. If `shown`, uv draws its own progress
+    and errors on a terminal.
     """
     from uv import find_uv_bin
 
@@ -27,8 +28,8 @@ def run(folder: Path, *arguments: str, shown: bool = False) -> str:
         **os.environ,
         "NO_COLOR": "1",
     }
-    theirs, ours = os.pipe()
-    with open(theirs, "rb") as tie, open(ours, "wb"):
+    read_end, write_end = os.pipe()
+    with open(read_end, "rb") as tie, open(write_end, "wb"):
         return subprocess.check_output(
             ["sh", "-c", TIED_TO_STDIN, "sh", find_uv_bin(), *arguments],
             cwd=folder,
@@ -51,7 +52,7 @@ def install(folder: Path, *arguments: str) -> None:
     run(folder, "pip", "install", *options, *arguments, shown=True)
 
 
-def said(error: subprocess.CalledProcessError) -> str:
+def quoted(error: subprocess.CalledProcessError) -> str:
     """uv's error, without the lines of progress before it."""
     text = error.stderr[max(0, error.stderr.find("error:")) :] if error.stderr else "see above"
     return f"uv said: {textwrap.shorten(text, 600, placeholder=' ...')}"
