@@ -146,11 +146,11 @@ def with_weights(adapter, case):
 
 def composed_on_cuda(adapter, case, releases):
     """Whether each release of ONNX Runtime would get a composed graph. No session is opened."""
-    from xbench.backends import onnxruntime
+    from xbench.backends.onnxruntime import graph
 
     answers = []
     for release in releases:
-        onnxruntime.RELEASE, backend = tuple(release), adapter(Settings("cuda:0", 1))
+        graph.RELEASE, backend = tuple(release), adapter(Settings("cuda:0", 1))
         backend._layer = lambda *_: None
         backend.build(case)
         answers.append(any(note.startswith("composed") for note in backend.notes))

@@ -13,7 +13,7 @@ from onnx import numpy_helper, parser
 from support import QUICK, listed, refusal, xbench
 
 import xbench as api
-from xbench.backends.onnxruntime_trace import nodes_on_cpu
+from xbench.backends.onnxruntime.trace import nodes_on_cpu
 from xbench.importers.onnx.whole import OnnxFile
 from xbench.measure.agreement import UNCHECKED
 from xbench.protocol.inputs import Input

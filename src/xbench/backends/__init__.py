@@ -15,18 +15,17 @@ if TYPE_CHECKING:
 
 __all__ = ["BUILT_IN", "Backend", "Kernel", "Setting", "Unsupported"]
 
-ENTRY_POINT_GROUP = "xbench.backends"
-
 
 def registered() -> dict[str, str]:
     """Backends that installed packages offer, as name: 'module:Class'."""
     from importlib.metadata import entry_points
 
-    found = entry_points(group=ENTRY_POINT_GROUP)
-    return {entry.name: entry.value for entry in found if entry.name not in BUILT_IN}
+    entries = entry_points(group="xbench.backends")
+    return {entry.name: entry.value for entry in entries if entry.name not in BUILT_IN}
 
 
 def __getattr__(name: str) -> Any:
+    """The interface is loaded on demand, as it needs NumPy."""
     if name not in __all__:
         raise AttributeError(name)
     return getattr(import_module("xbench.backends.base"), name)

@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import asdict, dataclass
+from math import isfinite
 from typing import Any, ClassVar, Literal
 
 from xbench.backends.settings import SETTINGS, UNIVERSAL, Setting
@@ -35,7 +36,7 @@ class Kernel:
     def __post_init__(self) -> None:
         if not all(isinstance(x, str) for x in (self.name, self.module or "", *self.nodes)):
             raise TypeError(f"{self} needs text for its name, module and nodes")
-        if self.kind not in ("work", "layout", "overhead") or not abs(self.ms) < float("inf"):
+        if self.kind not in ("work", "layout", "overhead") or not isfinite(self.ms):
             raise ValueError(f"{self} needs a finite time, and a kind that exists")
 
 
@@ -43,7 +44,7 @@ class Kernel:
 class Profiling:
     """What `Backend.profile` is asked to do."""
 
-    load: Callable[[], Callable[[], Any]]  # gives what makes one pass; it calls onnx_model anew
+    load: Callable[[], Callable[[], Any]]  # returns a function that makes one pass
     passes: int
     stem: str  # files whose paths start with this are for --keep
     restore: Callable[[], None]  # puts back what a pass changes, so call it before each
@@ -70,7 +71,7 @@ class Backend(ABC):
     devices: ClassVar[tuple[str, ...]] = ("cpu", "cuda")  # the kinds that it may be asked for
     nhwc_ranks: ClassVar[tuple[int, ...]] = (4, 5)
     tensor_type: ClassVar[type | None] = None  # of its tensors, if `upload` gives only one kind
-    newest_opset: ClassVar[int | None] = None  # that `onnx_model` can load, if there is a limit
+    newest_opset: ClassVar[int | None] = None  # if `onnx_model` cannot load later ones
     missing_dtypes: ClassVar[dict[str, str]] = {}  # each with the reason that a footnote gives
     # The errors with which the framework declines a case: a pattern, and the footnote.
     refusals: ClassVar[dict[str, str]] = {}
@@ -86,7 +87,8 @@ class Backend(ABC):
     inexact: str | None = None
 
     def __init__(self, settings: Settings) -> None:
-        values = {name: own["default"] for name, own in self.declared().items()} | vars(settings)
+        defaults = {name: setting["default"] for name, setting in self.declared().items()}
+        values = defaults | vars(settings)
         if values["weights"] == "auto":
             values["weights"] = self.default_weights
         if values["compile"] is None:
@@ -96,27 +98,49 @@ class Backend(ABC):
         self.notes: list[str] = []
         self._case: Case | None = None  # the last one built, which uploads and downloads are for
 
+    # Settings, the process and the device
+
     @classmethod
     def declared(cls) -> dict[str, dict[str, Any]]:
         """Its optional settings, as the xbench process receives them."""
-        own = [SETTINGS.get(each) if isinstance(each, str) else each for each in cls.honours]
-        for setting in filter(None, own):
+        declared = {}
+        for entry in cls.honours:
+            setting = SETTINGS.get(entry) if isinstance(entry, str) else entry
+            if setting is None:
+                continue
             reserved = setting.name in ("gpu", "label", "python")
             if reserved or SETTINGS.get(setting.name, setting) != setting:
                 raise ValueError(f"xbench has a setting '{setting.name}'; give yours another name")
-        return {setting.name: asdict(setting) for setting in own if setting}
-
-    @classmethod
-    def model_format(cls) -> str | None:
-        """An inherited method does not count: it would time the framework under a kernel's name."""
-        if "torch_model" in vars(cls):
-            return "torch"
-        return "onnx" if "onnx_model" in vars(cls) else None
+            declared[setting.name] = asdict(setting)
+        return declared
 
     def recorded(self) -> dict[str, Any]:
         """Every setting that it has, as it is in effect."""
         values = vars(self.settings) | self.in_effect()
         return {name: values[name] for name in [*UNIVERSAL, *self.declared()]}
+
+    def in_effect(self) -> dict[str, Any]:
+        """The settings that the framework can read back."""
+        return {}
+
+    def apply_settings(self) -> None:  # noqa: B027
+        """Set the framework's process-wide switches again, as a user's file has changed them."""
+
+    @classmethod  # noqa: B027
+    def preload(cls, settings: Settings, backward: bool) -> None:
+        """Import, once, what every fresh process would. No op may run here: it is then forked."""
+
+    def gpu_name(self) -> str:
+        """The card's name. Raises Unsupported, with the reason, if it cannot be used."""
+        raise Unsupported("this backend has no CUDA support")
+
+    def rest(self) -> None:  # noqa: B027
+        """Return once this instance's own threads are idle: another's turn follows."""
+
+    def keep_tuning(self) -> None:  # noqa: B027
+        """Save tuned algorithms in the folder XBENCH_SCRATCH: this process will be killed."""
+
+    # Tensors
 
     @abstractmethod
     def upload(self, array: Array, spec: Spec) -> Tensor:
@@ -140,8 +164,13 @@ class Backend(ABC):
         """
         return False
 
-    def rest(self) -> None:  # noqa: B027
-        """Return once this instance's own threads are idle: another's turn follows."""
+    def consumed(self, tensor: Tensor) -> bool:
+        """Whether an in-place op took over this tensor's memory, leaving it unreadable."""
+        return False
+
+    def device_of(self, tensor: Tensor) -> str | None:
+        """As --device writes it, if the framework can tell."""
+        return None
 
     def require(self, *dtypes: str) -> None:
         """Raise Unsupported if the framework lacks one of these, or would quietly change it."""
@@ -149,7 +178,10 @@ class Backend(ABC):
             if dtype in dtypes:
                 raise Unsupported(reason)
 
+    # Operators
+
     def build(self, case: Case) -> Layer:
+        """One layer of the case, with its backward pass if it has one."""
         self.require(*case.dtypes)
         layer = self.forward(case)
         if not case.backward:
@@ -158,7 +190,7 @@ class Backend(ABC):
         count = sum(spec.differentiable for spec in operands)
         if count == len(operands):
             return self.differentiate(layer)
-        self.differentiate(layer)  # which may decline
+        self.differentiate(layer)  # so that a backend without gradients declines now
 
         def step(*tensors: Tensor) -> Tensor:
             *fixed, upstream = tensors[count:]
@@ -198,6 +230,19 @@ class Backend(ABC):
         """A function of the operands and an upstream gradient: the output, then each gradient."""
         raise Unsupported(f"{self.framework} has no backward pass")
 
+    def composed(self, how: str) -> None:
+        """Mark the cell as made of several native calls."""
+        self.notes.append(f"composed from {how}")
+
+    def refusal(self, error: Exception) -> str | None:
+        """The reason, if the error is the framework declining a case rather than failing."""
+        for pattern, reason in self.refusals.items():
+            if match := re.search(pattern, f"{type(error).__name__}: {error}"):
+                return reason.format(match[0][:200])
+        return None
+
+    # Expressions and models
+
     def names(self, dtype: str) -> dict[str, Any]:
         """What an expression sees: `xp` for the array module, and the framework's usual names."""
         module = sys.modules.get(self.framework)
@@ -210,10 +255,6 @@ class Backend(ABC):
         """An expression's set-up runs within this, which puts new tensors on the device."""
         return nullcontext()
 
-    def device_of(self, tensor: Tensor) -> str | None:
-        """As --device writes it, if the framework can tell."""
-        return None
-
     def record_gradients(self, wanted: bool) -> None:  # noqa: B027
         """Switch autograd for the whole process, if the framework records unasked."""
 
@@ -223,8 +264,17 @@ class Backend(ABC):
             raise Unsupported("this backend cannot compile an expression")
         return run
 
+    @classmethod
+    def model_format(cls) -> str | None:
+        """The kind of whole model that this very class runs. An inherited method would time the
+        stock framework under the name of a user's kernel.
+        """
+        if "torch_model" in vars(cls):
+            return "torch"
+        return "onnx" if "onnx_model" in vars(cls) else None
+
     def torch_model(self, model: Callable[..., Any]) -> Callable[..., Any]:
-        """A whole torch model, as this target would call it. A class defines one of these two."""
+        """A whole torch model, as this target calls it. A class defines this or `onnx_model`."""
         raise NotImplementedError
 
     def onnx_model(
@@ -235,10 +285,6 @@ class Backend(ABC):
         """
         raise NotImplementedError
 
-    def profile(self, task: Profiling) -> Iterable[list[Kernel]]:
-        """The kernels of each pass of a model or an expression, in the order in which they ran."""
-        raise Unsupported("this backend has no profiler")
-
     def after_first_call(self) -> None:  # noqa: B027
         """Add the notes that only a call of an expression or a model can bring."""
 
@@ -246,35 +292,11 @@ class Backend(ABC):
         """The dtypes whose rounding its settings let into float32 work."""
         return ["float16"] if self.in_effect().get("tf32") else []  # they have the same digits
 
-    def composed(self, how: str) -> None:
-        """Mark the cell as made of several native calls."""
-        self.notes.append(f"composed from {how}")
+    # --profile, --best, --explain and doctor
 
-    @classmethod  # noqa: B027
-    def preload(cls, settings: Settings, backward: bool) -> None:
-        """Import, once, what every fresh process would. No op may run here: it is then forked."""
-
-    def gpu_name(self) -> str:
-        """The card's name. Raises Unsupported, with the reason, if it cannot be used."""
-        raise Unsupported("this backend has no CUDA support")
-
-    def apply_settings(self) -> None:  # noqa: B027
-        """Set the framework's process-wide switches again, as a user's file has changed them."""
-
-    def in_effect(self) -> dict[str, Any]:
-        """The settings that the framework can read back."""
-        return {}
-
-    def refusal(self, error: Exception) -> str | None:
-        """The reason, if the error is the framework declining a case rather than failing."""
-        for pattern, reason in self.refusals.items():
-            if match := re.search(pattern, f"{type(error).__name__}: {error}"):
-                return reason.format(match[0][:200])
-        return None
-
-    def consumed(self, tensor: Tensor) -> bool:
-        """Whether an in-place op took over this tensor's memory, leaving it unreadable."""
-        return False
+    def profile(self, task: Profiling) -> Iterable[list[Kernel]]:
+        """The kernels of each pass of a model or an expression, in the order in which they ran."""
+        raise Unsupported("this backend has no profiler")
 
     def alternatives(self, case: Case) -> list[dict[str, Any]]:
         """Changes of settings that keep the result the same, for --best to race."""
@@ -284,13 +306,10 @@ class Backend(ABC):
         """The name of the kernel that `run` uses, if the framework can tell."""
         return None
 
-    def keep_tuning(self) -> None:  # noqa: B027
-        """Save tuned algorithms in the folder XBENCH_SCRATCH: this process will be killed."""
+    def gpu_peak_bytes(self, run: Callable[[], Tensor]) -> int | None:
+        """The most device memory in use during one more call, if the framework can tell."""
+        return None
 
     def event_ms(self, run: Callable[[], Tensor]) -> float | None:
         """One call's time by the device's own timer, if it has one."""
-        return None
-
-    def gpu_peak_bytes(self, run: Callable[[], Tensor]) -> int | None:
-        """The most device memory in use during one more call, if the framework can tell."""
         return None

@@ -19,8 +19,10 @@ def threads() -> int | None:
 
 
 def _openblas(function: str) -> Any:
-    """NumPy's wheels decorate the names."""
+    """That function of the library, or None. NumPy's wheels decorate the names."""
     core = sys.modules.get("numpy._core._multiarray_umath")
     library = ctypes.CDLL((core or sys.modules["numpy.core._multiarray_umath"]).__file__)
-    names = (f"{a}openblas_{function}{b}" for a, b in product(("scipy_", ""), ("64_", "")))
-    return next((getattr(library, name) for name in names if hasattr(library, name)), None)
+    for prefix, suffix in product(("scipy_", ""), ("64_", "")):
+        if symbol := getattr(library, f"{prefix}openblas_{function}{suffix}", None):
+            return symbol
+    return None

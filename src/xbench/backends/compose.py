@@ -2,7 +2,7 @@
 
 from functools import partial
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,6 +14,8 @@ from xbench.ops.elementwise import compute_dtype
 from xbench.ops.norm import NORM_EPSILON, is_per_channel
 
 LONG_NAMES = {"sub": "subtract", "mul": "multiply", "div": "divide", "eq": "equal", "gt": "greater"}
+
+# Footnotes that several adapters share.
 ATTENTION = "two matrix products and a softmax"
 NORMS = {
     **dict.fromkeys(("layer", "group"), "a mean, a variance, a scale and a shift"),
@@ -24,18 +26,25 @@ NARROW_SUM = "the sum is told to keep its dtype; the usual call widens it, and t
 UNFUSED = "{} has no fused attention kernel for this case, so it stores all the scores"
 BOUND = "it has no in-place op, so the output is bound to the input's memory"
 
-# An adapter's table of elementwise ops. An op that takes several calls comes with their names.
-Functions = dict[str, Layer | tuple[str, Layer]]
+
+class Composed(NamedTuple):
+    """An elementwise op that takes several calls."""
+
+    how: str  # for its footnote
+    layer: Layer
+
+
+Functions = dict[str, Layer | Composed]  # an adapter's table of elementwise ops
 
 
 def function(backend: Backend, op: str, table: Functions, module: Any) -> Layer:
     """An op that is not in the table is the module's function of that name."""
-    found: Layer | tuple[str, Layer]
-    found = table.get(op) or getattr(module, op if hasattr(module, op) else LONG_NAMES[op])
-    if isinstance(found, tuple):
-        backend.composed(found[0])
-        return found[1]
-    return found
+    entry: Layer | Composed
+    entry = table.get(op) or getattr(module, op if hasattr(module, op) else LONG_NAMES[op])
+    if isinstance(entry, Composed):
+        backend.composed(entry.how)
+        return entry.layer
+    return entry
 
 
 def promoting(backend: Backend, case: Case, layer: Layer, cast: Layer) -> Layer:
@@ -52,8 +61,8 @@ def in_float32(backend: Backend, layer: Layer, dtype: str) -> Layer:
     if dtype not in HALVES:
         return layer
     backend.composed("casts to float32 and back, round the op")
-    own = backend.names(dtype).get("dtype", dtype)
-    return lambda *operands: layer(*(x.astype("float32") for x in operands)).astype(own)
+    native = backend.names(dtype).get("dtype", dtype)
+    return lambda *operands: layer(*(x.astype("float32") for x in operands)).astype(native)
 
 
 def reduction(backend: Backend, case: Case, layer: Layer) -> Layer:
@@ -96,9 +105,11 @@ def attention(backend: Backend, case: Case, product: Layer, softmax: Layer, tens
     Heads that share a key are laid end to end, so the keys and values need no copies.
     """
     backend.composed(ATTENTION)
-    share, shape = case.heads // case.kv_heads, operator("attention").result(case).shape
+    share = case.heads // case.kv_heads
+    shape = operator("attention").result(case).shape
     folded = (case.batch, case.kv_heads, share * case.length, case.head_size)
-    scale, mask = tensor(case.head_size**-0.5), None
+    scale = tensor(case.head_size**-0.5)
+    mask = None
     if case.causal:
         hidden = np.triu(np.full((case.length, case.kv_length), -np.inf, "float32"), 1)
         mask = tensor(np.tile(hidden, (share, 1)))
@@ -115,7 +126,7 @@ def weight_shape(case: Case) -> tuple[int, ...]:
     return (-1, *[1] * (len(case.shape) - 2)) if is_per_channel(case) else (-1,)
 
 
-def norm(backend: Backend, case: Case, mean: Layer, rsqrt: Layer, nhwc: bool = False) -> Layer:
+def norm(backend: Backend, case: Case, mean: Layer, rsqrt: Layer, *, nhwc: bool = False) -> Layer:
     """`mean(x, axis)` keeps the axis. With `nhwc`, the channels are a tensor's last axis."""
     backend.composed(NORMS[case.op])
     lengths = (-1,) if nhwc else weight_shape(case)
@@ -140,7 +151,7 @@ def norm(backend: Backend, case: Case, mean: Layer, rsqrt: Layer, nhwc: bool = F
         return y * weight.reshape(lengths) + bias.reshape(lengths)
 
     def batch_norm(x: Tensor, *weights: Tensor) -> Tensor:
-        weight, bias, centre, variance = (each.reshape(lengths) for each in weights)
+        weight, bias, centre, variance = (vector.reshape(lengths) for vector in weights)
         return (x - centre) * (weight * rsqrt(variance + NORM_EPSILON)) + bias
 
     layers: dict[str, Layer] = {"group": group_norm, "batch": batch_norm}

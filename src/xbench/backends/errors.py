@@ -11,15 +11,16 @@ SOURCE_PLACE = re.compile(
 
 
 def reason(text: str) -> str:
-    """Its first line that says something. The middle of a long one is left out, never the end."""
-    lines = [line for raw in text.splitlines() if (line := SOURCE_PLACE.sub("", raw).strip())]
-    said = ""
-    for line in lines:  # a line that ends in a colon only announces the next
-        said = f"{said} {line}".strip()
-        if not said.endswith(":"):
+    """The first line that says something. The middle of a long one is left out, never the end."""
+    message = ""
+    for line in text.splitlines():
+        message = f"{message} {SOURCE_PLACE.sub('', line).strip()}".strip()
+        if message and not message.endswith(":"):  # a colon only announces the next line
             break
+    if len(message) <= MOST_CHARACTERS:
+        return message
     half = MOST_CHARACTERS // 2
-    return said if len(said) <= MOST_CHARACTERS else f"{said[:half]} ... {said[-half:]}"
+    return f"{message[:half]} ... {message[-half:]}"
 
 
 def summary(error: BaseException) -> str:

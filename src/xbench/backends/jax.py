@@ -50,7 +50,7 @@ def _is_array(value: Any) -> bool:
     )
 
 
-def _arrays_in(name: str, value: Any) -> bool:
+def _holds_arrays(name: str, value: Any) -> bool:
     return not name.startswith("__") and any(map(_is_array, jax.tree_util.tree_leaves(value)))
 
 
@@ -66,7 +66,7 @@ class JaxBackend(Backend):
         super().__init__(settings)
         self._weights = Weights(self)
         self._needless_float64 = False  # 64-bit types are on, but only for an int64 input
-        # All read when JAX first touches a device. OMP_NUM_THREADS has no effect on it.
+        # JAX reads these when it first touches a device. OMP_NUM_THREADS has no effect on it.
         os.environ["PJRT_NPROC"] = str(settings.threads)
         os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
         if settings.gpu is not None and not settings.autotune:
@@ -99,6 +99,7 @@ class JaxBackend(Backend):
         return jax.jit(function) if self.settings.compile else function
 
     def _order(self, spec: Spec) -> tuple[int, ...]:
+        """The spec's axes, in the order in which JAX holds them."""
         rank = len(spec.shape)
         if self._case and self._case.operator == "attention":
             return (0, 2, 1, 3)  # JAX has the length before the heads
@@ -146,13 +147,13 @@ class JaxBackend(Backend):
         return "cpu" if device.platform == "cpu" else self.settings.device
 
     def _narrowed(self, leaf: Any) -> Any:
-        """As it would be without 64-bit types."""
+        """The leaf as it would be without 64-bit types."""
         is_wide = self._needless_float64 and isinstance(leaf, jax.Array) and leaf.dtype == "float64"
         return leaf.astype("float32") if is_wide else leaf
 
     def expression(self, run: Callable[[], Any], scope: dict[str, Any]) -> Callable[[], Any]:
         """The scope's arrays become arguments, as XLA would fold what it finds constant."""
-        holders = {name: value for name, value in scope.items() if _arrays_in(name, value)}
+        holders = {name: value for name, value in scope.items() if _holds_arrays(name, value)}
         if self._needless_float64:
             holders = jax.tree_util.tree_map(self._narrowed, holders)
             scope.update(holders)
@@ -163,11 +164,8 @@ class JaxBackend(Backend):
 
         def traced(*tracers: Tensor) -> Any:
             given = iter(tracers)
-            scope.update(
-                jax.tree_util.tree_unflatten(
-                    tree, [next(given) if _is_array(x) else x for x in leaves]
-                )
-            )
+            traced_leaves = [next(given) if _is_array(leaf) else leaf for leaf in leaves]
+            scope.update(jax.tree_util.tree_unflatten(tree, traced_leaves))
             try:
                 return run()
             finally:
@@ -190,19 +188,20 @@ class JaxBackend(Backend):
         layer = super().build(case)
         if case.operator == "create":
             return layer
-        donated = (0,) if operator(case.operator).in_place(case) else ()
-        if donated:
-            self.notes.append(DONATED)
+        in_place = operator(case.operator).in_place(case)
         if not self.settings.compile:
-            if donated:
+            if in_place:
                 raise Unsupported("JAX works in place only in a jitted call")
             return layer
+        if in_place:
+            self.notes.append(DONATED)
 
         def compile_(constants: dict[str, Array]) -> Layer:
             if not constants:
-                return jax.jit(layer, donate_argnums=donated)
+                return jax.jit(layer, donate_argnums=(0,) if in_place else ())
             weights = [jnp.asarray(array) for array in constants.values()]
-            jitted, count = jax.jit(lambda *data: layer(*data, *weights)), len(weights)
+            jitted = jax.jit(lambda *data: layer(*data, *weights))
+            count = len(weights)
             return lambda *operands: jitted(*operands[:-count])
 
         return self._weights.layer(case, compile_, lambda tensor, spec: np.array(tensor))
@@ -219,14 +218,14 @@ class JaxBackend(Backend):
         return int(self.device.memory_stats()["peak_bytes_in_use"])
 
     def conv2d(self, case: Case) -> Layer:
-        shape = conv.geometry(case)
+        geometry = conv.geometry(case)
         convolve = partial(
             lax.conv_general_dilated,
             window_strides=case.stride,
-            padding=list(zip(shape.before, shape.after, strict=True)),
+            padding=list(zip(geometry.before, geometry.after, strict=True)),
             rhs_dilation=case.dilation,
             dimension_numbers=("NHWC", "HWIO", "NHWC") if self.nhwc else ("NCHW", "OIHW", "NCHW"),
-            feature_group_count=shape.groups,
+            feature_group_count=geometry.groups,
             precision="default" if self.settings.tf32 else "highest",
         )
         if not case.bias:
@@ -274,10 +273,10 @@ class JaxBackend(Backend):
             self.composed(compose.ATTENTION)  # its own takes the softmax in float32
             return partial(_attend, causal=case.causal)
         attend = partial(jax.nn.dot_product_attention, is_causal=case.causal)
-        if self.settings.gpu is None:  # it refuses float16 on a CPU
-            return (
-                compose.in_float32(self, attend, case.dtype) if case.dtype == "float16" else attend
-            )
+        if self.settings.gpu is None:
+            if case.dtype == "float16":  # which it refuses on a CPU
+                return compose.in_float32(self, attend, case.dtype)
+            return attend
         fused = partial(attend, implementation="cudnn")
         specs = operator("attention").operands(case)
         operands = [jnp.zeros(spec.shape, spec.dtype).swapaxes(1, 2) for spec in specs]
@@ -289,7 +288,9 @@ class JaxBackend(Backend):
         return fused
 
     def norm(self, case: Case) -> Layer:
-        layer = compose.norm(self, case, partial(jnp.mean, keepdims=True), lax.rsqrt, self.nhwc)
+        layer = compose.norm(
+            self, case, partial(jnp.mean, keepdims=True), lax.rsqrt, nhwc=self.nhwc
+        )
         return compose.in_float32(self, layer, case.dtype)
 
     def softmax(self, case: Case) -> Layer:

@@ -27,10 +27,11 @@ from megengine.utils.persistent_cache import PersistentCacheOnServer
 
 from xbench.backends import BUILT_IN, compose
 from xbench.backends.base import Backend, Layer, Settings, Tensor, Unsupported
+from xbench.backends.compose import Composed
 from xbench.ops import conv, elementwise, operator, pool
 from xbench.ops.case import Case, Spec
 from xbench.ops.dtypes import HALVES, is_float
-from xbench.ops.functions import ALPHA, SCALAR
+from xbench.ops.functions import ALPHA, CUBIC, SCALAR
 from xbench.ops.norm import NORM_EPSILON
 from xbench.ops.reduce import reduced_axis
 from xbench.ops.values import Array
@@ -38,7 +39,7 @@ from xbench.ops.values import Array
 MOST_AXES = 7
 MULTIPLYING = ("mul", "add-alpha", "square", "cube")
 POWERS = {"sqrt": 0.5, "square": 2, "cube": 3}
-CACHED_BYTES = 56
+CACHED_BYTES = 56  # MegEngine reuses the tensor of a host array that is no larger
 WIDE_SUMS = "it is told to sum in float32, where the usual call sums in 16 bits"
 PRIVATE_ADD = "it is timed as the private _inplace_add_, as += would make a new tensor"
 UNCACHED = "it is told not to cache the tensor, as the usual call would for so small an array"
@@ -110,11 +111,11 @@ class MegEngineBackend(Backend):
         elif spec.role == "weight" and spec.groups > 1:
             array = array.reshape(spec.groups, -1, *array.shape[1:])
         tensor = megengine.Tensor(array, no_cache=True).astype(native(spec.dtype))
-        if self.nhwc and (spec.image or (per_channel and self._makes_image())):
+        if self.nhwc and (spec.image or (per_channel and self._result_is_image())):
             return amp.convert_tensor_format(tensor)
         return tensor
 
-    def _makes_image(self) -> bool:
+    def _result_is_image(self) -> bool:
         return self._case is None or operator(self._case.operator).result(self._case).image
 
     def _is_per_channel(self, spec: Spec) -> bool:
@@ -122,7 +123,9 @@ class MegEngineBackend(Backend):
         case = self._case
         if case and case.operator == "norm":
             return spec.weight and case.op == "batch"
-        return spec.role == "bias" and not (case and case.operator == "linear")
+        if case and case.operator == "linear":
+            return False
+        return spec.role == "bias"
 
     def overwrite(self, tensor: Tensor, array: Array, spec: Spec) -> bool:
         if spec.size <= MOST_AXES:  # it may be a shape, so ops read a host copy of it instead
@@ -209,17 +212,18 @@ class MegEngineBackend(Backend):
             # compute_mode="float32" would change that, but rules out its large-kernel algorithms.
             self.inexact = "MegEngine sums in 16 bits on CUDA, where others sum in float32"
             self.notes.append(self.inexact)
-        shape = conv.geometry(case)
-        stride, padding, dilation, groups = case.stride, case.padding, case.dilation, shape.groups
+        geometry = conv.geometry(case)
+        stride, padding, dilation = case.stride, case.padding, case.dilation
+        groups = geometry.groups
         if padding != "same":
             return lambda x, w, b=None: functional.conv2d(
                 x, w, b, stride, padding, dilation, groups
             )
         self.composed("conv2d and a crop, as MegEngine pads both sides alike")
         # Pad one stride more, and drop the outputs that this adds.
-        extra = [after - before for before, after in zip(shape.before, shape.after, strict=True)]
-        padding = tuple(b + e * s for b, e, s in zip(shape.before, extra, stride, strict=True))
-        rows, columns = (slice(e, e + n) for e, n in zip(extra, shape.output, strict=True))
+        extra = np.subtract(geometry.after, geometry.before).tolist()
+        padding = tuple(b + e * s for b, e, s in zip(geometry.before, extra, stride, strict=True))
+        rows, columns = (slice(e, e + n) for e, n in zip(extra, geometry.output, strict=True))
 
         def cropped(x: Tensor, w: Tensor, b: Tensor = None) -> Tensor:
             output = functional.conv2d(x, w, b, stride, padding, dilation, groups)
@@ -235,7 +239,8 @@ class MegEngineBackend(Backend):
         if sliding is None:
             return self._pool_by_slices(case)
         kernel, stride, padding = sliding
-        n, c, size = case.batch, case.channels, pool.output_size(case)
+        n, c = case.batch, case.channels
+        size = pool.output_size(case)
         if case.dims == 2:
             return self._pool2d(case, kernel, stride, padding)
         if case.dims == 1:
@@ -258,7 +263,7 @@ class MegEngineBackend(Backend):
             raise Unsupported("a MegEngine bug: the gradient of a concatenation fails in NHWC")
         reduce = partial(functional.max if pool.is_max(case) else functional.mean, keepdims=True)
         layer = compose.pool_by_slices(self, case, compose.slicing(reduce), functional.concat)
-        # Its mean is float32 in any case.
+        # MegEngine's mean gives float32 for any dtype.
         return layer if pool.is_max(case) else compose.in_float32(self, layer, case.dtype)
 
     def _pool2d(
@@ -310,7 +315,9 @@ class MegEngineBackend(Backend):
         if case.op == "rms" or (case.op == "batch" and case.backward):
             mean = partial(functional.mean, keepdims=True)
             return compose.norm(self, case, mean, lambda x: functional.pow(x, -0.5))
-        shape, last, groups = case.shape, case.shape[-1:], case.params.get("groups")
+        shape = case.shape
+        last = case.shape[-1:]
+        groups = case.params.get("groups")
         layers: dict[str, Layer] = {
             "layer": lambda x, w, b: functional.layer_norm(x, last, True, w, b, NORM_EPSILON),
             "group": lambda x, w, b: functional.group_norm(x, groups, True, w, b, NORM_EPSILON),
@@ -344,7 +351,7 @@ class MegEngineBackend(Backend):
             return lambda x: x.astype(wanted)
         if dtype == "int32" and case.op in MULTIPLYING and self.settings.gpu is None:
             raise Unsupported("a MegEngine bug: on a CPU it rounds int32 products to float32")
-        if (case.op, dtype) == ("int-div", "int32") and self.nhwc and self._makes_image():
+        if (case.op, dtype) == ("int-div", "int32") and self.nhwc and self._result_is_image():
             raise Unsupported("MegEngine mixes up the layouts of this op's steps in NHWC")
         if dtype in HALVES and case.backward and case.op in ("div", "sqrt"):
             # Without the casts, the gradient would be float32.
@@ -355,12 +362,15 @@ class MegEngineBackend(Backend):
         return compose.promoting(self, case, layer, _cast)
 
     def _function(self, case: Case, dtype: str) -> Layer:
-        """For operands of this one dtype."""
-        # A Python number would turn bfloat16 into float32.
-        numbers = (1, 0.5, sqrt(2 / pi), 0.044715, ALPHA, SCALAR, POWERS.get(case.op, 1))
-        one, half, a, b, alpha, scalar, power = (
-            _cast(megengine.Tensor(1.0 * n), dtype) for n in numbers
-        )
+        """The elementwise op, for operands of this one dtype."""
+
+        def constant(value: float) -> Tensor:
+            """A Python number would turn bfloat16 into float32."""
+            return _cast(megengine.Tensor(float(value)), dtype)
+
+        one, half, alpha, scalar = map(constant, (1, 0.5, ALPHA, SCALAR))
+        slope, cubic = constant(sqrt(2 / pi)), constant(CUBIC)
+        power = constant(POWERS.get(case.op, 1))
         if case.op == "sqrt" or (case.op in POWERS and dtype == "float32"):
             return lambda x: functional.pow(x, power)  # as its own sqrt and square do
         if case.op == "add-inplace":
@@ -373,17 +383,17 @@ class MegEngineBackend(Backend):
             self.composed("a broadcast view and an in-place addition")
             return lambda x, y: _inplace_add_(x, functional.broadcast_to(y, first), one, one)
         by_products = "multiplications, as its power is exact only in float32"
-        by_signs = ("a floor division of magnitudes, and a sign", _truncating_division)
+        by_signs = Composed("a floor division of magnitudes, and a sign", _truncating_division)
         table: compose.Functions = {
-            "square": (by_products, lambda x: x * x),
-            "cube": (by_products, lambda x: x * x * x),
-            "gelu-tanh": (
+            "square": Composed(by_products, lambda x: x * x),
+            "cube": Composed(by_products, lambda x: x * x * x),
+            "gelu-tanh": Composed(
                 "tanh and arithmetic",
-                lambda x: half * x * (one + functional.tanh(a * x * (one + b * x * x))),
+                lambda x: half * x * (one + functional.tanh(slope * x * (one + cubic * x * x))),
             ),
             "int-div": functional.floor_div if dtype == "uint8" else by_signs,
             "add-scalar": lambda x: functional.add(x, scalar),
-            "add-alpha": ("a multiplication and an addition", lambda x, y: x + y * alpha),
+            "add-alpha": Composed("a multiplication and an addition", lambda x, y: x + y * alpha),
         }
         return compose.function(self, case.op, table, functional)
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from xbench.backends import BUILT_IN, blas, compose
 from xbench.backends.base import Backend, Layer, Settings, Tensor, Unsupported
+from xbench.backends.compose import Composed
 from xbench.ops import elementwise, functions
 from xbench.ops.case import Case, Spec
 from xbench.ops.reduce import reduced_axis
@@ -18,14 +19,14 @@ ELEMENTWISE: compose.Functions = {
     "add-inplace": lambda x, y: np.add(x, y, out=x),
     "add-scalar": lambda x: x + functions.SCALAR,
     "cube": lambda x: x**3,
-    "add-alpha": ("a multiplication and an addition", lambda x, y: x + functions.ALPHA * y),
-    "sigmoid": ("exp and arithmetic", lambda x: 1 / (1 + np.exp(-x))),
-    "silu": ("exp and arithmetic", lambda x: x / (1 + np.exp(-x))),
-    "gelu-tanh": (
+    "add-alpha": Composed("a multiplication and an addition", lambda x, y: x + functions.ALPHA * y),
+    "sigmoid": Composed("exp and arithmetic", lambda x: 1 / (1 + np.exp(-x))),
+    "silu": Composed("exp and arithmetic", lambda x: x / (1 + np.exp(-x))),
+    "gelu-tanh": Composed(
         "tanh and arithmetic",
         lambda x: 0.5 * x * (1 + np.tanh(sqrt(2 / pi) * (x + 0.044715 * x * x * x))),
     ),
-    "int-div": ("a remainder and a floor division", lambda x, y: (x - np.fmod(x, y)) // y),
+    "int-div": Composed("a remainder and a floor division", lambda x, y: (x - np.fmod(x, y)) // y),
 }
 PROMOTED = "it is told to compute in {}, where the usual call would promote to another dtype"
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from functools import cache, cached_property, partial
 from importlib import import_module
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 from xbench.backends import telemetry
 
@@ -18,6 +18,7 @@ import openvino
 
 from xbench.backends import BUILT_IN, compose
 from xbench.backends.base import Backend, Kernel, Layer, Profiling, Settings, Tensor, Unsupported
+from xbench.backends.compose import Composed
 from xbench.backends.errors import SOURCE_PLACE, reason
 from xbench.backends.weights import Weights
 from xbench.ops import conv, elementwise, functions, operator, pool, values
@@ -27,11 +28,11 @@ from xbench.ops.norm import NORM_EPSILON
 from xbench.ops.reduce import reduced_axis
 from xbench.ops.values import Array
 
-# Releases before 2025 have it only under openvino.runtime.
-nodes: Any = getattr(openvino, "opset13", None) or import_module("openvino.runtime.opset13")
+# Releases before 2025 have the opset only under openvino.runtime.
+opset: Any = getattr(openvino, "opset13", None) or import_module("openvino.runtime.opset13")
 
-Node = Any
-Define = Callable[..., Node]  # from the nodes of the operands to that of the output
+Symbol = Any  # a tensor of a graph
+Define = Callable[..., Symbol]  # from the operands' symbols to the output's
 
 TYPES = {
     "float32": openvino.Type.f32,
@@ -55,7 +56,6 @@ EXACT_IN_INTEGERS = {
         *("argmax", "max", "adaptive-max", "fractional-max"),
     ),
 }
-KERNEL_FACTS = ("layerType", "primitiveType", "originalLayersNames")
 NOT_KERNELS = ("Input", "Output", "Const", "Reshape")
 
 
@@ -64,13 +64,17 @@ def _runtime() -> Any:
     return openvino.Core()
 
 
-def constant(value: Any, dtype: str = "int64") -> Node:
+def _cpu_has(dtype: str) -> bool:
+    return CAPABILITIES[dtype] in _runtime().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+
+
+def constant(value: Any, dtype: str = "int64") -> Symbol:
     array = np.array(value, "float32" if dtype == "bfloat16" else dtype)
-    return nodes.constant(_tensor(array, dtype))
+    return opset.constant(_tensor(array, dtype))
 
 
-def reshape(x: Node, shape: tuple[int, ...]) -> Node:
-    return nodes.reshape(x, constant(shape), special_zero=False)
+def reshape(x: Symbol, shape: tuple[int, ...]) -> Symbol:
+    return opset.reshape(x, constant(shape), special_zero=False)
 
 
 def _tensor(array: Array, dtype: str) -> Tensor:
@@ -87,34 +91,57 @@ def _write(tensor: Tensor, array: Array, dtype: str) -> None:
         tensor.data[...] = array
 
 
-def _truncating_division(x: Node, y: Node) -> Node:
-    node = nodes.divide(x, y)
+def _truncating_division(x: Symbol, y: Symbol) -> Symbol:
+    node = opset.divide(x, y)
     node.set_attribute("m_pythondiv", False)
     return node
 
 
 ELEMENTWISE: compose.Functions = {
-    "gelu": lambda x: nodes.gelu(x, "erf"),
-    "gelu-tanh": lambda x: nodes.gelu(x, "tanh"),
-    "silu": lambda x: nodes.swish(x, _like(1, x)),
-    "add-inplace": nodes.add,
-    "add-alpha": (
+    "gelu": lambda x: opset.gelu(x, "erf"),
+    "gelu-tanh": lambda x: opset.gelu(x, "tanh"),
+    "silu": lambda x: opset.swish(x, _like(1, x)),
+    "add-inplace": opset.add,
+    "add-alpha": Composed(
         "a multiplication and an addition",
-        lambda x, y: nodes.add(x, nodes.multiply(y, _like(functions.ALPHA, y))),
+        lambda x, y: opset.add(x, opset.multiply(y, _like(functions.ALPHA, y))),
     ),
-    "add-scalar": lambda x: nodes.add(x, _like(functions.SCALAR, x)),
-    "square": lambda x: nodes.multiply(x, x),
-    "cube": ("two multiplications", lambda x: nodes.multiply(nodes.multiply(x, x), x)),
+    "add-scalar": lambda x: opset.add(x, _like(functions.SCALAR, x)),
+    "square": lambda x: opset.multiply(x, x),
+    "cube": Composed("two multiplications", lambda x: opset.multiply(opset.multiply(x, x), x)),
     "int-div": _truncating_division,
 }
 
 
-def _cast(x: Node, dtype: str) -> Node:
-    return x if x.get_element_type() == TYPES[dtype] else nodes.convert(x, TYPES[dtype])
+def _cast(x: Symbol, dtype: str) -> Symbol:
+    return x if x.get_element_type() == TYPES[dtype] else opset.convert(x, TYPES[dtype])
 
 
-def _like(value: int, x: Node) -> Node:
-    return nodes.convert(constant(value, "int32"), x.get_element_type())
+def _like(value: int, x: Symbol) -> Symbol:
+    return opset.convert(constant(value, "int32"), x.get_element_type())
+
+
+class _Step(NamedTuple):
+    """A node of a compiled model."""
+
+    name: str
+    kind: str  # such as Convolution
+    primitive: str  # such as jit_avx2_f32
+    fused: str  # the names of the nodes that it computes, with commas
+
+    def as_kernel(self, ms: float) -> Kernel:
+        sources = (self.name, *self.fused.split(","))
+        is_layout = self.kind == "Reorder"
+        return Kernel(self.kind, ms, nodes=sources, kind="layout" if is_layout else "work")
+
+
+def _steps(runtime_model: Any) -> dict[str, _Step]:
+    steps = {}
+    for node in runtime_model.get_ordered_ops():
+        name, info = node.get_friendly_name(), node.get_rt_info()
+        keys = ("layerType", "primitiveType", "originalLayersNames")
+        steps[name] = _Step(name, *(info[key].astype(str) for key in keys))
+    return steps
 
 
 class OpenVinoBackend(Backend):
@@ -145,8 +172,8 @@ class OpenVinoBackend(Backend):
     @cached_property
     def _usable_threads(self) -> int:
         """OpenVINO takes no more threads than the process has cores, and does not say so."""
-        x = nodes.parameter([1], openvino.Type.f32)
-        compiled = self._compile(openvino.Model([nodes.relu(x)], [x]), "float32")
+        x = opset.parameter([1], openvino.Type.f32)
+        compiled = self._compile(openvino.Model([opset.relu(x)], [x]), "float32")
         return int(compiled.get_property("INFERENCE_NUM_THREADS"))
 
     def upload(self, array: Array, spec: Spec) -> Tensor:
@@ -178,7 +205,7 @@ class OpenVinoBackend(Backend):
         return super().build(case)
 
     def _compile(self, model: Any, precision: str) -> Any:
-        if precision in HALVES and not self._has(precision):
+        if precision in HALVES and not _cpu_has(precision):
             raise Unsupported(f"OpenVINO has no {precision} on this CPU; it would use float32")
         properties = {
             # Left alone, it computes float32 in bfloat16 or float16 where the CPU has those.
@@ -199,22 +226,17 @@ class OpenVinoBackend(Backend):
     def onnx_model(
         self, path: str, inputs: dict[str, Array], held: list[str], dtype: str
     ) -> Callable[[], Any]:
-        precision, halved = dtype or "float32", [x for x in held if x in HALVES and not dtype]
-        if halved and self._has(halved[0]):
-            precision = halved[0]
-        elif halved or (dtype and dtype not in held):
-            self.notes.append(
-                f"OpenVINO casts it from {held[0] if held else 'its own'} to {precision}"
-            )
+        precision = self._precision(held, dtype)
         try:
             model = _runtime().read_model(path)
-            feed = {n: x for n, x in inputs.items() if any(n in y.names for y in model.inputs)}
+            used = {name for port in model.inputs for name in port.names}
+            feed = {name: array for name, array in inputs.items() if name in used}
             model.reshape({name: openvino.PartialShape(x.shape) for name, x in feed.items()})
             self.compiled = self._compile(model, precision)
             request = self._request = self.compiled.create_infer_request()
         except RuntimeError as error:
-            said = " ".join(SOURCE_PLACE.sub("", str(error)).split())
-            raise Unsupported(f"OpenVINO cannot load it: {reason(said)}") from None
+            message = " ".join(SOURCE_PLACE.sub("", str(error)).split())
+            raise Unsupported(f"OpenVINO cannot load it: {reason(message)}") from None
         # NumPy has no bfloat16, and OpenVINO passes its bits off as float16. So those stay tensors.
         for name, array in feed.items():
             if model.input(name).get_element_type() == TYPES["bfloat16"]:
@@ -229,6 +251,20 @@ class OpenVinoBackend(Backend):
 
         return run
 
+    def _precision(self, held: list[str], dtype: str) -> str:
+        """That of --dtype, or else the file's 16-bit type if this CPU has it, or else float32."""
+        half = next((name for name in held if name in HALVES), None)
+        if dtype:
+            precision, is_cast = dtype, dtype not in held
+        elif half and _cpu_has(half):
+            precision, is_cast = half, False
+        else:
+            precision, is_cast = "float32", half is not None
+        if is_cast:
+            source = held[0] if held else "its own"
+            self.notes.append(f"OpenVINO casts it from {source} to {precision}")
+        return precision
+
     def profile(self, task: Profiling) -> Iterator[list[Kernel]]:
         self._counts_times, self._request = True, None
         run = task.load()  # it makes the first inference
@@ -236,39 +272,39 @@ class OpenVinoBackend(Backend):
             raise Unsupported("this backend compiles a model of its own, and has no profiler")
         graph = self.compiled.get_runtime_model()
         openvino.serialize(graph, f"{task.stem}.optimised.xml")
-        facts = {node.get_friendly_name(): node.get_rt_info() for node in graph.get_ordered_ops()}
-        events, before, clock_us = [], self._counters(1), 0.0
-        for count in range(2, task.passes + 2):
+        steps = _steps(graph)
+        events = []  # in Chrome's trace format, laid end to end
+        clock_us = 0.0
+        before = self._totals_ms(inferences=1)
+        for inferences in range(2, task.passes + 2):
             run()
-            totals, kernels = self._counters(count), []
-            for name, total_ms in totals.items():
-                kind, how, fused = (facts[name][key].astype(str) for key in KERNEL_FACTS)
-                ms, nodes = max(0, total_ms - before.get(name, 0)), (name, *fused.split(","))
-                kernels.append(
-                    Kernel(kind, ms, None, nodes, "layout" if kind == "Reorder" else "work")
-                )
-                span = {"name": name, "cat": kind, "ts": clock_us, "dur": ms * 1e3}
-                events.append(span | {"ph": "X", "pid": 0, "args": {"kernel": how, "of": fused}})
+            after = self._totals_ms(inferences)
+            kernels = []
+            for name, total_ms in after.items():
+                step = steps[name]
+                ms = max(0, total_ms - before.get(name, 0))
+                kernels.append(step.as_kernel(ms))
+                span = {"name": name, "cat": step.kind, "ts": clock_us, "dur": ms * 1e3}
+                args = {"kernel": step.primitive, "of": step.fused}
+                events.append(span | {"ph": "X", "pid": 0, "args": args})
                 clock_us += ms * 1e3
-            before = totals
+            before = after
             yield kernels
         Path(f"{task.stem}.trace.json").write_text(json.dumps(events))
 
-    def _counters(self, inferences: int) -> dict[str, float]:
+    def _totals_ms(self, inferences: int) -> dict[str, float]:
         """Each node's milliseconds so far. OpenVINO gives their mean over all inferences."""
         return {
-            each.node_name: each.real_time.total_seconds() * 1e3 * inferences
-            for each in self._request.profiling_info
-            if each.status == each.Status.EXECUTED
+            counter.node_name: counter.real_time.total_seconds() * 1e3 * inferences
+            for counter in self._request.profiling_info
+            if counter.status == counter.Status.EXECUTED
         }
-
-    def _has(self, dtype: str) -> bool:
-        return CAPABILITIES[dtype] in _runtime().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
 
     def _layer(self, case: Case, define: Define, specs: list[Spec] | None = None) -> Layer:
         definition = operator(case.operator)
         specs = definition.forward_operands(case) if specs is None else specs
-        result, in_place = definition.result(case), definition.in_place(case)
+        result = definition.result(case)
+        in_place = definition.in_place(case)
         # A cast or a mixed operand must not lower the precision of the rest.
         floats = {spec.dtype for spec in (*specs, result)} & {"float32", *HALVES}
         precision = floats.pop() if len(floats) == 1 else "float32"
@@ -277,11 +313,12 @@ class OpenVinoBackend(Backend):
 
         def compile_(constants: dict[str, Array]) -> Layer:
             fed = [spec for spec in specs if spec.name not in constants]
-            inputs = [nodes.parameter(spec.shape, TYPES[spec.dtype]) for spec in fed]
+            inputs = [opset.parameter(spec.shape, TYPES[spec.dtype]) for spec in fed]
             weights = [constant(constants[spec.name], spec.dtype) for spec in specs[len(fed) :]]
             model = openvino.Model([define(*inputs, *weights)], inputs)
             self.compiled = self._compile(model, precision)
-            request, ports = self.compiled.create_infer_request(), range(len(fed))
+            request = self.compiled.create_infer_request()
+            ports = range(len(fed))
             bound: list[Tensor] = [None] * len(fed)
             first, second = (openvino.Tensor(type_, shape) for _ in range(2))
 
@@ -307,94 +344,94 @@ class OpenVinoBackend(Backend):
     def kernel(self, case: Case, run: Callable[[], Tensor], operands: list[Tensor]) -> str | None:
         if self.compiled is None:
             return None
-        names = []
-        for node in self.compiled.get_runtime_model().get_ordered_ops():
-            info = node.get_rt_info()
-            kind, kernel = (info[key].astype(str) for key in ("layerType", "primitiveType"))
-            if kind not in NOT_KERNELS:
-                names.append(f"{kind} {kernel}")
+        steps = _steps(self.compiled.get_runtime_model()).values()
+        names = [f"{step.kind} {step.primitive}" for step in steps if step.kind not in NOT_KERNELS]
         return ", ".join(dict.fromkeys(names)) or None
 
     def conv2d(self, case: Case) -> Layer:
-        shape = conv.geometry(case)
-        window = (case.stride, shape.before, shape.after, case.dilation)
+        geometry = conv.geometry(case)
+        window = (case.stride, geometry.before, geometry.after, case.dilation)
 
-        def define(x: Node, weight: Node, bias: Node = None) -> Node:
-            if shape.groups == 1:
-                y = nodes.convolution(x, weight, *window)
+        def define(x: Symbol, weight: Symbol, bias: Symbol = None) -> Symbol:
+            if geometry.groups == 1:
+                y = opset.convolution(x, weight, *window)
             else:
-                grouped = reshape(weight, (shape.groups, -1, *list(weight.shape)[1:]))
-                y = nodes.group_convolution(x, grouped, *window)
-            return y if bias is None else nodes.add(y, reshape(bias, (1, -1, 1, 1)))
+                grouped = reshape(weight, (geometry.groups, -1, *list(weight.shape)[1:]))
+                y = opset.group_convolution(x, grouped, *window)
+            return y if bias is None else opset.add(y, reshape(bias, (1, -1, 1, 1)))
 
         return self._layer(case, define)
 
     def pool(self, case: Case) -> Layer:
-        sliding, is_max = pool.sliding(case), pool.is_max(case)
+        sliding = pool.sliding(case)
+        is_max = pool.is_max(case)
         if sliding is not None:
             stride, sides = sliding.stride, (sliding.padding, sliding.padding)
             if is_max:
                 window = (stride, [1] * case.dims, *sides, sliding.kernel)
-                return self._layer(case, lambda x: nodes.max_pool(x, *window).output(0))
+                return self._layer(case, lambda x: opset.max_pool(x, *window).output(0))
             return self._layer(
-                case, lambda x: nodes.avg_pool(x, stride, *sides, sliding.kernel, exclude_pad=False)
+                case, lambda x: opset.avg_pool(x, stride, *sides, sliding.kernel, exclude_pad=False)
             )
         if case.op != "fractional-max":
-            with_indices = partial(nodes.adaptive_max_pool, index_element_type="i32")
-            adaptive = with_indices if is_max else nodes.adaptive_avg_pool
+            with_indices = partial(opset.adaptive_max_pool, index_element_type="i32")
+            adaptive = with_indices if is_max else opset.adaptive_avg_pool
             size = constant(case.output_size, "int32")
             return self._layer(case, lambda x: adaptive(x, size).output(0))
 
-        def reduce(x: Node, axis: int, start: int, stop: int) -> Node:
-            window = nodes.slice(x, *(constant([n]) for n in (start, stop, 1, axis)))
-            return nodes.reduce_max(window, constant([axis]), keep_dims=True)
+        def reduce(x: Symbol, axis: int, start: int, stop: int) -> Symbol:
+            window = opset.slice(x, *(constant([n]) for n in (start, stop, 1, axis)))
+            return opset.reduce_max(window, constant([axis]), keep_dims=True)
 
-        return self._layer(case, compose.pool_by_slices(self, case, reduce, nodes.concat))
+        return self._layer(case, compose.pool_by_slices(self, case, reduce, opset.concat))
 
     def matmul(self, case: Case) -> Layer:
-        return self._layer(case, lambda a, b: nodes.matmul(a, b, False, case.transpose == "b"))
+        return self._layer(case, lambda a, b: opset.matmul(a, b, False, case.transpose == "b"))
 
     def linear(self, case: Case) -> Layer:
-        def define(x: Node, weight: Node, bias: Node = None) -> Node:
-            y = nodes.matmul(x, weight, False, True)
-            return y if bias is None else nodes.add(y, bias)
+        def define(x: Symbol, weight: Symbol, bias: Symbol = None) -> Symbol:
+            y = opset.matmul(x, weight, False, True)
+            return y if bias is None else opset.add(y, bias)
 
         return self._layer(case, define)
 
     def attention(self, case: Case) -> Layer:
-        share, rest = case.heads // case.kv_heads, (case.kv_length, case.head_size)
+        share = case.heads // case.kv_heads
+        key_shape = (case.kv_length, case.head_size)
 
-        def repeat(x: Node) -> Node:
-            x = nodes.unsqueeze(x, constant(2))
-            x = nodes.broadcast(x, constant([case.batch, case.kv_heads, share, *rest]))
-            return reshape(x, (case.batch, case.heads, *rest))
+        def repeat(x: Symbol) -> Symbol:
+            x = opset.unsqueeze(x, constant(2))
+            x = opset.broadcast(x, constant([case.batch, case.kv_heads, share, *key_shape]))
+            return reshape(x, (case.batch, case.heads, *key_shape))
 
-        def define(q: Node, k: Node, v: Node) -> Node:
-            k, v = (k, v) if share == 1 else (repeat(k), repeat(v))
-            return nodes.scaled_dot_product_attention(q, k, v, causal=case.causal)
+        def define(q: Symbol, k: Symbol, v: Symbol) -> Symbol:
+            if share > 1:
+                k, v = repeat(k), repeat(v)
+            return opset.scaled_dot_product_attention(q, k, v, causal=case.causal)
 
         if share > 1:
             self.composed("a repeat of the keys and values, and attention")
         return self._layer(case, define)
 
     def norm(self, case: Case) -> Layer:
-        def layer_norm(x: Node, weight: Node, bias: Node) -> Node:
-            x = nodes.mvn(x, constant([-1]), True, NORM_EPSILON, "inside_sqrt")
-            return nodes.add(nodes.multiply(x, weight), bias)
+        def layer_norm(x: Symbol, weight: Symbol, bias: Symbol) -> Symbol:
+            x = opset.mvn(x, constant([-1]), True, NORM_EPSILON, "inside_sqrt")
+            return opset.add(opset.multiply(x, weight), bias)
 
-        def rms_norm(x: Node, weight: Node) -> Node:
+        def rms_norm(x: Symbol, weight: Symbol) -> Symbol:
             two, minus_one, epsilon = (constant(n, case.dtype) for n in (2, -1, NORM_EPSILON))
-            mean = nodes.reduce_mean(nodes.power(x, two), constant([-1]), keep_dims=True)
-            scale = nodes.power(nodes.sqrt(nodes.add(mean, epsilon)), minus_one)
-            return nodes.multiply(weight, nodes.multiply(x, scale))
+            mean = opset.reduce_mean(opset.power(x, two), constant([-1]), keep_dims=True)
+            scale = opset.power(opset.sqrt(opset.add(mean, epsilon)), minus_one)
+            return opset.multiply(weight, opset.multiply(x, scale))
 
-        def group_norm(x: Node, weight: Node, bias: Node) -> Node:
-            x = x if len(case.shape) > 2 else reshape(x, (*case.shape, 1))
-            y = nodes.group_normalization(x, weight, bias, case.groups, NORM_EPSILON)
-            return y if len(case.shape) > 2 else reshape(y, case.shape)
+        def group_norm(x: Symbol, weight: Symbol, bias: Symbol) -> Symbol:
+            if len(case.shape) == 2:  # the node needs an axis after the channels
+                x = reshape(x, (*case.shape, 1))
+            y = opset.group_normalization(x, weight, bias, case.groups, NORM_EPSILON)
+            return reshape(y, case.shape) if len(case.shape) == 2 else y
 
-        def batch_norm(x: Node, *weights: Node) -> Node:
-            return nodes.batch_norm_inference(x, *weights, NORM_EPSILON)
+        def batch_norm(x: Symbol, *weights: Symbol) -> Symbol:
+            return opset.batch_norm_inference(x, *weights, NORM_EPSILON)
 
         if case.op in ("layer", "rms"):
             self.composed(f"{compose.NORMS[case.op]}, which OpenVINO fuses where it can")
@@ -402,20 +439,20 @@ class OpenVinoBackend(Backend):
         return self._layer(case, norms.get(case.op, batch_norm))
 
     def softmax(self, case: Case) -> Layer:
-        return self._layer(case, lambda x: nodes.softmax(x, case.axis))
+        return self._layer(case, lambda x: opset.softmax(x, case.axis))
 
     def reduce(self, case: Case) -> Layer:
         axis = reduced_axis(case)
 
-        def argmax(x: Node) -> Node:
+        def argmax(x: Symbol) -> Symbol:
             x = reshape(x, (-1,)) if axis is None else x
-            top = nodes.topk(x, constant(1), axis or 0, "max", "value", "i32", stable=True)
-            return nodes.squeeze(top.output(1), constant([axis or 0]))
+            top = opset.topk(x, constant(1), axis or 0, "max", "value", "i32", stable=True)
+            return opset.squeeze(top.output(1), constant([axis or 0]))
 
         if case.op == "argmax":
             return self._layer(case, argmax)
         axes = constant(list(range(len(case.shape))) if axis is None else [axis])
-        return self._layer(case, lambda x: getattr(nodes, f"reduce_{case.op}")(x, axes))
+        return self._layer(case, lambda x: getattr(opset, f"reduce_{case.op}")(x, axes))
 
     def elementwise(self, case: Case) -> Layer:
         dtype = elementwise.compute_dtype(case)
@@ -425,7 +462,7 @@ class OpenVinoBackend(Backend):
             return self._layer(case, lambda x: _cast(x, dtype))
         if case.op == "add-inplace":
             self.notes.append(compose.BOUND)
-        define = compose.function(self, case.op, ELEMENTWISE, nodes)
+        define = compose.function(self, case.op, ELEMENTWISE, opset)
         return self._layer(case, compose.promoting(self, case, define, _cast))
 
     def create(self, case: Case) -> Layer:
@@ -435,9 +472,9 @@ class OpenVinoBackend(Backend):
         if case.op == "rand":
             low, high = constant(0, case.dtype), constant(1, case.dtype)
             name = TYPES[case.dtype].get_type_name()
-            return self._layer(case, lambda: nodes.random_uniform(shape, low, high, name))
+            return self._layer(case, lambda: opset.random_uniform(shape, low, high, name))
         # The value is an input, or the fill would be folded into a constant.
         spec = Spec("value", (1,), case.dtype)
         value = self.upload(np.array([case.op == "ones"], "float32"), spec)
-        layer = self._layer(case, lambda x: nodes.broadcast(x, shape), [spec])
+        layer = self._layer(case, lambda x: opset.broadcast(x, shape), [spec])
         return lambda: layer(value)

@@ -49,7 +49,7 @@ COMPILE = Setting("compile", False, "torch.compile, MegEngine's trace, or jit; o
 AUTOTUNE = Setting("autotune", False, "Try the algorithms; on for CUDA.")
 TF32 = Setting("tf32", False, "Let CUDA round float32 to TF32.")
 
-# Each built-in backend's own. They stand here, as the xbench process cannot import an adapter.
+# Each built-in backend's optional settings, here as the xbench process cannot import an adapter.
 BUILT_IN = {
     "torch": by_name(
         LAYOUT,
@@ -65,12 +65,14 @@ BUILT_IN = {
     "numpy": by_name(),
     "openvino": by_name(),
 }
-SETTINGS = UNIVERSAL | {name: own[name] for own in BUILT_IN.values() for name in own}
+SETTINGS = UNIVERSAL | {
+    name: setting for settings in BUILT_IN.values() for name, setting in settings.items()
+}
 
 
 @dataclass(init=False)
 class Settings:
-    """A target's values, as attributes. Those that were not chosen have their defaults."""
+    """A target's values, as attributes. A setting that was not chosen has its default."""
 
     device: str  # "cpu", or an accelerator with its number, as in "cuda:0"
     threads: int

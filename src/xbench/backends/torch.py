@@ -73,11 +73,12 @@ class TorchBackend(Backend):
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
         self.device = torch.device(settings.device)
-        self.on_gpu, self.on_cuda = settings.gpu is not None, self.device.type == "cuda"
-        self._module: Any = getattr(torch, self.device.type, None)  # such as torch.cuda
+        self.on_gpu = settings.gpu is not None
+        self.on_cuda = self.device.type == "cuda"
+        self._device_module: Any = getattr(torch, self.device.type, None)  # such as torch.cuda
         # torch.accelerator serves every kind of device, but old releases have only torch.cuda.
         self._accelerator: Any = torch.cuda if self.on_cuda else getattr(torch, "accelerator", None)
-        self._compiled: _Compilation | None = None
+        self._compilation: _Compilation | None = None
         self.apply_settings()
 
     def apply_settings(self) -> None:
@@ -100,10 +101,11 @@ class TorchBackend(Backend):
 
     def gpu_name(self) -> str:
         """A ROCm build calls AMD's cards `cuda` too."""
-        kind, module = self.device.type, self._module
+        kind, module = self.device.type, self._device_module
         if kind != "cuda" and not hasattr(torch, "accelerator"):
             raise Unsupported(f"{kind} needs torch 2.6 or newer, and this is {self.version}")
-        if module is None or not (count := module.device_count()):
+        count = module.device_count() if module else 0
+        if not count:
             raise Unsupported(f"torch {self.version} has no {kind} device")
         if self.device.index >= count:
             raise Unsupported(f"torch sees no {kind} device after number {count - 1}")
@@ -178,8 +180,8 @@ class TorchBackend(Backend):
             config = torch._dynamo.config
             config.cache_size_limit = config.accumulated_cache_size_limit
             torch._inductor.config.freezing = self.settings.weights == "constant"
-            self._compiled = _Compilation()
-            model = torch.compile(model, dynamic=False, backend=self._compiled)
+            self._compilation = _Compilation()
+            model = torch.compile(model, dynamic=False, backend=self._compilation)
         return self._in_mixed_precision(model)
 
     def _in_mixed_precision(self, call: Callable[..., Any]) -> Callable[..., Any]:
@@ -196,7 +198,8 @@ class TorchBackend(Backend):
         return mixed
 
     def profile(self, task: Profiling) -> Iterator[list[Kernel]]:
-        run, trace = task.load(), Path(f"{task.stem}.trace.json")
+        run = task.load()
+        trace = Path(f"{task.stem}.trace.json")
         marked = {} if self.settings.compile else task.modules  # a hook would be compiled in
         with torch.profiler.profile() as profiler:
             for _ in range(task.passes):
@@ -210,7 +213,7 @@ class TorchBackend(Backend):
         return torch_trace.passes(json.loads(trace.read_bytes())["traceEvents"], self.on_gpu)
 
     def after_first_call(self) -> None:
-        if self._compiled and (shortfall := self._compiled.shortfall()):
+        if self._compilation and (shortfall := self._compilation.shortfall()):
             self.notes.append(shortfall)
 
     def build(self, case: Case) -> Layer:
@@ -244,28 +247,27 @@ class TorchBackend(Backend):
         return changes
 
     def kernel(self, case: Case, run: Callable[[], Tensor], operands: list[Tensor]) -> str | None:
-        return (None if self.on_gpu else _onednn_kernels(run)) or self._profiled_kernels(run)
+        if not self.on_gpu and (names := _onednn_kernels(run)):
+            return names
+        return self._busiest_kernel(run)
 
-    def _profiled_kernels(self, run: Callable[[], Tensor]) -> str | None:
+    def _busiest_kernel(self, run: Callable[[], Tensor]) -> str | None:
         with torch.profiler.profile() as profile:
             self.sync(run())
             until = perf_counter() + 0.02  # in one short run, a stall would choose the op
             while perf_counter() < until:
                 self.sync(run())
-        events = list(profile.key_averages())
+        events = profile.key_averages()
         if self.on_gpu:
-            events = [event for event in events if event.device_type.name != "CPU"]
-        busiest = max(
-            events,
-            key=lambda e: e.self_device_time_total if self.on_gpu else e.self_cpu_time_total,
-            default=None,
-        )
-        return str(busiest.key) if busiest else None
+            times = {e.key: e.self_device_time_total for e in events if e.device_type.name != "CPU"}
+        else:
+            times = {e.key: e.self_cpu_time_total for e in events}
+        return str(max(times, key=times.__getitem__)) if times else None
 
     def event_ms(self, run: Callable[[], Tensor]) -> float | None:
-        start, end = (self._module.Event(enable_timing=True) for _ in range(2))
+        start, end = (self._device_module.Event(enable_timing=True) for _ in range(2))
         if self.device.index:  # an event is recorded on the current device
-            self._module.set_device(self.device)
+            self._device_module.set_device(self.device)
         start.record()
         result = run()
         end.record()
@@ -275,16 +277,17 @@ class TorchBackend(Backend):
     def gpu_peak_bytes(self, run: Callable[[], Tensor]) -> int | None:
         if self.device.type == "mps":  # it keeps no peak
             return None
-        self._module.reset_peak_memory_stats(self.device)
+        self._device_module.reset_peak_memory_stats(self.device)
         self.sync(run())
-        return int(self._module.max_memory_allocated(self.device))
+        return int(self._device_module.max_memory_allocated(self.device))
 
     def conv2d(self, case: Case) -> Layer:
-        shape = conv.geometry(case)
-        stride, padding, dilation, groups = case.stride, case.padding, case.dilation, shape.groups
+        geometry = conv.geometry(case)
+        stride, padding, dilation = case.stride, case.padding, case.dilation
+        groups = geometry.groups
         if padding == "same" and max(stride) > 1:
             self.composed("pad and conv2d, as torch pads unevenly only at stride 1")
-            sides = (shape.before[1], shape.after[1], shape.before[0], shape.after[0])
+            sides = (geometry.before[1], geometry.after[1], geometry.before[0], geometry.after[0])
             return lambda x, w, b=None: torch.conv2d(
                 functional.pad(x, sides), w, b, stride, 0, dilation, groups
             )
@@ -313,7 +316,8 @@ class TorchBackend(Backend):
 
     def attention(self, case: Case) -> Layer:
         attend = partial(functional.scaled_dot_product_attention, is_causal=case.causal)
-        share, fused = case.heads // case.kv_heads, self._fuses(case, case.heads)
+        share = case.heads // case.kv_heads
+        fused = self._fuses(case, case.heads)
         if not fused:
             self.notes.append(compose.UNFUSED.format("torch"))
         if share == 1:
@@ -355,7 +359,8 @@ class TorchBackend(Backend):
         return partial(torch.softmax, dim=case.axis)
 
     def reduce(self, case: Case) -> Layer:
-        axis, function = reduced_axis(case), getattr(torch, case.op)
+        axis = reduced_axis(case)
+        function = getattr(torch, case.op)
         if case.op == "max" and axis is not None:
             self.notes.append(AMAX)
             function = torch.amax
@@ -379,7 +384,8 @@ class _Compilation:
     """Inductor, with a count of what it was given: torch.compile quietly runs the rest eagerly."""
 
     def __init__(self) -> None:
-        self._graphs, self._earlier_breaks = 0, self._breaks()
+        self._graphs = 0
+        self._earlier_breaks = self._breaks()
 
     def __call__(self, graph: Any, inputs: Any) -> Any:
         self._graphs += 1
@@ -402,7 +408,10 @@ class _Compilation:
 
 @contextmanager
 def _marking(modules: dict[str, Any]) -> Iterator[None]:
-    """Gives each call of these a span in the trace. A module's own hook would end its fast path."""
+    """Gives each call of these modules a span in the trace.
+
+    The hooks are global, as a module that has hooks of its own leaves its fast path.
+    """
     names = {id(module): torch_trace.MODULE + quote(path) for path, module in modules.items()}
     spans: list[Any] = []
 

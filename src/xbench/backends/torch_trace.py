@@ -12,8 +12,11 @@ from xbench.backends.base import Kernel, Unsupported
 
 # Marking the modules costs more than Python itself does. So each pass is run twice: plain for the
 # overhead, and marked for the kernels. An empty span shows what a span itself costs.
-EMPTY, PLAIN, MARKED, MODULE = "empty span", "plain pass", "marked pass", "module "
-ON_HOST, ON_DEVICE = ("cpu_op", "user_annotation"), ("kernel", "gpu_memcpy", "gpu_memset")
+EMPTY, PLAIN, MARKED = "empty span", "plain pass", "marked pass"
+MODULE = "module "  # how the name of a module's span begins
+ON_HOST = ("cpu_op", "user_annotation")
+ON_DEVICE = ("kernel", "gpu_memcpy", "gpu_memset")
+PYTHON = "Python"  # the name of a kernel that stands for time spent in Python
 BACKWARD = "autograd::engine::evaluate_function: "
 # Between its calls, a module that takes longer than this is at work in Python, and not dispatching.
 BUSY_MS, BUSY_MS_PER_CALL, BUSY_SHARE = 0.3, 0.05, 0.02
@@ -23,51 +26,53 @@ BUSY_MS, BUSY_MS_PER_CALL, BUSY_SHARE = 0.3, 0.05, 0.02
 class Span:
     name: str
     end_us: float
-    ms: float  # on the target's device, with that of its children
+    ms: float = 0  # on the target's device, with that of its children
     sequence: int | None = None  # autograd's number, which a backward step shares with its forward
     children: list[Span] = field(default_factory=list)
     wall_ms: float = 0
 
 
 def passes(events: list[dict[str, Any]], on_gpu: bool) -> Iterator[list[Kernel]]:
-    tops = _nested(events, on_gpu)
-    spans = ([top for top in tops if top.name == name] for name in (EMPTY, PLAIN, MARKED))
+    outermost = _nested(events, on_gpu)
+    spans = ([span for span in outermost if span.name == name] for name in (EMPTY, PLAIN, MARKED))
     for empty, plain, marked in zip(*spans, strict=True):
         if not marked.ms:
             raise Unsupported("torch's profiler sees no kernel on this device")
         least_ms = BUSY_SHARE * marked.ms
-        kernels = [x for x in _kernels(marked, "", {}) if x.name != "Python" or x.ms > least_ms]
-        busy_ms = sum(x.ms for x in _kernels(plain, "", {}) if x.name != "Python")
-        busy_ms += sum(x.ms for x in kernels if x.name == "Python")
-        name = "waiting for Python" if on_gpu else "Python"
-        yield [
-            *kernels,
-            Kernel(name, max(0, plain.wall_ms - empty.wall_ms - busy_ms), kind="overhead"),
-        ]
+        kernels = [x for x in _kernels(marked, "", {}) if x.name != PYTHON or x.ms > least_ms]
+        operators_ms = sum(x.ms for x in _kernels(plain, "", {}) if x.name != PYTHON)
+        python_ms = sum(x.ms for x in kernels if x.name == PYTHON)
+        overhead_ms = max(0, plain.wall_ms - empty.wall_ms - operators_ms - python_ms)
+        name = "waiting for Python" if on_gpu else PYTHON
+        yield [*kernels, Kernel(name, overhead_ms, kind="overhead")]
 
 
 def _nested(events: list[dict[str, Any]], on_gpu: bool) -> list[Span]:
+    """The host's events as trees."""
     device_ms: Counter[int] = Counter()  # by the host's event that launched the work
     for event in events:
         if event.get("cat") in ON_DEVICE:
             device_ms[event["args"].get("External id")] += event["dur"] / 1e3
-    stack = [Span("", float("inf"), 0)]
+    stack = [Span("", float("inf"))]
     on_host = (event for event in events if event.get("cat") in ON_HOST)
     for event in sorted(on_host, key=lambda event: (event["ts"], -event["dur"])):
         while stack[-1].end_us <= event["ts"] + event["dur"] / 2:
             stack.pop()
-        facts, ms = event.get("args", {}), event["dur"] / 1e3
-        end_us, sequence = event["ts"] + event["dur"], facts.get("Sequence number")
-        span = Span(event["name"], end_us, 0 if on_gpu else ms, sequence, wall_ms=ms)
+        args = event.get("args", {})
+        span = Span(event["name"], event["ts"] + event["dur"], wall_ms=event["dur"] / 1e3)
+        span.sequence = args.get("Sequence number")
         stack[-1].children.append(span)
         stack.append(span)
-        for holder in stack if on_gpu else ():
-            holder.ms += device_ms[facts.get("External id", -1)]
+        if on_gpu:
+            for enclosing in stack:
+                enclosing.ms += device_ms[args.get("External id", -1)]
+        else:
+            span.ms = span.wall_ms
     return stack[0].children
 
 
 def _kernels(span: Span, module: str, recorded_in: dict[int | None, str]) -> Iterator[Kernel]:
-    """Its outermost operators. `recorded_in` gathers the module of each autograd number."""
+    """A span's outermost operators. `recorded_in` gathers the module of each autograd number."""
     for child in span.children:
         if child.name.startswith(MODULE):
             yield from _kernels(child, unquote(child.name.removeprefix(MODULE)), recorded_in)
@@ -84,7 +89,7 @@ def _kernels(span: Span, module: str, recorded_in: dict[int | None, str]) -> Ite
     if span.name.startswith(("## Call CompiledFxGraph", "triton_")):
         yield Kernel("generated code", own_ms, module)
     elif own_ms > BUSY_MS + BUSY_MS_PER_CALL * len(span.children):
-        yield Kernel("Python", own_ms, module)
+        yield Kernel(PYTHON, own_ms, module)
 
 
 def _sequences(span: Span) -> Iterator[int | None]:

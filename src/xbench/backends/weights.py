@@ -8,7 +8,7 @@ from xbench.ops import operator
 from xbench.ops.case import Case, Spec
 from xbench.ops.values import Array
 
-# The values of the constant operands, by name. The layer still takes every operand.
+# Builds a layer from its constant operands' values, by name. The layer still takes every operand.
 Compile = Callable[[dict[str, Array]], Layer]
 
 MOST_MODELS = 512  # cache=cold needs one for each copy of the weights
@@ -32,11 +32,12 @@ class Weights:
         first = next((index for index, spec in enumerate(specs) if spec.weight), None)
         if first is None or case.backward or self._backend.settings.weights == "input":
             return compile_({})
+        # By the ids of the weights. The key () is for the layer that takes them as inputs.
         compiled: dict[tuple[int, ...], Layer] = {}
 
         def compile_for(weights: tuple[Tensor, ...]) -> Layer:
             key = tuple(map(id, weights))
-            if not all(each in self._uploaded for each in key):
+            if not all(identity in self._uploaded for identity in key):
                 if () not in compiled:
                     self._backend.notes.append(COMPUTED)
                     compiled[()] = compile_({})

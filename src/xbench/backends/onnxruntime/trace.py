@@ -15,25 +15,28 @@ MOST_SHAPE_BYTES = 128  # a node whose output is no larger is taken to compute a
 def passes(events: list[dict[str, Any]], graph: Any) -> Iterator[list[Kernel]]:
     """The kernels of each run of the session, given its optimised ONNX graph."""
     events = sorted(events, key=lambda x: (x["ts"], -x["dur"]))
-    for whole in (event for event in events if event["name"] == "model_run"):
-        end = whole["ts"] + whole["dur"]
-        yield list(_kernels([x for x in events if whole["ts"] <= x["ts"] < end], graph))
+    for run in events:
+        if run["name"] == "model_run":
+            end = run["ts"] + run["dur"]
+            yield list(_kernels([x for x in events if run["ts"] <= x["ts"] < end], graph))
 
 
 def _kernels(events: list[dict[str, Any]], graph: Any) -> Iterator[Kernel]:
-    """Of one run of the optimised graph. A loop's or a branch's time holds that of its nodes."""
-    named = {each.name: each for each in graph.node}
-    unnamed, nested_until = [each for each in graph.node if not each.name], 0
+    """The kernels of one run. A loop's or a branch's time includes that of its nodes."""
+    named = {node.name: node for node in graph.node}
+    unnamed = [node for node in graph.node if not node.name]
+    nested_until = 0
     for event in events:
         if not event["name"].endswith("_kernel_time") or event["ts"] < nested_until:
             continue
-        kind, name = event["args"]["op_name"], event["name"].removesuffix("_kernel_time")
+        kind = event["args"]["op_name"]
+        name = event["name"].removesuffix("_kernel_time")
         if kind in ("If", "Loop", "Scan"):
             nested_until = event["ts"] + event["dur"]
-        ran = named.get(name) or next((each for each in unnamed if each.op_type == kind), None)
-        if ran and not ran.name:
-            unnamed.remove(ran)
-        names = (name, FUSED_SUFFIX.sub("", name), *(ran.output if ran else ()))
+        executed = named.get(name) or next((node for node in unnamed if node.op_type == kind), None)
+        if executed and not executed.name:
+            unnamed.remove(executed)
+        names = (name, FUSED_SUFFIX.sub("", name), *(executed.output if executed else ()))
         if kind in LAYOUT_NODES:
             yield Kernel(kind, event["dur"] / 1e3, kind="layout")
         else:
@@ -41,10 +44,10 @@ def _kernels(events: list[dict[str, Any]], graph: Any) -> Iterator[Kernel]:
 
 
 def nodes_on_cpu(events: list[dict[str, Any]]) -> list[str]:
-    """The type of each profiled node that ran there, but for those that only compute shapes."""
+    """The type of each profiled node that ran on the CPU, unless it only computes a shape."""
     return [
-        facts["op_name"]
-        for facts in (event["args"] for event in events)
-        if facts.get("provider") == "CPUExecutionProvider"
-        and int(facts.get("output_size", 0)) > MOST_SHAPE_BYTES
+        args["op_name"]
+        for args in (event["args"] for event in events)
+        if args.get("provider") == "CPUExecutionProvider"
+        and int(args.get("output_size", 0)) > MOST_SHAPE_BYTES
     ]

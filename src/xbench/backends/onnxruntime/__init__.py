@@ -4,13 +4,10 @@ from __future__ import annotations
 
 import json
 import os
-import re
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
-from functools import cache, partial, partialmethod
-from itertools import count
+from functools import cache, partial
 from math import pi, sqrt
 from pathlib import Path
 from typing import Any, ClassVar
@@ -22,12 +19,24 @@ telemetry.switch_off()
 import numpy as np
 import onnx
 import onnxruntime
-from onnx import helper, numpy_helper
+from onnx import numpy_helper
 from onnxruntime import OrtValue
 
-from xbench.backends import BUILT_IN, compose, onnxruntime_trace
+from xbench.backends import BUILT_IN, compose
 from xbench.backends.base import Backend, Kernel, Layer, Profiling, Settings, Tensor, Unsupported
+from xbench.backends.compose import Composed
 from xbench.backends.errors import reason
+from xbench.backends.onnxruntime import trace
+from xbench.backends.onnxruntime.graph import (
+    NEWEST_OPSET,
+    Symbol,
+    constant,
+    element_type,
+    has_node,
+    node,
+    reduced,
+    serialised,
+)
 from xbench.backends.weights import Weights
 from xbench.ops import conv, elementwise, functions, operator, pool
 from xbench.ops.case import Case, Spec
@@ -41,17 +50,6 @@ MOST_CONSTANT_BYTES = 2**31 - 2**20  # a model is one protobuf message
 DTYPES = {"float": "float32", "double": "float64"}
 SPIN_POLL, LONGEST_SPIN = 0.005, 1.0  # seconds
 
-
-RELEASE = tuple(map(int, re.findall(r"\d+", onnxruntime.__version__)[:2]))
-# The first release that loads each opset.
-FIRST_RELEASE = {17: (1, 12), 18: (1, 14), 20: (1, 17), 23: (1, 23)}
-NEWEST_OPSET = max([15, *(opset for opset, first in FIRST_RELEASE.items() if first <= RELEASE)])
-# A model takes this one unless a node needs more: CUDA builds lack kernels at later opsets.
-USUAL_OPSET = min(18, NEWEST_OPSET)
-NEWER_NODES = {"LayerNormalization": 17, "Gelu": 20, "RMSNormalization": 23, "Attention": 23}
-# The first release with a CUDA kernel, where that came later than the node.
-FIRST_ON_CUDA = {"Attention": (1, 25)}
-
 TRANSPOSED = "a transpose and a product, which ONNX Runtime fuses where it can"
 NORMS = {"layer": "LayerNormalization", "rms": "RMSNormalization", "batch": "BatchNormalization"}
 NODE_NAMES = {"add-inplace": "Add", "int-div": "Div", "eq": "Equal", "gt": "Greater"}
@@ -59,7 +57,6 @@ REFUSALS = {
     "^(NotImplemented|InvalidGraph):": "ONNX Runtime has no kernel for this op in this dtype",
     "assigned to the default CPU EP": "ONNX Runtime has no CUDA kernel for this op in this dtype",
 }
-_numbers = count()
 
 
 @cache
@@ -67,88 +64,20 @@ def _start_global_pool(threads: int) -> None:
     onnxruntime.set_global_thread_pool_sizes(threads, 1)
 
 
-def has(node: str, cuda: bool = False) -> bool:
-    too_early = cuda and FIRST_ON_CUDA.get(node, RELEASE) > RELEASE
-    return NEWER_NODES[node] <= NEWEST_OPSET and not too_early
-
-
-def element_type(dtype: str) -> int:
-    return int(helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
-
-
-@dataclass
-class Node:
-    """A tensor of a graph, with as much of NumPy's interface as compose.py needs."""
-
-    name: str
-    dtype: str
-    graph: dict[str, onnx.NodeProto] = field(default_factory=dict)  # all that it is computed by
-
-    def _binary(self, op: str, other: Node | float) -> Node:
-        return node(op, self, other if isinstance(other, Node) else constant(other, self.dtype))
-
-    __add__, __sub__ = partialmethod(_binary, "Add"), partialmethod(_binary, "Sub")
-    __mul__, __truediv__ = partialmethod(_binary, "Mul"), partialmethod(_binary, "Div")
-    __pow__, __matmul__ = partialmethod(_binary, "Pow"), partialmethod(_binary, "MatMul")
-
-    def astype(self, dtype: str) -> Node:
-        return (
-            self if dtype == self.dtype else node("Cast", self, to=element_type(dtype), gives=dtype)
-        )
-
-    def reshape(self, shape: tuple[int, ...]) -> Node:
-        return node("Reshape", self, constant(shape))
-
-    def swap_last(self, rank: int) -> Node:
-        return node("Transpose", self, perm=[*range(rank - 2), rank - 1, rank - 2])
-
-
-def node(op: str, *inputs: Node, gives: str = "", **attributes: Any) -> Node:
-    name, graph = f"t{next(_numbers)}", {k: v for x in inputs for k, v in x.graph.items()}
-    graph[name] = helper.make_node(op, [x.name for x in inputs], [name], **attributes)
-    return Node(name, gives or inputs[0].dtype, graph)
-
-
-def constant(value: Any, dtype: str = "int64") -> Node:
-    return node("Constant", value=numpy_helper.from_array(np.array(value, dtype)), gives=dtype)
-
-
-def reduced(op: str, x: Node, *axes: int, keep: bool = True) -> Node:
-    if USUAL_OPSET < 18 and op != "ReduceSum":
-        return node(op, x, axes=axes, keepdims=int(keep))
-    return node(op, x, constant(axes), keepdims=int(keep))
-
-
-def _model(fed: list[Spec], constants: dict[str, Array], output: Node, dtype: str) -> bytes:
-    declare, nodes = helper.make_tensor_value_info, list(output.graph.values())
-    graph = helper.make_graph(
-        nodes,
-        "layer",
-        [declare(x.name, element_type(x.dtype), x.shape) for x in fed],
-        [declare(output.name, element_type(dtype), None)],
-        [numpy_helper.from_array(array, name) for name, array in constants.items()],
-    )
-    opset = max(USUAL_OPSET, *(NEWER_NODES.get(each.op_type, 0) for each in nodes))
-    opsets = [helper.make_opsetid("", opset)]
-    ir_version = helper.find_min_ir_version_for(opsets)
-    model = helper.make_model(graph, opset_imports=opsets, ir_version=ir_version)
-    return bytes(model.SerializeToString())
-
-
 FORMULA = "gelu's formula, which ONNX Runtime fuses where it can"
 ELEMENTWISE: compose.Functions = {
     "add-scalar": lambda x: x + functions.SCALAR,
-    "add-alpha": ("a multiplication and an addition", lambda x, y: x + y * functions.ALPHA),
-    "silu": (
+    "add-alpha": Composed("a multiplication and an addition", lambda x, y: x + y * functions.ALPHA),
+    "silu": Composed(
         "a sigmoid and a multiplication, which ONNX Runtime fuses",
         lambda x: x * node("Sigmoid", x),
     ),
     "square": lambda x: x * x,
-    "cube": ("two multiplications", lambda x: x * x * x),
-    "gelu": (FORMULA, lambda x: x * 0.5 * (node("Erf", x / sqrt(2)) + 1)),
-    "gelu-tanh": (
+    "cube": Composed("two multiplications", lambda x: x * x * x),
+    "gelu": Composed(FORMULA, lambda x: x * 0.5 * (node("Erf", x / sqrt(2)) + 1)),
+    "gelu-tanh": Composed(
         FORMULA,
-        lambda x: x * 0.5 * (node("Tanh", (x + x**3 * 0.044715) * sqrt(2 / pi)) + 1),
+        lambda x: x * 0.5 * (node("Tanh", (x + x**3 * functions.CUBIC) * sqrt(2 / pi)) + 1),
     ),
 }
 
@@ -193,8 +122,8 @@ class OnnxRuntimeBackend(Backend):
     def gpu_name(self) -> str:
         if "CUDAExecutionProvider" not in onnxruntime.get_available_providers():
             raise Unsupported("this onnxruntime is a build without CUDA; use onnxruntime-gpu")
-        relu = node("Relu", Node("x", "float32"))
-        self._open(_model([Spec("x", (1,), "float32")], {}, relu, "float32"))
+        relu = node("Relu", Symbol("x", "float32"))
+        self._open(serialised([Spec("x", (1,), "float32")], {}, relu, "float32"))
         return ""  # it has no call that names the card
 
     def in_effect(self) -> dict[str, Any]:
@@ -258,19 +187,25 @@ class OnnxRuntimeBackend(Backend):
             raise Unsupported(f"ONNX Runtime runs a file as it stands, and cannot cast to {dtype}")
         checks_providers = self.settings.gpu is not None and not self.profile_prefix
         if checks_providers:  # only a profile tells which provider runs a node
-            self.profile_prefix = str(
-                Path(os.environ["XBENCH_SCRATCH"], f"profile{next(_numbers)}")
-            )
+            self.profile_prefix = f"{tempfile.mkdtemp(dir=os.environ['XBENCH_SCRATCH'])}/profile"
         try:
             session = self._open(path)
         except Exception as error:  # its errors share no narrower base
-            said = str(error).replace(path, "the model").rpartition(" : ")[2]
-            raise Unsupported(f"ONNX Runtime cannot load it: {reason(said)}") from None
+            message = str(error).replace(path, "the model").rpartition(" : ")[2]
+            raise Unsupported(f"ONNX Runtime cannot load it: {reason(message)}") from None
         feed = {x.name: inputs[x.name] for x in session.get_inputs()}
         if self.settings.gpu is None:
             if "float16" in held:
                 self.notes.append("ONNX Runtime uses float32 where the CPU has no float16 kernel")
             return lambda: session.run(None, feed)
+        run = self._bound_to_gpu(session, feed)
+        run()
+        if checks_providers and (on_cpu := trace.nodes_on_cpu(self._node_events())):
+            kinds = ", ".join(dict.fromkeys(on_cpu))
+            self.notes.append(f"the CUDA provider left {len(on_cpu)} nodes to the CPU: {kinds}")
+        return run
+
+    def _bound_to_gpu(self, session: Any, feed: dict[str, Array]) -> Callable[[], Any]:
         binding = session.io_binding()  # or each run would copy to and from the card
         for name, array in feed.items():
             binding.bind_ortvalue_input(name, OrtValue.ortvalue_from_numpy(array, *self.device))
@@ -281,10 +216,6 @@ class OnnxRuntimeBackend(Backend):
             session.run_with_iobinding(binding)
             return binding.get_outputs()
 
-        run()
-        if checks_providers and (on_cpu := onnxruntime_trace.nodes_on_cpu(self._node_events())):
-            kinds = ", ".join(dict.fromkeys(on_cpu))
-            self.notes.append(f"the CUDA provider left {len(on_cpu)} nodes to the CPU: {kinds}")
         return run
 
     def profile(self, task: Profiling) -> Iterator[list[Kernel]]:
@@ -297,9 +228,9 @@ class OnnxRuntimeBackend(Backend):
             raise Unsupported("this backend opens a session of its own, and has no profiler")
         for _ in range(task.passes):
             run()
-        trace = Path(self.session.end_profiling()).replace(f"{task.stem}.trace.json")
+        events = Path(self.session.end_profiling()).replace(f"{task.stem}.trace.json")
         graph = onnx.load(self._optimised_path, load_external_data=False).graph
-        yield from onnxruntime_trace.passes(json.loads(trace.read_bytes()), graph)
+        yield from trace.passes(json.loads(events.read_bytes()), graph)
 
     def _node_events(self) -> list[dict[str, Any]]:
         """Ends the session's profile, after which its runs pay nothing for it."""
@@ -308,16 +239,16 @@ class OnnxRuntimeBackend(Backend):
         return [event for event in events if event.get("cat") == "Node"]
 
     def _layer(self, case: Case, define: Layer, specs: list[Spec] | None = None) -> Layer:
-        """`define` takes the operands' nodes, and returns the output's."""
+        """`define` takes the operands' symbols, and returns the output's."""
         definition = operator(case.operator)
         specs = definition.forward_operands(case) if specs is None else specs
-        output = define(*(Node(spec.name, spec.dtype) for spec in specs))
+        output = define(*(Symbol(spec.name, spec.dtype) for spec in specs))
 
         def compile_(constants: dict[str, Array]) -> Layer:
             if sum(array.nbytes for array in constants.values()) > MOST_CONSTANT_BYTES:
                 raise Unsupported("an ONNX model holds under 2 GB of weights; use weights=input")
             fed = [spec for spec in specs if spec.name not in constants]
-            session = self._open(_model(fed, constants, output, definition.result(case).dtype))
+            session = self._open(serialised(fed, constants, output, definition.result(case).dtype))
             names = [spec.name for spec in fed]
             if definition.in_place(case):
                 self.notes.append(compose.BOUND)
@@ -338,17 +269,17 @@ class OnnxRuntimeBackend(Backend):
         return ", ".join(dict.fromkeys(names)) or None
 
     def conv2d(self, case: Case) -> Layer:
-        shape = conv.geometry(case)
+        geometry = conv.geometry(case)
         window = {"kernel_shape": case.kernel, "strides": case.stride, "dilations": case.dilation}
-        pads = shape.before + shape.after
-        return self._layer(case, partial(node, "Conv", **window, pads=pads, group=shape.groups))
+        pads = geometry.before + geometry.after
+        return self._layer(case, partial(node, "Conv", **window, pads=pads, group=geometry.groups))
 
     def pool(self, case: Case) -> Layer:
-        def reduce(x: Node, axis: int, start: int, stop: int) -> Node:
+        def reduce(x: Symbol, axis: int, start: int, stop: int) -> Symbol:
             window = node("Slice", x, *(constant([n]) for n in (start, stop, axis)))
             return reduced("ReduceMax" if pool.is_max(case) else "ReduceMean", window, axis)
 
-        def concatenate(parts: list[Node], axis: int) -> Node:
+        def concatenate(parts: list[Symbol], axis: int) -> Symbol:
             return node("Concat", *parts, axis=axis)
 
         if (sliding := pool.sliding(case)) is None:
@@ -372,25 +303,28 @@ class OnnxRuntimeBackend(Backend):
         return self._layer(case, lambda x, w, *bias: sum(bias, x @ w.swap_last(2)))
 
     def attention(self, case: Case) -> Layer:
-        if has("Attention", cuda=self.settings.gpu is not None) and case.dtype != "float64":
+        if has_node("Attention", cuda=self.settings.gpu is not None) and case.dtype != "float64":
             return self._layer(case, partial(node, "Attention", is_causal=int(case.causal)))
-        softmax, tensor = partial(node, "Softmax", axis=-1), partial(constant, dtype=case.dtype)
+        softmax = partial(node, "Softmax", axis=-1)
+        tensor = partial(constant, dtype=case.dtype)
         define = compose.attention(self, case, lambda q, k: q @ k.swap_last(4), softmax, tensor)
         return self._layer(case, define)
 
     def norm(self, case: Case) -> Layer:
-        def group_norm(x: Node, *weights: Node) -> Node:
-            weight, bias = (each.reshape(compose.weight_shape(case)) for each in weights)
+        def group_norm(x: Symbol, *weights: Symbol) -> Symbol:
+            weight, bias = (vector.reshape(compose.weight_shape(case)) for vector in weights)
             neutral = (constant([value] * case.groups, case.dtype) for value in (1, 0))
             x = x.reshape((case.shape[0], case.groups, -1))
             x = node("InstanceNormalization", x, *neutral, epsilon=NORM_EPSILON)
             return x.reshape(case.shape) * weight + bias
 
-        def rsqrt(x: Node) -> Node:
+        def rsqrt(x: Symbol) -> Symbol:
             return constant(1, x.dtype) / node("Sqrt", x)
 
         # A node's epsilon, and the statistics of most, are float32 whatever the tensors are.
-        if case.dtype == "float64" or (case.op in ("layer", "rms") and not has(NORMS[case.op])):
+        if case.dtype == "float64" or (
+            case.op in ("layer", "rms") and not has_node(NORMS[case.op])
+        ):
             define = compose.norm(self, case, partial(reduced, "ReduceMean"), rsqrt)
             return self._layer(case, compose.in_float32(self, define, case.dtype))
         if case.op == "group":
@@ -402,7 +336,9 @@ class OnnxRuntimeBackend(Backend):
         return self._layer(case, partial(node, "Softmax", axis=case.axis))
 
     def reduce(self, case: Case) -> Layer:
-        def define(x: Node) -> Node:
+        axis = reduced_axis(case)
+
+        def define(x: Symbol) -> Symbol:
             if case.op == "argmax":
                 x = x.reshape((-1,)) if axis is None else x
                 return node("ArgMax", x, axis=axis or 0, keepdims=0)
@@ -411,25 +347,25 @@ class OnnxRuntimeBackend(Backend):
 
         if (case.op, case.dtype) == ("sum", "int64"):
             raise Unsupported("ONNX Runtime sums int64 in float64, which loses digits")
-        axis = reduced_axis(case)
         return self._layer(case, define)
 
     def elementwise(self, case: Case) -> Layer:
-        op, dtype = case.op, elementwise.compute_dtype(case)
+        op = case.op
+        dtype = elementwise.compute_dtype(case)
         if op == "cast":
             return self._layer(case, lambda x: x.astype(dtype))
         if op == "cube" and is_float(dtype):
             return self._layer(case, lambda x: x**3)
         form = {"gelu": "none", "gelu-tanh": "tanh"}.get(op)
-        if form and has("Gelu") and dtype != "float64":  # its constants are float32
+        if form and has_node("Gelu") and dtype != "float64":  # its constants are float32
             return self._layer(case, partial(node, "Gelu", approximate=form))
         table = {op: partial(node, NODE_NAMES.get(op, op.title())), **ELEMENTWISE}
         define = compose.function(self, op, table, None)
-        return self._layer(case, compose.promoting(self, case, define, Node.astype))
+        return self._layer(case, compose.promoting(self, case, define, Symbol.astype))
 
     def create(self, case: Case) -> Layer:
         if case.op == "from-host":
-            wrap, device = onnxruntime.OrtValue.ortvalue_from_numpy, self.device
+            wrap, device = OrtValue.ortvalue_from_numpy, self.device
             if self.settings.gpu is not None:
                 return lambda array: wrap(array, *device)
             self.composed("a NumPy copy and a wrapper, as ONNX Runtime would alias the array")
@@ -441,7 +377,7 @@ class OnnxRuntimeBackend(Backend):
         fill = numpy_helper.from_array(np.array([case.op == "ones"], case.dtype))
         define = partial(node, "ConstantOfShape", value=fill)
         layer = self._layer(case, define, [Spec("shape", (1,), "int64")])
-        shape = onnxruntime.OrtValue.ortvalue_from_numpy(np.array([case.size], "int64"))
+        shape = OrtValue.ortvalue_from_numpy(np.array([case.size], "int64"))
         return lambda: layer(shape)
 
 
