@@ -13,6 +13,7 @@ from support import QUICK, cases, checked, checked_together, refusal, xbench
 from xbench.backends import BUILT_IN, Setting
 from xbench.envs.recipes import RECIPES
 from xbench.envs.store import Environment
+from xbench.protocol.messages import Describe
 
 LINEAR = "linear --rows 16 --in-features 64 --bias on"
 RUNTIMES = ("onnxruntime", "openvino")
@@ -53,10 +54,11 @@ def test_a_dtype_comes_back_unchanged_or_is_declined(backend, lacking):
     assert inside(backend, "lacking_dtypes") == lacking
 
 
-def test_jax_is_jitted_unless_told_otherwise():
-    outcome, targets = saved("norm --op rms --shape 4x8 -b jax,jax:compile=off")
-    assert outcome.column("status") == ["ok", "ok"]
-    assert [target["settings"].get("compile") for target in targets] == [True, False]
+def test_jax_is_jitted_unless_told_otherwise(runner):
+    jax = runner("jax")
+    assert jax.in_effect["compile"] is True
+    assert jax.ask(Describe(), compile=False).settings["compile"] is False
+    assert checked(jax, *cases("norm --op rms --shape 4x8"), compile=False)[0] == "ok"
 
 
 @pytest.mark.parametrize("backend", RUNTIMES)
@@ -176,12 +178,12 @@ def test_a_plug_in_declares_its_own_settings():
 )
 def test_a_setting_that_is_not_declared_or_does_not_parse_is_refused(target, message):
     Path("tiled.py").write_text(PLUG_IN)
-    assert message in refusal(f"matmul -b {target}")
+    assert message in refusal(f"matmul {QUICK} -b {target}")
 
 
 def test_a_plug_in_cannot_redefine_a_setting():
     Path("tiled.py").write_text(PLUG_IN.replace('"tile", 8', '"threads", 8'))
-    assert "give yours another name" in xbench("matmul -b tiled.py").text
+    assert "give yours another name" in xbench(f"matmul {QUICK} -b tiled.py").text
     with pytest.raises(ValueError, match="cannot name a setting"):
         Setting("env.X", 1)
 
@@ -196,6 +198,11 @@ def test_a_plug_in_cannot_redefine_a_setting():
             "fractional",
         ),
         ("megengine", "elementwise --op relu --shape 2x2x2x2x2x2x2x2", "at most 7 axes"),
+        ("megengine", "pool --op max --kernel 3 --stride 2 --dtype float16", "a MegEngine bug"),
+        ("megengine", "elementwise --op add --dtype float64", "no float64"),
+        ("megengine", "elementwise --op add --other-dtype int64", "no int64"),
+        ("megengine", "elementwise --op add-inplace --dtype int32", "takes only float32"),
+        ("megengine", "dwconv --kernel 3 --resolution 8 --dtype bf16", "no bfloat16 convolution"),
         ("openvino", "matmul --size 8 --dtype float64", "would compute in 32 bits"),
     ],
 )

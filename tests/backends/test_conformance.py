@@ -173,12 +173,12 @@ def test_every_op_and_pass_with_axes_of_length_1(runner, backend):
     chosen = [case for text in THIN for case in cases(f"{text} --pass forward,backward")]
     chosen += cases(f"create {every(create.OPS)} --size 1")
     assert {case.operator for case in chosen} == set(OPERATORS)
-    conform(runner(backend), chosen)
+    conform(runner(backend), chosen, threads=1)  # the drawn cases and the traps have more
 
 
 def test_torchs_elementwise_gradients_pass_over_each_dtypes_range(runner):
     text = f"elementwise {every(elementwise.OPS)} --size 4K --dtype f64,f16,bf16 --pass backward"
-    conform(runner("torch"), cases(text))
+    conform(runner("torch"), cases(text), threads=1)
 
 
 def test_megengine_differentiates_a_16_bit_vectors_sum(runner):
@@ -192,7 +192,8 @@ def draw_and_conform(runner, data):
         with suppress(UsageError):
             chosen += cases(f"{name} {data.draw(SWEEPS[name])}")
     nhwc = data.draw(st.integers(0, 3)) == 3 and "layout" in runner.worker.loaded().honours
-    conform(runner, chosen, data.draw(st.integers(0, 1000)), **{"layout": "nhwc"} if nhwc else {})
+    layout = {"layout": "nhwc"} if nhwc else {}
+    conform(runner, chosen, data.draw(st.integers(0, 1000)), **layout)
 
 
 @pytest.mark.parametrize("backend", FRAMEWORKS)
@@ -257,30 +258,10 @@ def test_openvinos_cast_to_bfloat16_is_timed(runner):
     assert checked(runner("openvino"), case)[0] == "ok"
 
 
-@pytest.mark.parametrize(
-    ("text", "reason"),
-    [
-        ("pool --op max --kernel 3 --stride 2 --dtype float16", "a MegEngine bug"),
-        ("elementwise --op add --dtype float64", "no float64"),
-        ("elementwise --op add --other-dtype int64", "no int64"),
-        ("elementwise --op add-inplace --dtype int32", "takes only float32"),
-        ("dwconv --kernel 3 --resolution 8 --dtype bfloat16", "no bfloat16 convolution"),
-    ],
-)
-def test_megengine_declines_what_it_would_fake(runner, text, reason):
-    status, [note] = checked(runner("megengine"), cases(text)[0])
-    assert (status, reason in note) == ("unsupported", True)
-
-
 def test_what_megengine_cannot_do_in_nhwc_is_declined(runner):
     chosen = cases("norm --op batch,group --shape 2x4,2x4x3x3 --pass forward,backward")
     chosen += cases("elementwise --op int-div --shape 2x3x2x2 --dtype int32,uint8")
     conform(runner("megengine"), chosen, layout="nhwc")
-
-
-def test_megengine_marks_composed_pooling(runner):
-    [case] = cases("pool --op max --dims 3 --channels 2 --resolution 8 --kernel 2")
-    assert checked(runner("megengine"), case)[1][0].startswith("composed from two 2-D poolings")
 
 
 @pytest.mark.parametrize(

@@ -73,9 +73,10 @@ def test_an_environment_from_its_build_to_its_removal(cache, index):
 
 
 def test_a_dependency_that_the_recipe_leaves_out_is_not_installed(index):
-    publish("openvino", "3000.1", "numpy", "openvino-telemetry")
-    assert xbench("env install openvino==3000.1").code == 0
-    modules = Environment("openvino", "3000.1").folder.glob("lib/*/site-packages/*/__init__.py")
+    publish("numpy", "1.26")
+    publish("openvino", "2024.0", "numpy", "openvino-telemetry")  # the oldest that is supported
+    assert xbench("env install openvino==2024.0").code == 0
+    modules = Environment("openvino", "2024.0").folder.glob("lib/*/site-packages/*/__init__.py")
     assert {path.parent.name for path in modules} == {"numpy", "openvino"}
 
 
@@ -118,10 +119,10 @@ def test_an_environment_is_ready_only_if_its_framework_imports(index):
     assert environments() == []
 
 
-def test_the_oldest_jax_is_installed_with_jaxlib(index):
-    publish("jaxlib", "0.4.18")
-    publish("jax", "0.4.18", "jaxlib==0.4.18; extra == 'cpu'", code="import jaxlib")
-    assert xbench("env install jax==0.4.18").code == 0
+def test_an_old_jax_gets_jaxlib(index):
+    publish("jaxlib", "0.4.30")
+    publish("jax", "0.4.30", "jaxlib==0.4.30; extra == 'cpu'", code="import jaxlib")
+    assert xbench("env install jax==0.4.30").code == 0
 
 
 def common(*versions, may_install=True):
@@ -177,8 +178,10 @@ def test_no_network(monkeypatch):
     assert "UV_DEFAULT_INDEX" in message and "error:" in message  # ours, and uv's
 
 
-@pytest.mark.parametrize("version", ["3.0", "404"])
-def test_on_a_terminal_uv_shows_its_own_progress_and_errors(index, version):
+@pytest.mark.parametrize(
+    ("version", "code", "words"), [("3.0", 0, b"Installed 1 package"), ("404", 1, b"No solution")]
+)
+def test_on_a_terminal_uv_shows_its_own_progress_and_errors(index, version, code, words):
     ours, theirs = pty.openpty()
     command = [PROGRAM, "env", "install", f"numpy=={version}"]
     shown = b""
@@ -187,9 +190,8 @@ def test_on_a_terminal_uv_shows_its_own_progress_and_errors(index, version):
         with suppress(OSError), open(ours, "rb", 0) as terminal:  # Linux ends it with EIO
             while part := terminal.read(4096):
                 shown += part
-    built = Environment("numpy", version).ready
-    assert (built, process.returncode) == ((True, 0) if version == "3.0" else (False, 1))
-    assert (b"Installed 1 package" if built else b"No solution found") in shown
+    assert (process.returncode, Environment("numpy", version).ready) == (code, code == 0)
+    assert words in shown
 
 
 @pytest.mark.parametrize("name", ["numpi", "numpy:threads=1", "numpy==1.x", "kernel.py", ""])
