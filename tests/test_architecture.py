@@ -23,7 +23,7 @@ MAY_IMPORT = {
     "plan": ["errors", "ops", "results.document", "results.privacy", "protocol", *ADAPTER_DATA],
     "importers": [
         *("errors", "ops", "results.document", "plan", "protocol"),
-        "envs.additions",
+        "envs.requirements",
     ],
     "analysis": ["errors", "results"],
     "report": ["results", "analysis"],

@@ -1,4 +1,4 @@
-"""Packages on top of an interpreter, and a file's inline list of them."""
+"""Packages on top of an interpreter."""
 
 import shutil
 import subprocess
@@ -13,7 +13,7 @@ from support import Quiet, refusal, xbench
 from wheels import publish, use_index
 
 from xbench.envs import store, uv
-from xbench.envs.additions import Additions, add, declared_in
+from xbench.envs.additions import Additions, add
 from xbench.errors import UsageError, XbenchError
 
 
@@ -138,37 +138,3 @@ def test_env_list_and_remove_know_them(python):
     assert "helper" in refusal("env remove helper")
     xbench("env remove --all")
     assert not any(path.is_dir() for path in (store.cache_folder() / "added").iterdir())
-
-
-BLOCK = '# /// script\n# dependencies = [\n#   "einops",\n#\n#   "scipy>=1",\n# ]\n# ///\n'
-
-
-@pytest.mark.parametrize(
-    ("text", "dependencies"),
-    [
-        (f"#!/usr/bin/env python\n{BLOCK}raise SystemExit", ["einops", "scipy>=1"]),
-        ("\ufeff" + BLOCK.replace("\n", "\r\n"), ["einops", "scipy>=1"]),
-        ('# /// script\n# requires-python = ">=3.10"\n# ///', []),
-        (BLOCK.replace("script", "other"), []),
-        ("import einops", []),
-    ],
-)
-def test_a_files_inline_dependencies(text, dependencies):
-    Path("model.py").write_bytes(text.encode())
-    assert declared_in("model.py") == dependencies
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        BLOCK + BLOCK,
-        BLOCK.removesuffix("# ///\n"),
-        BLOCK.replace("# ]", "#"),
-        BLOCK.replace("einops", "--no-index"),
-        '# /// script\n# dependencies = "einops"\n# ///',
-    ],
-)
-def test_a_malformed_block_is_refused(text):
-    Path("model.py").write_text(text)
-    with pytest.raises(UsageError, match=r"model\.py"):
-        declared_in("model.py")

@@ -11,9 +11,9 @@ from xbench.cli.help import Command, epilog
 from xbench.cli.output import print_report
 from xbench.commands import checkup
 from xbench.commands.workers import catalogue
-from xbench.envs.additions import parse_requirement
 from xbench.envs.build import build, common_python, environment_for
 from xbench.envs.recipes import RECIPES
+from xbench.envs.requirements import parse_requirement
 from xbench.envs.store import Installation, cache_folder, environments, overlays
 from xbench.errors import UsageError, suggest
 from xbench.importers.sources import BUILT_IN, describe_built_in

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from xbench.commands import outputs
 from xbench.commands.job import Job
 from xbench.commands.workers import User, catalogue, untimed_builder
-from xbench.envs import additions
+from xbench.envs.requirements import parse_requirement
 from xbench.errors import UsageError
 from xbench.importers import hub
 from xbench.importers.model_names import NamedModel, OnnxModel, find_model
@@ -35,7 +35,7 @@ if TYPE_CHECKING:
 def job_of(request: Request, user: User) -> Job:
     """Only `run` with a .py file runs any of the user's code, as its layers are the cases."""
     for requirement in request.requirements:
-        additions.parse_requirement(requirement)
+        parse_requirement(requirement)
     match request.subject:
         case Sweep() as sweep:
             job = _sweeps_job(request, [sweep], list(sweep.given), [])

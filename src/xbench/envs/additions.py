@@ -1,7 +1,6 @@
 """Packages that are added on top of an interpreter, for --with. The interpreter is not changed."""
 
 import json
-import re
 import shutil
 import subprocess
 import sys
@@ -10,20 +9,16 @@ from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
 
-from packaging.requirements import InvalidRequirement, Requirement
+from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from xbench.envs import uv
 from xbench.envs.build import User, build_aside, get_consent
 from xbench.envs.pythons import own_path
 from xbench.envs.recipes import RECIPES
+from xbench.envs.requirements import parse_requirement
 from xbench.envs.store import Overlay, site_packages
-from xbench.errors import UsageError, XbenchError
-
-if sys.version_info >= (3, 11):
-    import tomllib
-else:
-    import tomli as tomllib
+from xbench.errors import XbenchError
 
 FRAMEWORKS = (*RECIPES, "jaxlib")  # an added package may not change their versions
 BASE_FILE = "base.txt"  # in an overlay: what its interpreter had when it was built
@@ -70,56 +65,6 @@ def add(python: str, requirements: Sequence[str], user: User, may_install: bool)
     if folder is None or not any(folder.glob("*.dist-info")):
         return Additions(None, _versions(names, base.path))
     return Additions(folder, _versions(names, [str(folder), *base.path]))
-
-
-def parse_requirement(text: str) -> Requirement:
-    """Its name is in the standard spelling. An option of uv's, such as -r, is no requirement."""
-    try:
-        requirement = Requirement(text.strip())
-    except InvalidRequirement:
-        raise UsageError(
-            f"'{text}' is not a requirement, such as einops, 'scipy>=1.11' or 'NAME @ URL'"
-        ) from None
-    if requirement.url and not re.match(r"(git\+)?(https?|ssh)://\S+$", requirement.url):
-        raise UsageError(
-            f"'{text}' is a local package, whose cached copy would miss later edits. "
-            "Install it in a virtual environment, and name that with -b NAME:python=PATH"
-        )
-    requirement.name = canonicalize_name(requirement.name)
-    return requirement
-
-
-def declared_in(path: str | Path) -> list[str]:
-    """The dependencies in a .py file's inline metadata (PEP 723). The file is not run."""
-    try:
-        block = _script_block(Path(path).read_text("utf-8-sig", errors="replace").splitlines())
-        dependencies = tomllib.loads(block).get("dependencies", [])
-        if not isinstance(dependencies, list) or not all(isinstance(d, str) for d in dependencies):
-            raise ValueError('write dependencies as a list of strings, such as ["einops"]')
-        for dependency in dependencies:
-            parse_requirement(dependency)
-    except OSError as error:
-        raise UsageError(f"cannot read {path}: {error.strerror}") from None
-    except (ValueError, UsageError) as error:
-        raise UsageError(f"{path}: in its '# /// script' block: {error}") from None
-    return dependencies
-
-
-def _script_block(lines: list[str]) -> str:
-    """The TOML in the comments between '# /// script' and '# ///'."""
-    lines = [line.rstrip() for line in lines]
-    if "# /// script" not in lines:
-        return ""
-    if lines.count("# /// script") > 1:
-        raise ValueError("a file may have only one")
-    block: list[str] = []
-    for line in lines[lines.index("# /// script") + 1 :]:
-        if line == "# ///":
-            return "\n".join(block)
-        if not line.startswith("#"):
-            break
-        block.append(line[1:])
-    raise ValueError("each line must be a comment, and the last one '# ///'")
 
 
 def _inspect(python: str) -> _Base:

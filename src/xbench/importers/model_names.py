@@ -4,7 +4,7 @@ import os
 import re
 from dataclasses import dataclass
 
-from xbench.envs.additions import declared_in
+from xbench.envs.requirements import declared_in
 from xbench.errors import UsageError
 from xbench.importers import hub
 from xbench.protocol.work import PythonModel, TorchModel

@@ -13,6 +13,7 @@ from xbench.analysis.setups import written
 from xbench.envs import additions, pythons
 from xbench.envs.build import User, common_python, needed, provide
 from xbench.envs.recipes import RECIPES
+from xbench.envs.requirements import declared_in
 from xbench.envs.store import cache_folder
 from xbench.errors import UsageError, XbenchError
 from xbench.plan.targets import Target, accepted
@@ -104,7 +105,7 @@ class WorkerPool:
         last_path = [os.path.abspath(x) for x in os.environ.get("PYTHONPATH", "").split(":") if x]
         if not (environment or target.python):
             last_path = pythons.own_path() + last_path
-        declared = additions.declared_in(target.backend) if target.is_file else []
+        declared = declared_in(target.backend) if target.is_file else []
         added = additions.Additions(None, {})
         if requirements := [*target.requirements, *declared]:
             added = additions.add(python, requirements, self.user, self.may_install)
