@@ -9,8 +9,8 @@ from xbench.commands.job import Job
 from xbench.commands.planning import job_of
 from xbench.commands.workers import User, untimed_builder
 from xbench.errors import XbenchError
-from xbench.importers.models import check_dims
 from xbench.plan.request import Request
+from xbench.prepare.models import check_axes
 from xbench.protocol.work import ModelRow
 from xbench.results import destinations
 from xbench.results.document import Document
@@ -50,13 +50,11 @@ def dry_run(request: Request, user: User) -> Job:
     job = job_of(request, user)
     if request.bisect:
         Bisection(job, user).announce()
-    rows = [row for row in job.rows() if isinstance(row, ModelRow)]
     models = job.models
-    if rows and rows[0].dims and models.torch:
+    first_row = next(iter(job.rows()), None)
+    if models.torch and isinstance(first_row, ModelRow) and first_row.dims:
         with untimed_builder(job.targets, models.requirements, job.options, user) as builder:
-            for model in models.torch:
-                axes = builder.axes(model, rows[0]) + models.onnx_dims
-                check_dims(dict(rows[0].dims), axes, model.name)
+            check_axes(models, first_row, builder)
     warnings = [text for feeds in models.onnx for text in feeds.file.notices]
     for notice in dict.fromkeys(job.notices + warnings):
         user.notice(notice)

@@ -41,13 +41,6 @@ class Helper:
         request = Build(model, row, most_bytes(), weights_file, call)
         return self.ask(request, f"Building {model.name}")
 
-    def axes(self, model: TorchModel, row: ModelRow) -> list[str]:
-        """The names that --dim may have, which only a built model can tell."""
-        try:
-            return self.build(model, row).axes
-        except Fault as fault:
-            raise as_error(fault, model) from None
-
     def record(self, model: TorchModel, row: ModelRow) -> tuple[Built, Recording]:
         try:
             built = self.build(model, row)

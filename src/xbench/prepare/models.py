@@ -116,6 +116,16 @@ def prepare(
     return models
 
 
+def check_axes(planned: PlannedModels, row: ModelRow, builder: Helper) -> None:
+    """For a dry run. Only a built model can tell which names --dim may have."""
+    for model in planned.torch:
+        try:
+            built = builder.build(model, _as_built(row))
+        except Fault as fault:
+            raise as_error(fault, model) from None
+        check_dims(dict(row.dims), built.axes + planned.onnx_dims, model.name)
+
+
 def work_of(row: Row, column: Column, models: Preparations) -> Work:
     """What the worker of a cell is given."""
     if isinstance(row, Case):
