@@ -169,6 +169,13 @@ def test_other_work_is_not_held_against_an_earlier_time(other):
     assert case["host_slowness"] == 1
 
 
+def test_whole_runs_that_stall_are_not_held_against_their_pieces():
+    machine = Machine([Framework(slow_every=3)])
+    [short], [long] = (machine.cases(f"--size 1600 --depth 12 --max-time {s}") for s in (0.5, 10))
+    assert [case["cells"][0].get("piece_layers") for case in (short, long)] == [1, None]
+    assert long["host_slowness"] == 1
+
+
 def test_the_history_keeps_the_best_of_the_last_day(monkeypatch):
     monkeypatch.setattr(history, "cache_folder", Path.cwd)
     for hour, times in enumerate([{"a": 0.2}, {"a": 0.4, "b": 0.5}, {"b": 0.3}]):

@@ -122,7 +122,8 @@ def _missing_groups(
 ) -> list[WindowGroup]:
     conditions = (document.machine, job.options.sync, job.options.seed)
     column_setups = [
-        (target.own_label, setups.facts(target), conditions) for target in document.targets
+        (target.own_label, setups.facts(target), target.file_digest, conditions)
+        for target in document.targets
     ]
 
     def cells_of(row: Row) -> list[WindowCell]:

@@ -46,12 +46,12 @@ class WindowCell:
     live: LiveTarget  # the column's target
     work: Work  # the row, with what the column adds
     folder: Path  # for temporary files
-    setup: object  # all that its time depends on, but for its row
+    setup: object  # for the history: the column's software, files and settings, and the machine
     changes: dict[str, Any] = field(default_factory=dict)  # settings that --best tries, or chose
     number: int = field(default_factory=_numbers.__next__)
     calibration: Calibration | None = None
     fault: Fault | None = None
-    may_split: bool = True  # into pieces
+    may_split: bool = True  # its runs into pieces; False once the pieces were seen to stall
     # A fault seen while this cell shared a process. The cell is then retried alone.
     shared_fault: Fault | None = None
     visits: list[Visit] = field(default_factory=list)
@@ -81,10 +81,11 @@ class WindowCell:
 
     @property
     def history_key(self) -> str:
-        """It is the same in any run that times the same work with the same code."""
+        """The same in any run that times the same work, with the same code, in the same way."""
         assert self.calibration
         case = kinds.bare_result(0, self.row).key
-        return history.key_of((case, self.setup, self.changes, self.calibration.code_changed))
+        code_changed = self.calibration.code_changed
+        return history.key_of((case, self.setup, self.changes, self.may_split, code_changed))
 
     @property
     def keeps_process(self) -> bool:
