@@ -25,6 +25,14 @@ LANGUAGE = """(int64[batch, seq] input_ids, int64[batch, seq] attention_mask) =>
     rows = Gather(w, input_ids)
     y = com.microsoft.FastGelu(rows)
 }"""
+OFF_BY_A_HUNDREDTH = """
+from xbench.backends.onnxruntime import OnnxRuntimeBackend
+
+class Off(OnnxRuntimeBackend):
+    def onnx_model(self, *arguments):
+        run = super().onnx_model(*arguments)
+        return lambda: [1.01 * y for y in run()]
+"""
 
 
 def onnx_file(name, graph=LINEAR, saving=None, **weights):
@@ -167,13 +175,7 @@ def test_between_files_a_difference_is_shown_and_the_results_can_be_read_back():
 def test_a_runtime_that_disagrees_with_the_baseline_has_no_time():
     onnx_file("model.onnx")
     onnx_file("other.onnx", w=-WEIGHTS)
-    Path("off.py").write_text(
-        "from xbench.backends.onnxruntime import OnnxRuntimeBackend\n"
-        "class Off(OnnxRuntimeBackend):\n"
-        "    def onnx_model(self, *arguments):\n"
-        "        run = super().onnx_model(*arguments)\n"
-        "        return lambda: [1.01 * y for y in run()]\n"
-    )
+    Path("off.py").write_text(OFF_BY_A_HUNDREDTH)
     given = {"backend": "onnxruntime,off.py", "threads": 1, "max_time": "1ms"}
     rows = api.run("model", "model.onnx", "other.onnx", **given)
     assert [row["status"] for row in rows] == ["ok", "ok", "wrong", "wrong"]
@@ -345,7 +347,8 @@ def test_a_tiny_float_input_is_1_unless_values_are_given():
     assert "takes 3" in refusal("model steered.onnx --input scales=[1,2]")
 
 
-def test_the_export_is_for_the_oldest_runtime_and_only_it_has_int8(models):
+def test_the_export_suits_the_oldest_runtime_is_held_against_torch_and_alone_has_int8(models):
+    Path("off.py").write_text(OFF_BY_A_HUNDREDTH)
     Path("old.py").write_text(
         "import onnx\n"
         "from xbench.backends.onnxruntime import OnnxRuntimeBackend\n"
@@ -356,8 +359,8 @@ def test_the_export_is_for_the_oldest_runtime_and_only_it_has_int8(models):
         "        assert (model.ir_version, model.opset_import[0].version) == (8, 18)\n"
         "        return super().onnx_model(path, *rest)\n"
     )
-    outcome = timed("models.py:sized --let kernel=3 -b torch,onnxruntime,old.py --dtype f32,int8")
-    assert outcome.column("status") == ["ok"] * 3 + ["unsupported", "ok", "ok"]
+    outcome = timed("models.py:sized --let kernel=3 -b torch,old.py,off.py --dtype f32,int8")
+    assert outcome.column("status") == ["ok", "ok", "wrong", "unsupported", "ok", "ok"]
 
 
 def test_nodes_that_a_card_leaves_to_the_cpu_count_unless_they_compute_shapes():

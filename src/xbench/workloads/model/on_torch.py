@@ -37,7 +37,8 @@ class TorchWorkload(ModelWorkload):
             self.note_given("the weights", [array for array, _ in arrays_in(unshared)])
         backend.notes += model.fit(self.row, backend.settings.device, nhwc=backend.nhwc)
         self.dtypes = model.dtypes()
-        self.note_given("the inputs", [array for array, _ in arrays_in(model.input_tensors())])
+        inputs = list(model.input_tensors())
+        self.note_given("the inputs", [array for array, _ in arrays_in(inputs)])
         call = backend.torch_model(model.call)
         return self._training_step(call) if self.row.backward else self._forward(call)
 
