@@ -5,6 +5,7 @@ import os
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import nullcontext
+from dataclasses import replace
 from numbers import Integral
 from typing import Any
 
@@ -59,6 +60,7 @@ def run(
     """
     names = [os.fspath(name) for name in (what, *others)]
     user = _Logged()
+    # `expr` and `model` need arguments, and an operator takes none. Anything else is a source.
     is_command = names[0] in (("expr", "model") if others else OPERATORS)
     name, *arguments = names if is_command else ["run", *names]
     given = {}
@@ -68,10 +70,8 @@ def run(
             raise UsageError(f"{names[0]} has no option '{keyword}'. {suggest(keyword, known)}")
         with naming(flag(option), value):
             given[option] = _uses(option, value)
-    request = parse_request(
-        name,
-        arguments,
-        given,
+    request = replace(
+        parse_request(name, arguments, given),
         command=[name, *arguments, *_flags(given), *(["--bisect"] if bisect else [])],
         outputs=OutputFiles(_path(save), force, resume, keep=_path(keep)),
         bisect=bisect,
@@ -101,8 +101,8 @@ def _uses(option: str, value: Any) -> list[str]:
     if isinstance(value, Mapping) and option in ("input", "let", "dim"):
         separator = "x" if option == "input" else ","  # a shape, or a sweep
         return [
-            f"{name}={each if isinstance(each, str) else as_text(each).replace(',', separator)}"
-            for name, each in value.items()
+            f"{name}={item if isinstance(item, str) else as_text(item).replace(',', separator)}"
+            for name, item in value.items()
         ]
     if option in REPEATED:
         return [value] if isinstance(value, str) else list(map(str, value))
@@ -138,4 +138,4 @@ def _tuples_that_sweep(options: dict[str, Any]) -> Iterator[str]:
 
 def load(path: str | os.PathLike[str], /, *more: str | os.PathLike[str]) -> list[dict[str, Any]]:
     """The records of saved results. Several files are joined as `xbench show` joins them."""
-    return main_records(read_joined(os.fspath(each) for each in (path, *more)))
+    return main_records(read_joined(os.fspath(name) for name in (path, *more)))

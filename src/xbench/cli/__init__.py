@@ -90,12 +90,8 @@ def main() -> NoReturn:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
-    # Bytes that are not UTF-8 can be opened as paths, but not saved as JSON.
-    words = [
-        word.encode(errors="surrogateescape").decode(errors="replace") for word in sys.argv[1:]
-    ]
     try:
-        code = xbench.main(prog_name="xbench", standalone_mode=False, obj=words)
+        code = xbench.main(prog_name="xbench", standalone_mode=False)
         sys.stdout.flush()
     except click.ClickException as error:
         error.show()

@@ -58,8 +58,10 @@ class Terminal:
             self.clear()
 
     def progress(self, done: float, total: int) -> None:
+        text = f"Timing {counted(total, 'case')}: {done / total:.0%}"
         if done == 0:
             self._began = monotonic()
-        seconds = round((monotonic() - self._began) / (done or 1) * (total - done))
-        left = f"(about {seconds // 60}:{seconds % 60:02} left)" if done else ""
-        self._show(f"Timing {counted(total, 'case')}: {done / total:.0%} {left}".strip())
+        else:
+            seconds = round((monotonic() - self._began) / done * (total - done))
+            text += f" (about {seconds // 60}:{seconds % 60:02} left)"
+        self._show(text)

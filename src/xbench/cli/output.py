@@ -22,7 +22,7 @@ from xbench.results.document import Document
 
 FORMATS = ("table", "csv", "json", "markdown", "benchstat")
 WITH_REMARKS = ("table", "markdown")  # for the other formats, remarks go to standard error
-PLAIN = str.maketrans({"·": "|", "×": "x", "±": "~"})
+IN_ASCII = str.maketrans({"·": "|", "×": "x", "±": "~"})
 WIDTH_PER_EXTRA_COLUMN = 45
 
 
@@ -78,11 +78,13 @@ def write_plot(document: Document, path: str | None) -> None:
 def print_document(document: Document, form: str, totals: bool = False) -> None:
     if form not in WITH_REMARKS:
         caveats = [
+            *document.notes,
             *coverage.of_document(document),
             *precision.sentence(document, only_warning=True),
             *missing_profiles(document),
+            *document.conclusion,
         ]
-        for text in caveats + document.conclusion:
+        for text in caveats:
             say(text)
     if form == "json" and not totals:
         _write(files.encode(document).decode())
@@ -117,7 +119,7 @@ def print_report(report: Report, width: int | None = None) -> None:
     console = Console(highlight=False, soft_wrap=True, no_color=bool(os.environ.get("NO_COLOR")))
     is_utf = console.encoding.startswith("utf") and not _asks_for_ascii()
     for line in terminal.lines(report, width or _width(2)):
-        line.plain = line.plain if is_utf else line.plain.translate(PLAIN)
+        line.plain = line.plain if is_utf else line.plain.translate(IN_ASCII)
         if console.is_terminal and not console.no_color:
             console.print(line)
         else:

@@ -19,49 +19,28 @@ JOINING = (
     "Files from one sweep join by rows. Files from different machines, or that hold the same "
     "cases, stand side by side: each target against itself in the first file."
 )
+PATHS = click.Argument(["paths"], metavar="FILE...", nargs=-1, required=True, type=click.Path())
+PAGE = SectionedOption(
+    ["-o", "--output", "page"],
+    metavar="FILE",
+    default="report.html",
+    show_default=True,
+    help="The page to write.",
+    section="Output",
+)
 
 
 def command(name: str) -> click.Command:
-    paths = click.Argument(["paths"], metavar="FILE...", nargs=-1, required=True, type=click.Path())
-    if name == "show":
-        return Command(
-            name,
-            params=[paths, output.format_option(), output.totals_option(), output.plot_option()],
-            callback=_show,
-            help=f"Print saved results in any format. {JOINING}",
-            examples=("show results.json --format markdown", "show intel.json amd.json"),
-        )
-    if name == "report":
-        page = SectionedOption(
-            ["-o", "--output", "page"],
-            metavar="FILE",
-            default="report.html",
-            show_default=True,
-            help="The page to write.",
-            section="Output",
-        )
-        return Command(
-            name,
-            params=[paths, page],
-            callback=_report,
-            help=f"Write saved results as one HTML page that works offline. {JOINING}",
-            examples=(
-                "report results.json -o page.html",
-                "report intel.json amd.json -o cpus.html",
-            ),
-        )
-    return Command(
-        name,
-        params=[
-            *(click.Argument([which], type=click.Path()) for which in ("old", "new")),
-            *gate.options(than="it was"),
-            output.format_option(("table", "csv", "json", "markdown")),
-        ],
-        callback=_compare,
-        examples=("compare old.json new.json", "compare old.json new.json --fail-over 10%"),
-    )
+    return {"show": _show, "report": _report, "compare": _compare}[name]
 
 
+@click.command(
+    "show",
+    cls=Command,
+    params=[PATHS, output.format_option(), output.totals_option(), output.plot_option()],
+    help=f"Print saved results in any format. {JOINING}",
+    examples=("show results.json --format markdown", "show intel.json amd.json"),
+)
 def _show(paths: tuple[str, ...], form: str, totals: bool, plot: str | None) -> None:
     output.check_plot(plot)
     if plot:
@@ -70,14 +49,18 @@ def _show(paths: tuple[str, ...], form: str, totals: bool, plot: str | None) -> 
     if totals:
         output.check_totals(form, has_layers=bool(document.layers))
     output.write_plot(document, plot)
-    if form not in output.WITH_REMARKS:
-        for note in document.notes:
-            say(note)
-        if not document.complete:
-            say("These results are from an unfinished run.")
+    if form not in output.WITH_REMARKS and not document.complete:
+        say("These results are from an unfinished run.")
     output.print_document(document, form, totals)
 
 
+@click.command(
+    "report",
+    cls=Command,
+    params=[PATHS, PAGE],
+    help=f"Write saved results as one HTML page that works offline. {JOINING}",
+    examples=("report results.json -o page.html", "report intel.json amd.json -o cpus.html"),
+)
 def _report(paths: tuple[str, ...], page: str) -> None:
     from xbench.report.page import page as render  # matplotlib is slow to import
 
@@ -90,6 +73,16 @@ def _report(paths: tuple[str, ...], page: str) -> None:
     say(f"Wrote {page}")
 
 
+@click.command(
+    "compare",
+    cls=Command,
+    params=[
+        *(click.Argument([which], type=click.Path()) for which in ("old", "new")),
+        *gate.options(than="it was"),
+        output.format_option(("table", "csv", "json", "markdown")),
+    ],
+    examples=("compare old.json new.json", "compare old.json new.json --fail-over 10%"),
+)
 def _compare(old: str, new: str, fail_over: str | None, fail_unclear: bool, form: str) -> int:
     threshold = gate.threshold(fail_over, fail_unclear)
     comparison = compare(files.read(old), files.read(new), threshold)

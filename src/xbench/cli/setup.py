@@ -39,8 +39,8 @@ def _table(heading: str, titles: list[str], rows: list[list[str]]) -> Table:
 def list_() -> None:
     suites = [[name, describe_built_in(name)] for name in BUILT_IN]
     adapters = [
-        [name, "as its package declares" if own is None else ", ".join(own)]
-        for name, own in catalogue().items()
+        [name, "as its package declares" if settings is None else ", ".join(settings)]
+        for name, settings in catalogue().items()
     ]
     settings = [[name, setting.values, setting.help] for name, setting in SETTINGS.items()]
     settings += [[name, *described] for name, described in FREE_TEXT.items()]
@@ -73,17 +73,18 @@ def doctor(device: str | None, names: tuple[str, ...]) -> int:
 
     It installs nothing. It exits 1 if something is broken, or no backend can use the device.
     """
-    with options.naming("--device", device):
-        device = device and options.device(device)
+    if device:
+        with options.naming("--device", device):
+            device = options.device(device)
     if device == "auto":
         raise UsageError("--device auto: name the device to check, such as cpu or cuda")
     specs = [spec for name in names for spec in split_targets(name)] or list(catalogue())
     for spec in specs:
         parse_targets(spec, catalogue())
     _print(checkup.on_machine())
-    levels = [
-        level for spec in specs for level in _print(checkup.on_backend(spec, device, Silent()))
-    ]
+    levels = []
+    for spec in specs:
+        levels += _print(checkup.on_backend(spec, device, Silent()))
     if device and "ok" not in levels:
         levels += _print([("broken", f"no backend can use {device}")])
     return int("broken" in levels)
@@ -108,15 +109,15 @@ def env() -> None:
 @env.command("list", cls=Command, examples=("env list", "env list | grep megengine"))
 def list_environments() -> None:
     """Show each environment and each set of added packages, with its size and folder."""
-    found: dict[Installation, str] = {}
+    pythons: dict[Installation, str] = {}
     for environment in environments():
-        found[environment] = f"Python {environment.built_minor or '?'}"
+        pythons[environment] = f"Python {environment.built_minor or '?'}"
     for overlay in overlays():
-        found[overlay] = f"on top of {overlay.python}"
-    for each, python in found.items():
-        state = f"{each.bytes / 1e6:,.0f} MB" if each.ready else "damaged"
-        click.echo(printable(f"{each!s:24} {state:>9}  {each.folder}  ({python})"))
-    if not found:
+        pythons[overlay] = f"on top of {overlay.python}"
+    for installed, python in pythons.items():
+        state = f"{installed.bytes / 1e6:,.0f} MB" if installed.ready else "damaged"
+        click.echo(printable(f"{installed!s:24} {state:>9}  {installed.folder}  ({python})"))
+    if not pythons:
         say(f"There are no environments in {cache_folder()}.")
 
 

@@ -1,10 +1,11 @@
 """The options and the help of the commands that time: each operator, `expr`, `model` and `run`."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
 import click
+from click.shell_completion import CompletionItem
 
 from xbench.cli import gate, output
 from xbench.cli.help import Command, SectionedOption
@@ -41,75 +42,65 @@ MODEL = (
 )
 
 
-def declared(name: str, callback: Callable[..., int]) -> click.Command:
+def declared(name: str) -> click.Command:
+    """The command, without its callback."""
     if name in OPERATORS:
-        params = {**params_of(name)}
-        own: list[click.Parameter] = [_case_option(param) for param in params.values()]
-        if PASS.name not in params:
-            forward = "Only forward exists here.  [default: forward]"
-            own.append(_list_option(PASS.name, "LIST", forward, "Cases"))
-        text = f"{OPERATORS[name][2]}\n\n{SWEEPS}"
-        examples = tuple(f"{name} {example}" for example in operator(name).examples)
-    elif name == "expr":
-        own = _expression_options()
-        text = EXPR
-        examples = (
-            "expr 'xp.sort(x)' --input x=512x256 -b numpy,jax",
-            "expr 'x**3' 'x*x*x' --input x={n} --let n=1K..1M:x32",
-        )
-    elif name == "model":
-        own = _model_options()
-        text = MODEL
-        examples = (
-            "model unet.py -b torch,torch:compile=on,onnxruntime,openvino --batch 1,8",
-            "model hf:microsoft/resnet-50 -b onnxruntime,openvino --dtype float32,int8",
-            "model float.onnx int8.onnx -b onnxruntime",
-        )
+        command = _operator_command(name)
     else:
-        own = [
-            click.Argument(
-                ["arguments"],
-                nargs=-1,
-                required=True,
-                metavar="SOURCE...",
-                shell_complete=_complete_source,
-            ),
-            _list_option("tag", "LIST", "Only the suite's sweeps that have such a tag.", "Cases"),
-            _list_option("dim", "NAME=N", "The size of an ONNX input's free axis.", "Cases"),
-            *(_case_option(param, overriding=True) for param in every_param().values()),
-            output.totals_option(),
-        ]
-        text = RUN
-        examples = ("run large-kernel --batch 1 -b torch", "run layers.csv --batch 8")
-    shared = _shared_options(None if name in ("expr", "model") else DEFAULT_BACKENDS)
-    options = [*shared, *gate.options(than="the baseline"), *_output_options()]
-    for option in options:  # the other commands take them only to refuse them with the remedy
-        option.hidden = option.name in ("profile_", "keep") and name not in ("expr", "model")
-    return Command(
-        name,
-        params=[*own, *options],
-        callback=callback,
-        help=text,
-        examples=examples,
-    )
+        command = {"expr": _expr_command, "model": _model_command, "run": _run_command}[name]()
+    runs_code = name in ("expr", "model")
+    shared = _shared_options(default_backends=None if runs_code else DEFAULT_BACKENDS)
+    for option in [*shared, *gate.options(than="the baseline"), *_output_options()]:
+        # The other commands take these two only to refuse them with the remedy.
+        option.hidden = option.name in ("profile_", "keep") and not runs_code
+        command.params.append(option)
+    return command
 
 
-def _expression_options() -> list[click.Parameter]:
+def _operator_command(name: str) -> Command:
+    params = params_of(name)
+    options: list[click.Parameter] = [_case_option(param) for param in params.values()]
+    if PASS.name not in params:
+        forward = "Only forward exists here.  [default: forward]"
+        options.append(_list_option(PASS.name, "LIST", forward))
+    _, _, summary = OPERATORS[name]
+    examples = tuple(f"{name} {example}" for example in operator(name).examples)
+    return Command(name, params=options, help=f"{summary}\n\n{SWEEPS}", examples=examples)
+
+
+def _run_command() -> Command:
+    options = [
+        _arguments("SOURCE...", shell_complete=_complete_source),
+        _list_option("tag", "LIST", "Only the suite's sweeps that have such a tag."),
+        _list_option("dim", "NAME=N", "The size of an ONNX input's free axis."),
+        *(_case_option(param, overriding=True) for param in every_param().values()),
+        output.totals_option(),
+    ]
+    examples = ("run large-kernel --batch 1 -b torch", "run layers.csv --batch 8")
+    return Command("run", params=options, help=RUN, examples=examples)
+
+
+def _expr_command() -> Command:
     inputs = (
         "A seeded tensor, such as x=4096x256, x={n}x256 or i=4K:int64:0..999, or values: w=[1,2]."
     )
     dtypes = f"Of the inputs that name none. Any of {', '.join(EVERY_DTYPE)}.  [default: float32]"
-    return [
-        click.Argument(["arguments"], nargs=-1, required=True, metavar="CODE..."),
-        _list_option("input", "NAME=SHAPE[:DTYPE][:LOW..HIGH]", inputs, "Cases"),
-        _list_option("let", "NAME=VALUES", "An axis to sweep, such as n=1K..64K:x4.", "Cases"),
-        _list_option("setup", "CODE", "Runs before the timer. May be repeated.", "Cases"),
-        _list_option("dtype", "LIST", dtypes, "Cases"),
+    options = [
+        _arguments("CODE..."),
+        _list_option("input", "NAME=SHAPE[:DTYPE][:LOW..HIGH]", inputs),
+        _list_option("let", "NAME=VALUES", "An axis to sweep, such as n=1K..64K:x4."),
+        _list_option("setup", "CODE", "Runs before the timer. May be repeated."),
+        _list_option("dtype", "LIST", dtypes),
         _no_check_option(),
     ]
+    examples = (
+        "expr 'xp.sort(x)' --input x=512x256 -b numpy,jax",
+        "expr 'x**3' 'x*x*x' --input x={n} --let n=1K..1M:x32",
+    )
+    return Command("expr", params=options, help=EXPR, examples=examples)
 
 
-def _model_options() -> list[click.Parameter]:
+def _model_command() -> Command:
     dim = "The size of a free axis, such as sequence=128. x:1 is axis 1 of the argument x."
     inputs = "The values of an ONNX input, such as input_ids=1x128:0..999 or speed=[1.0]."
     let = "A keyword argument for build() to sweep, such as kernel=3,7,11."
@@ -117,17 +108,26 @@ def _model_options() -> list[click.Parameter]:
         "Cast the weights and inputs to float32, float16, bfloat16 or float64, or quantise: int8."
     )
     backward = "backward is a forward and a backward pass in train mode.  [default: forward]"
-    files = click.Path(readable=False)  # for the shell's completion
-    return [
-        click.Argument(["arguments"], nargs=-1, required=True, metavar="MODEL...", type=files),
-        _list_option("batch", "LIST", "The inputs' first axis.  [default: the model's]", "Cases"),
-        _list_option("dim", "NAME=LIST", dim, "Cases"),
-        _list_option("let", "NAME=VALUES", let, "Cases"),
-        _list_option("input", "NAME=SHAPE[:DTYPE][:LOW..HIGH]", inputs, "Cases"),
-        _list_option("dtype", "LIST", dtype, "Cases"),
-        _list_option("pass", "LIST", backward, "Cases"),
+    options = [
+        _arguments("MODEL...", type=click.Path(readable=False)),  # so that a shell completes files
+        _list_option("batch", "LIST", "The inputs' first axis.  [default: the model's]"),
+        _list_option("dim", "NAME=LIST", dim),
+        _list_option("let", "NAME=VALUES", let),
+        _list_option("input", "NAME=SHAPE[:DTYPE][:LOW..HIGH]", inputs),
+        _list_option("dtype", "LIST", dtype),
+        _list_option("pass", "LIST", backward),
         _no_check_option(),
     ]
+    examples = (
+        "model unet.py -b torch,torch:compile=on,onnxruntime,openvino --batch 1,8",
+        "model hf:microsoft/resnet-50 -b onnxruntime,openvino --dtype float32,int8",
+        "model float.onnx int8.onnx -b onnxruntime",
+    )
+    return Command("model", params=options, help=MODEL, examples=examples)
+
+
+def _arguments(metavar: str, **settings: Any) -> click.Parameter:
+    return click.Argument(["arguments"], nargs=-1, required=True, metavar=metavar, **settings)
 
 
 def _no_check_option() -> SectionedOption:
@@ -136,14 +136,12 @@ def _no_check_option() -> SectionedOption:
 
 
 def _complete_source(ctx: click.Context, param: click.Parameter, typed: str) -> list[Any]:
-    from click.shell_completion import CompletionItem
-
     suites = [name for name in BUILT_IN if name.startswith(typed)]
     return suites or [CompletionItem(typed, type="file")]
 
 
 def _list_option(
-    name: str, metavar: str, text: str, section: str, **settings: Any
+    name: str, metavar: str, text: str, section: str = "Cases", **settings: Any
 ) -> SectionedOption:
     names = [flag(name), f"{name}_", *{"backend": ["-b"], "setup": ["-s"]}.get(name, [])]
     return SectionedOption(
@@ -161,20 +159,19 @@ def _case_option(param: Param, overriding: bool = False) -> SectionedOption:
             text += f" Any of {', '.join(param.words)}."
         cuda = f"; {param.cuda_default} on CUDA" if param.cuda_default else ""
         text += f"  [default: {param.default}{cuda}]" if param.default else ""
-    words = param.words
 
     def complete(ctx: click.Context, option: click.Parameter, typed: str) -> list[str]:
-        return [word for word in words if word.startswith(typed)]
+        return [word for word in param.words if word.startswith(typed)]
 
     bare = {"is_flag": False, "flag_value": "on"} if param.kind == "switch" else {}
     metavar = "[LIST]" if bare else "LIST"
     return _list_option(param.name, metavar, text, "Cases", shell_complete=complete, **bare)
 
 
-def _shared_options(backends: str | None) -> Iterable[SectionedOption]:
+def _shared_options(default_backends: str | None) -> Iterable[SectionedOption]:
     for name, option in OPTIONS.items():
         names = [flag(name), f"{name}_"]
-        default = backends if name == "backend" else option.default
+        default = default_backends if name == "backend" else option.default
         text = option.help + (f"  [default: {default}]" if default else "")
         if option.metavar is None:
             yield SectionedOption(names, is_flag=True, help=option.help, section=option.section)
@@ -201,5 +198,5 @@ def _output_options() -> list[SectionedOption]:
             help="With -b NAME==OLD,NAME==NEW: find the release that changed the time.",
             section="Targets",
         ),
-        option(["--dry-run", "list_only"], is_flag=True, help="List the cases, and time nothing."),
+        option(["--dry-run"], is_flag=True, help="List the cases, and time nothing."),
     ]

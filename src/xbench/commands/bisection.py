@@ -48,7 +48,7 @@ class Change(NamedTuple):
 
 
 class Bisection:
-    """It is run as an Execution is. Making one checks the input, and installs nothing."""
+    """It stands in for an Execution. Making one checks the input, and installs nothing."""
 
     def __init__(self, job: Job, user: User) -> None:
         self._job = job
@@ -68,23 +68,24 @@ class Bisection:
 
     def announce(self) -> int:
         """Lists the range's releases, and returns how many environments they may need."""
-        (old, new), backend = self._range, self._backend
-        lister = releases.on_index if self._may_install else releases.installed
-        with self._user.waiting(f"Listing the releases of {backend}"):
-            between = lister(backend, old, new)
+        old, new = self._range
+        list_releases = releases.on_index if self._may_install else releases.installed
+        with self._user.waiting(f"Listing the releases of {self._backend}"):
+            between = list_releases(self._backend, old, new)
         self._releases = [old, *between, new]
         steps = ceil(log2(len(between) + 1))
+        text = words.counted(len(between), "release" if self._may_install else "installed release")
+        if between:
+            text += f" ({', '.join(between)}), so up to {words.counted(steps, 'step')}"
+        self._user.notice(f"Between {self._backend} {old} and {new}: {text}.")
         lacking = {version for version in self._releases if self._lacking(version)}
         builds = len(lacking & {old, new}) + min(steps, len(lacking - {old, new}))
-        found = words.counted(len(between), "release" if self._may_install else "installed release")
-        if between:
-            found += f" ({', '.join(between)}), so up to {words.counted(steps, 'step')}"
-        self._user.notice(f"Between {backend} {old} and {new}: {found}.")
         if builds:
+            size = RECIPES[self._backend].size
             self._user.notice(
-                f"This may build {words.counted(builds, 'environment')} of {RECIPES[backend].size} "
-                f"each in {cache_folder() / 'envs'}, and one more for each release that is "
-                "skipped. It holds at most 3 at a time, and keeps only those of the answer."
+                f"This may build {words.counted(builds, 'environment')} of {size} each in "
+                f"{cache_folder() / 'envs'}, and one more for each release that is skipped. "
+                "It holds at most 3 at a time, and keeps only those of the answer."
             )
         return builds
 
@@ -96,7 +97,8 @@ class Bisection:
             self.document = self._bisect()
         except (KeyboardInterrupt, XbenchError):
             if self._range != whole:
-                narrowed = ",".join(self._at(v).label.replace(",", "\\,") for v in self._range)
+                labels = [self._column_at(version).label for version in self._range]
+                narrowed = ",".join(label.replace(",", "\\,") for label in labels)
                 self._user.notice(f"To go on from the range that was reached, bisect -b {narrowed}")
             raise
         finally:
@@ -107,12 +109,12 @@ class Bisection:
 
     def _bisect(self) -> Document:
         document = self._time(self._range)
-        # Both default to what is available, which must not change between the steps.
+        # The device and the threads default to what is free, but must not change between steps.
         pinned = {name: document.targets[0].settings[name] for name in ("device", "threads")}
         target = replace(self._column.target, settings=self._column.target.settings | pinned)
         self._column = replace(self._column, target=target)
         followed = _most_changed(document)
-        case = _case(document, followed)
+        case = _case_name(document, followed)
         overall = self._change(document, followed.group)
         if not overall.is_clear:
             answer = f"Nothing to bisect in {case}. {overall}."
@@ -135,23 +137,29 @@ class Bisection:
 
     def _step(self, number: int, overall: Change, group: int) -> str:
         """Keeps the half in which the time moved further in the direction that it moved overall."""
-        at = len(self._releases) // 2
-        (old, new), middle = self._range, self._releases[at]
+        old, new = self._range
+        position = len(self._releases) // 2
+        middle = self._releases[position]
         try:  # as the baseline, the middle is paired with both ends
             document = self._time((middle, old, new), group)
         except XbenchError as error:
             return self._skip(middle, str(error).strip().splitlines()[-1])
-        [(own, before, after)] = (result.cells for result in document.cases)
-        if not (before.time_ms and after.time_ms):  # both have run before, so nobody is to blame
+        [result] = document.cases
+        middle_cell, old_cell, new_cell = result.cells
+        if not (old_cell.time_ms and new_cell.time_ms):  # both ran before, so blame no release
             raise self._without_ends(document)
-        if not (before.ratio and after.ratio):
-            return self._skip(middle, "; ".join([own.status, *own.notes]))
-        halves = Change(old, middle, before.ratio.inverse()), Change(middle, new, after.ratio)
-        other, larger = sorted(halves, key=lambda h: log(h.ratio.value) * log(overall.ratio.value))
-        if other.is_clear:
-            self._elsewhere.append(other)
-        self._releases = self._releases[: at + 1] if larger is halves[0] else self._releases[at:]
-        return f"Step {number}. {halves[0]}; {halves[1]}."
+        if not (old_cell.ratio and new_cell.ratio):
+            return self._skip(middle, "; ".join([middle_cell.status, *middle_cell.notes]))
+        earlier = Change(old, middle, old_cell.ratio.inverse())
+        later = Change(middle, new, new_cell.ratio)
+        direction = log(overall.ratio.value)
+        if direction * log(earlier.ratio.value) > direction * log(later.ratio.value):
+            self._releases, dropped = self._releases[: position + 1], later
+        else:
+            self._releases, dropped = self._releases[position:], earlier
+        if dropped.is_clear:
+            self._elsewhere.append(dropped)
+        return f"Step {number}. {earlier}; {later}."
 
     def _skip(self, version: str, cause: str) -> str:
         self._releases.remove(version)
@@ -193,17 +201,18 @@ class Bisection:
         )
 
     def _time(self, versions: Sequence[str], group: int | None = None) -> Document:
-        """Every case or one, as if the user had named these releases."""
+        """Times every group, or the one given, as if the user had named these releases."""
         minor = common_python([(self._backend, x) for x in versions], self._may_install)
-        for environment in filter(None, (self._lacking(version, minor) for version in versions)):
-            if not environment.marker.exists():  # a damaged one is rebuilt, and stays the user's
-                self._built.append(environment)
-            build(environment, self._user)
+        for version in versions:
+            if environment := self._lacking(version, minor):
+                if not environment.marker.exists():  # a damaged one stays the user's
+                    self._built.append(environment)
+                build(environment, self._user)
         job, options = self._job, self._job.options
         if group is not None or len(job.plan.groups) == 1:
             options = replace(options, max_time=options.max_time or ONE_CASE_SECONDS)
         options = replace(options, explain=options.explain and group is None)
-        columns = [self._at(version) for version in versions]
+        columns = [self._column_at(version) for version in versions]
         job = replace(job, options=options, columns=columns, only_group=group)
         return Execution(job, self._user).run()
 
@@ -217,7 +226,7 @@ class Bisection:
             if environment.version not in self._range and environment.marker.exists():
                 environment.remove()
 
-    def _at(self, version: str) -> Column:
+    def _column_at(self, version: str) -> Column:
         """The column on another release. It keeps its settings, and its code or file."""
         target = self._column.target
         label = target.label.replace(f"=={target.version}", f"=={version}", 1)
@@ -243,7 +252,7 @@ def _most_changed(document: Document) -> Result:
     return max(document.cases, key=rank)
 
 
-def _case(document: Document, result: Result) -> str:
+def _case_name(document: Document, result: Result) -> str:
     """By its name and shape, and by whatever else tells it from the others."""
     row = GridRow.of(result)
     cases = document.cases

@@ -62,8 +62,8 @@ def on_backend(spec: str, device: str | None, user: User) -> Iterator[Finding]:
         with untimed_pool(user, may_install=False) as pool:
             pool.start([target])
             [live] = pool.targets
-            own = target.python or "xbench's own interpreter"
-            home = live.environment.folder if live.environment else own
+            interpreter = target.python or "xbench's own interpreter"
+            home = live.environment.folder if live.environment else interpreter
             where = f"{live.device} {live.gpu or ''}".strip()
             python = f"Python {live.loaded.python}, {home}"
             yield "ok", f"{target.label} {live.loaded.version} runs on {where} ({python})"

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import cache
 
 from xbench.analysis import setups
-from xbench.commands import outputs
+from xbench.commands import output_files
 from xbench.commands.heading import new_document
 from xbench.commands.job import Job
 from xbench.commands.keeping import Keeper
@@ -89,12 +89,12 @@ class Execution:
         # Only now that the user's code has run is it known which files that code reads.
         read = [file for model in models.values() for file in model.files]
         read += [file for live in pool.targets for file in live.loaded.files]
-        outputs.refuse_to_replace(job.request.outputs, read)
+        output_files.refuse_to_replace(job.request.outputs, read)
         return models
 
     def _measure(self, document: Document, pool: WorkerPool, models: Preparations) -> None:
         """Adds the groups that the document lacks."""
-        options, written = self.job.options, self.job.request.outputs
+        options, outputs = self.job.options, self.job.request.outputs
         with closing(Journal(document, self._save)) as journal:
             scheduler = Scheduler(
                 Context(pool.host, options, self._notice_once),
@@ -103,8 +103,8 @@ class Execution:
                 deliver=lambda results: journal.add(list(map(self._privacy.cleaned, results))),
                 progress=self._user.progress,
             )
-            if options.profile or written.keep:
-                scheduler.profile_stem = Keeper(written, self._privacy, pool.folder).stem
+            if options.profile or outputs.keep:
+                scheduler.profile_stem = Keeper(outputs, self._privacy, pool.folder).stem
             scheduler.measure(_missing_groups(self.job, document, pool, models))
             document.complete = True
 

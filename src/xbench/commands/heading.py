@@ -64,7 +64,7 @@ def new_document(job: Job, pool: WorkerPool, models: Preparations, hardware: Mac
 
 
 def layers_of(plan: Plan) -> list[Layer]:
-    return [Layer(x.name, x.count, x.group, x.variant, x.listing, x.swept) for x in plan.layers]
+    return [Layer(**vars(layer)) for layer in plan.layers]
 
 
 def _recorded(column: Column, live: LiveTarget, lost_threads: int) -> RecordedTarget:

@@ -43,7 +43,9 @@ def refuse_if_in_use(outputs: OutputFiles) -> None:
 
 class Keeper:
     def __init__(self, outputs: OutputFiles, privacy: Privacy, run_folder: Path) -> None:
-        self._outputs, self._privacy, self._run_folder = outputs, privacy, run_folder
+        self._outputs = outputs
+        self._privacy = privacy
+        self._run_folder = run_folder
         self._names: set[str] = set()
         self._graphs: set[str] = set()
 
@@ -59,11 +61,11 @@ class Keeper:
                 except (OSError, UsageError) as error:
                     raise CannotKeep(f"cannot keep the files in {folder}: {error}") from None
 
-    def _name(self, first: str, cell: WindowCell) -> str:
-        """One that is safe in any file system, and that no other cell or graph has."""
+    def _name(self, prefix: str, cell: WindowCell) -> str:
+        """A file name that is safe in any file system, and that no other cell or graph has."""
         assert not isinstance(cell.row, Case)
         values = {name: x for name, x in cell.row.written().items() if x != "forward"}
-        text = "-".join([first, *(f"{name}={x}" for name, x in values.items() if name != "input")])
+        text = "-".join([prefix, *(f"{name}={x}" for name, x in values.items() if name != "input")])
         name = re.sub(r"[^\w.=-]+", "_", self._privacy.text(text), flags=re.ASCII)
         name = name.lstrip(".-")[:LONGEST_NAME]
         while name.lower() in self._names:
@@ -72,7 +74,7 @@ class Keeper:
         return name
 
     def _copy_graph(self, cell: WindowCell, scratch: str) -> None:
-        """If this run made it. The user has the others."""
+        """Only a graph that this run made: the user has the others already."""
         import onnx  # it is slow to import
 
         model = cell.work.model if isinstance(cell.work, ModelWork) else None

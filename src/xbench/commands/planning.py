@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from xbench.commands import outputs
+from xbench.commands import output_files
 from xbench.commands.job import Job
 from xbench.commands.workers import User, catalogue, untimed_builder
 from xbench.envs.requirements import parse_requirement
@@ -47,7 +47,7 @@ def job_of(request: Request, user: User) -> Job:
             job = _expressions_job(request, expressions)
         case Models() as models:
             job = _models_job(request, models)
-    outputs.check(request, job.options, job.targets)
+    output_files.check(request, job.options, job.targets)
     if len(job.columns) == 1 and not job.options.case_axis:
         if axis := job.options.versus:
             raise UsageError(f"--versus {axis} needs two or more values; list them with --{axis}")
@@ -59,7 +59,7 @@ def job_of(request: Request, user: User) -> Job:
 
 
 def _with_packages(target: Target, requirements: tuple[str, ...]) -> Target:
-    """The target's own come last."""
+    """The target's own requirements come last."""
     return replace(target, requirements=requirements + target.requirements)
 
 
@@ -84,27 +84,29 @@ def _sweeps_job(
 
 
 def _read(request: Request, sources: Sources, user: User) -> list[Source]:
+    """Reading a torch model runs it, so the output files are checked first."""
     targets = plan_targets(request.options, catalogue())
-    outputs.check(request, request.options, targets)
+    output_files.check(request, request.options, targets)
     models = {}
     for name in sources.names:
         if model := find_model(name):
             models[name] = model
-    _refuse_to_replace_folders(request, models.values())
+    _refuse_to_replace_hub_files(request, models.values())
     requirements = _requirements(request, models.values())
     targets = [_with_packages(target, requirements) for target in targets]
     with untimed_builder(targets, requirements, request.options, user) as builder:
         return read_sources(sources, models, catalogue(), builder.record)
 
 
-def _refuse_to_replace_folders(request: Request, models: Iterable[NamedModel]) -> None:
+def _refuse_to_replace_hub_files(request: Request, models: Iterable[NamedModel]) -> None:
     for model in models:
         if isinstance(model, HubModel):
-            outputs.refuse_to_replace(request.outputs, hub.files_of(model))
+            output_files.refuse_to_replace(request.outputs, hub.files_of(model))
 
 
 def _requirements(request: Request, models: Iterable[NamedModel]) -> tuple[str, ...]:
-    return tuple(x for model in models for x in model.requirements) + request.requirements
+    declared = [requirement for model in models for requirement in model.requirements]
+    return (*declared, *request.requirements)
 
 
 def _expressions_job(request: Request, asked: Expressions) -> Job:
@@ -115,9 +117,9 @@ def _expressions_job(request: Request, asked: Expressions) -> Job:
 
 
 def _models_job(request: Request, asked: Models) -> Job:
-    named = list(map(_model, asked.names))  # a model that is named twice gets two columns
+    named = list(map(_named_model, asked.names))  # a model that is named twice gets two columns
     models = list({model.name: model for model in named}.values())
-    _refuse_to_replace_folders(request, models)
+    _refuse_to_replace_hub_files(request, models)
     on_torch = [model for model in models if not isinstance(model, OnnxModel)]
     onnx_files = _onnx_files(models)
     if asked.inputs and not onnx_files:
@@ -159,7 +161,7 @@ def _feeds(files: list[OnnxFile], rows: list[ModelRow], inputs: list[str]) -> It
         yield OnnxFeeds(file, {row: file.feeds(row.batch, dict(row.dims), texts) for row in rows})
 
 
-def _model(name: str) -> NamedModel:
+def _named_model(name: str) -> NamedModel:
     if model := find_model(name if name.startswith(hub.PREFIX) else os.path.normpath(name)):
         return model
     raise UsageError(

@@ -1,7 +1,6 @@
 """--best: a short race among a target's settings. Its samples are thrown away."""
 
-from contextlib import closing, suppress
-from typing import Any
+from contextlib import closing
 
 from xbench.analysis import estimator, stats
 from xbench.analysis.estimator import Estimate
@@ -16,13 +15,16 @@ SECONDS_PER_RIVAL = 0.25
 def with_best_settings(cell: WindowCell, context: Context) -> WindowCell:
     """A setting that the user chose is left alone."""
     options, live = context.options, cell.live
-    changes: list[dict[str, Any]] = []
-    with suppress(Fault):
-        changes = [] if cell.fault else live.ask(Alternatives(cell.work), options.timeout)
+    if cell.fault:
+        return cell
+    try:
+        alternatives = live.ask(Alternatives(cell.work), options.timeout)
+    except Fault:
+        return cell
     rivals = [
-        WindowCell(cell.row, cell.column, live, cell.work, cell.folder, cell.setup, each)
-        for each in changes
-        if not each.keys() & live.target.settings.keys()
+        WindowCell(cell.row, cell.column, live, cell.work, cell.folder, cell.setup, changes)
+        for changes in alternatives
+        if not changes.keys() & live.target.settings.keys()
     ]
     if not rivals:
         return cell

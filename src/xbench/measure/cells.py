@@ -14,10 +14,7 @@ from xbench.analysis.estimator import Estimate, Visit
 from xbench.measure import kinds
 from xbench.plan.columns import Column
 from xbench.plan.options import Options
-from xbench.protocol.messages import (
-    Calibration,
-    Samples,
-)
+from xbench.protocol.messages import Calibration, Samples
 from xbench.protocol.work import Row, Work
 from xbench.results.document import Note, Profile
 from xbench.runtime import history
@@ -55,10 +52,10 @@ class WindowCell:
     # A fault seen while this cell shared a process. The cell is then retried alone.
     shared_fault: Fault | None = None
     visits: list[Visit] = field(default_factory=list)
-    runs: dict[int, int] = field(default_factory=dict)  # in each sample, by round
-    least_lost: float = inf  # to other programs, as a share of any visit's fastest sample
-    fault_shares: list[float] = field(default_factory=list)  # of each visit's time: page faults
-    overheated: bool = False  # its card, at the end of any visit
+    runs: dict[int, int] = field(default_factory=dict)  # the runs in a sample, by round
+    least_lost: float = inf  # the least share of a visit's fastest sample that other programs took
+    fault_shares: list[float] = field(default_factory=list)  # page faults' share of each visit
+    overheated: bool = False  # its card was, at the end of any visit
     notes: list[str] = field(default_factory=list)  # on its outputs, beside the baseline's
     cautions: list[Note] = field(default_factory=list)  # on whom its target shares hardware with
     profile: Profile | None = None
@@ -76,8 +73,11 @@ class WindowCell:
         self.overheated |= bool(self.live.card and self.live.card.is_overheated())
 
     def discard_samples(self) -> None:
-        """With all that they showed of the machine, which says nothing of the next ones."""
-        self.visits, self.fault_shares, self.least_lost, self.overheated = [], [], inf, False
+        """Also forgets what they showed of the machine, which says nothing of later samples."""
+        self.visits = []
+        self.fault_shares = []
+        self.least_lost = inf
+        self.overheated = False
 
     @property
     def history_key(self) -> str:

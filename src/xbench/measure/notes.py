@@ -43,10 +43,10 @@ def on_company(live: LiveTarget, targets: list[LiveTarget], overlapped: bool) ->
 def on_work(cell: WindowCell, best: bool) -> list[Note]:
     chosen = ", ".join(f"{name}={written(value)}" for name, value in cell.changes.items())
     texts = []
-    if best:
-        texts.append(
-            f"--best chose {chosen}" if chosen else "--best kept the target's own settings"
-        )
+    if chosen:
+        texts.append(f"--best chose {chosen}")
+    elif best:
+        texts.append("--best kept the target's own settings")
     texts += [*(cell.calibration.notes if cell.calibration else []), *cell.notes]
     if cell.shared_fault:
         cause = cell.shared_fault.note

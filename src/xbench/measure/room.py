@@ -14,14 +14,14 @@ from xbench.runtime import machine
 from xbench.runtime.connection import Fault
 from xbench.runtime.live import LiveTarget
 
-CONTEXT_BYTES = 500e6  # what a process takes on a card before any tensor
+CONTEXT_BYTES = 500_000_000  # what a process takes on a card before any tensor
 WINDOW_SHARE, WINDOW_HOST_BYTES = 0.25, 2 << 30  # frameworks need room for their workspaces
-HOST = ""
+HOST = ""  # the key of the host's memory, beside the cards' ids
 
 
 @dataclass(frozen=True)
 class Room:
-    free: dict[str, int]  # bytes, of the host and of each card that tells
+    free: dict[str, int]  # bytes, on the host and on each card that reports them
 
     @classmethod
     def now(cls, targets: list[LiveTarget]) -> Room:
@@ -36,11 +36,11 @@ class Room:
         return max(needed / max(room[place], 1) for place, needed in self._needs(group).items())
 
     def refuse_hopeless(self, group: WindowGroup) -> None:
-        """Marks the cells that no worker need try."""
+        """Gives a fault to each cell that no worker need try."""
         needs = self._needs(group)
         for live in {cell.live for cell in group.cells}:
             if live.card and live.card.uuid in needs:
-                needs[live.card.uuid] += int(CONTEXT_BYTES)
+                needs[live.card.uuid] += CONTEXT_BYTES
         for cell in group.cells:
             row, card = cell.row, cell.live.card
             if isinstance(row, Case) and (reason := operator(row.operator).undefined(row)):
@@ -60,14 +60,12 @@ class Room:
     def _needs(self, group: WindowGroup) -> Counter[str]:
         needs: Counter[str] = Counter()
         for cell in group.cells:
-            live = cell.live
-            is_cold = cell.live.settings.get("cache") == "cold"
+            live, card = cell.live, cell.live.card
+            is_cold = live.settings.get("cache") == "cold"
             copies_to_cycle = 2 * machine.cache_bytes(live.device) if is_cold else 0
             needs[HOST] += kinds.needed_bytes(cell.work, on_card=False) + copies_to_cycle
-            if live.card and live.card.uuid in self.free:
-                needs[live.card.uuid] += (
-                    kinds.needed_bytes(cell.work, on_card=True) + copies_to_cycle
-                )
+            if card and card.uuid in self.free:
+                needs[card.uuid] += kinds.needed_bytes(cell.work, on_card=True) + copies_to_cycle
                 if not kinds.shares_process(cell.work):
-                    needs[live.card.uuid] += int(CONTEXT_BYTES)
+                    needs[card.uuid] += CONTEXT_BYTES
         return needs

@@ -8,14 +8,7 @@ from dataclasses import dataclass, field
 
 from xbench.measure import kinds
 from xbench.measure.cells import Context, WindowCell
-from xbench.protocol.messages import (
-    MeasureRounding,
-    Profiled,
-    Sample,
-    Samples,
-    Start,
-    TakeProfile,
-)
+from xbench.protocol.messages import MeasureRounding, Profiled, Sample, Samples, Start, TakeProfile
 from xbench.protocol.work import ModelRow
 from xbench.runtime import machine
 from xbench.runtime.connection import Fault
@@ -30,8 +23,8 @@ ROUNDS_PER_SLOW_START = 2
 class _Holder:
     process: Process
     live: LiveTarget
-    cells: set[WindowCell] = field(default_factory=set)  # those that are started in it
-    rounds: int = 0  # that it has served
+    cells: set[WindowCell] = field(default_factory=set)  # the cells that are started in it
+    rounds: int = 0  # that the process has served
 
 
 class RoundProcesses:
@@ -48,7 +41,7 @@ class RoundProcesses:
         return [holder.process.pid for holder in self._holders.values()]
 
     def batches(self, cells: list[WindowCell]) -> list[list[WindowCell]]:
-        """The cells that can be held together. Those that have a process already come first."""
+        """The cells that can be held together. Cells that have a process already come first."""
         batches: dict[object, list[WindowCell]] = {}
         for cell in sorted(cells, key=lambda cell: cell.process_key not in self._holders):
             # A card in exclusive mode takes one process at a time. All other cells go together.
@@ -71,7 +64,7 @@ class RoundProcesses:
     def profile(self, cell: WindowCell, request: TakeProfile) -> Profiled:
         """Raises Fault, which costs the cell only its profile."""
         try:
-            return self._holding(cell).ask(request)
+            return self._process_of(cell).ask(request)
         except Fault as fault:
             self._end_if_broken(cell, fault)
             raise
@@ -93,13 +86,14 @@ class RoundProcesses:
     def _attempt(
         self, cell: WindowCell, step: Callable[[Process], Samples | None]
     ) -> Samples | None:
+        """Takes the step in the cell's process. A fault is recorded on the cell, not raised."""
         try:
-            return step(self._holding(cell))
+            return step(self._process_of(cell))
         except Fault as fault:
             holder = self._holders.get(cell.process_key)
             broken = self._end_if_broken(cell, fault)
-            in_company = holder and (holder.cells or holder.rounds) and cell not in holder.cells
-            if broken and in_company and fault.status != "timeout" and not cell.shared_fault:
+            is_newcomer = holder and cell not in holder.cells and (holder.cells or holder.rounds)
+            if broken and is_newcomer and fault.status != "timeout" and not cell.shared_fault:
                 # A backend may not start twice in a process, or the other cells took the memory.
                 cell.shared_fault = fault
                 return self._attempt(cell, step)
@@ -114,7 +108,8 @@ class RoundProcesses:
             self._end(cell.process_key)
         return is_broken
 
-    def _holding(self, cell: WindowCell) -> Process:
+    def _process_of(self, cell: WindowCell) -> Process:
+        """Forks the process, and starts the cell in it, if that is not yet done."""
         options, live = self._context.options, cell.live
         if cell.process_key not in self._holders:
             for key, other in list(self._holders.items()):

@@ -34,7 +34,7 @@ class Scheduler:
     lock: CoreLock
     deliver: Callable[[list[Result]], None]  # takes each finished group
     progress: Callable[[float, int], None]
-    # If profilers are to run: it gives the start of the paths of a cell's files.
+    # Set if profilers are to run. It gives the stem of the paths of a cell's files.
     profile_stem: Callable[[WindowCell], AbstractContextManager[Path]] | None = None
 
     @property
@@ -46,11 +46,11 @@ class Scheduler:
         waiting = list(groups)
         threads = max(live.threads if live.device == "cpu" else 1 for live in self.targets)
         cards = [live.card.uuid for live in self.targets if live.card]
-        cores = len(cards) < len(self.targets)
+        on_cpu = len(cards) < len(self.targets)
         while waiting:
             done = len(groups) - len(waiting)
             self.progress(done, len(groups))
-            with self.lock.turn(cards, cores), closing(Window(self.context, threads)) as window:
+            with self.lock.turn(cards, on_cpu), closing(Window(self.context, threads)) as window:
                 self._fill(window, waiting[:LOOKAHEAD])
                 del waiting[: len(window.groups)]
                 self._measure_window(window, done, len(groups))
@@ -62,11 +62,10 @@ class Scheduler:
 
     def _fill(self, window: Window, waiting: list[WindowGroup]) -> None:
         """Checks groups and adds them, while the window's time and memory allow."""
-        # These two must see none of xbench's own processes in memory, or on a card.
+        # The room and the cautions must see none of xbench's own processes in memory, or on a card.
         room = Room.now(self.targets)
-        cautions = {
-            x: notes.on_company(x, self.targets, self.lock.overlapped) for x in self.targets
-        }
+        overlapped = self.lock.overlapped
+        cautions = {live: notes.on_company(live, self.targets, overlapped) for live in self.targets}
 
         max_time = self.context.options.max_time
         budgets = [budget.group_seconds(max_time, group.ratios) for group in waiting]
@@ -84,7 +83,8 @@ class Scheduler:
                 return
 
     def _check(self, group: WindowGroup, window: Window, room: Room) -> None:
-        is_new = not any(cell.calibration for cell in group.cells)  # else the last window left it
+        # The last window may have checked this group, and found it too slow to take.
+        is_new = not any(cell.calibration for cell in group.cells)
         if is_new:
             room.refuse_hopeless(group)
         if is_new and self.context.options.best:
@@ -128,7 +128,7 @@ class Scheduler:
         estimates = window.estimates()
         for group in window.groups:
             for cell in group.cells:
-                with self.profile_stem(cell) as stem:  # one with no time may have a graph to keep
+                with self.profile_stem(cell) as stem:  # even with no time, it may have a graph
                     if cell in estimates:
                         cell.profile = window.profile(cell, estimates[cell].time.value, stem)
 

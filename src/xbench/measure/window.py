@@ -55,7 +55,7 @@ class Window:
         return [cell for group in self.groups for cell in group.sound_cells]
 
     def estimates(self) -> dict[WindowCell, Estimate]:
-        """Of the cells that have a time."""
+        """For each cell that has a time, widened by the noise that all of them saw."""
         alone = {}
         for cell in self.cells:
             if estimate := cell.estimate():
@@ -118,7 +118,7 @@ class Window:
         return [cells for group in self.groups for cells in group.comparisons()]
 
     def _unsettled(self) -> list[Comparison]:
-        """Those with a time that is not yet confirmed, or a ratio without a verdict."""
+        """The comparisons with a time that is not yet confirmed, or a ratio without a verdict."""
         estimates = self.estimates()
 
         def is_settled(cells: Comparison) -> bool:

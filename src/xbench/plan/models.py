@@ -18,6 +18,8 @@ TAKEN = ("model", "input", "dtype", "pass", "revision")  # the other parameters 
 
 
 class ModelChoice(NamedTuple):
+    """What planning needs to know of a model that the command names."""
+
     name: str
     is_onnx: bool
     revision: str
@@ -48,8 +50,9 @@ def model_plan(
     asked: Models, options: Options, has_rivals: bool, reserved: Collection[str]
 ) -> Plan:
     """`reserved` has the CSV's own columns, as each axis becomes one."""
-    sizes, taken = asked.sizes, {*TAKEN, *reserved}
-    sizes.combinations()  # it refuses too many
+    sizes = asked.sizes
+    sizes.combinations()  # only to refuse too many
+    taken = {*TAKEN, *reserved}
     if sizes.batches:
         taken.add("batch")
     refuse_taken(asked.lets, {*taken, *sizes.dims})

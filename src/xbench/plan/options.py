@@ -105,52 +105,47 @@ class Option:
 
 
 def _option(*arguments: Any, is_list: bool = False) -> Any:
+    """A field of Options. The arguments are those of the Option that it carries."""
     return field(metadata={"option": Option(*arguments, is_list=is_list)})  # type: ignore[misc]
+
+
+def _list(parse: Callable[[str], Any], default: str | None, metavar: str, text: str) -> Any:
+    """Each value of the list makes another target."""
+    return _option(parse, default, metavar, text, "Targets", is_list=True)
+
+
+def _switch(text: str, section: str) -> Any:
+    return _option(syntax.switch, "off", None, text, section)
 
 
 @dataclass(frozen=True)
 class Options:
-    backend: str | None = _option(
+    backend: str | None = _list(
         str,
         None,
         "TARGET,...",
         "NAME[==VERSION][:setting=value]... or a .py file. The first is the baseline.",
-        "Targets",
-        is_list=True,
     )
-    device: list[str] = _option(
+    device: list[str] = _list(
         list_of(device),
         "auto",
         "LIST",
         "cpu, cuda[:N], xpu[:N], mps, or auto for CUDA if every target can use it.",
-        "Targets",
-        is_list=True,
     )
-    threads: list[int] | None = _option(
+    threads: list[int] | None = _list(
         thread_counts,
         None,
         "LIST",
         "Threads for each target.  [default: the performance cores of one socket]",
-        "Targets",
-        is_list=True,
     )
-    layout: list[str] | None = _option(
-        list_of(one_of("nchw", "nhwc")),
-        None,
-        "LIST",
-        "nchw or nhwc.  [default: nchw]",
-        "Targets",
-        is_list=True,
+    layout: list[str] | None = _list(
+        list_of(one_of("nchw", "nhwc")), None, "LIST", "nchw or nhwc.  [default: nchw]"
     )
     versus: str | None = _option(
         key, None, "AXIS", "Put the values of a row axis side by side, such as dtype.", "Targets"
     )
-    best: bool = _option(
-        syntax.switch, "off", None, "Race each target's settings and time the winner.", "Targets"
-    )
-    no_install: bool = _option(
-        syntax.switch, "off", None, "Never build an environment for a framework.", "Targets"
-    )
+    best: bool = _switch("Race each target's settings and time the winner.", "Targets")
+    no_install: bool = _switch("Never build an environment for a framework.", "Targets")
     sync: str = _option(
         one_of("run", "block"),
         "run",
@@ -179,22 +174,12 @@ class Options:
     shard: tuple[int, int] = _option(
         _shard, "1/1", "K/N", "Time only the K-th of N shares of the cases.", "Measurement"
     )
-    explain: bool = _option(
-        syntax.switch,
-        "off",
-        None,
-        "Add kernels, rates, memory, crossovers and cliffs.",
-        "Measurement",
-    )
-    profile: bool = _option(
-        syntax.switch,
-        "off",
-        None,
-        "Say where the time goes: each runtime's own profile, module by module.",
-        "Measurement",
+    explain: bool = _switch("Add kernels, rates, memory, crossovers and cliffs.", "Measurement")
+    profile: bool = _switch(
+        "Say where the time goes: each runtime's own profile, module by module.", "Measurement"
     )
 
-    given: frozenset[str] = frozenset()  # the names of those that the command line sets
+    given: frozenset[str] = frozenset()  # the names of the options that the command line sets
 
     @property
     def case_axis(self) -> str | None:
@@ -203,7 +188,7 @@ class Options:
 
     @classmethod
     def parse(cls, texts: Mapping[str, str]) -> Options:
-        parsed = {name: _parsed(name, texts.get(name, x.default)) for name, x in OPTIONS.items()}
+        parsed = {name: _parsed(name, texts.get(name, OPTIONS[name].default)) for name in OPTIONS}
         return cls(**parsed, given=frozenset(texts))
 
     def over(self, suite: Mapping[str, str]) -> Options:

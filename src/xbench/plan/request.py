@@ -37,7 +37,7 @@ MODEL_DTYPE = replace(DTYPE, words=(*EPSILON, "int8"))
 class Sizes:
     """A model's --batch and --dim."""
 
-    batches: list[int]  # none for the model's own
+    batches: list[int]  # empty for the model's own batch
     dims: dict[str, list[int]]
 
     def combinations(self) -> list[tuple[int | None, dict[str, int]]]:
@@ -52,7 +52,7 @@ class Sources:
     """The suites, lists and models of `run`."""
 
     names: list[str]
-    overrides: dict[str, str]  # only each layer's operator can parse these
+    overrides: dict[str, str]  # left as text, which only each layer's operator can parse
     sizes: Sizes
 
 
@@ -60,9 +60,9 @@ class Sources:
 class Expressions:
     codes: list[str]
     setups: list[str]
-    inputs: list[str]  # only each row's --let values complete these
+    inputs: list[str]  # left as text, as each row fills in its --let values
     lets: dict[str, list[Any]]
-    dtypes: list[str]  # none unless --dtype is given
+    dtypes: list[str]  # empty unless --dtype is given
     check: bool
 
 
@@ -70,7 +70,7 @@ class Expressions:
 class Models:
     names: list[str]
     sizes: Sizes
-    inputs: list[str]  # only the files know their dtypes
+    inputs: list[str]  # left as text, as only the ONNX files know their dtypes
     lets: dict[str, list[Any]]
     dtypes: list[str]
     passes: list[str]
@@ -93,7 +93,8 @@ class Request:
     subject: Sweep | Sources | Expressions | Models
     options: Options
     requirements: tuple[str, ...] = ()  # of --with
-    command: Sequence[str] = ()  # that reruns it
+    # The command line and the API set the rest themselves.
+    command: Sequence[str] = ()  # the words that rerun it
     outputs: OutputFiles = OutputFiles()
     bisect: bool = False
     fail_over: float | None = None
@@ -106,16 +107,9 @@ def options_of(name: str) -> list[str]:
 
 
 def parse_request(
-    name: str,
-    arguments: Sequence[str],
-    given: Mapping[str, Sequence[str]],
-    *,
-    command: Sequence[str] = (),
-    outputs: OutputFiles | None = None,
-    bisect: bool = False,
-    fail_over: float | None = None,
+    name: str, arguments: Sequence[str], given: Mapping[str, Sequence[str]]
 ) -> Request:
-    """`given` has each use of each option of the command `name`."""
+    """`given` has the text of each use of each option of the command `name`."""
     texts = {key: ",".join(uses) for key, uses in given.items() if uses and key not in REPEATED}
     subject = _subject(name, list(arguments), texts, given)
     requirements = [
@@ -123,21 +117,13 @@ def parse_request(
         for text in given.get("with", ())
         for requirement in re.split(BEFORE_REQUIREMENT, text)
     ]
-    return Request(
-        subject,
-        Options.parse(texts),
-        tuple(requirements),
-        command,
-        outputs or OutputFiles(),
-        bisect,
-        fail_over,
-    )
+    return Request(subject, Options.parse(texts), tuple(requirements))
 
 
 def _subject(
     name: str, arguments: list[str], texts: dict[str, str], given: Mapping[str, Sequence[str]]
 ) -> Sweep | Sources | Expressions | Models:
-    """`texts` has the options whose uses join into one list, and `given` the others too."""
+    """`texts` has each option's uses joined by commas. The REPEATED ones are only in `given`."""
 
     def values(param: Param) -> list[Any]:
         with naming(flag(param.name), texts.get(param.name)):

@@ -12,11 +12,11 @@ from xbench.runtime.connection import Fault
 from xbench.runtime.pool import WorkerPool
 from xbench.runtime.processes import Process
 
-COPIES = 3  # of a model's weights and inputs, that building and exporting it hold at once
+COPIES = 3  # building and exporting a model hold so many copies of its weights and inputs
 
 
 class Helper:
-    """It starts at its first request. Its process holds the model that was built last."""
+    """Its worker starts at the first request, and holds the model that was built last."""
 
     def __init__(self, pool: WorkerPool, target: Target, timeout: float) -> None:
         self._pool, self._target, self._timeout = pool, target, timeout
@@ -78,7 +78,7 @@ def quantising_target(targets: list[Target]) -> Target:
 
 
 def most_bytes() -> int:
-    """Of a model's weights and inputs, for it to be run before it is timed."""
+    """A model whose weights and inputs take more is neither called nor exported."""
     return machine.free_memory() // COPIES
 
 

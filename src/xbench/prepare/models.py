@@ -69,14 +69,14 @@ class PlannedModels:
     @property
     def onnx_dims(self) -> list[str]:
         """The names that --dim may have for the ONNX files' sake."""
-        return [name for each in self.onnx for name in each.file.axes.free]
+        return [name for feeds in self.onnx for name in feeds.file.axes.free]
 
 
 @dataclass
 class Preparation:
     """One model, at every row."""
 
-    files: list[str]  # that it is read from, its own first
+    files: list[str]  # the model's own file, and then any that it reads
     rows: dict[ModelRow, PreparedModel] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)  # on what its rows mean
     signature: str = ""  # its first row's inputs and outputs, in words
@@ -158,7 +158,8 @@ def _opened(
         graph = Graph(file.path, file.dtypes, inputs)
         prepared.rows[row] = PreparedModel(file.name, size, graph=graph)
     if rows and runners:  # a shard may be empty, and a default target left out
-        first, outputs = rows[0], None
+        first = rows[0]
+        outputs = None
         work = ModelWork(replace(first, dtype=""), prepared.rows[first])
         if work.model.bytes < most_bytes():
             with suppress(Fault):  # its cell will tell why
@@ -182,13 +183,11 @@ class _TorchBuilds:
         self._folder = mkdtemp(dir=run_folder)
         self._runtimes = [live.loaded for live in runners if live.loaded.model_format == "onnx"]
         # torch's workers build it again, and a build() may draw other weights each time.
-        self._shares_weights = isinstance(model, PythonModel) and len(runners) > max(
-            1, len(self._runtimes)
-        )
+        has_torch_and_rival = len(runners) > max(1, len(self._runtimes))
+        self._shares_weights = isinstance(model, PythonModel) and has_torch_and_rival
         self._weights_files: dict[str, str] = {}  # one for each choice of --let values
-        self._prepared = Preparation(
-            [model.path] if isinstance(model, PythonModel) else hub.files_of(model)
-        )
+        files = [model.path] if isinstance(model, PythonModel) else hub.files_of(model)
+        self._prepared = Preparation(files)
 
     def for_rows(self, rows: list[ModelRow]) -> Preparation:
         """A row that cannot be built costs only its own cells, unless none can be."""
@@ -211,7 +210,8 @@ class _TorchBuilds:
 
     def _build(self, row: ModelRow, stem: str) -> PreparedModel:
         """Its files' paths start with `stem`. Raises Fault."""
-        prepared, weights_file = self._prepared, ""
+        prepared = self._prepared
+        weights_file = ""
         if self._shares_weights:
             weights_file = self._weights_files.setdefault(repr(row.lets), f"{stem}-weights.npz")
         is_first = not prepared.signature
@@ -227,12 +227,12 @@ class _TorchBuilds:
         if row.backward or not self._runtimes:
             return model
         opsets = [runtime.newest_opset for runtime in self._runtimes if runtime.newest_opset]
-        return _with_graph(
-            model, self._builder, Export(stem, min(opsets, default=None)), "Exporting"
-        )
+        request = Export(stem, min(opsets, default=None))
+        return _with_graph(model, self._builder, request, "Exporting")
 
 
 def _as_built(row: ModelRow) -> ModelRow:
+    """The row that torch builds. Rows that differ only in the runtime's dtype share a build."""
     return replace(row, axes=(), dtype=EXPORTED_AS.get(row.dtype, row.dtype))
 
 

@@ -352,7 +352,7 @@ class Document(Struct, kw_only=True):
 
     @property
     def is_profiled(self) -> bool:
-        """Of joined files, any may be."""
+        """Where files were joined, any one of them may have profiles."""
         return self.method.profile or any(cell.profile for _, cell in self.cells())
 
     def groups(self) -> dict[int, list[Result]]:
@@ -360,13 +360,13 @@ class Document(Struct, kw_only=True):
         return {number: list(group) for number, group in groupby(ordered, lambda r: r.group)}
 
     def cases_by_id(self) -> dict[CaseId, Result]:
-        found: dict[CaseId, Result] = {}
+        by_id: dict[CaseId, Result] = {}
         seen: Counter[object] = Counter()
         for result in chain.from_iterable(self.groups().values()):
             key = result.key
-            found[key, seen[key]] = result
+            by_id[key, seen[key]] = result
             seen[key] += 1
-        return found
+        return by_id
 
     def measurements(self) -> dict[CellId, Measurement]:
         targets = {target.label: target for target in self.targets}

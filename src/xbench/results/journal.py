@@ -32,11 +32,9 @@ class Journal:
     def _append(self, line: bytes) -> None:
         try:
             data = line + TAIL
-            at = self._end
-            while data:
-                written = os.pwrite(self._descriptor, data, at)
-                data = data[written:]
-                at = at + written
+            written = 0
+            while written < len(data):
+                written += os.pwrite(self._descriptor, data[written:], self._end + written)
         except OSError as error:
             with suppress(OSError):
                 os.ftruncate(self._descriptor, self._end)

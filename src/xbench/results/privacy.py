@@ -29,6 +29,7 @@ URL_SECRETS = re.compile(
 )
 # A shorter value is masked only beside its variable's name, as any text may hold it by chance.
 SHORTEST_SECRET, SHORTEST_OTHER = 6, 16
+# Fields that hold only xbench's own words, which must stay even if a secret is spelt like one.
 OWN_WORDS = (
     "format",
     "operator",
@@ -42,14 +43,14 @@ OWN_WORDS = (
 
 
 def shown_value(name: str, value: str) -> str:
-    """An environment variable's, or a mask if it may be a secret."""
+    """An environment variable's value, or a mask if that may be a secret."""
     is_harmless = PERFORMANCE_VARIABLE.fullmatch(name) or HARMLESS_VALUE.fullmatch(value)
     return value if is_harmless and not SECRET_NAME.search(name) else _mask(value)
 
 
 @cache
 def _mask(secret: str) -> str:
-    """It changes with the secret. The hash is slow and short, so that guesses tell little."""
+    """The mask changes with the secret. The hash is slow and short, so that guesses tell little."""
     digest = hashlib.pbkdf2_hmac("sha256", os.fsencode(secret), b"xbench", 200_000)
     return f"{MASK}{digest.hex()[:6]}>"
 

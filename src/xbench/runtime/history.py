@@ -24,7 +24,7 @@ class _Best(msgspec.Struct, array_like=True):
 
 
 def best_times() -> dict[str, float]:
-    """By each cell's key."""
+    """In ms, by each cell's key."""
     return {key: best.ms for key, best in _read().items()}
 
 
@@ -40,7 +40,7 @@ def remember(times: Mapping[str, float]) -> None:
 
 
 def key_of(cell: object) -> str:
-    """For a description of a cell, to which this adds what a worker inherits from the shell."""
+    """A digest of a cell's description, and of what its worker inherits from the shell."""
     variables = sorted(x for x in os.environ.items() if PERFORMANCE_VARIABLE.fullmatch(x[0]))
     return _digest((cell, machine.cores(), machine.cpu_limit(), variables))
 

@@ -24,8 +24,7 @@ class CoreLock:
         """`notice` may get the same text many times, and should show it once."""
         self._cores = machine.cores()
         self._notice = notice
-        self._patience = LONGEST_WAIT
-        self.overlapped = False
+        self.overlapped = False  # the last turn was taken without the lock
 
     @contextmanager
     def turn(self, cards: Iterable[str] = (), cores: bool = True) -> Iterator[None]:
@@ -46,18 +45,18 @@ class CoreLock:
         # next, so neither run starves.
         queues = [2 * place for place in places]
         locks = [2 * place + 1 for place in places]
-        deadline = time.monotonic() + self._patience
+        deadline = time.monotonic() + (0 if self.overlapped else LONGEST_WAIT)
         for byte in queues + locks:
             while not _lock(descriptor, byte):
                 self._notice("Another xbench is running on this hardware; taking turns with it.")
                 if time.monotonic() > deadline:
-                    self._patience, self.overlapped = 0.0, True
+                    self.overlapped = True
                     self._notice("The other xbench keeps its turn; going on beside it.")
                     return
                 time.sleep(0.05)
         for byte in queues:
             fcntl.lockf(descriptor, fcntl.LOCK_UN, 1, byte)
-        self._patience, self.overlapped = LONGEST_WAIT, False
+        self.overlapped = False
 
 
 def _open(path: str) -> int | None:

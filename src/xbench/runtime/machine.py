@@ -83,7 +83,7 @@ def cpus() -> list[Cpu]:
     performance = _cpu_list(_read(DEVICES / "cpu_core/cpus"))
     if sys.platform == "darwin":  # macOS tells only how many there are, and places threads itself
         performance = set(range(int(_output("sysctl", "-n", "hw.perflevel0.physicalcpu") or 0)))
-    found = []
+    usable = []
     for number in cores():
         folder = DEVICES / f"system/cpu/cpu{number}"
         siblings = _read(folder / "topology/thread_siblings_list")
@@ -92,8 +92,8 @@ def cpus() -> list[Cpu]:
             capacity = 1.0 if number in performance else 0.0
         else:
             capacity = float(_read(folder / "cpu_capacity") or 1)
-        found.append(Cpu(number, siblings, socket, capacity))
-    return found
+        usable.append(Cpu(number, siblings, socket, capacity))
+    return usable
 
 
 def _cpu_list(text: str) -> set[int]:

@@ -84,15 +84,15 @@ class WorkerPool:
         self._cleanup.close()
 
     def _common_pythons(self, targets: list[Target]) -> dict[str, str | None]:
-        """For each framework that runs in several versions. Python's own speed differs by 25%."""
+        """One Python for all versions of a framework, as Pythons differ by 25% in speed."""
         versions: dict[str, set[str | None]] = {}
         for target in targets:
             if not target.python:
                 versions.setdefault(target.backend, set()).add(target.version)
         return {
-            name: common_python([(name, version) for version in own], self.may_install)
-            for name, own in versions.items()
-            if len(own) > 1
+            name: common_python([(name, version) for version in wanted], self.may_install)
+            for name, wanted in versions.items()
+            if len(wanted) > 1
         }
 
     def _launch(self, target: Target, framework: str, minor: str | None = None) -> LiveTarget:
@@ -132,11 +132,8 @@ class WorkerPool:
         try:
             loaded = live.worker.loaded()
         except Fault as fault:  # a user's file may build on a framework that lives elsewhere
-            if (
-                fault.missing in RECIPES
-                and target.is_file
-                and not (target.python or live.environment)
-            ):
+            is_on_own_python = not (target.python or live.environment)
+            if fault.missing in RECIPES and target.is_file and is_on_own_python:
                 return self._await_import(self._launch(target, fault.missing))
             raise
         live.target = accepted(target, loaded.honours)
@@ -144,13 +141,14 @@ class WorkerPool:
 
     def _choose_devices(self, targets: list[LiveTarget]) -> None:
         """`auto` is CUDA only if every such target can use it."""
-        undecided = [t for t in targets if t.target.settings.get("device", "auto") == "auto"]
+        asked = {live: live.target.settings.get("device", "auto") for live in targets}
+        undecided = [live for live in targets if asked[live] == "auto"]
         auto = "cpu"
         if machine.may_have_gpu():
             able = [self._can_use_cuda(live) for live in undecided]  # each that cannot says why
             auto = "cuda:0" if all(able) else "cpu"
         for live in targets:
-            live.device = auto if live in undecided else live.target.settings["device"]
+            live.device = auto if live in undecided else asked[live]
 
     def _can_use_cuda(self, live: LiveTarget) -> bool:
         try:
@@ -201,7 +199,7 @@ def _lacking_controls(live: LiveTarget) -> Iterator[str]:
 
 
 def _variables(settings: Mapping[str, Any]) -> dict[str, str]:
-    """Those of a worker's environment."""
+    """A worker's environment variables."""
     threads = settings["threads"]
     # PYTHONPATH and the like are meant for xbench's interpreter. Python's -I would drop them too,
     # but it also ignores PYTHONHASHSEED.

@@ -108,7 +108,8 @@ class Process:
     def __init__(
         self, pid: int, connection: Connection, timeout: float, end: Callable[[int], int | None]
     ) -> None:
-        self.pid, self.alive = pid, True
+        self.pid = pid
+        self.alive = True
         self._connection, self._timeout, self._end = connection, timeout, end
 
     def ask(

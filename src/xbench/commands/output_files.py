@@ -1,4 +1,4 @@
-"""No file that a command writes may replace one that it reads."""
+"""Checks of the files that a command writes. None may replace a file that it reads."""
 
 import os
 from pathlib import Path
@@ -32,8 +32,13 @@ def check(request: Request, options: Options, targets: list[Target]) -> None:
             outputs.save, "--save", may_exist=outputs.force or outputs.resume
         )
     keeping.refuse_if_in_use(outputs)
-    if not (outputs.keep or any(os.path.exists(path) for _, path in _written(outputs))):
-        return
+    if outputs.keep or any(os.path.exists(path) for _, path in _written(outputs)):
+        _refuse_indirect_inputs(request, read)
+
+
+def _refuse_indirect_inputs(request: Request, read: list[str]) -> None:
+    """An ONNX file's external weights, and whatever the user's code may open."""
+    outputs, subject = request.outputs, request.subject
     for path in read:
         if path.lower().endswith(".onnx"):
             from xbench.importers.onnx.file import external_files  # onnx is slow to import
@@ -86,7 +91,7 @@ def _refuse_what_code_may_read(outputs: OutputFiles, codes: list[str]) -> None:
 
 
 def _holds_results(path: str) -> bool:
-    """Or nothing, as a file from mktemp does. Without its zero bytes, UTF-16 reads as ASCII."""
+    """An empty file counts too, as mktemp makes one."""
     with open(path, "rb") as file:
-        start = file.read(SNIFFED_BYTES).replace(b"\0", b"")
+        start = file.read(SNIFFED_BYTES).replace(b"\0", b"")  # so that UTF-16 reads as ASCII
     return not os.path.getsize(path) or f'"{FORMAT}"'.encode() in start
