@@ -396,12 +396,45 @@ def test_results_without_a_finite_value_agree_with_nothing():
     assert statuses(timed("x", "np.sqrt(-x)", options=options)) == ["ok", "wrong"]
 
 
-def test_only_the_indices_of_tied_values_may_differ():
+def test_only_the_indices_of_tied_values_are_excused_and_only_on_request():
     def outputs(indices):
-        return Outputs([np.array([3.0, 2, 0, 0]), np.array(indices)], ["float32", "int64"], [])
+        return Outputs([np.array([3.0, 2, 0, 0]), np.array(indices)], ["float32", "int64"])
 
-    assert difference(outputs([5, 1, 7, 2]), outputs([5, 1, 2, 4])) is None
-    assert "first at [0]" in difference(outputs([1, 5, 2, 4]), outputs([5, 1, 2, 4]))
+    baseline = outputs([5, 1, 2, 4])
+    assert "first at [2]" in difference(outputs([5, 1, 7, 2]), baseline)
+    assert difference(outputs([5, 1, 7, 2]), baseline, excuse_ties=True) is None
+    assert "first at [0]" in difference(outputs([1, 5, 2, 4]), baseline, excuse_ties=True)
+
+
+@pytest.mark.parametrize(
+    ("given", "first", "last", "wrong"),
+    [
+        (
+            "--input x=1K:0..50 --dtype int32,float16",
+            "x.argsort(kind='stable')",
+            "len(x) - 1 - x[::-1].argsort(kind='stable')",
+            "(-x).argsort()",
+        ),
+        (
+            "-s 'x = np.random.randint(0, 20, (64, 8))'",
+            "x.argsort(0, 'stable')[:5]",
+            "63 - x[::-1].argsort(0, 'stable')[:5]",
+            "x.argsort(0)[-5:]",
+        ),
+        ("--input x=8x64:int8:0..9", "x.argmax(1)", "63 - x[:, ::-1].argmax(1)", "x.argmin(1)"),
+        ("--input x=8x64:int8:0..9", "x.argmax()", "511 - x[::-1, ::-1].argmax()", "x.argmin()"),
+    ],
+)
+def test_another_order_of_ties_is_unchecked_and_other_indices_are_wrong(given, first, last, wrong):
+    outcome = timed(first, last, wrong, options=f"-b numpy {given}")
+    rows = len(outcome.rows) // 3
+    assert statuses(outcome) == ["ok", "ok", "wrong"] * rows
+    assert noted(outcome, "tied") == noted(outcome, UNCHECKED) == [False, True, False] * rows
+
+
+def test_integers_beside_tied_floats_do_not_pass_for_checked():
+    outcome = timed("0 * x, i", "0 * x, i + 100", options="-b numpy --input x=8 --input i=8:int32")
+    assert noted(outcome, UNCHECKED) == [False, True]
 
 
 def test_an_iterator_is_drained_inside_the_timer():

@@ -296,7 +296,8 @@ def test_every_target_gets_the_weights_of_one_build_and_loads_them_once():
 def test_nested_inputs_a_script_a_generator_and_ties_are_all_right():
     outcome, _ = exported()
     assert cells("everything", "status") == ["ok"] * 3
-    assert UNCHECKED not in "".join(cells("everything", "note"))
+    notes = "".join(cells("everything", "note"))
+    assert UNCHECKED not in notes.replace(f"tied, {UNCHECKED}", "")  # any order of ties is right
     assert "b.past.0 64x16 float32" in outcome.text and "Outputs: 64x12, 64x12" in outcome.text
 
 

@@ -1,5 +1,6 @@
 """Whether two results differ by more than rounding can explain."""
 
+from collections.abc import Iterator
 from math import inf
 
 import numpy as np
@@ -18,12 +19,12 @@ MOST_TIPPED = 0.05  # of the elements; with more, a wrong result could pass
 TIED_WITHIN = 4  # units in the last place
 
 
-def difference(ours: Outputs, theirs: Outputs) -> str | None:
+def difference(ours: Outputs, theirs: Outputs, *, excuse_ties: bool = False) -> str | None:
     """Where ours differ from theirs, which are the baseline's, if they do."""
     if len(ours.arrays) != len(theirs.arrays):
         return f"in the count of values, {len(ours.arrays)} against {len(theirs.arrays)}"
     for number in range(len(ours.arrays)):
-        if where := _difference(ours, theirs, number):
+        if where := _difference(ours, theirs, number, excuse_ties):
             return f"in value {number + 1}, {where}" if len(ours.arrays) > 1 else where
     return None
 
@@ -38,7 +39,11 @@ def add_rounding(outputs: Outputs, nudged: list[Outputs], epsilon: float) -> Non
         moved = [result.arrays[number] for result in nudged]
         rounding = margin * max(_usual_move(other, array) for other in moved)
         own_epsilon = _epsilon(outputs, number)
-        tipped = max(int(_beyond(other, array, own_epsilon, rounding).sum()) for other in moved)
+        tipped = 0
+        for other in moved:
+            changed = _beyond(other, array, own_epsilon, rounding)
+            changed &= ~_may_index_ties(other, array, outputs, own_epsilon)
+            tipped = max(tipped, int(changed.sum()))
         outputs.rounding.append(rounding)
         outputs.tipped.append(tipped)
 
@@ -68,7 +73,7 @@ def _epsilon(outputs: Outputs, number: int) -> float:
     return max(EPSILONS.get(dtype, EPSILON["float64"]) for dtype in dtypes)
 
 
-def _difference(ours: Outputs, theirs: Outputs, number: int) -> str | None:
+def _difference(ours: Outputs, theirs: Outputs, number: int, excuse_ties: bool) -> str | None:
     actual, wanted = ours.arrays[number], theirs.arrays[number]
     if actual.shape != wanted.shape:
         return f"in shape, {actual.shape} against {wanted.shape}"
@@ -77,10 +82,8 @@ def _difference(ours: Outputs, theirs: Outputs, number: int) -> str | None:
     epsilon = max(_epsilon(ours, number), _epsilon(theirs, number))
     rounding, tipped = (theirs.rounding[number], theirs.tipped[number]) if theirs.tipped else (0, 0)
     wrong = _beyond(actual, wanted, epsilon, rounding)
-    if wanted.dtype.kind in "iu":  # perhaps the indices of another output's values, as from topk
-        for values in theirs.arrays:
-            if values.shape == wanted.shape and values.dtype.kind == "f":
-                wrong &= ~_tied(values.reshape(-1), epsilon)
+    if excuse_ties:
+        wrong &= ~_may_index_ties(actual, wanted, theirs, epsilon)
     if wrong.sum() <= TIPS_ALLOWED * min(tipped, MOST_TIPPED * wrong.size):
         return None
     if distance(actual, wanted) < max(ours.drift, theirs.drift):
@@ -139,13 +142,47 @@ def _usual_move(moved: Array, values: Array) -> float:
     return float(np.quantile(moves, 0.9)) if moves.size else 0.0
 
 
-def _tied(values: Array, epsilon: float) -> Array:
-    """Which of them equal another, but for rounding."""
-    order = np.argsort(values)
-    ranked = values[order].astype(float)
-    equals_next = np.isclose(ranked[:-1], ranked[1:], TIED_WITHIN * epsilon, 0)
-    tied = np.zeros(values.size, bool)
-    tied[order[:-1][equals_next]] = tied[order[1:][equals_next]] = True
+def _may_index_ties(actual: Array, wanted: Array, outputs: Outputs, epsilon: float) -> Array:
+    """Where two integers may both be right, as the indices of tied values. It is a flat mask.
+
+    Those values are the ones that they select from an operand, as for an argsort, or the ones
+    beside them in another output, as for a topk.
+    """
+    ties = np.zeros(wanted.size, bool)
+    if actual.dtype.kind not in "iu" or wanted.dtype.kind not in "iu":
+        return ties
+    for operand in outputs.operands:
+        for ours, theirs in _selections(operand, np.stack([actual, wanted]).astype(np.intp)):
+            ties |= _are_tied(ours, theirs, epsilon).reshape(-1)
+    for values in outputs.arrays:
+        if values.shape == wanted.shape and values.dtype.kind == "f":
+            order = np.argsort(values, axis=None)
+            ties_next = _are_tied(values.take(order[:-1]), values.take(order[1:]), epsilon)
+            ties[order[:-1][ties_next]] = ties[order[1:][ties_next]] = True
+    return ties
+
+
+def _selections(operand: Array, pair: Array) -> Iterator[Array]:
+    """What a stacked pair of index arrays selects from an operand, in each way that fits it."""
+    if pair.min(initial=0) < 0:
+        return
+    highest = pair.max(initial=0)
+    if highest < operand.size:
+        yield operand.take(pair)
+    for axis, length in enumerate(operand.shape):
+        # An argmax has dropped the axis, and an argsort or a topk has kept it.
+        indices = np.expand_dims(pair, axis + 1) if pair[0].ndim == operand.ndim - 1 else pair
+        if indices[0].ndim != operand.ndim or highest >= length:
+            continue
+        if np.array_equal(np.delete(indices.shape[1:], axis), np.delete(operand.shape, axis)):
+            yield np.take_along_axis(operand[None], indices, axis + 1)
+
+
+def _are_tied(one: Array, other: Array, epsilon: float) -> Array:
+    """Which values are equal, but for rounding."""
+    wide = np.result_type(one, float)
+    tolerance = TIED_WITHIN * epsilon if _are_floats(one) else 0
+    tied: Array = np.isclose(one.astype(wide), other.astype(wide), tolerance, 0, equal_nan=True)
     return tied
 
 

@@ -66,6 +66,8 @@ def _judge(cell: WindowCell, ours: Outputs, baseline: WindowCell, window: Window
     if ours.model_name != theirs.model_name or (ours.drift > LOOSE_DRIFT and not mismatch):
         if how_far := _how_far(ours, theirs):
             cell.notes.append(f"its outputs differ from those of {label} {how_far}")
+    elif mismatch and not difference(ours, theirs, excuse_ties=True):
+        cell.notes.append(f"it differs from {label} where values are tied, {UNCHECKED}")
     elif mismatch:
         cell.fault = Fault(
             "wrong",

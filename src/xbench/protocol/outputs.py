@@ -28,6 +28,8 @@ class Outputs:
     # and how many elements it tips over a step, such as that of a round() or a sort.
     rounding: list[float] = field(default_factory=list)
     tipped: list[int] = field(default_factory=list)
+    # With those come the tensors that the code was given, if an integer array may index them.
+    operands: list[Array] = field(default_factory=list)
 
     @property
     def is_blank(self) -> bool:
@@ -36,11 +38,13 @@ class Outputs:
         return bool(floats) and not any(np.isfinite(array).any() for array in floats)
 
     def save(self, path: str) -> None:
-        facts = json.dumps(vars(self) | {"arrays": len(self.arrays)})
-        np.savez(path, *self.arrays, facts=facts)
+        counts = {"arrays": len(self.arrays), "operands": len(self.operands)}
+        np.savez(path, *self.arrays, *self.operands, facts=json.dumps(vars(self) | counts))
 
     @classmethod
     def load(cls, path: Path | str) -> Outputs:
         with np.load(path, allow_pickle=False) as file:
             facts = json.loads(str(file["facts"]))
-            return cls(**facts | {"arrays": [file[f"arr_{n}"] for n in range(facts["arrays"])]})
+            count = facts.pop("arrays")
+            saved = [file[f"arr_{n}"] for n in range(count + facts.pop("operands"))]
+        return cls(arrays=saved[:count], operands=saved[count:], **facts)

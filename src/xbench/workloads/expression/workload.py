@@ -99,6 +99,7 @@ class ExpressionWorkload(ComparedWorkload):
         """Moves every float to a neighbour, which is no more than rounding it could have done."""
         outputs = Outputs.load(outputs_file)
         rng = np.random.RandomState(self.seed)
+        restore = self.restore or (lambda: None)
         epsilons = [0.0]
 
         def nudge(array: Array, dtype: str) -> Array:
@@ -109,14 +110,16 @@ class ExpressionWorkload(ComparedWorkload):
             return np.asarray(array * factors).astype(array.dtype)
 
         def nudged_outputs() -> Outputs:
-            if self.restore:
-                self.restore()
+            restore()
             with self._scope.tensors_changed(nudge) as rebound:
                 run = self._new_run() if rebound else self._run
                 result = run()
                 self.sync(result)
                 return self.outputs(result)
 
+        if any(array.dtype.kind in "iu" for array in outputs.arrays):
+            restore()
+            outputs.operands = [copy for _, copy in self._scope.copies()]
         with suppress(Exception):  # the code may insist on its exact inputs
             nudged = [nudged_outputs() for _ in range(NUDGES)]
             add_rounding(outputs, nudged, max(epsilons))
