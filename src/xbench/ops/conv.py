@@ -168,8 +168,8 @@ class Conv2d(Operator):
         sums = Correlation(image.swapaxes(0, 2), pixels, np.moveaxis(upstream, 0, 2), origins, taps)
         # This correlation's images are the input channels, which the weight has on its third axis.
         for region in sums.regions(np.moveaxis(actual.reshape(weight.shape), 2, 0), case.dtype):
-            channel, group, filters, y, x = region.at
-            yield replace(region, view=weight.shape, at=(group, filters, channel, y, x))
+            channel, group, filters, y, x = region.index
+            yield replace(region, view=weight.shape, index=(group, filters, channel, y, x))
 
 
 class Dwconv(Conv2d):

@@ -52,7 +52,7 @@ class Correlation:
             index = (n, group, slice(None), y, x)
             size = np.maximum(region.size, typical)
             roundings = 4 if dtype in HALVES else TRANSFORM_ROUNDINGS
-            yield replace(region, view=actual.shape, at=index, size=size, roundings=roundings)
+            yield replace(region, view=actual.shape, index=index, size=size, roundings=roundings)
 
     def _patches(self, group: int, images: Array, rows: Array, columns: Array) -> Array:
         """For each of these results, a row of the values that its sum reads."""

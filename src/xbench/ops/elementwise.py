@@ -282,7 +282,7 @@ def _unbroadcast(regions: Regions, shape: tuple[int, ...], output: Spec) -> Regi
     owners = np.broadcast_to(np.arange(output.size).reshape(output.shape), shape)
     total, squares = np.zeros(output.size), np.zeros(output.size)
     for region in regions:
-        owner = owners.flat[region.at[0]]
+        owner = owners.flat[region.index[0]]
         np.add.at(total, owner, region.expected)
         np.add.at(squares, owner, np.square(region.size))
     sums = summed(total, squares, prod(shape) // output.size, output.dtype)

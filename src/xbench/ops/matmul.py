@@ -170,4 +170,4 @@ def _product(left: Array, right: Array, bias: Array | None, dtype: str, actual: 
         batch_rows = rows[batches == batch]
         region = products.rows_of(left[batch, batch_rows], right[batch], bias, dtype)
         roundings = 4 if dtype in HALVES else ROUNDINGS
-        yield replace(region, view=actual.shape, at=(batch, batch_rows), roundings=roundings)
+        yield replace(region, view=actual.shape, index=(batch, batch_rows), roundings=roundings)

@@ -205,7 +205,7 @@ class Pool(Operator):
                 total, squares = (_by_window(np.add, x, readers) for x in (flow, np.square(flow)))
                 terms = _by_window(np.add, (flow != 0).astype(float), readers)
                 region = summed(total, squares, terms, case.dtype)
-            yield replace(region, view=(len(image), *output.shape[2:]), at=(chunk,))
+            yield replace(region, view=(len(image), *output.shape[2:]), index=(chunk,))
 
 
 def _check_fit(case: Case) -> None:

@@ -23,7 +23,7 @@ CLAMPED_EXP = 1e-30  # a fast exp bottoms out a little above 0
 
 @dataclass(frozen=True)
 class Region:
-    """The elements `output.reshape(view)[at]`, and their right values. Every array here
+    """The elements `output.reshape(view)[index]`, and their right values. Every array here
     broadcasts to those elements.
 
     Integers must be exact. A float may be off by `size` times its dtype's epsilon, for each of
@@ -31,7 +31,7 @@ class Region:
     """
 
     view: tuple[int, ...]
-    at: tuple[Any, ...]
+    index: tuple[Any, ...]
     expected: Array
     size: Array | float = 0.0
     roundings: Array | float = 4.0

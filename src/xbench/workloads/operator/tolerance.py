@@ -38,7 +38,7 @@ class OutputCheck:
         self.drift = Miss()  # the worst element that passes, if it is worth a footnote
 
     def add(self, region: Region) -> None:
-        actual = self.actual.reshape(region.view)[region.at]
+        actual = self.actual.reshape(region.view)[region.index]
         self.checked += actual.size
         if is_float(self.spec.dtype):
             self._add_floats(region, actual)
@@ -96,7 +96,7 @@ class OutputCheck:
             return np.broadcast_to(array, actual.shape).flat[worst].item()
 
         axes = np.indices(region.view, sparse=True)
-        in_view = [at_worst(np.broadcast_to(axis, region.view)[region.at]) for axis in axes]
+        in_view = [at_worst(np.broadcast_to(axis, region.view)[region.index]) for axis in axes]
         position = np.unravel_index(np.ravel_multi_index(in_view, region.view), self.spec.shape)
         name = f"{self.spec.name} at {list(map(int, position))}" if position else self.spec.name
         form = {"float64": ".16g"}.get(self.spec.dtype, ".7g" if self.epsilon else "d")
