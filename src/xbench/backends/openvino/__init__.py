@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Callable, Iterator
 from functools import cache, cached_property, partial
-from importlib import import_module
-from pathlib import Path
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 from xbench.backends import telemetry
 
@@ -18,31 +15,28 @@ import openvino
 
 from xbench.backends import BUILT_IN, compose
 from xbench.backends.base import Backend, Kernel, Layer, Profiling, Settings, Tensor, Unsupported
-from xbench.backends.compose import Composed
 from xbench.backends.errors import SOURCE_PLACE, reason
+from xbench.backends.openvino import trace
+from xbench.backends.openvino.graph import (
+    ELEMENTWISE,
+    TYPES,
+    Define,
+    Symbol,
+    cast,
+    constant,
+    opset,
+    reshape,
+    to_tensor,
+    write,
+)
 from xbench.backends.weights import Weights
-from xbench.ops import conv, elementwise, functions, operator, pool, values
+from xbench.ops import conv, elementwise, operator, pool
 from xbench.ops.case import Case, Spec
 from xbench.ops.dtypes import HALVES
 from xbench.ops.norm import NORM_EPSILON
 from xbench.ops.reduce import reduced_axis
 from xbench.ops.values import Array
 
-# Releases before 2025 have the opset only under openvino.runtime.
-opset: Any = getattr(openvino, "opset13", None) or import_module("openvino.runtime.opset13")
-
-Symbol = Any  # a tensor of a graph
-Define = Callable[..., Symbol]  # from the operands' symbols to the output's
-
-TYPES = {
-    "float32": openvino.Type.f32,
-    "float16": openvino.Type.f16,
-    "bfloat16": openvino.Type.bf16,
-    "int64": openvino.Type.i64,  # only for shapes and axes
-    "int32": openvino.Type.i32,
-    "uint8": openvino.Type.u8,
-    "bool": openvino.Type.boolean,
-}
 DTYPES = {type_.get_type_name(): dtype for dtype, type_ in TYPES.items()}
 CAPABILITIES = {"float16": "FP16", "bfloat16": "BF16"}
 # Other ops go through float32. That rounds an int32, and saturates a uint8 that should wrap.
@@ -66,82 +60,6 @@ def _runtime() -> Any:
 
 def _cpu_has(dtype: str) -> bool:
     return CAPABILITIES[dtype] in _runtime().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
-
-
-def constant(value: Any, dtype: str = "int64") -> Symbol:
-    array = np.array(value, "float32" if dtype == "bfloat16" else dtype)
-    return opset.constant(_tensor(array, dtype))
-
-
-def reshape(x: Symbol, shape: tuple[int, ...]) -> Symbol:
-    return opset.reshape(x, constant(shape), special_zero=False)
-
-
-def _tensor(array: Array, dtype: str) -> Tensor:
-    tensor = openvino.Tensor(TYPES[dtype], openvino.Shape(array.shape))
-    _write(tensor, array, dtype)
-    return tensor
-
-
-def _write(tensor: Tensor, array: Array, dtype: str) -> None:
-    if dtype == "bfloat16":
-        bits = values.stored(array, dtype).view(np.uint32) >> 16
-        tensor.data.view(np.uint16)[...] = bits.reshape(array.shape)
-    else:
-        tensor.data[...] = array
-
-
-def _truncating_division(x: Symbol, y: Symbol) -> Symbol:
-    node = opset.divide(x, y)
-    node.set_attribute("m_pythondiv", False)
-    return node
-
-
-ELEMENTWISE: compose.Functions = {
-    "gelu": lambda x: opset.gelu(x, "erf"),
-    "gelu-tanh": lambda x: opset.gelu(x, "tanh"),
-    "silu": lambda x: opset.swish(x, _like(1, x)),
-    "add-inplace": opset.add,
-    "add-alpha": Composed(
-        "a multiplication and an addition",
-        lambda x, y: opset.add(x, opset.multiply(y, _like(functions.ALPHA, y))),
-    ),
-    "add-scalar": lambda x: opset.add(x, _like(functions.SCALAR, x)),
-    "square": lambda x: opset.multiply(x, x),
-    "cube": Composed("two multiplications", lambda x: opset.multiply(opset.multiply(x, x), x)),
-    "int-div": _truncating_division,
-}
-
-
-def _cast(x: Symbol, dtype: str) -> Symbol:
-    return x if x.get_element_type() == TYPES[dtype] else opset.convert(x, TYPES[dtype])
-
-
-def _like(value: int, x: Symbol) -> Symbol:
-    return opset.convert(constant(value, "int32"), x.get_element_type())
-
-
-class _Step(NamedTuple):
-    """A node of a compiled model."""
-
-    name: str
-    kind: str  # such as Convolution
-    primitive: str  # such as jit_avx2_f32
-    fused: str  # the names of the nodes that it computes, with commas
-
-    def as_kernel(self, ms: float) -> Kernel:
-        sources = (self.name, *self.fused.split(","))
-        is_layout = self.kind == "Reorder"
-        return Kernel(self.kind, ms, nodes=sources, kind="layout" if is_layout else "work")
-
-
-def _steps(runtime_model: Any) -> dict[str, _Step]:
-    steps = {}
-    for node in runtime_model.get_ordered_ops():
-        name, info = node.get_friendly_name(), node.get_rt_info()
-        keys = ("layerType", "primitiveType", "originalLayersNames")
-        steps[name] = _Step(name, *(info[key].astype(str) for key in keys))
-    return steps
 
 
 class OpenVinoBackend(Backend):
@@ -177,10 +95,10 @@ class OpenVinoBackend(Backend):
         return int(compiled.get_property("INFERENCE_NUM_THREADS"))
 
     def upload(self, array: Array, spec: Spec) -> Tensor:
-        return self._weights.uploaded(_tensor(array, spec.dtype), spec)
+        return self._weights.uploaded(to_tensor(array, spec.dtype), spec)
 
     def overwrite(self, tensor: Tensor, array: Array, spec: Spec) -> bool:
-        _write(tensor, array, spec.dtype)
+        write(tensor, array, spec.dtype)
         return True
 
     def download(self, tensor: Tensor, spec: Spec) -> Array:
@@ -240,7 +158,7 @@ class OpenVinoBackend(Backend):
         # NumPy has no bfloat16, and OpenVINO passes its bits off as float16. So those stay tensors.
         for name, array in feed.items():
             if model.input(name).get_element_type() == TYPES["bfloat16"]:
-                feed[name] = _tensor(array, "bfloat16")
+                feed[name] = to_tensor(array, "bfloat16")
         request.infer(feed)  # the request keeps its inputs
         if not any(output.get_element_type() == TYPES["bfloat16"] for output in model.outputs):
             return lambda: request.infer(share_outputs=True).to_tuple()
@@ -272,33 +190,7 @@ class OpenVinoBackend(Backend):
             raise Unsupported("this backend compiles a model of its own, and has no profiler")
         graph = self.compiled.get_runtime_model()
         openvino.serialize(graph, f"{task.stem}.optimised.xml")
-        steps = _steps(graph)
-        events = []  # in Chrome's trace format, laid end to end
-        clock_us = 0.0
-        before = self._totals_ms(inferences=1)
-        for inferences in range(2, task.passes + 2):
-            run()
-            after = self._totals_ms(inferences)
-            kernels = []
-            for name, total_ms in after.items():
-                step = steps[name]
-                ms = max(0, total_ms - before.get(name, 0))
-                kernels.append(step.as_kernel(ms))
-                span = {"name": name, "cat": step.kind, "ts": clock_us, "dur": ms * 1e3}
-                args = {"kernel": step.primitive, "of": step.fused}
-                events.append(span | {"ph": "X", "pid": 0, "args": args})
-                clock_us += ms * 1e3
-            before = after
-            yield kernels
-        Path(f"{task.stem}.trace.json").write_text(json.dumps(events))
-
-    def _totals_ms(self, inferences: int) -> dict[str, float]:
-        """Each node's milliseconds so far. OpenVINO gives their mean over all inferences."""
-        return {
-            counter.node_name: counter.real_time.total_seconds() * 1e3 * inferences
-            for counter in self._request.profiling_info
-            if counter.status == counter.Status.EXECUTED
-        }
+        yield from trace.passes(task, run, self._request, graph)
 
     def _layer(self, case: Case, define: Define, specs: list[Spec] | None = None) -> Layer:
         definition = operator(case.operator)
@@ -344,7 +236,7 @@ class OpenVinoBackend(Backend):
     def kernel(self, case: Case, run: Callable[[], Tensor], operands: list[Tensor]) -> str | None:
         if self.compiled is None:
             return None
-        steps = _steps(self.compiled.get_runtime_model()).values()
+        steps = trace.steps(self.compiled.get_runtime_model()).values()
         names = [f"{step.kind} {step.primitive}" for step in steps if step.kind not in NOT_KERNELS]
         return ", ".join(dict.fromkeys(names)) or None
 
@@ -459,11 +351,11 @@ class OpenVinoBackend(Backend):
         if (case.op, dtype) == ("cast", "bfloat16"):
             self.inexact = "OpenVINO does not always round to the nearest bfloat16"
         if case.op == "cast":
-            return self._layer(case, lambda x: _cast(x, dtype))
+            return self._layer(case, lambda x: cast(x, dtype))
         if case.op == "add-inplace":
             self.notes.append(compose.BOUND)
         define = compose.function(self, case.op, ELEMENTWISE, opset)
-        return self._layer(case, compose.promoting(self, case, define, _cast))
+        return self._layer(case, compose.promoting(self, case, define, cast))
 
     def create(self, case: Case) -> Layer:
         if case.op == "from-host":
