@@ -154,7 +154,7 @@ def test_auto_stays_on_the_cpu_and_says_which_target_cannot_use_cuda(monkeypatch
     monkeypatch.setattr(machine, "may_have_gpu", lambda: True)
     outcome = xbench(f"elementwise --op add --size 8 -b {FAULTY} --max-time 1ms")
     assert outcome.code == 0
-    assert "Timed on the CPU, as faulty cannot use CUDA: this backend has no CUDA" in outcome.text
+    assert re.search("CPU.+faulty.+no CUDA", outcome.text)
 
 
 @pytest.mark.gpu

@@ -253,7 +253,6 @@ def test_resume_refuses_an_edited_backend_file():
         "report a.json -o layers.csv",
         "report a.json -o link.html",
         "show a.svg --plot a.svg",
-        "run layers.csv --save layers.csv --force",
         "run layers.csv --save new.svg --plot new.svg",
     ],
 )

@@ -36,7 +36,7 @@ FIRST_WINDOW = list(range(101, 114))
     ],
 )
 def test_a_fault_costs_one_cell(fault, status, note):
-    timeout = "--timeout 2" * (fault == "hang")
+    timeout = "--timeout 2" if fault == "hang" else ""
     outcome = xbench(f"{ADD} -b {FAULTY},{FAULTY}:env.FAULT={fault} {timeout}")
     assert outcome.code == 1
     assert outcome.column("status") == ["ok", "ok", "ok", status, "ok", "ok"]
