@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-import pytest
 from hypothesis import strategies as st
 from support import listed, planned, xbench
 
@@ -14,12 +13,6 @@ g16ic16oc16ih8iw6oh8ow6kh3kw5dh1dw0n"mix*4"  # padding follows from the output
 PIECES = st.binary(max_size=4) | st.sampled_from(
     [piece.encode() for piece in [*'0,;"\n-x.[]=', "", "1e99", "9" * 30, "..", "same", "\ufeff"]]
 )
-
-
-@pytest.fixture(autouse=True)
-def no_plug_ins(monkeypatch):
-    """Searching the installed packages for backends takes most of a dry run's time."""
-    monkeypatch.setattr("xbench.backends.registered", dict)
 
 
 def run(data):

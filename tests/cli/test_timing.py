@@ -10,6 +10,7 @@ import pytest
 from support import FAULTY, PROGRAM, QUICK, ROOT, cases, checked, refusal, shell, xbench
 
 import xbench as api
+from xbench import backends
 from xbench.runtime import machine
 from xbench.runtime.placement import default_threads
 
@@ -104,6 +105,7 @@ def test_a_package_can_register_a_backend(monkeypatch):
     )
     Path("site/plugin.py").write_text((ROOT / "tests/kernels/faulty.py").read_text())
     monkeypatch.syspath_prepend(Path("site").absolute())
+    monkeypatch.setattr(backends, "registered", backends.registered.__wrapped__)  # uncached
     outcome = xbench(f"elementwise --op add --size 8 -b mine {QUICK} --format csv")
     assert (outcome.column("target"), outcome.column("status")) == (["mine"], ["ok"])
 

@@ -97,7 +97,7 @@ def test_a_version_that_does_not_exist(cache, index):
 @pytest.mark.parametrize(
     ("release", "oldest"),
     [
-        ("torch==2.2.2", "torch==2.3.0"),
+        ("torch==1.11.0", "torch==1.12.0"),
         ("megengine==1.12.4", "megengine==1.13.0"),
         ("jax==0.4.17", "jax==0.4.18"),
         ("onnxruntime==1.11.1", "onnxruntime==1.12.0"),

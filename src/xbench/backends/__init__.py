@@ -5,6 +5,7 @@ This file imports no framework: the xbench process reads it to learn which backe
 
 from __future__ import annotations
 
+from functools import cache
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 __all__ = ["BUILT_IN", "Backend", "Kernel", "Setting", "Unsupported"]
 
 
+@cache
 def registered() -> dict[str, str]:
     """Backends that installed packages offer, as name: 'module:Class'."""
     from importlib.metadata import entry_points

@@ -148,7 +148,9 @@ def _framework_and_version(spec: str) -> tuple[str, str]:
     if framework not in RECIPES or ":" in spec:
         raise UsageError(f"{spec}: write NAME or NAME==VERSION. {suggest(framework, RECIPES)}")
     [target] = parse_targets(spec, catalogue())
-    return framework, target.version or RECIPES[framework].version
+    version = target.version or RECIPES[framework].version
+    RECIPES[framework].refuse_if_too_old(version)
+    return framework, version
 
 
 @env.command(cls=Command, examples=("env remove megengine einops", "env remove --all"))

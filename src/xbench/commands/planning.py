@@ -13,18 +13,18 @@ from xbench.commands.workers import User, catalogue, untimed_builder
 from xbench.envs.requirements import parse_requirement
 from xbench.errors import UsageError
 from xbench.importers import hub
-from xbench.importers.model_names import NamedModel, OnnxModel, find_model
+from xbench.importers.model_names import find_model
 from xbench.importers.models import check_dims
 from xbench.importers.sources import read_sources
 from xbench.plan.columns import GRAPH_RUNTIMES, plain_columns
 from xbench.plan.expressions import expression_columns, expression_plan
 from xbench.plan.groups import plan_of_sweeps, unused_options
-from xbench.plan.models import ModelChoice, model_columns, model_plan
+from xbench.plan.models import model_columns, model_plan
 from xbench.plan.request import Expressions, Models, Request, Sources
 from xbench.plan.sweeps import Source, Sweep
 from xbench.plan.targets import Target, plan_targets
 from xbench.prepare.models import OnnxFeeds, PlannedModels
-from xbench.protocol.work import HubModel, ModelRow, PythonModel
+from xbench.protocol.work import HubModel, ModelRow, NamedModel, OnnxModel, PythonModel
 from xbench.report.records import FIELDS
 from xbench.runtime import machine
 
@@ -132,7 +132,7 @@ def _models_job(request: Request, asked: Models) -> Job:
 
     requirements = _requirements(request, models)
     columns = []
-    for column in model_columns(list(map(_choice, named)), request.options, catalogue()):
+    for column in model_columns(named, request.options, catalogue()):
         # Packages are for the code that builds a model, which a graph runtime never runs.
         if on_torch and column.target.backend in GRAPH_RUNTIMES:
             columns.append(column)
@@ -168,8 +168,3 @@ def _named_model(name: str) -> NamedModel:
         f"{name} is no model that xbench knows. Give hf:OWNER/NAME, a folder with a config.json, "
         "an .onnx file, or a .py file whose build() returns the model and its inputs"
     )
-
-
-def _choice(model: NamedModel) -> ModelChoice:
-    revision = "" if isinstance(model, PythonModel) else model.revision
-    return ModelChoice(model.name, isinstance(model, OnnxModel), revision)

@@ -44,7 +44,7 @@ class Recipe:
 RECIPES = {
     recipe.name: recipe
     for recipe in (
-        Recipe("torch", version="2.13.0", oldest="2.3.0", size="up to 7 GB", numpy_2_from="2.3"),
+        Recipe("torch", version="2.13.0", oldest="1.12.0", size="up to 7 GB", numpy_2_from="2.3"),
         Recipe(
             "megengine",
             version="1.13.0",

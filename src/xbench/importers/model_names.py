@@ -2,12 +2,11 @@
 
 import os
 import re
-from dataclasses import dataclass
 
 from xbench.envs.requirements import declared_in
 from xbench.errors import UsageError
 from xbench.importers import hub
-from xbench.protocol.work import PythonModel, TorchModel
+from xbench.protocol.work import NamedModel, OnnxModel, PythonModel
 
 MODEL_FILE = re.compile(r"(?P<onnx>.*\.onnx)|(?P<python>.*\.py)(:(?P<function>.*))?", re.I | re.S)
 PICKLED = {
@@ -24,17 +23,6 @@ import torch
 def build():
     module = {load}
     return module, (torch.randn(1, 3, 224, 224),)  # its inputs"""
-
-
-@dataclass(frozen=True)
-class OnnxModel:
-    name: str
-    path: str
-    revision: str = ""  # of its repository, if it is from the hub
-    requirements: tuple[str, ...] = ()
-
-
-NamedModel = TorchModel | OnnxModel
 
 
 def file_of(name: str) -> str:

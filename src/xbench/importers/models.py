@@ -7,13 +7,12 @@ from dataclasses import replace
 from xbench.errors import UsageError, suggest
 from xbench.importers.collector import LayerCollector
 from xbench.importers.layer_work import LeftOut
-from xbench.importers.model_names import NamedModel, OnnxModel
 from xbench.importers.torch_calls import work_of
 from xbench.plan.request import Sizes
 from xbench.plan.sweeps import ListedLayer, Source
 from xbench.protocol.calls import Recording
 from xbench.protocol.messages import Built
-from xbench.protocol.work import ModelRow, TorchModel
+from xbench.protocol.work import ModelRow, NamedModel, OnnxModel, TorchModel
 
 WORTH_NAMING = 0.02  # of the model's time
 UNSTEADY = "The model's work differs from call to call; these are the layers of its first call."

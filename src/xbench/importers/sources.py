@@ -8,7 +8,7 @@ from itertools import chain
 from pathlib import Path
 
 from xbench.errors import UsageError, suggest
-from xbench.importers.model_names import NamedModel, file_of
+from xbench.importers.model_names import file_of
 from xbench.importers.models import Recorder, check_dims, read_model
 from xbench.importers.onednn import benchdnn, log
 from xbench.importers.table.reader import find_header, read_table
@@ -18,6 +18,7 @@ from xbench.plan.request import Sources
 from xbench.plan.suites import read_suite
 from xbench.plan.sweeps import Source
 from xbench.plan.targets import Catalogue
+from xbench.protocol.work import NamedModel
 
 BUILT_IN = {
     path.stem: path

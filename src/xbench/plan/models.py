@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Collection
-from typing import Any, NamedTuple
+from typing import Any
 
 from xbench.errors import UsageError
 from xbench.plan.columns import Column, crossed
@@ -12,31 +12,21 @@ from xbench.plan.options import Options
 from xbench.plan.plan import Plan
 from xbench.plan.request import Models, refuse_taken
 from xbench.plan.targets import Catalogue, Target, plan_targets
-from xbench.protocol.work import ModelRow
+from xbench.protocol.work import ModelRow, NamedModel, OnnxModel
 
 TAKEN = ("model", "input", "dtype", "pass", "revision")  # the other parameters of a result
 
 
-class ModelChoice(NamedTuple):
-    """What planning needs to know of a model that the command names."""
-
-    name: str
-    is_onnx: bool
-    revision: str
-
-
-def model_columns(
-    models: list[ModelChoice], options: Options, catalogue: Catalogue
-) -> list[Column]:
+def model_columns(models: list[NamedModel], options: Options, catalogue: Catalogue) -> list[Column]:
     names = {model.name for model in models}
-    onnx = [model.name for model in models if model.is_onnx]
+    onnx = [model.name for model in models if isinstance(model, OnnxModel)]
     default = "onnxruntime,openvino" if names == set(onnx) else "torch,onnxruntime"
     targets = plan_targets(options, catalogue, default)
     file_names_differ = len(set(map(os.path.basename, names))) == len(names)
     labels = {name: os.path.basename(name) if file_names_differ else name for name in names}
 
     def columns(target: Target) -> list[Column]:
-        runnable = [x for x in models if not (x.is_onnx and target.backend == "torch")]
+        runnable = [x for x in models if not (x.name in onnx and target.backend == "torch")]
         if not runnable or target.backend in ("jax", "numpy", "megengine"):
             raise UsageError(f"{target.backend} cannot run {models[0].name}; use -b {default}")
         return [Column(labels[x.name], target, model=x.name, revision=x.revision) for x in runnable]

@@ -81,6 +81,7 @@ class PythonModel:
     path: str
     function: str
     requirements: tuple[str, ...] = ()  # that the file declares
+    revision: ClassVar[str] = ""
 
 
 @dataclass(frozen=True)
@@ -93,7 +94,16 @@ class HubModel:
     requirements: tuple[str, ...]  # the packages that load it
 
 
+@dataclass(frozen=True)
+class OnnxModel:
+    name: str
+    path: str
+    revision: str = ""  # of its repository, if it is from the hub
+    requirements: tuple[str, ...] = ()
+
+
 TorchModel = PythonModel | HubModel
+NamedModel = TorchModel | OnnxModel  # what a name on the command line stands for
 
 
 @dataclass(frozen=True)

@@ -1,1 +1,0 @@
-from lists import no_plug_ins  # noqa: F401
