@@ -1,6 +1,7 @@
 """A kernel whose values are right gets no time if it dodges the work, or goes wrong later."""
 
 import shlex
+from contextlib import nullcontext
 from math import inf
 
 import pytest
@@ -9,7 +10,8 @@ from kernels.evasive import Evasive
 from kernels.verdict import fault, on_torch, whole_check
 from support import QUICK, cases, xbench
 
-from xbench.workloads.operator import audit, workload
+from xbench.workloads.base import Wrong
+from xbench.workloads.operator import audit, check, workload
 
 
 def batch(trick):
@@ -65,3 +67,20 @@ def test_the_outputs_of_timed_runs_are_checked():
     assert outcome.column("status") == ["wrong"] * 2
     assert outcome.code == 1
     assert {row[name] for row in outcome.rows for name in ("time_ms", "ratio", "gflops")} == {""}
+
+
+@pytest.mark.parametrize("waits_for_a_core", [True, False])
+def test_a_slow_read_is_unfinished_work_unless_it_waited_for_a_core(monkeypatch, waits_for_a_core):
+    cell = on_torch(*cases("elementwise --op add --size 8"))
+    expected = check.run(cell, 1)
+    download, delays = cell.download, []
+
+    def slow_download(result):
+        delays.append(10**9)
+        return download(result)
+
+    cell.download = slow_download
+    monkeypatch.setattr("xbench.harness.timer.perf_counter_ns", lambda: sum(delays))
+    monkeypatch.setattr(audit.system, "waited_ns", lambda: sum(delays) if waits_for_a_core else 0)
+    with nullcontext() if waits_for_a_core else pytest.raises(Wrong, match="not ready"):
+        audit.require_real_work(cell, expected)

@@ -111,6 +111,15 @@ def fill_small_bins() -> None:
         _libc.free(ctypes.c_void_p(block))
 
 
+def waited_ns() -> int:
+    """The time for which this process's threads were ready to run, but had no core."""
+    total = 0
+    for file in Path("/proc/self/task").glob("*/schedstat"):
+        with suppress(OSError):  # the thread has ended
+            total += int(file.read_bytes().split()[1])
+    return total
+
+
 def page_faults() -> int:
     return resource.getrusage(resource.RUSAGE_SELF).ru_minflt
 

@@ -10,6 +10,7 @@ from math import inf
 import numpy as np
 
 from xbench.backends.base import Tensor
+from xbench.harness import system
 from xbench.harness.timer import timed
 from xbench.ops.case import Spec
 from xbench.ops.dtypes import EPSILON
@@ -65,8 +66,11 @@ def _returns_spoilt_output(cell: LoadedCell, expected: list[Array]) -> bool:
 
 def _download_waits(cell: LoadedCell, expected: list[Array]) -> bool:
     """Whether a result takes far longer to read than to make, and than an upload of it does."""
-    call_ns, result = timed(cell.call, cell.spare_operands())
+    operands = cell.spare_operands()
+    waited_before = system.waited_ns()  # not after the call, whose work could finish meanwhile
+    call_ns, result = timed(cell.call, operands)
     read_ns = timed(cell.download, result)[0]
+    read_ns -= system.waited_ns() - waited_before  # a busy core can delay every trial alike
     plain_ns = 0
     for array, spec in zip(expected, cell.output_specs, strict=True):
         # No operand is a mask or an index, so a backend need not be able to upload one.
