@@ -6,4 +6,5 @@ source "$root/scripts/setup.sh"
 
 set_up "[dev,jax,onnxruntime]"
 cd "$root"
-exec "$venv/bin/pytest" "$@"
+# Most of the time goes into starting frameworks, on one core. -n 0 runs one test at a time.
+exec "$venv/bin/pytest" -n 2 --dist loadfile "$@"

@@ -1,12 +1,13 @@
 import os
 import platform
+import shlex
 import sys
 from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, Phase, settings
-from support import Quiet
+from support import PROGRAM, ROOT, Quiet
 
 from xbench.commands.workers import backend_modules, catalogue
 from xbench.plan.targets import parse_targets
@@ -31,6 +32,14 @@ QUICK_TESTS = (
     *("plan/test_sweeps", "plan/test_targets", "plan/test_overrides", "importers/test_onednn"),
     *("report/test_show", "report/test_caveats", "report/test_columns", "runtime/test_topology"),
 )
+
+
+def pytest_configure(config):
+    if not hasattr(config, "workerinput"):  # once, and not in each of xdist's workers
+        command = shlex.join([sys.executable, str(ROOT / "tests" / "patient.py")])
+        Path(PROGRAM).parent.mkdir(parents=True, exist_ok=True)
+        Path(PROGRAM).write_text(f'#!/bin/sh\nexec {command} "$@"\n')
+        Path(PROGRAM).chmod(0o755)
 
 
 @pytest.hookimpl(tryfirst=True)

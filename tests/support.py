@@ -21,7 +21,8 @@ from xbench.runtime.connection import Fault
 
 ROOT = Path(__file__).parent.parent
 DATA = ROOT / "tests" / "data"
-PROGRAM = str(Path(sys.executable).with_name("xbench"))
+INSTALLED = str(Path(sys.executable).with_name("xbench"))
+PROGRAM = str(Path(sys.prefix, "xbench-tests", "bin", "xbench"))  # it runs patient.py
 FRAMEWORKS = ("torch", "megengine", "jax", "onnxruntime", "numpy", "openvino")
 
 # Enough for a time, and no more. One thread leaves a core to the tests.
@@ -67,8 +68,8 @@ def xbench(command, stdin=b""):
 
 
 def shell(command, **variables):
-    """Runs a shell command, in which `xbench` is the installed program."""
-    path = f"{os.path.dirname(PROGRAM)}{os.pathsep}{os.environ['PATH']}"
+    """Runs a shell command, in which `xbench` is PROGRAM."""
+    path = os.pathsep.join([*map(os.path.dirname, (PROGRAM, INSTALLED)), os.environ["PATH"]])
     done = subprocess.run(
         ["bash", "-o", "pipefail", "-c", command],
         env=os.environ | {"PATH": path} | variables,

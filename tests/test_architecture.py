@@ -1,12 +1,13 @@
 """The import directions of docs/architecture.md."""
 
 import ast
+import shlex
 import sys
 from graphlib import TopologicalSorter
 from importlib.util import resolve_name
 
 import pytest
-from support import FRAMEWORKS, ROOT, shell
+from support import FRAMEWORKS, INSTALLED, ROOT, shell
 
 SOURCE = ROOT / "src" / "xbench"
 ADAPTER_DATA = ["backends.settings", "backends.BUILT_IN", "backends.registered"]  # no framework
@@ -106,6 +107,6 @@ def test_what_runs_in_foreign_interpreters_needs_only_numpy_and_its_own_framewor
 
 
 def test_help_loads_nothing_heavy():
-    loaded = shell("xbench --help", PYTHONPROFILEIMPORTTIME="1").err.split()
+    loaded = shell(f"{shlex.quote(INSTALLED)} --help", PYTHONPROFILEIMPORTTIME="1").err.split()
     assert "click" in loaded
     assert not {"numpy", "matplotlib", "msgspec", "rich", *FRAMEWORKS} & set(loaded)

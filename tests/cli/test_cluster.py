@@ -29,7 +29,10 @@ size = "1..8"
 XBENCH = """
 import os, sys
 from xbench.cli import main
+from xbench.measure import cells
 from xbench.results.journal import Journal
+
+cells.TOLERABLE = 1e9  # as in patient.py
 
 def add_and_die(journal, group, add=Journal.add):
     add(journal, group)

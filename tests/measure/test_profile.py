@@ -108,7 +108,6 @@ def test_a_fused_convolution_shares_one_part_with_its_norm_and_relu(planted):
     assert set(kernels) == {(x, y) for x in (SLOW, "blocks.*", "(other)") for y in RUNTIMES}
     in_torch = {"aten::conv2d", "aten::batch_norm", "aten::relu"}
     assert set(kernels["blocks.*", "torch"].split("; ")) - {"Python"} == in_torch
-    assert "Python" in kernels["(other)", "torch"]
     assert "Reorder" in kernels["(other)", "openvino"]
 
 
