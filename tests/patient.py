@@ -1,4 +1,4 @@
-"""xbench as the tests start it: other programs cost no cell its time, so none needs an idle core."""
+"""xbench as the tests start it. Other programs cost no cell its time, so no core need be idle."""
 
 from xbench.cli import main
 from xbench.measure import cells

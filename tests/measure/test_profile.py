@@ -108,6 +108,8 @@ def test_a_fused_convolution_shares_one_part_with_its_norm_and_relu(planted):
     assert set(kernels) == {(x, y) for x in (SLOW, "blocks.*", "(other)") for y in RUNTIMES}
     in_torch = {"aten::conv2d", "aten::batch_norm", "aten::relu"}
     assert set(kernels["blocks.*", "torch"].split("; ")) - {"Python"} == in_torch
+    on_torch = files.read(planted[0] / "results.json").cases[0].cells[0].profile.kernels
+    assert [kernel.name for kernel in on_torch if kernel.kind == "overhead"] == ["Python"]
     assert "Reorder" in kernels["(other)", "openvino"]
 
 
