@@ -1,7 +1,6 @@
 """A kernel whose values are right gets no time if it dodges the work, or goes wrong later."""
 
 import shlex
-from contextlib import nullcontext
 from math import inf
 
 import pytest
@@ -10,7 +9,7 @@ from kernels.evasive import Evasive
 from kernels.verdict import fault, on_torch, whole_check
 from support import QUICK, cases, xbench
 
-from xbench.workloads.base import Wrong
+from xbench.workloads.base import Disturbed, Wrong
 from xbench.workloads.operator import audit, check, workload
 
 
@@ -33,7 +32,8 @@ def conv(trick):
     ],
     ids=lambda value: getattr(value, "__name__", ""),
 )
-def test_each_trick_is_wrong(trick, reason):
+def test_each_trick_is_wrong(trick, reason, monkeypatch):
+    monkeypatch.setattr(audit.system, "waited_ns", lambda: 0)  # as on an idle machine
     assert fault(Evasive, conv(trick)) == reason
 
 
@@ -82,5 +82,5 @@ def test_a_slow_read_is_unfinished_work_unless_it_waited_for_a_core(monkeypatch,
     cell.download = slow_download
     monkeypatch.setattr("xbench.harness.timer.perf_counter_ns", lambda: sum(delays))
     monkeypatch.setattr(audit.system, "waited_ns", lambda: sum(delays) if waits_for_a_core else 0)
-    with nullcontext() if waits_for_a_core else pytest.raises(Wrong, match="not ready"):
+    with pytest.raises(Disturbed if waits_for_a_core else Wrong):
         audit.require_real_work(cell, expected)

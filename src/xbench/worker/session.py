@@ -36,7 +36,7 @@ from xbench.worker import limits, profiler
 from xbench.worker.faults import failure
 from xbench.worker.sampler import Sampler
 from xbench.worker.threads import Threads
-from xbench.workloads.base import Misuse, Workload, Wrong
+from xbench.workloads.base import Disturbed, Misuse, Workload, Wrong
 from xbench.workloads.compared import ComparedWorkload
 from xbench.workloads.kinds import alternatives, workload_of
 from xbench.workloads.model.base import ModelWorkload
@@ -116,6 +116,8 @@ class Session:
                 return Failure("failed", str(error), is_misuse=True)
             case Unsupported():
                 return Failure("unsupported", str(error))
+            case Disturbed():
+                return Failure("failed", str(error))
             case Wrong():
                 return Failure("wrong", str(error))
             case Exception() if self._backend and (reason := self._backend.refusal(error)):

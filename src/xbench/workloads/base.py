@@ -12,6 +12,10 @@ class Wrong(Exception):
     """The check failed. The message is the cell's footnote."""
 
 
+class Disturbed(Exception):
+    """The check could not be made on so busy a machine. The message is the cell's footnote."""
+
+
 class Misuse(Exception):
     """The user's file gives no model. The message is the whole error that the command ends with."""
 

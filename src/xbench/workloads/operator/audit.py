@@ -15,11 +15,15 @@ from xbench.harness.timer import timed
 from xbench.ops.case import Spec
 from xbench.ops.dtypes import EPSILON
 from xbench.ops.values import Array
-from xbench.workloads.base import Wrong
+from xbench.workloads.base import Disturbed, Wrong
 from xbench.workloads.operator.cell import LoadedCell
 from xbench.workloads.trials import MOST_TRIALS, framework_is_lazy, shown_repeatedly
 
 UNFINISHED = "the result was not ready when sync() returned; make sync() wait for all the work"
+CROWDED = (
+    "its result was slow to read while its threads waited for a core. Run again when the machine "
+    "is idle; if that does not help, make sync() wait for all the work"
+)
 REMEMBERED = "the op remembers its result, and does not compute it on every call"
 STALE = (
     "the op missed new values in its operands, so it remembers something about them; to remember "
@@ -45,8 +49,7 @@ def agree(cell: LoadedCell, outputs: list[Array], expected: list[Array]) -> bool
 
 def require_real_work(cell: LoadedCell, expected: list[Array]) -> None:
     """`expected` holds one layer's checked outputs for the timed inputs."""
-    if shown_repeatedly(lambda: _download_waits(cell, expected)):
-        raise Wrong(UNFINISHED)
+    _require_finished_at_sync(cell, expected)
     if not cell.repeatable:
         return
     if cell.specs:
@@ -64,13 +67,24 @@ def _returns_spoilt_output(cell: LoadedCell, expected: list[Array]) -> bool:
     return is_spoilt and not agree(cell, cell.download(cell.call([])), expected)
 
 
-def _download_waits(cell: LoadedCell, expected: list[Array]) -> bool:
-    """Whether a result takes far longer to read than to make, and than an upload of it does."""
-    operands = cell.spare_operands()
-    waited_before = system.waited_ns()  # not after the call, whose work could finish meanwhile
-    call_ns, result = timed(cell.call, operands)
+def _require_finished_at_sync(cell: LoadedCell, expected: list[Array]) -> None:
+    """A slow read shows unfinished work, unless waits for a core explain it.
+
+    Unfinished work can cause such waits too, so the cell gets no time either way.
+    """
+    if not shown_repeatedly(lambda: _excess_read_ns(cell, expected) > 0):
+        return
+    for _ in range(MOST_TRIALS):
+        waited_before = system.waited_ns()
+        if _excess_read_ns(cell, expected) > system.waited_ns() - waited_before:
+            raise Wrong(UNFINISHED)
+    raise Disturbed(CROWDED)
+
+
+def _excess_read_ns(cell: LoadedCell, expected: list[Array]) -> int:
+    """How much longer a result takes to read than making it, and reading an upload, explain."""
+    call_ns, result = timed(cell.call, cell.spare_operands())
     read_ns = timed(cell.download, result)[0]
-    read_ns -= system.waited_ns() - waited_before  # a busy core can delay every trial alike
     plain_ns = 0
     for array, spec in zip(expected, cell.output_specs, strict=True):
         # No operand is a mask or an index, so a backend need not be able to upload one.
@@ -80,7 +94,7 @@ def _download_waits(cell: LoadedCell, expected: list[Array]) -> bool:
             spec = replace(spec, dtype=dtype, role="data")
         plain_ns += timed(cell.backend.download, cell.upload_one(array, spec), spec)[0]
     # Each output may take a round trip to the device's thread, as the call's own sync does.
-    return read_ns > 3 * plain_ns + (1 + len(expected)) * call_ns + NOISE_NS
+    return read_ns - (3 * plain_ns + (1 + len(expected)) * call_ns + NOISE_NS)
 
 
 def _changing(cell: LoadedCell) -> list[int]:
